@@ -1,0 +1,56 @@
+"""A lab's shared Zarr catalog. Start with `zarrbase.connect()`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from zarrbase.errors import (
+    AccessError,
+    ConflictError,
+    CorruptionError,
+    InvalidError,
+    LimitError,
+    NotFoundError,
+    UnavailableError,
+    ZarrbaseError,
+)
+
+if TYPE_CHECKING:
+    from zarrbase.client.attributes import Attributes, attrs
+    from zarrbase.client.catalog import Catalog, connect
+    from zarrbase.client.store import Store
+
+__all__ = [
+    "AccessError",
+    "Attributes",
+    "Catalog",
+    "ConflictError",
+    "CorruptionError",
+    "InvalidError",
+    "LimitError",
+    "NotFoundError",
+    "Store",
+    "UnavailableError",
+    "ZarrbaseError",
+    "attrs",
+    "connect",
+]
+
+# Loaded on first use, so that the server and `zarrbase --help` do not import zarr.
+_HOMES = {
+    "Attributes": "zarrbase.client.attributes",
+    "attrs": "zarrbase.client.attributes",
+    "Catalog": "zarrbase.client.catalog",
+    "Store": "zarrbase.client.store",
+    "connect": "zarrbase.client.catalog",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'zarrbase' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

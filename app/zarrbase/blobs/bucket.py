@@ -1,0 +1,97 @@
+"""Blobs as objects in S3, Google Cloud Storage or Azure, through obstore."""
+
+from collections.abc import Buffer, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+
+import obstore
+from obstore.exceptions import BaseError
+from obstore.store import from_url
+
+from zarrbase import limits
+from zarrbase.blobs.storage import Span
+from zarrbase.errors import SetupError, UnavailableError
+
+_PART_BYTES = 16 * limits.MIB
+_PARTS_IN_FLIGHT = 4
+_READS_IN_FLIGHT = 64
+
+
+class Bucket:
+    """Credentials and endpoints come from the provider's usual environment variables."""
+
+    def __init__(self, url: str) -> None:
+        self.location = url
+        try:
+            # Clients retry too, so the server gives up early and keeps its threads free.
+            self._store = from_url(
+                url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
+            )
+        except (BaseError, ValueError) as error:
+            raise SetupError(f"cannot use {url} for chunks: {_summary(error)}") from error
+        self._readers = ThreadPoolExecutor(_READS_IN_FLIGHT, "zarrbase-bucket")
+
+    def create(self, name: str) -> "_Object":
+        return _Object(self._store, name)
+
+    def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
+        others = self._readers.map(self._read, spans[1:])
+        return [*map(self._read, spans[:1]), *others]
+
+    def _read(self, span: Span) -> memoryview | None:
+        with _translated():
+            try:
+                data = self._store.get_range(span.name, start=span.offset, length=span.length)
+            except FileNotFoundError:
+                return None
+            except BaseError as error:
+                # A range that starts past the end is an error with no class of its own.
+                if "416 Range Not Satisfiable" in str(error):
+                    return memoryview(b"")
+                raise
+            return memoryview(data)
+
+
+class _Object:
+    """One PUT if it is written at once, and a multipart upload otherwise."""
+
+    def __init__(self, store: "obstore.store.ObjectStore", name: str) -> None:
+        self._store = store
+        self._name = name
+        self._upload: obstore.WritableFile | None = None
+
+    def write(self, parts: Sequence[Buffer]) -> None:
+        with _translated():
+            if self._upload is None:
+                self._upload = obstore.open_writer(
+                    self._store,
+                    self._name,
+                    buffer_size=_PART_BYTES,
+                    max_concurrency=_PARTS_IN_FLIGHT,
+                )
+            self._upload.write(b"".join(parts))
+
+    def finish(self, parts: Sequence[Buffer]) -> None:
+        with _translated():
+            if self._upload is None:
+                self._store.put(self._name, b"".join(parts), use_multipart=False)
+            else:
+                self._upload.write(b"".join(parts))
+                self._upload.close()
+
+    def abandon(self) -> None:
+        # obstore cannot abort an upload. Its parts form no object, and expire by the bucket's rule.
+        self._upload = None
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        raise UnavailableError(f"the chunk storage failed: {_summary(error)}") from error
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).partition("\n\nDebug source")[0].split())

@@ -1,0 +1,67 @@
+"""Checksums by block, so that a part of a large value is verified without reading the rest.
+
+A value of one block has that block's digest as its checksum. A longer value has the digest of its
+blocks' digests, and is followed in its blob by a table with an entry per block: the block's digest
+XOR the value's checksum. The XOR ties the table to the row that points at it.
+"""
+
+import struct
+from collections.abc import Buffer
+
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+BLOCK_BYTES = 64 << 10
+ENTRY_BYTES = 8
+
+
+def digest(data: Buffer) -> int:
+    """XXH3 of `data`, as the signed 64-bit integer that databases hold."""
+    return _signed(xxh3_64_intdigest(data))
+
+
+def table_bytes(size: int) -> int:
+    """The length of the table that follows a value of `size` bytes."""
+    return 0 if size <= BLOCK_BYTES else -(-size // BLOCK_BYTES) * ENTRY_BYTES
+
+
+def matches(blocks: memoryview, table: memoryview, checksum: int) -> bool:
+    """Whether whole `blocks` agree with their entries of the table, which one block lacks."""
+    if not table:
+        return digest(blocks) == checksum
+    starts = range(0, len(blocks), BLOCK_BYTES)
+    return table == _pack([digest(blocks[at : at + BLOCK_BYTES]) ^ checksum for at in starts])
+
+
+class Checksummer:
+    """Takes one value in pieces of any length."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._digests: list[int] = []
+        self._block = xxh3_64()
+
+    def update(self, piece: memoryview) -> None:
+        while piece:
+            room = BLOCK_BYTES - self.size % BLOCK_BYTES
+            if room == BLOCK_BYTES and self.size:
+                self._digests.append(_signed(self._block.intdigest()))
+                self._block.reset()
+            self._block.update(piece[:room])
+            self.size += min(room, len(piece))
+            piece = piece[room:]
+
+    def finish(self) -> tuple[int, bytes]:
+        """The value's checksum and its table."""
+        digests = [*self._digests, _signed(self._block.intdigest())]
+        if len(digests) == 1:
+            return digests[0], b""
+        checksum = digest(_pack(digests))
+        return checksum, _pack([block ^ checksum for block in digests])
+
+
+def _signed(value: int) -> int:
+    return value - (1 << 64) if value >> 63 else value
+
+
+def _pack(entries: list[int]) -> bytes:
+    return struct.pack(f"<{len(entries)}q", *entries)

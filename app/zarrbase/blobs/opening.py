@@ -1,0 +1,47 @@
+"""Choosing the chunk storage, and marking it as one catalog's."""
+
+from pathlib import Path
+
+from zarrbase.blobs.directory import Directory, sync_folder
+from zarrbase.blobs.storage import Span, Storage
+from zarrbase.errors import SetupError
+
+MARKER = "zarrbase-catalog-id"
+_SCHEMES = ("s3", "s3a", "gs", "az", "adl", "azure", "abfs", "abfss")
+
+
+def open_storage(location: str) -> Storage:
+    """The storage at a directory's path or a bucket's URL. Does no I/O."""
+    scheme, is_url, rest = location.partition("://")
+    if not is_url or scheme == "file":
+        return Directory(Path(rest or location).expanduser())
+    if scheme not in _SCHEMES:
+        raise SetupError(
+            f"chunks go to a directory or an s3://, gs:// or az:// URL, not {location}"
+        )
+    from zarrbase.blobs.bucket import Bucket  # obstore takes time to import
+
+    return Bucket(location)
+
+
+def read_marker(storage: Storage) -> str | None:
+    """The id of the catalog that `storage` belongs to."""
+    [data] = storage.read([Span(MARKER, 0, 100)])
+    return None if data is None else bytes(data).decode(errors="replace").strip()
+
+
+def write_marker(storage: Storage, catalog_id: str) -> None:
+    if isinstance(storage, Directory):
+        make_private_folder(Path(storage.location))
+    storage.create(MARKER).finish([f"{catalog_id}\n".encode()])
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make `folder` if it is missing, closed to the machine's other users."""
+    if folder.is_dir():
+        return
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sync_folder(str(folder.parent))
+    except OSError as error:
+        raise SetupError(f"cannot make the folder {folder}: {error.strerror}") from error

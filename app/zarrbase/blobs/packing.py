@@ -1,0 +1,82 @@
+"""Writing values into blobs. The values of one request share a blob: one fsync, or one PUT."""
+
+import secrets
+import time
+from collections.abc import Buffer
+from dataclasses import dataclass
+
+from zarrbase import limits
+from zarrbase.blobs.checksums import Checksummer
+from zarrbase.blobs.storage import Storage, Writer
+
+# A blob this full takes no further value, so that a few live values cannot hold a huge blob.
+FULL_BLOB_BYTES = 64 * limits.MIB
+_BUFFER_BYTES = 8 * limits.MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a value's bytes are."""
+
+    blob: str
+    offset: int
+    size: int
+    checksum: int
+
+
+class Packer:
+    """Call `write` and then `end_value` for each value, and `finish` or `abandon` once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._writer: Writer | None = None
+        self._blob = ""
+        self._blob_size = 0
+        self._buffer: list[Buffer] = []
+        self._buffered = 0
+        self._value = Checksummer()
+
+    def write(self, piece: memoryview) -> None:
+        self._value.update(piece)
+        self._append(piece)
+
+    def end_value(self) -> Location:
+        """Where the value will be, once `finish` has returned."""
+        value, self._value = self._value, Checksummer()
+        checksum, table = value.finish()
+        offset = self._blob_size - value.size
+        self._append(memoryview(table))
+        location = Location(self._blob, offset, value.size, checksum)
+        if self._blob_size >= FULL_BLOB_BYTES:
+            self.finish()
+        return location
+
+    def finish(self) -> None:
+        """Return once every value is durable."""
+        if self._writer is not None:
+            self._writer.finish(self._take_buffer())
+            self._writer, self._blob_size = None, 0
+
+    def abandon(self) -> None:
+        if self._writer is not None:
+            self._writer.abandon()
+
+    def _append(self, piece: memoryview) -> None:
+        if self._writer is None:
+            self._blob = _new_name()
+            self._writer = self._storage.create(self._blob)
+        self._buffer.append(piece)
+        self._buffered += len(piece)
+        self._blob_size += len(piece)
+        if self._buffered >= _BUFFER_BYTES:
+            self._writer.write(self._take_buffer())
+
+    def _take_buffer(self) -> list[Buffer]:
+        parts, self._buffer, self._buffered = self._buffer, [], 0
+        return parts
+
+
+def _new_name() -> str:
+    """One of 256 folders, then the time in seconds and 80 random bits."""
+    random = secrets.token_hex(11)
+    return f"{random[:2]}/{int(time.time()):08x}{random[2:]}"

@@ -1,0 +1,115 @@
+"""Reading parts of values from blobs. No byte is handed on before its checksum has passed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from zarrbase import limits
+from zarrbase.blobs import checksums
+from zarrbase.blobs.checksums import BLOCK_BYTES, ENTRY_BYTES
+from zarrbase.blobs.packing import Location
+from zarrbase.blobs.storage import Span, Storage
+from zarrbase.errors import CorruptionError
+
+# What one reader holds in memory. A multiple of the block size.
+ROUND_BYTES = 8 * limits.MIB
+# Reading through a gap this long is cheaper than another request.
+_GAP_BYTES = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """The bytes at `positions` of the value of `key`."""
+
+    key: str
+    location: Location
+    positions: range
+
+
+def read(storage: Storage, parts: Iterable[Part | bytes]) -> Iterator[list[memoryview]]:
+    """The bytes of `parts` in order, in rounds of bounded size. Literal bytes pass through.
+
+    No piece spans two parts. Raises CorruptionError, naming the key.
+    """
+    pieces: list[Part | bytes] = []
+    total = 0
+    for part in parts:
+        for piece in _split(part):
+            if total >= ROUND_BYTES:
+                yield _read_round(storage, pieces)
+                pieces, total = [], 0
+            pieces.append(piece)
+            total += len(piece if isinstance(piece, bytes) else _blocks(piece))
+    yield _read_round(storage, pieces)
+
+
+def _split(part: Part | bytes) -> Iterator[Part | bytes]:
+    if isinstance(part, bytes) or len(part.positions) <= ROUND_BYTES:
+        if part if isinstance(part, bytes) else part.positions:
+            yield part
+        return
+    for start in range(0, len(part.positions), ROUND_BYTES):
+        yield Part(part.key, part.location, part.positions[start : start + ROUND_BYTES])
+
+
+def _blocks(part: Part) -> range:
+    """The positions of the whole blocks that hold `part`."""
+    start = part.positions.start // BLOCK_BYTES * BLOCK_BYTES
+    stop = -(-part.positions.stop // BLOCK_BYTES) * BLOCK_BYTES
+    return range(start, min(stop, part.location.size))
+
+
+def _spans(part: Part) -> tuple[Span, Span]:
+    """Where the blocks of `part` lie in its blob, and where their table entries lie."""
+    at, blocks = part.location, _blocks(part)
+    count = -(-len(blocks) // BLOCK_BYTES) if checksums.table_bytes(at.size) else 0
+    entries = at.offset + at.size + blocks.start // BLOCK_BYTES * ENTRY_BYTES
+    return (
+        Span(at.blob, at.offset + blocks.start, len(blocks)),
+        Span(at.blob, entries, count * ENTRY_BYTES),
+    )
+
+
+def _read_round(storage: Storage, pieces: list[Part | bytes]) -> list[memoryview]:
+    spans = [span for piece in pieces if isinstance(piece, Part) for span in _spans(piece)]
+    found = iter(_read_merged(storage, spans))
+    return [
+        _verified(piece, next(found), next(found)) if isinstance(piece, Part) else memoryview(piece)
+        for piece in pieces
+    ]
+
+
+def _read_merged(storage: Storage, spans: list[Span]) -> list[memoryview | None]:
+    """As `storage.read`, with one read for neighbours in a blob, and None for a short span."""
+    merged: list[Span] = []
+    homes = [0] * len(spans)
+    spare = ROUND_BYTES
+    for index in sorted(range(len(spans)), key=lambda i: (spans[i].name, spans[i].offset)):
+        span = spans[index]
+        last = merged[-1] if merged and merged[-1].name == span.name else None
+        gap = max(span.offset - last.offset - last.length, 0) if last else 0
+        if last and gap <= min(_GAP_BYTES, spare):
+            length = max(last.length, span.offset + span.length - last.offset)
+            merged[-1] = Span(last.name, last.offset, length)
+            spare -= gap
+        else:
+            merged.append(span)
+        homes[index] = len(merged) - 1
+    data = storage.read(merged)
+    return [
+        _cut(data[home], span.offset - merged[home].offset, span.length)
+        for span, home in zip(spans, homes, strict=True)
+    ]
+
+
+def _cut(data: memoryview | None, start: int, length: int) -> memoryview | None:
+    return None if data is None or len(data) < start + length else data[start : start + length]
+
+
+def _verified(part: Part, blocks: memoryview | None, table: memoryview | None) -> memoryview:
+    blob = part.location.blob
+    if blocks is None or table is None:
+        raise CorruptionError(f"{part.key} is damaged: its blob {blob} is missing or cut short")
+    if not checksums.matches(blocks, table, part.location.checksum):
+        raise CorruptionError(f"{part.key} is damaged: its bytes in blob {blob} fail the checksum")
+    start = part.positions.start % BLOCK_BYTES
+    return blocks[start : start + len(part.positions)]

@@ -1,0 +1,165 @@
+"""What the catalog needs of a database, and the one place where driver errors become ours."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.sql.functions import FunctionElement
+
+from zarrbase import limits
+from zarrbase.errors import ZarrbaseError
+from zarrbase.formats import keys
+
+type Row = tuple[Any, ...]
+
+
+class Among(FunctionElement[bool]):
+    """`Among(column, parameter)`: the text column is in a list made by `as_list`."""
+
+    inherit_cache = True
+
+
+def as_list(items: Collection[str]) -> str:
+    """Any number of texts as one parameter."""
+    return msgspec.json.encode(list(items)).decode()
+
+
+def is_under(key: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """`key` lies in the folder whose parameters come from `bounds_of`."""
+    return sa.and_(key >= sa.bindparam("low"), key < sa.bindparam("high"))
+
+
+def bounds_of(path: str) -> dict[str, str]:
+    # "0" follows "/". No key is long enough to reach the root's upper bound.
+    high = path + "0" if path else "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
+    return {"low": keys.prefix_of(path), "high": high}
+
+
+@dataclass(frozen=True, slots=True)
+class _Compiled:
+    sql: str
+    constants: dict[str, Any]
+
+
+class Connection:
+    """Runs SQLAlchemy statements straight on the driver's cursor.
+
+    A batch takes a few short statements, and SQLAlchemy's own execution costs more than they do.
+    So parameters and results are the driver's own types, with no conversion.
+    """
+
+    def __init__(self, database: "Database", driver: Any) -> None:
+        self.database = database
+        self.cursor = driver.cursor()
+
+    def run(self, statement: sa.ClauseElement, **parameters: Any) -> int:
+        """Execute `statement`, and return how many rows it changed."""
+        compiled = self.database.compile(statement)
+        self.cursor.execute(compiled.sql, compiled.constants | parameters)
+        return int(self.cursor.rowcount)
+
+    def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
+        self.run(statement, **parameters)
+        return list(self.cursor.fetchall())
+
+    def value(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        rows = self.rows(statement, **parameters)
+        return rows[0][0] if rows else None
+
+
+class Database(ABC):
+    """A pool of connections in autocommit mode. Transactions are begun by hand."""
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self.engine = engine
+        self.name = engine.url.set(query={}).render_as_string()
+        self._compiled: WeakKeyDictionary[sa.ClauseElement, _Compiled] = WeakKeyDictionary()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement sees all that has been committed."""
+        with self.translated_errors():
+            pooled = self.engine.raw_connection()
+            driver = pooled.driver_connection
+            try:
+                yield Connection(self, driver)
+            finally:
+                if self.is_broken(driver):
+                    # The others will have been cut too, as when Postgres restarts.
+                    pooled.invalidate()
+                    self.engine.dispose()
+                else:
+                    pooled.close()
+
+    @contextmanager
+    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+        """A transaction during which no one else writes the claimed keys, or under the paths."""
+        with self.turn(), self.read() as connection:
+            # After an error, the pool rolls the connection back.
+            self.begin(connection.cursor, claims)
+            yield connection
+            connection.cursor.execute("COMMIT")
+
+    @contextmanager
+    def setup(self) -> Iterator[sa.Connection]:
+        """A transaction of SQLAlchemy's own, for migrations. One server at a time has it."""
+        with self.translated_errors(), self.engine.connect() as connection:
+            connection.exec_driver_sql(self.setup_sql)
+            yield connection
+            connection.exec_driver_sql("COMMIT")
+
+    @contextmanager
+    def translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            ours = self.translate(error.orig if isinstance(error, sa.exc.DBAPIError) else error)
+            if ours is None:
+                raise
+            raise ours from error
+
+    def compile(self, statement: sa.ClauseElement) -> _Compiled:
+        if (known := self._compiled.get(statement)) is None:
+            compiled = statement.compile(self.engine)
+            constants = compiled.construct_params(_check=False)  # type: ignore[call-arg]
+            known = self._compiled[statement] = _Compiled(str(compiled), dict(constants or {}))
+        return known
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    setup_sql: str
+    # Adds a row to `revisions` and returns its id, or nothing if its request is there already.
+    add_revision: sa.ClauseElement
+
+    @abstractmethod
+    def turn(self) -> AbstractContextManager[object]:
+        """Held by a writer of this process from before it takes a connection."""
+
+    @abstractmethod
+    def begin(self, cursor: Any, claims: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+        """Insert or replace rows of `entries`. JSON columns are given as text; absent is NULL."""
+
+    @abstractmethod
+    def is_broken(self, driver: Any) -> bool: ...
+
+    @abstractmethod
+    def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+        """Our error for a failure of the database, or None for anything else."""
+
+
+NEW_REVISION = {
+    "time": sa.func.clock_timestamp(),
+    "author_id": sa.bindparam("author_id"),
+    "message": sa.bindparam("message"),
+    "request": sa.bindparam("request"),
+}

@@ -1,0 +1,63 @@
+"""A value as a row of `entries`."""
+
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.blobs.checksums import digest
+from zarrbase.blobs.packing import Location
+from zarrbase.formats.documents import Document
+from zarrbase.values import jsontext
+
+type Row = dict[str, Any]
+
+
+def row_of(key: str, value: Location | Document | None) -> Row | None:
+    if value is None:
+        return None
+    return document_row(value) if isinstance(value, Document) else _bytes_row(key, value)
+
+
+def document_row(document: Document) -> Row:
+    data = document.text.encode()
+    is_large = len(data) > limits.SQL_VALUE_BYTES
+    types = jsontext.dumps(document.types) if document.types else None
+    return {
+        "key": document.key,
+        "size": len(data),
+        "checksum": digest(data),
+        "kind": document.kind,
+        "consolidated": document.consolidated,
+        "text": document.text,
+        "types": types,
+        "structure": _for_sql(document.structure, is_large),
+        "attributes": _for_sql(document.attributes.plain, is_large),
+        "attribute_types": _for_sql(document.types, len(types or "") > limits.SQL_VALUE_BYTES),
+    }
+
+
+def _bytes_row(key: str, at: Location) -> Row:
+    return {
+        "key": key,
+        "size": at.size,
+        "checksum": at.checksum,
+        "blob": at.blob,
+        "blob_offset": at.offset,
+    }
+
+
+def _for_sql(members: dict[str, Any], may_be_large: bool) -> str:
+    """A member that is too large is null. JSONB takes 16 bytes for a number, and 256 MB in all."""
+    if not may_be_large:
+        return jsontext.for_sql(jsontext.dumps(members))
+    small = {name: None if _is_large(value) else value for name, value in members.items()}
+    return jsontext.for_sql(jsontext.dumps(small))
+
+
+def _is_large(value: Any) -> bool:
+    if isinstance(value, list) and 2 * len(value) > limits.SQL_VALUE_BYTES:
+        return True
+    if isinstance(value, str) and 12 * len(value) + 2 <= limits.SQL_VALUE_BYTES:
+        return False  # A character takes at most two escapes of six.
+    return isinstance(value, str | list | dict) and (
+        len(jsontext.dumps(value)) > limits.SQL_VALUE_BYTES
+    )

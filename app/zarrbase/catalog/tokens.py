@@ -1,0 +1,61 @@
+"""Tokens. Only their hashes are stored."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.database import Database
+from zarrbase.catalog.schema import tokens, users
+from zarrbase.errors import AuthenticationError, SetupError
+
+_HOLDER = (
+    sa.select(users.c.id, users.c.name)
+    .join_from(tokens, users)
+    .where(tokens.c.hash == sa.bindparam("hash"))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    id: int
+    name: str
+
+
+def authenticate(database: Database, secret: str | None) -> User:
+    """The holder of `secret`, looked up anew each time. Raises AuthenticationError."""
+    if not secret:
+        raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
+    with database.read() as connection:
+        rows = connection.rows(_HOLDER, hash=_hash(secret))
+    if not rows:
+        raise AuthenticationError("the server does not know this token")
+    return User(*rows[0])
+
+
+def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
+    """Make the admin and its token unless there is a user already, and say whether it did.
+
+    `keep` gets the secret before the commit, so a token that could not be kept is never made.
+    """
+    if preset and not re.fullmatch(r"[!-~]+", preset):
+        raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
+    with database.setup() as connection:
+        if connection.scalar(sa.select(users.c.id).limit(1)) is not None:
+            return False
+        secret = preset or "zb_" + secrets.token_urlsafe(32)
+        user_id = connection.scalar(users.insert().values(name="admin").returning(users.c.id))
+        connection.execute(
+            tokens.insert().values(
+                hash=_hash(secret), user_id=user_id, created=sa.func.clock_timestamp()
+            )
+        )
+        keep(secret)
+        return True
+
+
+def _hash(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode()).digest()

@@ -1,0 +1,145 @@
+"""Taking in values as they arrive: bytes go to blobs first, then one revision publishes them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from zarrbase import limits
+from zarrbase.blobs.packing import Packer
+from zarrbase.catalog import writing
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.writing import Change, Published
+from zarrbase.errors import InvalidError
+from zarrbase.formats import batch, documents, keys
+from zarrbase.formats.ranges import Precondition
+
+
+class _Intake:
+    """Turns values into changes, one value after another."""
+
+    def __init__(self, catalog: Catalog, view: batch.View) -> None:
+        self.packer = Packer(catalog.storage)
+        self._view = view
+        self._key = ""
+        self._size = 0
+        self._metadata_size = 0
+        self._metadata: bytearray | None = None
+
+    def start(self, key: str, announced: int) -> None:
+        self._key, self._size = keys.check_key(key), 0
+        self._metadata = bytearray() if keys.is_metadata_key(key) else None
+        self._check_room(announced)
+
+    def take(self, piece: memoryview) -> None:
+        self._check_room(len(piece))
+        self._size += len(piece)
+        if self._metadata is None:
+            self.packer.write(piece)
+        else:
+            self._metadata += piece
+            self._metadata_size += len(piece)
+
+    def end(self) -> Change:
+        key = self._key
+        if self._metadata is not None:
+            document = documents.parse(key, self._metadata)
+            if document is not None and keys.name_of(key) == keys.ZMETADATA:
+                return Change(key, None)  # A snapshot that a client made would go stale.
+            if document is not None:
+                return Change(key, document, plain_view=self._view)
+            self.packer.write(memoryview(self._metadata))
+        return Change(key, self.packer.end_value())
+
+    def _check_room(self, more: int) -> None:
+        if self._metadata is None:
+            limits.check(self._key, self._size + more, limits.VALUE_BYTES)
+        else:
+            what = f"with {self._key}, the request's metadata"
+            limits.check(what, self._metadata_size + more, limits.METADATA_BYTES)
+
+
+class ValueUpload:
+    """One value, whose end is the end of the request. Call `feed`, then `publish` or `abandon`."""
+
+    def __init__(self, catalog: Catalog, key: str, announced: int, condition: Precondition) -> None:
+        self._catalog = catalog
+        self._condition = condition
+        self._intake = _Intake(catalog, "plain")
+        self._intake.start(key, announced)
+
+    def feed(self, pieces: Sequence[bytes]) -> None:
+        for piece in pieces:
+            self._intake.take(memoryview(piece))
+
+    def publish(self, origin: Origin) -> Published:
+        change = replace(self._intake.end(), precondition=self._condition)
+        self._intake.packer.finish()
+        return writing.publish(self._catalog.database, origin, [change])
+
+    def abandon(self) -> None:
+        self._intake.packer.abandon()
+
+
+class BatchUpload:
+    """The body of a batch write. Used as ValueUpload is."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._intake = _Intake(catalog, "stored")
+        self._start = bytearray()
+        self._request: batch.WriteRequest | None = None
+        self._waiting: Iterator[batch.Write] = iter(())
+        self._write: batch.Write | None = None
+        self._remaining = 0
+        self._changes: list[Change] = []
+
+    def feed(self, pieces: Sequence[bytes]) -> None:
+        for piece in pieces:
+            rest = memoryview(piece if self._request is not None else self._read_header(piece))
+            while rest:
+                if self._write is None:
+                    raise InvalidError("the batch is longer than its header says")
+                taken, rest = rest[: self._remaining], rest[self._remaining :]
+                self._intake.take(taken)
+                self._remaining -= len(taken)
+                self._advance()
+
+    def publish(self, origin: Origin) -> Published:
+        if self._request is None or self._write is not None:
+            raise InvalidError("the batch is shorter than its header says")
+        self._intake.packer.finish()
+        origin = replace(origin, message=self._request.message)
+        return writing.publish(self._catalog.database, origin, self._changes)
+
+    def abandon(self) -> None:
+        self._intake.packer.abandon()
+
+    def _read_header(self, piece: bytes) -> bytes:
+        """Whatever part of `piece` follows the header."""
+        self._start += piece
+        if (found := batch.split_write_request(self._start)) is None:
+            return b""
+        self._request, rest = found
+        limits.check("the batch", len(self._request.writes), limits.BATCH_KEYS, "keys")
+        self._waiting = iter(self._request.writes)
+        self._advance()
+        return rest
+
+    def _advance(self) -> None:
+        """Finish each write that has all its bytes, and start the next."""
+        while self._remaining == 0:
+            if self._write is not None:
+                self._changes.append(self._end(self._write))
+            self._write = next(self._waiting, None)
+            if self._write is None:
+                return
+            self._intake.start(self._write.key, self._write.size)
+            self._remaining = self._write.size
+
+    def _end(self, write: batch.Write) -> Change:
+        if write.action == "delete":
+            if write.size:
+                raise InvalidError(f"the delete of {write.key} cannot carry bytes")
+            return Change(write.key, None)
+        change = self._intake.end()
+        return replace(change, only_if_absent=True) if write.action == "create" else change

@@ -1,0 +1,44 @@
+"""The `zarrbase` command. Commands import what they need when they run, so that help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from zarrbase.cli import serving, tokens
+from zarrbase.errors import ZarrbaseError
+
+app = typer.Typer(
+    help="A lab's shared Zarr catalog.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(serving.serve)
+app.add_typer(tokens.app, name="token")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("zarrbase"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="zarrbase")
+    except ZarrbaseError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+DEFAULT_DATA = Path("zarrbase-data")
+
+Data = Annotated[
+    Path,
+    Option(
+        envvar="ZARRBASE_DATA",
+        metavar="DIR",
+        help="Folder for the SQLite database and the chunks, unless they are given below.",
+    ),
+]
+Database = Annotated[
+    str | None,
+    Option(envvar="ZARRBASE_DATABASE", metavar="URL", help="postgresql://user:password@host/name"),
+]
+Chunks = Annotated[
+    str | None,
+    Option(
+        envvar="ZARRBASE_CHUNKS",
+        metavar="DIR_OR_URL",
+        help="A directory, or s3://bucket/prefix, gs://... or az://...",
+    ),
+]
+Url = Annotated[
+    str | None,
+    Option("--url", metavar="URL", help="The server. Default: ZARRBASE_URL, or the saved login."),
+]

@@ -1,0 +1,81 @@
+"""`zarrbase serve`."""
+
+import os
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from zarrbase.cli import options
+from zarrbase.errors import AuthenticationError, SetupError
+
+if TYPE_CHECKING:
+    from zarrbase.catalog.database import Database
+
+
+def serve(
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+    host: Annotated[
+        str, Option(envvar="ZARRBASE_HOST", help="Address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(envvar="ZARRBASE_PORT", min=0, max=65535, help="Port; 0 takes a free one.")
+    ] = 8000,
+    workers: Annotated[int, Option(envvar="ZARRBASE_WORKERS", min=1, help="Processes.")] = 1,
+) -> None:
+    """Run the server.
+
+    The first start makes an admin token, or takes it from ZARRBASE_ADMIN_TOKEN, and saves it as
+    your login.
+    """
+    from zarrbase.catalog.opening import prepare
+    from zarrbase.server import running
+    from zarrbase.server.settings import Settings
+
+    settings = Settings(data, database, chunks)
+    # The port comes first, so that a login is never saved for somebody else's server.
+    with running.listen(host, port) as listener:
+        url = running.url_of(listener)
+        catalog = settings.open()
+        with closing(catalog.database):
+            _sign_in(catalog.database, prepare(catalog), url)
+        _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
+        _say(f"Serving at {url}")
+        running.run(settings, listener, workers)
+
+
+def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
+    """Make the admin on the first start, and point this user's login at the server."""
+    from zarrbase.catalog import tokens
+    from zarrbase.client import logins
+
+    preset = os.environ.get("ZARRBASE_ADMIN_TOKEN", "").strip() or None
+
+    def save(secret: str, is_only_copy: bool) -> None:
+        try:
+            logins.save(logins.Login(url, secret, catalog_id))
+        except SetupError as error:
+            if is_only_copy:
+                raise SetupError(f"{error}; or choose a token as ZARRBASE_ADMIN_TOKEN") from error
+            _say(f"Warning: {error}")
+
+    if tokens.make_first_admin(database, preset, lambda secret: save(secret, preset is None)):
+        _say(f"Made the admin token. Your login is in {logins.file()}")
+        return
+    if preset is not None:
+        try:
+            tokens.authenticate(database, preset)
+            save(preset, False)
+            return
+        except AuthenticationError:
+            _say("Warning: ZARRBASE_ADMIN_TOKEN is ignored; it only presets the first token.")
+    for login in logins.load():
+        if login.catalog == catalog_id:
+            save(login.token, False)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

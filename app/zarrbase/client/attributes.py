@@ -1,0 +1,184 @@
+"""A node's attributes, with their types."""
+
+import copy
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
+from typing import Any
+
+import zarr
+
+from zarrbase.client import metadata
+from zarrbase.client.endpoint import Endpoint
+from zarrbase.client.loops import blocking
+from zarrbase.client.store import Store
+from zarrbase.errors import InvalidError, InvalidValueError, NoNodeError
+from zarrbase.formats import keys
+from zarrbase.values import typed
+
+_exchange = blocking(metadata.exchange)
+
+
+class Attributes(MutableMapping[str, Any]):
+    """What goes in comes out, in value and in type. Each operation is one request to the server.
+
+    Raises KeyError for a missing attribute, and InvalidError for a value that cannot be stored.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        path: str,
+        *,
+        zarr_format: int | None = None,
+        read_only: bool = False,
+        plain: dict[str, Any] | None = None,
+    ) -> None:
+        self._endpoint = endpoint
+        self._path = keys.clean_path(path)
+        self._query: dict[str, str | int] = {"zarr_format": zarr_format} if zarr_format else {}
+        self._read_only = read_only
+        # A zarr handle's own copy, which it writes back whole on its next change.
+        self._plain = plain
+        self._listing: _Listing | None = None
+
+    def __repr__(self) -> str:
+        return f"<zarrbase attributes of {self._path or '/'}: {self.asdict()!r}>"
+
+    def asdict(self) -> dict[str, Any]:
+        """All the attributes as they are at one moment."""
+        return dict(self._call("GET", "attributes")["attributes"])
+
+    def __getitem__(self, name: str) -> Any:
+        listing, self._listing = self._listing, None
+        if listing is not None and listing.advances_to(name):
+            self._listing = listing
+            # Python shares its one-character strings, so their identity says nothing.
+            if len(name) > 1:
+                return listing.values(self.asdict)[name]
+        if not isinstance(name, str):
+            raise KeyError(name)
+        return self._call("GET", "attribute", name)["value"]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """As for a dict, except that a missing node is an error and not a missing attribute."""
+        try:
+            return self[name]
+        except NoNodeError:
+            raise
+        except KeyError:
+            return default
+
+    def __contains__(self, name: object) -> bool:
+        missing = object()
+        return isinstance(name, str) and self.get(name, missing) is not missing
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __delitem__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise KeyError(name)
+        self._call("DELETE", "attribute", name)
+        self._mirror({}, [name])
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        """Set several attributes at once: all of them, or none."""
+        self.patch(dict(other, **more))
+
+    def patch(self, values: Mapping[str, Any], remove: Iterable[str] = ()) -> None:
+        """Set `values` and remove those of the names in `remove` that exist, all at once."""
+        removed = [remove] if isinstance(remove, str) else list(remove)
+        self._call("PATCH", "attributes", message={"attributes": values, "remove": removed})
+        self._mirror(values, removed)
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        """Replace all the attributes at once."""
+        self._call("PUT", "attributes", message={"attributes": values})
+        self._mirror(values, list(self._plain or ()))
+
+    def clear(self) -> None:
+        self.put({})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def keys(self) -> KeysView[str]:
+        names = self._names()
+        self._listing = _Listing(names)
+        return dict.fromkeys(names).keys()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.asdict().items()
+
+    def values(self) -> ValuesView[Any]:
+        return self.asdict().values()
+
+    def _names(self) -> list[str]:
+        return list(self._call("GET", "attribute-names")["names"])
+
+    def _call(
+        self,
+        method: str,
+        route: str,
+        name: str | None = None,
+        message: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        if method != "GET":
+            self._listing = None
+            if self._read_only:
+                raise InvalidError(f"{self._path or '/'} was opened in read-only mode")
+        query = self._query if name is None else self._query | {"name": name}
+        return _exchange(self._endpoint, method, f"/{route}/{self._path}", query, message)
+
+    def _mirror(self, values: Mapping[str, Any], removed: list[str]) -> None:
+        if self._plain is not None:
+            for name in removed:
+                self._plain.pop(name, None)
+            self._plain.update(copy.deepcopy(typed.Attributes.of(values).plain))
+
+
+class _Listing:
+    """Lets `dict(attributes)` take two requests, where it would take one for each name.
+
+    `dict` calls `keys`, and then asks for the very objects that it got, in order. Only such a run
+    of lookups shares one fetch, which is made at the first of them.
+    """
+
+    def __init__(self, names: list[str]) -> None:
+        self._expected = names[::-1]
+        self._values: dict[str, Any] | None = None
+
+    def advances_to(self, name: object) -> bool:
+        return bool(self._expected) and name is self._expected.pop()
+
+    def values(self, fetch: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if self._values is None:
+            self._values = fetch()
+        return self._values
+
+
+def attrs(
+    node: zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup,
+) -> Attributes:
+    """The typed attributes of an array or group that was opened on a zarrbase Store."""
+    store = getattr(node, "store", None)
+    if not isinstance(store, Store):
+        raise InvalidValueError(f"{node!r} is not a zarr array or group on a zarrbase Store")
+    return Attributes(
+        store.endpoint,
+        keys.join(store.path, node.path),
+        zarr_format=node.metadata.zarr_format,
+        read_only=store.read_only,
+        plain=node.metadata.attributes,
+    )

@@ -1,0 +1,97 @@
+"""Gathers calls that are made at about the same time into one request."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from zarrbase import limits
+from zarrbase.errors import AuthenticationError, UnavailableError, ZarrbaseError
+
+_MOST_CALLS = 1000
+_MOST_BYTES = 4 * limits.MIB
+# With this many requests out, new calls wait for one to return, but no longer than this.
+_BUSY_REQUESTS = 2
+_MOST_WAIT_SECONDS = 0.003
+
+
+@dataclass(slots=True)
+class Call[A, R]:
+    argument: A
+    size: int
+    future: asyncio.Future[R]
+
+    def answer(self, result: R) -> None:
+        if not self.future.done():
+            self.future.set_result(result)
+
+    def fail(self, error: Exception) -> None:
+        if not self.future.done():
+            self.future.set_exception(error)
+
+
+class Gatherer[A, R]:
+    """Belongs to one event loop. `send` makes one request, and answers each of its calls."""
+
+    def __init__(self, send: Callable[[Sequence[Call[A, R]]], Awaitable[None]]) -> None:
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[Call[A, R]] = []
+        self._waiting_bytes = 0
+        self._requests: set[asyncio.Task[None]] = set()
+        self._trigger: asyncio.Handle | None = None
+
+    def submit(self, argument: A, size: int = 0) -> asyncio.Future[R]:
+        if self._waiting and self._waiting_bytes + size > _MOST_BYTES:
+            self._flush()
+        call = Call[A, R](argument, size, self._loop.create_future())
+        self._waiting.append(call)
+        self._waiting_bytes += size
+        if len(self._waiting) >= _MOST_CALLS or self._waiting_bytes >= _MOST_BYTES:
+            self._flush()
+        elif self._trigger is None and len(self._requests) >= _BUSY_REQUESTS:
+            self._trigger = self._loop.call_later(_MOST_WAIT_SECONDS, self._flush)
+        elif self._trigger is None:
+            self._flush_when_quiet(0)
+        return call.future
+
+    def _flush_when_quiet(self, seen: int) -> None:
+        """Flush after a turn of the loop that brings no new call."""
+        if len(self._waiting) == seen:
+            self._flush()
+        else:
+            self._trigger = self._loop.call_soon(self._flush_when_quiet, len(self._waiting))
+
+    def _flush(self) -> None:
+        if self._trigger is not None:
+            self._trigger.cancel()
+        calls = [call for call in self._waiting if not call.future.done()]
+        self._waiting, self._waiting_bytes, self._trigger = [], 0, None
+        if calls:
+            request = self._loop.create_task(self._deliver(calls))
+            self._requests.add(request)
+            request.add_done_callback(self._returned)
+
+    def _returned(self, request: asyncio.Task[None]) -> None:
+        self._requests.discard(request)
+        if self._trigger is not None:
+            self._trigger.cancel()
+            self._flush_when_quiet(0)
+
+    async def _deliver(self, calls: Sequence[Call[A, R]]) -> None:
+        try:
+            await self._send(calls)
+        except Exception as error:
+            unanswered = [call for call in calls if not call.future.done()]
+            if len(calls) > 1 and _may_be_one_calls_fault(error):
+                # A refused batch changed nothing. Halving it finds the call to blame.
+                middle = len(unanswered) // 2
+                for half in filter(None, (unanswered[:middle], unanswered[middle:])):
+                    await self._deliver(half)
+            else:
+                for call in unanswered:
+                    call.fail(error)
+
+
+def _may_be_one_calls_fault(error: Exception) -> bool:
+    is_known = isinstance(error, ZarrbaseError) and type(error) is not ZarrbaseError
+    return is_known and not isinstance(error, UnavailableError | AuthenticationError)

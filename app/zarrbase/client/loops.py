@@ -1,0 +1,74 @@
+"""State that belongs to one event loop of one process, and blocking calls."""
+
+import asyncio
+import atexit
+import functools
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from zarr.core.sync import sync
+
+
+def blocking[**P, T](function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking twin of `function`. It runs on zarr's own thread, so it works in Jupyter."""
+
+    @functools.wraps(function)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return sync(function(*args, **kwargs))
+
+    twin.__name__ = twin.__name__.removesuffix("_async")
+    twin.__qualname__ = twin.__qualname__.removesuffix("_async")
+    return twin
+
+
+class PerLoop[T]:
+    """A value for each event loop, made on first use and closed when the loop or process ends."""
+
+    def __init__(
+        self, make: Callable[[], T], close: Callable[[T], Awaitable[None]] | None = None
+    ) -> None:
+        self._make = make
+        self._close = close
+        self._values: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None]]] = {}
+        self._inherited: list[object] = []
+        atexit.register(self._close_all)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._disown)
+
+    def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if loop not in self._values:
+            for closed in [other for other in list(self._values) if other.is_closed()]:
+                self._values.pop(closed, None)
+            value = self._make()
+            # A loop has no hook for its end, except that it closes the generators begun on it.
+            keeper = self._keep(loop, value)
+            with suppress(StopIteration):
+                keeper.asend(None).send(None)
+            self._values[loop] = value, keeper
+        return self._values[loop][0]
+
+    async def _keep(self, loop: asyncio.AbstractEventLoop, value: T) -> AsyncGenerator[None]:
+        owner = os.getpid()
+        try:
+            yield
+        finally:
+            self._values.pop(loop, None)
+            if self._close is not None and owner == os.getpid():
+                await self._close(value)
+
+    def _close_all(self) -> None:
+        for loop, (_, keeper) in list(self._values.items()):
+            with suppress(TimeoutError, RuntimeError):
+                if loop.is_running():
+                    asyncio.run_coroutine_threadsafe(keeper.aclose(), loop).result(1)
+                elif not loop.is_closed():
+                    loop.run_until_complete(keeper.aclose())
+
+    def _disown(self) -> None:
+        # The child shares the parent's sockets and epoll set. If it dropped these values, their
+        # finalisers would take the parent's connections out of that set.
+        self._inherited.append(self._values)
+        self._values = {}

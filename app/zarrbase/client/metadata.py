@@ -1,0 +1,37 @@
+"""Requests that hold typed values, which travel as MessagePack."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.client import http
+from zarrbase.client.endpoint import Endpoint
+from zarrbase.values import forms
+
+
+async def store(endpoint: Endpoint, documents: Mapping[str, Any]) -> None:
+    limits.check("the batch", len(documents), limits.BATCH_KEYS, "keys")
+    await exchange(endpoint, "POST", "/metadata", {}, {"documents": documents})
+
+
+async def load(endpoint: Endpoint, key: str, attributes: bool) -> dict[str, Any]:
+    query = {} if attributes else {"attributes": "false"}
+    document: dict[str, Any] = (await exchange(endpoint, "GET", f"/metadata/{key}", query))[
+        "document"
+    ]
+    return document
+
+
+async def exchange(
+    endpoint: Endpoint,
+    method: str,
+    path: str,
+    query: Mapping[str, str | int],
+    message: dict[str, Any] | None = None,
+    form: str = forms.MESSAGEPACK,
+) -> dict[str, Any]:
+    """Raises InvalidValueError, before any request, for a value that cannot be stored."""
+    body = [] if message is None else [forms.dumps(message, form)]
+    limits.check("the request", sum(map(len, body)), limits.METADATA_BYTES)
+    request = http.Request(method, path, query, body, form, form, writes=method != "GET")
+    return forms.loads(await http.call(endpoint, request, http.Body.whole), form)

@@ -1,0 +1,206 @@
+"""A zarr-python Store that is a view of the server's tree at one path."""
+
+import asyncio
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import Buffer as BytesLike
+from typing import Any, Literal, Self
+
+from zarr.abc import store as abc
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+
+from zarrbase.client import batches, consolidation, folders, metadata
+from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, resolve
+from zarrbase.client.loops import blocking
+from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.formats import batch, keys
+
+_FARTHEST = (1 << 63) - 1
+
+
+class Store(abc.Store):
+    """The keys under `path` on a zarrbase server. `Catalog.store` is the usual way to get one.
+
+    A write returns once it is durable, and every read sees all writes that have returned. A failure
+    is always an error, never an absent key. A pickled Store holds its token.
+    """
+
+    supports_writes = True
+    supports_deletes = True
+    supports_listing = True
+
+    def __init__(
+        self,
+        url: str | None = None,
+        path: str = "",
+        *,
+        token: str | None = None,
+        read_only: bool = False,
+        retry_seconds: float = DEFAULT_RETRY_SECONDS,
+    ) -> None:
+        super().__init__(read_only=read_only)
+        self.endpoint = resolve(url, token, retry_seconds)
+        self.path = keys.clean_path(path)
+
+    def __repr__(self) -> str:
+        return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        other = copy.copy(self)
+        other._read_only, other._is_open = read_only, False
+        return other
+
+    async def store_meta_async(self, key: str, document: Mapping[str, Any]) -> None:
+        """Store a dict at a metadata key such as `zarr.json`. Raises InvalidError."""
+        await self.store_meta_many_async({key: document})
+
+    async def store_meta_many_async(self, documents: Mapping[str, Mapping[str, Any]]) -> None:
+        """Store documents by key, all of them or none. Raises InvalidError."""
+        self._check_writable()
+        await metadata.store(self.endpoint, {self._key(k): doc for k, doc in documents.items()})
+
+    async def load_meta_async(self, key: str, *, attributes: bool = True) -> dict[str, Any]:
+        """The document at a metadata key, types intact. Raises KeyError if there is none."""
+        return await metadata.load(self.endpoint, self._key(key), attributes)
+
+    async def store_bytes_async(self, key: str, data: BytesLike) -> None:
+        """Store bytes at a key."""
+        await self._write(key, "set", data)
+
+    async def load_bytes_async(self, key: str) -> bytes:
+        """The bytes stored at a key. Raises KeyError if there are none."""
+        fetched = await batches.read(self.endpoint, "stored", batch.Read(self._key(key)))
+        if fetched is None:
+            raise NotFoundError(f"there is no value at {self._key(key)!r}")
+        return fetched.data.tobytes()
+
+    store_meta = blocking(store_meta_async)
+    store_meta_many = blocking(store_meta_many_async)
+    load_meta = blocking(load_meta_async)
+    store_bytes = blocking(store_bytes_async)
+    load_bytes = blocking(load_bytes_async)
+
+    async def get(
+        self,
+        key: str,
+        prototype: BufferPrototype | None = None,
+        byte_range: abc.ByteRequest | None = None,
+    ) -> Buffer | None:
+        fetched = await self._read(key, *_slice_of(byte_range))
+        if fetched is None:
+            return None
+        buffer = (prototype or default_buffer_prototype()).buffer
+        if fetched.found.consolidated and byte_range is None:
+            data = consolidation.usable(key, fetched.data.tobytes())
+            return None if data is None else buffer.from_bytes(data)
+        return buffer.from_bytes(fetched.data.data)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, abc.ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
+    async def _get_many(
+        self, requests: Iterable[tuple[str, BufferPrototype, abc.ByteRequest | None]]
+    ) -> AsyncGenerator[tuple[str, Buffer | None]]:
+        wanted = list(requests)
+        values = await asyncio.gather(*(self.get(*request) for request in wanted))
+        for (key, _, _), value in zip(wanted, values, strict=True):
+            yield key, value
+
+    async def exists(self, key: str) -> bool:
+        return await self._read(key, 0, 0) is not None
+
+    async def getsize(self, key: str) -> int:
+        if (fetched := await self._read(key, 0, 0)) is None:
+            raise FileNotFoundError(self._key(key))
+        return fetched.found.size
+
+    async def getsize_prefix(self, prefix: str) -> int:
+        return await folders.bytes_under(self.endpoint, self._folder(prefix))
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await self._write(key, "set", _bytes_of(value))
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        await self._write(key, "create", _bytes_of(value))
+
+    async def delete(self, key: str) -> None:
+        await self._write(key, "delete", b"")
+
+    async def delete_dir(self, prefix: str) -> None:
+        self._check_writable()
+        await folders.delete(self.endpoint, self._folder(prefix))
+
+    async def is_empty(self, prefix: str) -> bool:
+        return await folders.is_empty(self.endpoint, self._folder(prefix))
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        """The keys in the folder `prefix`, at any depth. Listing `a` never gives `ab`."""
+        skip = len(keys.prefix_of(self.path))
+        async for key in folders.keys_under(self.endpoint, self._folder(prefix)):
+            yield key[skip:]
+
+    def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        return folders.names_in(self.endpoint, self._folder(prefix))
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+    def _identity(self) -> tuple[str, str]:
+        return self.endpoint.url, self.path
+
+    def _key(self, key: str) -> str:
+        return keys.check_key(keys.prefix_of(self.path) + key if isinstance(key, str) else key)
+
+    def _folder(self, prefix: str) -> str:
+        return keys.join(self.path, keys.clean_path(prefix))
+
+    def _read(
+        self, key: str, start: int, stop: int | None
+    ) -> asyncio.Future[batches.Fetched | None]:
+        # A writable handle with consolidated metadata would miss new children and undo resizes.
+        view: batch.View = "snapshot" if self._read_only else "live"
+        return batches.read(self.endpoint, view, batch.Read(self._key(key), start, stop))
+
+    async def _write(
+        self, key: str, action: Literal["set", "create", "delete"], data: BytesLike
+    ) -> None:
+        self._check_writable()
+        try:
+            view = memoryview(data)
+        except (TypeError, ValueError):
+            raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        await batches.write(self.endpoint, batch.Write(self._key(key), action, len(view)), view)
+
+
+def _bytes_of(value: Buffer) -> memoryview:
+    if not isinstance(value, Buffer):
+        raise TypeError(f"set takes a zarr Buffer, not {type(value).__name__}; see store_bytes")
+    return value.as_numpy_array().data
+
+
+def _slice_of(byte_range: abc.ByteRequest | None) -> tuple[int, int | None]:
+    match byte_range:
+        case None:
+            return 0, None
+        case abc.RangeByteRequest(start, end):
+            return _position(start), _position(end)
+        case abc.OffsetByteRequest(offset):
+            return _position(offset), None
+        case abc.SuffixByteRequest(suffix):
+            return (-_position(suffix), None) if suffix else (0, 0)
+    raise ValueError(f"Unexpected byte_range, got {byte_range}.")
+
+
+def _position(number: int) -> int:
+    if number < 0:
+        raise InvalidError(f"a byte range cannot hold the negative number {number}")
+    return min(int(number), _FARTHEST)  # zarr passes numpy integers for parts of shards.

@@ -1,0 +1,151 @@
+"""The error tree, grouped by what the caller does next. Each class has a stable code."""
+
+import json
+from typing import ClassVar
+
+_BY_CODE: dict[str, type["ZarrbaseError"]] = {}
+
+
+class ZarrbaseError(Exception):
+    """The base of every error that zarrbase raises."""
+
+    code: ClassVar[str] = "internal"
+    status: ClassVar[int] = 500
+
+    def __init_subclass__(cls) -> None:
+        _BY_CODE.setdefault(cls.code, cls)
+
+    def __str__(self) -> str:
+        # KeyError would put the message in quotes.
+        return Exception.__str__(self)
+
+    def to_json(self) -> bytes:
+        """The error as the API sends it."""
+        return json.dumps({"error": {"code": self.code, "message": str(self)}}).encode()
+
+    @staticmethod
+    def from_json(body: bytes) -> "ZarrbaseError":
+        """The inverse of `to_json`. A code from a newer server gives the base class."""
+        error = json.loads(body)["error"]
+        return _BY_CODE.get(error["code"], ZarrbaseError)(error["message"])
+
+
+class InvalidError(ZarrbaseError, ValueError):
+    """The request is wrong. Nothing was stored; correct it."""
+
+    code = "invalid"
+    status = 400
+
+
+class InvalidKeyError(InvalidError):
+    """A key or path cannot be stored."""
+
+    code = "invalid_key"
+
+
+class InvalidValueError(InvalidError, TypeError):
+    """A value cannot be an attribute, or does not fit its declared type."""
+
+    code = "invalid_value"
+
+
+class MediaTypeError(InvalidError):
+    """The body's Content-Type or Content-Encoding is not one that the URL takes."""
+
+    code = "unsupported_media_type"
+    status = 415
+
+
+class NotAcceptableError(InvalidError):
+    """The Accept header allows no form that the URL can give."""
+
+    code = "not_acceptable"
+    status = 406
+
+
+class MethodError(InvalidError):
+    """The URL does not take this HTTP method."""
+
+    code = "method_not_allowed"
+    status = 405
+
+
+class LimitError(InvalidError):
+    """The request is past a stated limit."""
+
+    code = "limit"
+    status = 413
+
+
+class RangeError(InvalidError):
+    """An HTTP range lies outside the value."""
+
+    code = "range"
+    status = 416
+
+
+class NotFoundError(ZarrbaseError, KeyError):
+    """The key or attribute does not exist."""
+
+    code = "not_found"
+    status = 404
+
+
+class NoNodeError(NotFoundError):
+    """There is no array or group at the path."""
+
+    code = "no_node"
+
+
+class AccessError(ZarrbaseError):
+    """The caller may not do this."""
+
+    code = "forbidden"
+    status = 403
+
+
+class AuthenticationError(AccessError):
+    """The token is missing or unknown."""
+
+    code = "unauthenticated"
+    status = 401
+
+
+class ConflictError(ZarrbaseError):
+    """Someone else changed the data first. Nothing was stored; read again."""
+
+    code = "conflict"
+    status = 409
+
+
+class PreconditionError(ConflictError):
+    """An `If-Match` or `If-None-Match` condition failed."""
+
+    code = "precondition_failed"
+    status = 412
+
+
+class UnavailableError(ZarrbaseError):
+    """The server, its database or its chunk storage did not answer. Try again later."""
+
+    code = "unavailable"
+    status = 503
+
+
+class StorageFullError(ZarrbaseError):
+    """The server has no room. Nothing was stored; tell its operator."""
+
+    code = "storage_full"
+    status = 507
+
+
+class CorruptionError(ZarrbaseError):
+    """Stored bytes are missing or do not match their checksum. Tell the server's operator."""
+
+    code = "corrupt"
+
+
+class SetupError(ZarrbaseError):
+    """The server cannot start, or the client cannot connect, with these settings."""
+
+    code = "setup"

@@ -1,0 +1,1 @@
+"""Zarr keys and documents, byte ranges and the batch framing. No I/O."""

@@ -1,0 +1,91 @@
+"""The framing of batch requests and replies, as docs/http.md specifies it."""
+
+import struct
+from typing import Annotated, Literal
+
+import msgspec
+
+from zarrbase import limits
+from zarrbase.errors import InvalidError, ZarrbaseError
+
+MEDIA_TYPE = "application/vnd.zarrbase.batch"
+LENGTH = struct.Struct("<i")
+
+# How a group's consolidated metadata is shown; see consolidated.py.
+View = Literal["stored", "live", "snapshot", "plain"]
+
+
+class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The bytes `[start:stop]` of a key. As in Python, a negative start counts from the end."""
+
+    key: str
+    start: int = 0
+    stop: int | None = None
+
+
+class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The body of a batch read."""
+
+    reads: list[Read]
+    view: View = "stored"
+
+
+class Found(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A value of `size` bytes, of which `length` follow the header."""
+
+    size: int
+    length: int
+    consolidated: bool = False
+
+
+class ReadReply(msgspec.Struct, frozen=True):
+    """The header of a batch read's reply: an item per read, None where the key is absent."""
+
+    values: list[Found | None]
+
+
+class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One write, whose `size` bytes follow the header. `create` leaves an existing key alone."""
+
+    key: str
+    action: Literal["set", "create", "delete"] = "set"
+    size: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The header of a batch write."""
+
+    writes: list[Write]
+    message: str | None = None
+
+
+def frame(header: msgspec.Struct) -> bytes:
+    """A header, with its length in front."""
+    data = msgspec.json.encode(header)
+    return LENGTH.pack(len(data)) + data
+
+
+def error_segment(error: ZarrbaseError) -> bytes:
+    """Ends a reply that is already under way: a negative length, then the error."""
+    data = error.to_json()
+    return LENGTH.pack(-len(data)) + data
+
+
+def parse[T](data: bytes | bytearray, shape: type[T]) -> T:
+    """Parse a header. Raises InvalidError with the place of the fault."""
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidError(f"the batch header is invalid: {error}") from None
+
+
+def split_write_request(start: bytearray) -> tuple[WriteRequest, bytes] | None:
+    """The header of a batch write and the bytes after it, or None until `start` holds it all."""
+    if len(start) < LENGTH.size:
+        return None
+    length = int.from_bytes(start[: LENGTH.size], "little")
+    limits.check("the batch header", length, limits.BATCH_HEADER_BYTES)
+    end = LENGTH.size + length
+    if len(start) < end:
+        return None
+    return parse(start[LENGTH.size : end], WriteRequest), bytes(start[end:])

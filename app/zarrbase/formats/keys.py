@@ -1,0 +1,68 @@
+"""Keys name values; paths name folders and nodes. The root's path is the empty text."""
+
+import re
+
+from zarrbase import limits
+from zarrbase.errors import InvalidKeyError
+
+ZARR_JSON = "zarr.json"
+ZARRAY = ".zarray"
+ZGROUP = ".zgroup"
+ZATTRS = ".zattrs"
+ZMETADATA = ".zmetadata"
+DOCUMENT_NAMES = (ZARR_JSON, ZARRAY, ZGROUP, ZATTRS)
+_METADATA_NAMES = frozenset((*DOCUMENT_NAMES, ZMETADATA))
+
+_BAD_CHARACTER = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_BAD_NAMES = frozenset(("", ".", ".."))
+
+
+def check_key(key: str) -> str:
+    """Return `key`, or raise InvalidKeyError with the key and the reason."""
+    if not isinstance(key, str):
+        raise InvalidKeyError(f"the key {key!r} is not text")
+    if found := _BAD_CHARACTER.search(key):
+        reason = f"it holds the character {found[0]!r}"
+    elif len(key.encode()) > limits.KEY_BYTES:
+        reason = f"it is over the limit of {limits.KEY_BYTES:,} bytes"
+    elif not _BAD_NAMES.isdisjoint(key.split("/")):
+        reason = "a name between slashes is empty, '.' or '..'"
+    else:
+        return key
+    shown = key if len(key) <= 200 else f"{key[:150]}...{key[-47:]}"
+    raise InvalidKeyError(f"the key {shown!r} cannot be stored: {reason}")
+
+
+def clean_path(path: str) -> str:
+    """`path` without slashes at its ends. Raises InvalidKeyError as `check_key` does."""
+    if not isinstance(path, str):
+        raise InvalidKeyError(f"the path {path!r} is not text")
+    path = path.strip("/")
+    return path and check_key(path)
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}/{name}" if path and name else path or name
+
+
+def prefix_of(path: str) -> str:
+    """What every key under `path` starts with."""
+    return path and path + "/"
+
+
+def parent_of(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
+def name_of(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def ancestors_of(key: str) -> list[str]:
+    """The paths above `key`, from the root down."""
+    names = key.split("/") if key else []
+    return ["/".join(names[:count]) for count in range(len(names))]
+
+
+def is_metadata_key(key: str) -> bool:
+    return name_of(key) in _METADATA_NAMES

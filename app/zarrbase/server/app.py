@@ -1,0 +1,58 @@
+"""The application: its routers, and what each worker holds while it runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from zarrbase.server import attributes, batches, folders, metadata, plain, replies, status
+from zarrbase.server.settings import Settings
+
+API = "/api/v1"
+# Threads mostly wait for the database or the storage.
+_THREADS = 64
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # Declared here, since a security dependency on each route would slow every request.
+        spec = super().openapi()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"token": []}]
+        return spec
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """The service for a catalog that `zarrbase.catalog.opening.prepare` has made ready."""
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
+        catalog = settings.open()
+        with closing(catalog.database):
+            yield {"catalog": catalog}
+
+    app = _App(
+        title="zarrbase",
+        version=version("zarrbase"),
+        summary="A lab's shared Zarr catalog",
+        lifespan=lifespan,
+        responses=replies.FAILURES,
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        # These pages would load scripts from outside.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.include_router(batches.router, prefix=API)
+    app.include_router(plain.router, prefix="/zarr")
+    app.include_router(metadata.router, prefix=API)
+    app.include_router(attributes.router, prefix=API)
+    app.include_router(folders.router, prefix=API)
+    app.include_router(status.router)
+    replies.install_error_handlers(app)
+    return app

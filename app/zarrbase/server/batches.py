@@ -1,0 +1,79 @@
+"""Many reads, or many writes, in one request."""
+
+from collections.abc import Buffer, Iterator
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from zarrbase import limits
+from zarrbase.blobs import reading as blobs
+from zarrbase.catalog import reading
+from zarrbase.catalog.uploads import BatchUpload
+from zarrbase.formats import batch, ranges
+from zarrbase.server import calls, replies
+from zarrbase.server.calls import Call
+
+router = APIRouter(tags=["Batches"])
+
+_FRAMED = {"content": {batch.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+def _read_request_schema() -> dict[str, Any]:
+    definitions = msgspec.json.schema(batch.ReadRequest)["$defs"]
+    definitions["ReadRequest"]["properties"]["reads"]["items"] = definitions["Read"]
+    return {"content": {"application/json": {"schema": definitions["ReadRequest"]}}}
+
+
+@router.post(
+    "/batch/read",
+    response_class=Response,
+    responses={200: {"description": "A header, then the bytes in segments", **_FRAMED}},
+    openapi_extra={"requestBody": {"required": True, **_read_request_schema()}},
+)
+async def read_batch(request: Request) -> Response:
+    """Read keys, or ranges of them, as they all were at one moment."""
+    return await calls.run_with_body(request, "the batch", limits.BATCH_HEADER_BYTES, _read)
+
+
+@router.post(
+    "/batch/write",
+    response_model=replies.Committed,
+    openapi_extra={"requestBody": {"required": True, **_FRAMED}},
+)
+async def write_batch(request: Request) -> Response:
+    """Set and delete keys as one revision: all of them, or none."""
+    published = await calls.stream_into(request, BatchUpload(calls.catalog_of(request)))
+    return replies.json_reply(replies.Committed(published.revision))
+
+
+def _read(call: Call, body: bytes) -> Response:
+    asked = batch.parse(body, batch.ReadRequest)
+    limits.check("the batch", len(asked.reads), limits.BATCH_KEYS, "keys")
+    values = reading.find(call.database, [read.key for read in asked.reads], asked.view)
+    found: list[batch.Found | None] = []
+    wanted: list[tuple[reading.Value, range]] = []
+    for read in asked.reads:
+        if (value := values.get(read.key)) is None:
+            found.append(None)
+        else:
+            positions = ranges.clamp(read.start, read.stop, value.size)
+            found.append(batch.Found(value.size, len(positions), value.consolidated))
+            wanted.append((value, positions))
+    rounds = blobs.read(call.catalog.storage, (value.part(at) for value, at in wanted))
+    return replies.stream_reply(
+        _segments(batch.frame(batch.ReadReply(found)), rounds),
+        sum(len(positions) for _, positions in wanted),
+        200,
+        {"content-type": batch.MEDIA_TYPE},
+        batch.error_segment,
+    )
+
+
+def _segments(header: bytes, rounds: Iterator[list[memoryview]]) -> Iterator[list[Buffer]]:
+    framed: list[Buffer] = [header]
+    for pieces in rounds:
+        for piece in pieces:
+            framed += (batch.LENGTH.pack(len(piece)), piece)
+        yield framed
+        framed = []

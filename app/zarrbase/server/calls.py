@@ -1,0 +1,113 @@
+"""How a route reaches the catalog: on a thread, and only as a known user."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from fastapi import Request
+
+from zarrbase import limits
+from zarrbase.catalog import tokens
+from zarrbase.catalog.database import Database
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.writing import Published
+from zarrbase.errors import InvalidError
+
+# A body this short is read before the caller is checked, so that one thread hop does everything.
+_FIRST_BYTES = 256 << 10
+_ROUND_BYTES = 4 * limits.MIB
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An authenticated request's view of the catalog."""
+
+    catalog: Catalog
+    origin: Origin
+
+    @property
+    def database(self) -> Database:
+        return self.catalog.database
+
+
+class Upload(Protocol):
+    def feed(self, pieces: Sequence[bytes]) -> None: ...
+    def publish(self, origin: Origin) -> Published: ...
+    def abandon(self) -> None: ...
+
+
+def catalog_of(request: Request) -> Catalog:
+    catalog: Catalog = request.state.catalog
+    return catalog
+
+
+def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
+    return asyncio.get_running_loop().run_in_executor(None, work)
+
+
+async def run[T](request: Request, work: Callable[[Call], T]) -> T:
+    """Authenticate the request, then do `work` off the event loop."""
+    return await in_thread(lambda: work(_authenticate(request)))
+
+
+async def run_with_body[T](
+    request: Request, what: str, limit: int, work: Callable[[Call, bytes], T]
+) -> T:
+    """As `run`, with the whole body, which may have `limit` bytes."""
+    pieces, more = await _receive(request, _FIRST_BYTES)
+    if more:
+        await run(request, lambda _: limits.check(what, announced_length(request), limit))
+        rest, _ = await _receive(request, limit + 1)
+        pieces += rest
+        limits.check(what, sum(map(len, pieces)), limit)
+    return await run(request, lambda call: work(call, b"".join(pieces)))
+
+
+async def stream_into(request: Request, upload: Upload) -> Published:
+    """Feed the body to `upload` in bounded rounds, and publish it."""
+    call: Call | None = None
+
+    def take() -> Published | None:
+        nonlocal call
+        # Checked again at the end, since a token may be revoked during a long upload.
+        if call is None or not more:
+            call = _authenticate(request)
+        upload.feed(pieces)
+        return None if more else upload.publish(call.origin)
+
+    try:
+        while True:
+            pieces, more = await _receive(request, _ROUND_BYTES if call else _FIRST_BYTES)
+            if published := await in_thread(take):
+                return published
+    except Exception:
+        await in_thread(upload.abandon)
+        raise
+
+
+def announced_length(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
+
+
+def _authenticate(request: Request) -> Call:
+    catalog = catalog_of(request)
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    user = tokens.authenticate(
+        catalog.database, secret.strip() if scheme.lower() == "bearer" else ""
+    )
+    return Call(catalog, Origin(user, request.headers.get("idempotency-key")))
+
+
+async def _receive(request: Request, enough: int) -> tuple[list[bytes], bool]:
+    """The next pieces of the body, and whether more follow."""
+    pieces, total = [], 0
+    while True:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise InvalidError("the client left before it had sent the whole body")
+        pieces.append(message["body"])
+        total += len(message["body"])
+        if total >= enough or not message["more_body"]:
+            return pieces, message["more_body"]

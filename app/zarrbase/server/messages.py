@@ -1,0 +1,126 @@
+"""Bodies that hold typed values: JSON, CBOR or MessagePack as the headers say, with gzip."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
+
+from fastapi import Request, Response
+
+from zarrbase import limits
+from zarrbase.blobs.checksums import digest
+from zarrbase.errors import InvalidError, MediaTypeError, NotAcceptableError
+from zarrbase.server import calls
+from zarrbase.server.calls import Call
+from zarrbase.values import forms
+from zarrbase.values.typed import Attributes
+
+_FORMS = {form: form for form in forms.ALL} | {
+    "application/x-msgpack": forms.MESSAGEPACK,
+    "application/vnd.msgpack": forms.MESSAGEPACK,
+}
+_GZIP_FROM_BYTES = 1024
+_WEIGHT = re.compile(r";\s*q=([01](?:\.\d{0,3})?)")
+
+
+class Body:
+    """A request's message. `fingerprint` tells it from others."""
+
+    def __init__(self, request: Request, data: bytes, required: set[str], optional: set[str]):
+        media_type = request.headers.get("content-type", forms.JSON).partition(";")[0].strip()
+        if (form := _FORMS.get(media_type.lower())) is None:
+            raise MediaTypeError(f"the Content-Type must be one of {', '.join(forms.ALL)}")
+        self.fingerprint = digest(data)
+        self.members = forms.loads(_decompressed(request, data), form)
+        if missing := required - self.members.keys():
+            raise InvalidError(f"the body lacks {', '.join(sorted(missing))}")
+        for name in self.members.keys() - required - optional:
+            allowed = ", ".join(sorted(required | optional))
+            raise InvalidError(f"the body cannot have {name!r}; it takes {allowed}")
+
+    def get[T](self, name: str, kind: type[T]) -> T:
+        """A member that is an object or a list, and is empty if absent or null."""
+        value = self.members.get(name)
+        if value is not None and not isinstance(value, kind):
+            raise InvalidError(f"{name} must be {'an object' if kind is dict else 'a list'}")
+        return kind() if value is None else value
+
+
+async def write(
+    request: Request, required: set[str], optional: set[str], work: Callable[[Call, Body], int]
+) -> Response:
+    """Do `work`, which gives a revision, with the request's message."""
+    form = form_for(request)
+
+    def parsed(call: Call, data: bytes) -> int:
+        return work(call, Body(request, data, required, optional))
+
+    revision = await calls.run_with_body(request, "the body", limits.METADATA_BYTES, parsed)
+    return reply(request, {"revision": revision}, form)
+
+
+def form_for(request: Request) -> str:
+    """The form that the Accept header likes best. Raises NotAcceptableError."""
+    weights = _weights(request.headers.get("accept") or "*/*")
+    anything = weights.get("application/*", weights.get("*/*", 0))
+    named = {_FORMS[name]: weight for name, weight in weights.items() if name in _FORMS}
+    best = max(forms.ALL, key=lambda form: (named.get(form, anything), form in named))
+    if not named.get(best, anything):
+        raise NotAcceptableError(f"Accept must allow one of {', '.join(forms.ALL)}")
+    return best
+
+
+def attributes_message(attributes: Attributes, form: str) -> dict[str, Any]:
+    """JSON has plain values with their types beside them. The other forms have the values."""
+    if form == forms.JSON:
+        return {"attributes": attributes.plain, "types": attributes.types}
+    return {"attributes": attributes.values()}
+
+
+def reply(request: Request, message: dict[str, Any] | bytes, form: str) -> Response:
+    data = message if isinstance(message, bytes) else forms.dumps(message, form)
+    headers = {"vary": "Accept, Accept-Encoding", "cache-control": "no-store"}
+    if len(data) >= _GZIP_FROM_BYTES and _weights(request.headers.get("accept-encoding")).get(
+        "gzip"
+    ):
+        data, headers["content-encoding"] = gzip.compress(data, 1, mtime=0), "gzip"
+    return Response(data, 200, headers, form)
+
+
+def openapi(
+    replies: dict[str, Any] | None = None, takes: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Describes a route's messages by their members. A write replies with its revision."""
+
+    def content(members: dict[str, Any]) -> dict[str, Any]:
+        return {form: {"schema": {"type": "object", "properties": members}} for form in forms.ALL}
+
+    answer = content(replies or {"revision": {"type": "integer"}})
+    described: dict[str, Any] = {"responses": {"200": {"content": answer}}}
+    return described | (
+        {"requestBody": {"required": True, "content": content(takes)}} if takes else {}
+    )
+
+
+def _weights(header: str | None) -> dict[str, float]:
+    weights = {}
+    for item in (header or "").lower().split(","):
+        weight = _WEIGHT.search(item)
+        weights[item.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
+    return weights
+
+
+def _decompressed(request: Request, data: bytes) -> bytes:
+    coding = request.headers.get("content-encoding", "identity").lower()
+    if coding == "identity":
+        return data
+    if coding != "gzip":
+        raise MediaTypeError("the Content-Encoding must be gzip, or absent")
+    try:
+        data = gzip.GzipFile(fileobj=BytesIO(data)).read(limits.METADATA_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidError(f"the body is not valid gzip: {error}") from None
+    limits.check("the decompressed body", len(data), limits.METADATA_BYTES)
+    return data

@@ -1,0 +1,77 @@
+"""Whole metadata documents, with typed attributes."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from zarrbase import limits
+from zarrbase.catalog import metadata
+from zarrbase.errors import InvalidError
+from zarrbase.formats import documents
+from zarrbase.server import calls, messages, urls
+from zarrbase.server.calls import Call
+from zarrbase.server.messages import Body
+from zarrbase.values import forms, jsontext
+from zarrbase.values.misfit import Budget
+
+router = APIRouter(tags=["Metadata"], default_response_class=Response)
+
+_DOCUMENT = {
+    "document": {"type": "object", "description": "The Zarr document"},
+    "types": {"type": "object", "description": "The types of its attributes, by name"},
+}
+_DOCUMENTS = {
+    "documents": {"type": "object", "description": "Zarr documents, by key"},
+    "types": {"type": "object", "description": "The types of their attributes, by key and name"},
+}
+
+
+@router.get(f"/metadata/{urls.KEY}", openapi_extra=messages.openapi(_DOCUMENT))
+async def get_document(
+    request: Request,
+    key: str,
+    attributes: Annotated[bool, Query(description="False gives the structure alone.")] = True,
+) -> Response:
+    """Read a document such as `run1/zarr.json`, with the types of its attributes."""
+    form, key = messages.form_for(request), urls.checked(request, key)
+    return await calls.run(
+        request, lambda call: messages.reply(request, _load(call, key, attributes, form), form)
+    )
+
+
+@router.put(f"/metadata/{urls.KEY}", openapi_extra=messages.openapi(takes=_DOCUMENT))
+async def put_document(request: Request, key: str) -> Response:
+    """Replace a document and its types."""
+    key = urls.checked(request, key)
+
+    def work(call: Call, body: Body) -> int:
+        return _store(call, {key: body.members["document"]}, {key: body.get("types", dict)})
+
+    return await messages.write(request, {"document"}, {"types"}, work)
+
+
+@router.post("/metadata", openapi_extra=messages.openapi(takes=_DOCUMENTS))
+async def put_documents(request: Request) -> Response:
+    """Replace many documents as one revision: all of them, or none."""
+
+    def work(call: Call, body: Body) -> int:
+        return _store(call, body.get("documents", dict), body.get("types", dict))
+
+    return await messages.write(request, {"documents"}, {"types"}, work)
+
+
+def _load(call: Call, key: str, attributes: bool, form: str) -> dict[str, Any] | bytes:
+    if attributes and form == forms.JSON:
+        text, types = metadata.load_text(call.database, key)
+        return f'{{"document":{jsontext.strict(text)},"types":{types or "{}"}}}'.encode()
+    document = metadata.load_document(call.database, key)
+    return {"document": document.values() if attributes else document.structure}
+
+
+def _store(call: Call, given: dict[str, Any], types: dict[str, Any]) -> int:
+    limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
+    for key in types.keys() - given.keys():
+        raise InvalidError(f"{key!r} has types but no document")
+    budget = Budget()
+    stored = [documents.from_values(key, given[key], types.get(key), budget) for key in given]
+    return metadata.store_documents(call.database, call.origin, stored)

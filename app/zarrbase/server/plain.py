@@ -1,0 +1,140 @@
+"""Plain Zarr over HTTP, for any language."""
+
+import re
+import secrets
+
+from fastapi import APIRouter, Request, Response
+
+from zarrbase.blobs import reading as blobs
+from zarrbase.blobs.checksums import digest
+from zarrbase.catalog import reading, writing
+from zarrbase.catalog.uploads import ValueUpload
+from zarrbase.errors import NotFoundError, PreconditionError, RangeError
+from zarrbase.formats import keys, ranges
+from zarrbase.formats.ranges import Precondition
+from zarrbase.server import calls, replies, urls
+from zarrbase.server.calls import Call
+
+router = APIRouter(tags=["Plain Zarr"])
+
+_OCTETS = "application/octet-stream"
+_BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
+# Stored bytes must never run as a page, and no shared cache may keep them.
+_HEADERS = {
+    "accept-ranges": "bytes",
+    "cache-control": "private, no-cache",
+    "x-content-type-options": "nosniff",
+}
+
+
+def _headers(*names: str) -> dict[str, object]:
+    """Documents headers that routes read for themselves, which is faster than injection."""
+    return {
+        "parameters": [{"name": n, "in": "header", "schema": {"type": "string"}} for n in names]
+    }
+
+
+_WRITE_HEADERS = ("If-Match", "If-None-Match", "Idempotency-Key")
+
+
+@router.head(f"/{urls.KEY}", operation_id="describe_value", response_class=Response)
+@router.get(
+    f"/{urls.KEY}",
+    response_class=Response,
+    responses={
+        200: {"description": "The value", **_BYTES},
+        206: {"description": "The ranges asked for"},
+        304: {"description": "The value has the ETag in If-None-Match"},
+    },
+    openapi_extra=_headers("Range", "If-Range", "If-Match", "If-None-Match"),
+)
+async def get_value(request: Request, key: str) -> Response:
+    """Read a value. A metadata document is always strict JSON."""
+    return await calls.run(request, lambda call: _get(call, request, urls.checked(request, key)))
+
+
+@router.put(
+    f"/{urls.KEY}",
+    status_code=204,
+    openapi_extra={"requestBody": _BYTES, **_headers(*_WRITE_HEADERS)},
+)
+async def put_value(request: Request, key: str) -> Response:
+    """Store the body at a key. It is durable when the reply comes."""
+    upload = ValueUpload(
+        calls.catalog_of(request),
+        urls.checked(request, key),
+        calls.announced_length(request),
+        _write_precondition(request),
+    )
+    [checksum] = (await calls.stream_into(request, upload)).checksums
+    headers = {} if checksum is None else {"etag": writing.etag_of(checksum)}
+    return Response(status_code=204, headers=headers)
+
+
+@router.delete(f"/{urls.KEY}", status_code=204, openapi_extra=_headers(*_WRITE_HEADERS))
+async def delete_value(request: Request, key: str) -> Response:
+    """Delete one key, if it exists."""
+    key = keys.check_key(urls.checked(request, key))
+    change = writing.Change(key, None, precondition=_write_precondition(request))
+    await calls.run(request, lambda call: writing.publish(call.database, call.origin, [change]))
+    return Response(status_code=204)
+
+
+def _write_precondition(request: Request) -> Precondition:
+    """A write replaces a group's own document, whatever has happened to its members."""
+    if_match = request.headers.get("if-match")
+    own = None if if_match is None else re.sub(r'\+[0-9a-f]{16}"', '"', if_match)
+    return Precondition(own, request.headers.get("if-none-match"))
+
+
+def _etag(value: reading.Value) -> str:
+    etag = writing.etag_of(value.checksum)
+    if value.consolidated and isinstance(value.content, bytes):
+        return f"{etag[:-1]}+{writing.etag_of(digest(value.content))[1:]}"
+    return etag
+
+
+def _get(call: Call, request: Request, key: str) -> Response:
+    is_folder = not key or key.endswith("/")
+    value = None if is_folder else reading.find(call.database, [key], "plain").get(key)
+    if value is None:
+        raise NotFoundError(f"there is no value at {key!r}")
+    etag, asked = _etag(value), request.headers
+    headers = {**_HEADERS, "etag": etag}
+    precondition = Precondition(asked.get("if-match"), asked.get("if-none-match"))
+    if precondition.fails_match(etag):
+        raise PreconditionError(f"{key} has the ETag {etag}, which If-Match does not list")
+    if precondition.fails_none_match(etag):
+        return Response(status_code=304, headers=headers)
+    headers["content-type"] = "application/json" if isinstance(value.content, bytes) else _OCTETS
+    if request.method == "HEAD":
+        return Response(headers={**headers, "content-length": str(value.size)})
+    spans = None
+    if "range" in asked and asked.get("if-range", etag) == etag:
+        try:
+            spans = ranges.parse_range_header(asked["range"], value.size, key)
+        except RangeError as error:
+            return replies.error_reply(error, {"content-range": f"bytes */{value.size}"})
+    return _send(call, value, spans, headers)
+
+
+def _send(
+    call: Call, value: reading.Value, spans: list[range] | None, headers: dict[str, str]
+) -> Response:
+    def content_range(span: range) -> str:
+        return f"bytes {span.start}-{span.stop - 1}/{value.size}"
+
+    parts = [value.part(span) for span in spans or [range(value.size)]]
+    if spans and len(spans) == 1:
+        headers["content-range"] = content_range(spans[0])
+    elif spans:
+        boundary = secrets.token_hex(16)
+        opening = f"\r\n--{boundary}\r\nContent-Type: {headers['content-type']}\r\nContent-Range: "
+        openings = [f"{opening}{content_range(span)}\r\n\r\n".encode() for span in spans]
+        parts = [item for pair in zip(openings, parts, strict=True) for item in pair]
+        parts.append(f"\r\n--{boundary}--\r\n".encode())
+        headers["content-type"] = f"multipart/byteranges; boundary={boundary}"
+    length = sum(len(part if isinstance(part, bytes) else part.positions) for part in parts)
+    headers["content-length"] = str(length)
+    rounds = blobs.read(call.catalog.storage, parts)
+    return replies.stream_reply(rounds, length, 206 if spans else 200, headers)

@@ -1,0 +1,130 @@
+"""Replies: JSON, the one error shape, and bodies that stream from blobs."""
+
+import logging
+from collections.abc import AsyncIterator, Buffer, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from starlette.exceptions import HTTPException
+
+from zarrbase import errors
+from zarrbase.errors import ZarrbaseError
+from zarrbase.server.calls import in_thread
+
+log = logging.getLogger("zarrbase")
+
+_JOIN_BELOW = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """The body of every error. `code` is stable; `message` is for people."""
+
+    error: Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    """The write is durable, as this revision."""
+
+    revision: int
+
+
+FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Failure, "description": "The request is refused"},
+    "5XX": {"model": Failure, "description": "The server, its database or its storage failed"},
+}
+
+
+def json_reply(content: object) -> Response:
+    return Response(msgspec.json.encode(content), media_type="application/json")
+
+
+def error_reply(error: ZarrbaseError, headers: Mapping[str, str] | None = None) -> Response:
+    if error.status >= 500:
+        log.error("%s: %s", error.code, error)
+    if isinstance(error, errors.AuthenticationError):
+        headers = {"www-authenticate": "Bearer"}
+    return Response(error.to_json(), error.status, headers, "application/json")
+
+
+def stream_reply(
+    rounds: Iterator[Sequence[Buffer]],
+    length: int,
+    status: int,
+    headers: Mapping[str, str],
+    on_error: Callable[[ZarrbaseError], bytes] | None = None,
+) -> Response:
+    """Send `rounds`, which hold about `length` bytes. Call it off the event loop.
+
+    The first round is read here, so that most failures are ordinary error replies. After a later
+    one, the body ends with `on_error`'s bytes, or else the connection is cut.
+    """
+    first = next(rounds)
+    if length <= _JOIN_BELOW * 16:
+        later = [piece for pieces in rounds for piece in pieces]
+        return Response(b"".join([*first, *later]), status, headers)
+    return StreamingResponse(_stream(first, rounds, on_error), status, headers)
+
+
+async def _stream(
+    pieces: Sequence[Buffer] | None,
+    rounds: Iterator[Sequence[Buffer]],
+    on_error: Callable[[ZarrbaseError], bytes] | None,
+) -> AsyncIterator[bytes | memoryview]:
+    try:
+        while pieces is not None:
+            ahead = in_thread(lambda: next(rounds, None))
+            try:
+                for piece in _joined(pieces):
+                    yield piece
+                pieces = await ahead
+            finally:
+                ahead.cancel()
+    except ZarrbaseError as error:
+        log.error("%s: %s", error.code, error)
+        if on_error is None:
+            raise
+        yield on_error(error)
+
+
+def _joined(pieces: Sequence[Buffer]) -> Iterator[bytes | memoryview]:
+    """Long pieces as they are, and runs of short ones in one write."""
+    short: list[Buffer] = []
+    for piece in (memoryview(piece) for piece in pieces):
+        if len(piece) < _JOIN_BELOW:
+            short.append(piece)
+        else:
+            yield from (b"".join(short), piece) if short else (piece,)
+            short = []
+    if short:
+        yield b"".join(short)
+
+
+def install_error_handlers(app: FastAPI) -> None:
+    for kind in (ZarrbaseError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _handle)
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    if isinstance(error, ZarrbaseError):
+        return error_reply(error)
+    if isinstance(error, RequestValidationError):
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return error_reply(errors.InvalidError("; ".join(faults)))
+    if isinstance(error, HTTPException):
+        kinds = {404: errors.NotFoundError, 405: errors.MethodError}
+        kind = kinds.get(error.status_code, errors.InvalidError)
+        message = f"{request.method} {request.url.path}: {error.detail}"
+        return error_reply(kind(message), error.headers)
+    return error_reply(ZarrbaseError("the server failed; its log has the cause"))

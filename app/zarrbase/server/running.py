@@ -1,0 +1,64 @@
+"""Listening on a port, and running the workers."""
+
+import gc
+import socket
+from functools import partial
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import LOGGING_CONFIG
+from uvicorn.supervisors import Multiprocess
+
+from zarrbase.errors import SetupError
+from zarrbase.server.app import create_app
+from zarrbase.server.settings import Settings
+
+_LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Take the port. Clients that connect before the workers are up wait their turn."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise SetupError(
+            f"cannot listen on {host}:{port}: {reason}; see --host and --port"
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    """How this machine reaches the server."""
+    address, port = listener.getsockname()[:2]
+    address = _LOCAL_NAMES.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def run(settings: Settings, listener: socket.socket, workers: int) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    loggers = {**LOGGING_CONFIG["loggers"], "zarrbase": {"handlers": ["default"], "level": "INFO"}}
+    config = uvicorn.Config(
+        partial(_start_worker, settings),
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_config={**LOGGING_CONFIG, "loggers": loggers},
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        # Longer than clients keep an idle connection, so that they are the ones to close it.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=30,
+    )
+    if workers == 1:
+        uvicorn.Server(config).run([listener])
+    else:
+        Multiprocess(config, [listener]).run()
+
+
+def _start_worker(settings: Settings) -> FastAPI:
+    app = create_app(settings)
+    gc.freeze()  # Spares each full collection a walk through the libraries.
+    return app

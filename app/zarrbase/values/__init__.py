@@ -1,0 +1,1 @@
+"""JSON text and typed attribute values. No I/O."""

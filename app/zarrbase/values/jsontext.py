@@ -1,0 +1,70 @@
+"""Users' JSON, read and written as zarr-python does: bare NaN, and integers over 64 bits.
+
+Faster JSON libraries change or refuse such values, so they handle our own envelopes only.
+"""
+
+import json
+import re
+import sys
+from itertools import accumulate
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.errors import LimitError
+
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_STRINGS = re.compile(_STRING)
+_UP_TO_NON_FINITE = re.compile(rf'((?:[^"NI-]++|{_STRING}|-(?!I))*+)(NaN|-?Infinity|\Z)')
+# Escapes are consumed in pairs, so that the text `\\u0000` is not taken for a NUL.
+_ESCAPES = re.compile(
+    r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\u(?:0000|d[89a-f][0-9a-f]{2})"
+)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+def decode(data: bytes | bytearray) -> str:
+    """The text of a JSON file, whatever its byte-order mark. Raises UnicodeDecodeError."""
+    return data.decode(json.detect_encoding(data))
+
+
+def loads(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> Any:
+    """Parse `text`. Raises JSONDecodeError if it is not JSON, and LimitError naming `what`."""
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except RecursionError:
+        raise LimitError(f"{what} is nested over the limit of {max_depth} levels") from None
+    except ValueError:
+        digits = sys.get_int_max_str_digits()
+        raise LimitError(f"{what} has an integer over the limit of {digits:,} digits") from None
+    check_depth(text, what, max_depth)
+    return value
+
+
+def check_depth(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> None:
+    """Raise LimitError if valid JSON `text` nests too deeply."""
+    if text.count("[") + text.count("{") > max_depth:
+        brackets = _STRINGS.sub("", text).encode().translate(None, _NOT_BRACKETS)
+        depth = max(accumulate(map(_STEP.__getitem__, brackets)), default=0)
+        limits.check(f"the nesting of {what}", depth, max_depth, "levels")
+
+
+def dumps(value: Any) -> str:
+    """Compact ASCII JSON, with NaN and the infinities bare."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def strict(text: str) -> str:
+    """`text` with each bare NaN, Infinity and -Infinity put in quotes, and nothing else changed."""
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return _UP_TO_NON_FINITE.sub(lambda m: f'{m[1]}"{m[2]}"' if m[2] else m[1], text)
+
+
+def for_sql(text: str) -> str:
+    """The output of `dumps` as JSONB takes it: strict, with U+FFFD for NUL and lone surrogates."""
+    if "\\u0000" in text or "\\ud" in text:
+        text = _ESCAPES.sub(lambda m: m[1] or "\\ufffd", text)
+    return strict(text)

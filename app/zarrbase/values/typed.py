@@ -1,0 +1,50 @@
+"""Named values with their types, as documents and requests hold attributes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from zarrbase.values.flattening import Type, flatten
+from zarrbase.values.misfit import Budget, located, not_a
+from zarrbase.values.restoring import restore
+
+
+@dataclass(frozen=True, slots=True)
+class Attributes:
+    """Plain JSON values by name, and the types of those that have one."""
+
+    plain: dict[str, Any]
+    types: dict[str, Type] = field(default_factory=dict)
+
+    @staticmethod
+    def of(values: Any, place: str = "attributes", budget: Budget | None = None) -> "Attributes":
+        """Flatten a mapping of values. Raises InvalidValueError, naming the one at fault."""
+        with located(place):
+            if not isinstance(values, Mapping):
+                raise not_a("a mapping of names to values", values)
+            plain, described = flatten(values, budget or Budget())
+        return Attributes(plain, described["members"] if described else {})
+
+    def values(self, place: str = "attributes", budget: Budget | None = None) -> dict[str, Any]:
+        """The inverse of `of`. Raises InvalidValueError for a value that does not fit its type."""
+        with located(place):
+            values: dict[str, Any] = restore(
+                self.plain, {"members": self.types}, budget or Budget()
+            )
+        return values
+
+    def only(self, names: list[str]) -> "Attributes":
+        """Those of `names` that are here, in that order."""
+        return Attributes(
+            {name: self.plain[name] for name in names if name in self.plain},
+            {name: self.types[name] for name in names if name in self.types},
+        )
+
+    def patched(self, new: "Attributes", removed: list[str]) -> "Attributes":
+        """A changed attribute keeps its place, and a new one goes last."""
+        plain, types = dict(self.plain), dict(self.types)
+        for name in removed:
+            plain.pop(name, None)
+        for name in (*removed, *new.plain):
+            types.pop(name, None)
+        return Attributes(plain | new.plain, types | new.types)

@@ -1,0 +1,165 @@
+"""Fixtures. `server` runs a test on both databases; `stack` adds both kinds of chunk storage."""
+
+import os
+import secrets
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+
+import zarrbase
+from tests.support.programs import S3, Postgres, Zarrbase
+from tests.support.proxy import Proxy
+from zarrbase.catalog import tokens
+from zarrbase.catalog.opening import prepare
+from zarrbase.catalog.revisions import Origin
+from zarrbase.server.settings import Settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+DATABASES = ["sqlite", "postgres"]
+
+
+def need(found, what):
+    """Skip without `what`, except where CI has promised that it is there."""
+    if not found:
+        (pytest.fail if os.environ.get("ZARRBASE_TEST_EVERYTHING") else pytest.skip)(
+            f"needs {what}"
+        )
+    return found
+
+
+@pytest.fixture(autouse=True)
+def no_real_login(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-logins"))
+    for name in ("ZARRBASE_URL", "ZARRBASE_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(Postgres.find(), "Postgres (initdb)")
+    with Postgres() as program:
+        yield program
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    need(S3.find(), "an S3 server (minio)")
+    with S3(tmp_path_factory.mktemp("s3")) as program:
+        yield program
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return Path(need(os.environ.get("ZARRBASE_CORPUS"), "public test files in ZARRBASE_CORPUS"))
+
+
+@pytest.fixture(scope="session")
+def shared_servers(request, tmp_path_factory):
+    running = {}
+    with ExitStack() as exits:
+
+        def get(database, chunks):
+            if (database, chunks) not in running:
+                folder = tmp_path_factory.mktemp(f"{database}-{chunks}")
+                running[database, chunks] = exits.enter_context(
+                    start_server(request, folder, database, chunks)
+                )
+            return running[database, chunks]
+
+        yield get
+
+
+def start_server(request, folder, database, chunks="directory", *arguments):
+    url, environment = None, {}
+    if database == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        arguments += ("--database", url)
+    if chunks == "s3":
+        bucket = request.getfixturevalue("s3")
+        arguments, environment = (*arguments, "--chunks", bucket.new_prefix()), bucket.environment
+    program = Zarrbase(folder, *arguments, **environment)
+    program.database_url = url
+    return program
+
+
+@pytest.fixture(params=DATABASES)
+def database(request):
+    return request.param
+
+
+@pytest.fixture
+def server(shared_servers, database):
+    return shared_servers(database, "directory")
+
+
+@pytest.fixture(params=["directory", "s3"])
+def stack(request, shared_servers, database):
+    return shared_servers(database, request.param)
+
+
+@pytest.fixture
+def own_server(request, tmp_path, database):
+    """A server that the test may stop or damage."""
+    with start_server(request, tmp_path / "server", database) as program:
+        yield program
+
+
+@pytest.fixture
+def path():
+    """A folder that no other test uses."""
+    return "t" + secrets.token_hex(6)
+
+
+@pytest.fixture
+def lab(server):
+    return zarrbase.connect(server.url, server.token)
+
+
+@pytest.fixture
+def store(lab, path):
+    return lab.store(path)
+
+
+def http_client(server):
+    headers = {"Authorization": f"Bearer {server.token}"}
+    return httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=120)
+
+
+@pytest.fixture
+def http(server):
+    with http_client(server) as client:
+        yield client
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.port) as relay:
+        relay.lab = zarrbase.connect(relay.url, server.token)
+        yield relay
+
+
+@pytest.fixture
+def catalog(request, tmp_path, database):
+    """An empty catalog in this process."""
+    url = request.getfixturevalue("postgres").new_database() if database == "postgres" else None
+    opened = Settings(tmp_path / "data", url).open()
+    with closing(opened.database):
+        prepare(opened)
+        yield opened
+
+
+@pytest.fixture
+def origin(catalog):
+    tokens.make_first_admin(catalog.database, "secret", lambda _: None)
+    return Origin(tokens.authenticate(catalog.database, "secret"))
