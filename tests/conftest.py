@@ -153,8 +153,7 @@ def proxy(server):
 def catalog(request, tmp_path, database):
     """An empty catalog in this process."""
     url = request.getfixturevalue("postgres").new_database() if database == "postgres" else None
-    opened = Settings(tmp_path / "data", url).open()
-    with closing(opened.database):
+    with closing(Settings(tmp_path / "data", url).open()) as opened:
         prepare(opened)
         yield opened
 

@@ -10,7 +10,7 @@ from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Span
+from zarrbase.blobs.storage import Span, new_blob_name
 from zarrbase.errors import SetupError, UnavailableError
 
 _PART_BYTES = 16 * limits.MIB
@@ -32,8 +32,8 @@ class Bucket:
             raise SetupError(f"cannot use {url} for chunks: {_summary(error)}") from error
         self._readers = ThreadPoolExecutor(_READS_IN_FLIGHT, "zarrbase-bucket")
 
-    def create(self, name: str) -> "_Object":
-        return _Object(self._store, name)
+    def create(self, name: str | None = None) -> "_Object":
+        return _Object(self._store, name or new_blob_name())
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
         others = self._readers.map(self._read, spans[1:])
@@ -58,7 +58,7 @@ class _Object:
 
     def __init__(self, store: "obstore.store.ObjectStore", name: str) -> None:
         self._store = store
-        self._name = name
+        self.name, self.offset = name, 0
         self._upload: obstore.WritableFile | None = None
 
     def write(self, parts: Sequence[Buffer]) -> None:
@@ -66,7 +66,7 @@ class _Object:
             if self._upload is None:
                 self._upload = obstore.open_writer(
                     self._store,
-                    self._name,
+                    self.name,
                     buffer_size=_PART_BYTES,
                     max_concurrency=_PARTS_IN_FLIGHT,
                 )
@@ -75,7 +75,7 @@ class _Object:
     def finish(self, parts: Sequence[Buffer]) -> None:
         with _translated():
             if self._upload is None:
-                self._store.put(self._name, b"".join(parts), use_multipart=False)
+                self._store.put(self.name, b"".join(parts), use_multipart=False)
             else:
                 self._upload.write(b"".join(parts))
                 self._upload.close()

@@ -2,29 +2,69 @@
 
 import errno
 import os
-from collections.abc import Buffer, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Buffer, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from zarrbase.blobs.storage import Span
-from zarrbase.errors import StorageFullError, UnavailableError, ZarrbaseError
+from zarrbase import limits
+from zarrbase.blobs.storage import Span, new_blob_name
+from zarrbase.errors import StorageFullError, UnavailableError
 
+# Making a file costs more than filling it, so a young, short blob takes further writes at its end.
+YOUNG_SECONDS = 10
+_SHORT_BYTES = 4 * limits.MIB
+# Each write starts on a fresh page, so that a power cut during it cannot tear an earlier one.
+_PAGE_BYTES = 4096
 _MOST_PARTS_PER_CALL = 1024  # IOV_MAX
+
+
+@dataclass(frozen=True, slots=True)
+class _End:
+    """Where the next write to a file starts."""
+
+    name: str
+    offset: int
+    made: float
 
 
 class Directory:
     def __init__(self, root: Path) -> None:
         self.location = str(root.absolute())
-        self._durable_folders = {self.location}
+        self._durable_folders = {""}
+        # Only the process that made a file adds to it, and one write at a time holds its end.
+        self._ends: list[_End] = []
 
-    def create(self, name: str) -> "_File":
-        return _File(self, f"{self.location}/{name}")
+    def create(self, name: str | None = None) -> "_File":
+        with _translated():
+            while name is None and (end := self._take_end()):
+                with suppress(FileNotFoundError):
+                    return _File(self.location, end, self._ends.append)
+            end = _End(name or new_blob_name(), 0, time.time())
+            self._ensure_folder(end.name.rpartition("/")[0])
+            return _File(self.location, end, None if name else self._ends.append)
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
-        try:
+        with _translated():
             return [self._read(span) for span in spans]
-        except OSError as error:
-            raise _translate(error) from error
+
+    def _take_end(self) -> _End | None:
+        with suppress(IndexError):
+            while True:
+                end = self._ends.pop()
+                if 0 <= time.time() - end.made < YOUNG_SECONDS:
+                    return end
+        return None
+
+    def _ensure_folder(self, folder: str) -> None:
+        """Make a folder below the root. A root that has vanished is an error, not made anew."""
+        if folder not in self._durable_folders:
+            parent = folder.rpartition("/")[0]
+            self._ensure_folder(parent)
+            Path(self.location, folder).mkdir(exist_ok=True)
+            sync_folder(f"{self.location}/{parent}")
+            self._durable_folders.add(folder)
 
     def _read(self, span: Span) -> memoryview | None:
         try:
@@ -36,58 +76,52 @@ class Directory:
         finally:
             os.close(descriptor)
 
-    def ensure_folder(self, folder: str) -> None:
-        """Make a folder below the root. A root that has vanished is an error, not made anew."""
-        if folder not in self._durable_folders:
-            Path(folder).mkdir(exist_ok=True)
-            sync_folder(str(Path(folder).parent))
-            self._durable_folders.add(folder)
-
 
 class _File:
-    def __init__(self, directory: Directory, path: str) -> None:
-        self._directory = directory
-        self._path = path
-        self._folder = path.rpartition("/")[0]
-        self._descriptor: int | None = None
+    def __init__(self, root: str, end: _End, offer: Callable[[_End], None] | None) -> None:
+        self.name, self.offset = end.name, end.offset
+        self._end, self._offer = end, offer
+        self._path = f"{root}/{end.name}"
+        self._position = end.offset
+        flags = os.O_WRONLY if end.offset else os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        self._descriptor = os.open(self._path, flags, 0o666)
 
     def write(self, parts: Sequence[Buffer]) -> None:
-        try:
-            self._write(parts)
-        except OSError as error:
-            raise _translate(error) from error
-
-    def finish(self, parts: Sequence[Buffer]) -> None:
-        try:
-            descriptor = self._write(parts)
-            os.fsync(descriptor)
-            sync_folder(self._folder)
-            self._descriptor = None
-            os.close(descriptor)
-        except OSError as error:
-            raise _translate(error) from error
-
-    def abandon(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            with suppress(OSError):
-                os.close(descriptor)
-                Path(self._path).unlink()
-
-    def _write(self, parts: Sequence[Buffer]) -> int:
-        if self._descriptor is None:
-            self._directory.ensure_folder(self._folder)
-            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         views = [memoryview(part) for part in parts]
         first = 0
-        while first < len(views):
-            written = os.writev(self._descriptor, views[first : first + _MOST_PARTS_PER_CALL])
-            while first < len(views) and written >= len(views[first]):
-                written -= len(views[first])
-                first += 1
-            if written:
-                views[first] = views[first][written:]
-        return self._descriptor
+        with _translated():
+            while first < len(views):
+                some = views[first : first + _MOST_PARTS_PER_CALL]
+                written = os.pwritev(self._descriptor, some, self._position)
+                self._position += written
+                while first < len(views) and written >= len(views[first]):
+                    written -= len(views[first])
+                    first += 1
+                if written:
+                    views[first] = views[first][written:]
+
+    def finish(self, parts: Sequence[Buffer]) -> None:
+        self.write(parts)
+        with _translated():
+            os.fsync(self._descriptor)
+            if not self.offset:
+                sync_folder(self._path.rpartition("/")[0])
+            self._close()
+        if self._offer and 0 < self._position < _SHORT_BYTES:
+            self._offer(replace(self._end, offset=-(-self._position // _PAGE_BYTES) * _PAGE_BYTES))
+
+    def abandon(self) -> None:
+        if self._descriptor >= 0:
+            with suppress(OSError):
+                self._close()
+                if self.offset:
+                    os.truncate(self._path, self.offset)
+                else:
+                    Path(self._path).unlink()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        os.close(descriptor)
 
 
 def sync_folder(folder: str) -> None:
@@ -99,7 +133,11 @@ def sync_folder(folder: str) -> None:
         os.close(descriptor)
 
 
-def _translate(error: OSError) -> ZarrbaseError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return StorageFullError("the chunk storage is full")
-    return UnavailableError(f"the chunk storage failed: {error.strerror}")
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageFullError("the chunk storage is full") from error
+        raise UnavailableError(f"the chunk storage failed: {error.strerror}") from error

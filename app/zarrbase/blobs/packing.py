@@ -1,7 +1,5 @@
 """Writing values into blobs. The values of one request share a blob: one fsync, or one PUT."""
 
-import secrets
-import time
 from collections.abc import Buffer
 from dataclasses import dataclass
 
@@ -30,7 +28,6 @@ class Packer:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._writer: Writer | None = None
-        self._blob = ""
         self._blob_size = 0
         self._buffer: list[Buffer] = []
         self._buffered = 0
@@ -44,9 +41,9 @@ class Packer:
         """Where the value will be, once `finish` has returned."""
         value, self._value = self._value, Checksummer()
         checksum, table = value.finish()
-        offset = self._blob_size - value.size
-        self._append(memoryview(table))
-        location = Location(self._blob, offset, value.size, checksum)
+        blob = self._append(memoryview(table))
+        offset = self._blob_size - len(table) - value.size
+        location = Location(blob, offset, value.size, checksum)
         if self._blob_size >= FULL_BLOB_BYTES:
             self.finish()
         return location
@@ -55,28 +52,24 @@ class Packer:
         """Return once every value is durable."""
         if self._writer is not None:
             self._writer.finish(self._take_buffer())
-            self._writer, self._blob_size = None, 0
+            self._writer = None
 
     def abandon(self) -> None:
         if self._writer is not None:
             self._writer.abandon()
 
-    def _append(self, piece: memoryview) -> None:
+    def _append(self, piece: memoryview) -> str:
+        """Returns the name of the blob that takes `piece`."""
         if self._writer is None:
-            self._blob = _new_name()
-            self._writer = self._storage.create(self._blob)
+            self._writer = self._storage.create()
+            self._blob_size = self._writer.offset
         self._buffer.append(piece)
         self._buffered += len(piece)
         self._blob_size += len(piece)
         if self._buffered >= _BUFFER_BYTES:
             self._writer.write(self._take_buffer())
+        return self._writer.name
 
     def _take_buffer(self) -> list[Buffer]:
         parts, self._buffer, self._buffered = self._buffer, [], 0
         return parts
-
-
-def _new_name() -> str:
-    """One of 256 folders, then the time in seconds and 80 random bits."""
-    random = secrets.token_hex(11)
-    return f"{random[:2]}/{int(time.time()):08x}{random[2:]}"

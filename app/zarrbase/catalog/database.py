@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql.functions import FunctionElement
 
 from zarrbase import limits
-from zarrbase.errors import ZarrbaseError
+from zarrbase.errors import ConflictError, ZarrbaseError
 from zarrbase.formats import keys
 
 type Row = tuple[Any, ...]
@@ -22,6 +22,19 @@ class Among(FunctionElement[bool]):
     """`Among(column, parameter)`: the text column is in a list made by `as_list`."""
 
     inherit_cache = True
+
+
+class ThisRevision(FunctionElement[int]):
+    """The id of the revision that this transaction has added, with no round trip to learn it."""
+
+    inherit_cache = True
+    type = sa.BigInteger()
+
+
+class DuplicateError(ConflictError):
+    """A unique column already holds the value."""
+
+    code = "duplicate"
 
 
 def as_list(items: Collection[str]) -> str:
@@ -55,17 +68,25 @@ class Connection:
 
     def __init__(self, database: "Database", driver: Any) -> None:
         self.database = database
-        self.cursor = driver.cursor()
+        self.driver = driver
+        self._promised: list[tuple[Any, list[Row]]] = []
 
-    def run(self, statement: sa.ClauseElement, **parameters: Any) -> int:
-        """Execute `statement`, and return how many rows it changed."""
+    def run(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
+        """Send `statement` and return its cursor. In a write, only fetching waits for it."""
         compiled = self.database.compile(statement)
-        self.cursor.execute(compiled.sql, compiled.constants | parameters)
-        return int(self.cursor.rowcount)
+        return self.driver.execute(compiled.sql, compiled.constants | parameters)
+
+    def later(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
+        """As `rows` within a write, but the list is filled only when the write has committed."""
+        self._promised.append((self.run(statement, **parameters), []))
+        return self._promised[-1][1]
+
+    def keep_promises(self) -> None:
+        for cursor, rows in self._promised:
+            rows += cursor.fetchall()
 
     def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
-        self.run(statement, **parameters)
-        return list(self.cursor.fetchall())
+        return list(self.run(statement, **parameters).fetchall())
 
     def value(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
         """The first column of the first row, or None if there is no row."""
@@ -95,16 +116,7 @@ class Database(ABC):
                     pooled.invalidate()
                     self.engine.dispose()
                 else:
-                    pooled.close()
-
-    @contextmanager
-    def write(self, claims: Collection[str]) -> Iterator[Connection]:
-        """A transaction during which no one else writes the claimed keys, or under the paths."""
-        with self.turn(), self.read() as connection:
-            # After an error, the pool rolls the connection back.
-            self.begin(connection.cursor, claims)
-            yield connection
-            connection.cursor.execute("COMMIT")
+                    pooled.close()  # Rolls back a transaction that an error has left open.
 
     @contextmanager
     def setup(self) -> Iterator[sa.Connection]:
@@ -135,19 +147,14 @@ class Database(ABC):
         self.engine.dispose()
 
     setup_sql: str
-    # Adds a row to `revisions` and returns its id, or nothing if its request is there already.
-    add_revision: sa.ClauseElement
 
     @abstractmethod
-    def turn(self) -> AbstractContextManager[object]:
-        """Held by a writer of this process from before it takes a connection."""
-
-    @abstractmethod
-    def begin(self, cursor: Any, claims: Collection[str]) -> None: ...
+    def write(self, claims: Collection[str]) -> AbstractContextManager[Connection]:
+        """A transaction during which no one else writes the claimed keys, or under the paths."""
 
     @abstractmethod
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-        """Insert or replace rows of `entries`. JSON columns are given as text; absent is NULL."""
+        """Insert or replace rows of `entries`, as ThisRevision. JSON columns are given as text."""
 
     @abstractmethod
     def is_broken(self, driver: Any) -> bool: ...
@@ -155,11 +162,3 @@ class Database(ABC):
     @abstractmethod
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
         """Our error for a failure of the database, or None for anything else."""
-
-
-NEW_REVISION = {
-    "time": sa.func.clock_timestamp(),
-    "author_id": sa.bindparam("author_id"),
-    "message": sa.bindparam("message"),
-    "request": sa.bindparam("request"),
-}

@@ -20,6 +20,9 @@ class Catalog:
     database: Database
     storage: Storage
 
+    def close(self) -> None:
+        self.database.close()
+
 
 def open_catalog(database_url: str | sa.URL, chunks: str) -> Catalog:
     """Connect lazily. Call `prepare` once before serving. Raises SetupError."""

@@ -1,20 +1,20 @@
 """All that is particular to Postgres."""
 
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from os.path import commonprefix
 from typing import Any
 
 import msgspec
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import NEW_REVISION, Among, Connection, Database
+from zarrbase.catalog.database import Among, Connection, Database, DuplicateError, ThisRevision
 from zarrbase.errors import (
     LimitError,
     SetupError,
@@ -38,11 +38,20 @@ _SETTINGS = """
     WHERE current_setting('synchronous_commit') = 'off'
 """
 
-_REPLACE = ", ".join(f"{c.name} = excluded.{c.name}" for c in schema.entries.c if not c.primary_key)
-_PUT_ENTRIES = sa.text(
-    "INSERT INTO entries SELECT * FROM json_populate_recordset(NULL::entries, CAST(:rows AS json))"
-    f" ON CONFLICT (key) DO UPDATE SET {_REPLACE}"
-)
+_LOCK = sa.text("""
+    SELECT count(CASE lock ->> 1
+        WHEN 'true' THEN pg_advisory_xact_lock(CAST(lock ->> 0 AS bigint))
+        ELSE pg_advisory_xact_lock_shared(CAST(lock ->> 0 AS bigint)) END)
+    FROM jsonb_array_elements(CAST(:locks AS jsonb)) AS lock
+""")
+_THIS_REVISION = "currval('revisions_id_seq')"
+_COLUMNS = [column.name for column in schema.entries.c]
+_PUT_ENTRIES = sa.text(f"""
+    INSERT INTO entries ({", ".join(_COLUMNS)})
+    SELECT {", ".join(_THIS_REVISION if name == "revision" else name for name in _COLUMNS)}
+    FROM json_populate_recordset(NULL::entries, CAST(:rows AS json))
+    ON CONFLICT (key) DO UPDATE SET {", ".join(f"{n} = excluded.{n}" for n in _COLUMNS[1:])}
+""")
 _JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
 
 
@@ -52,15 +61,14 @@ def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
     return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(CAST({items} AS json))))"
 
 
+@compiles(ThisRevision, "postgresql")
+def _this_revision(*_: Any, **_options: Any) -> str:
+    return _THIS_REVISION
+
+
 class Postgres(Database):
     setup_sql = (
         f"BEGIN; SET LOCAL lock_timeout = '5min'; SELECT pg_advisory_xact_lock({digest(b'/setup')})"
-    )
-    add_revision = (
-        insert(schema.revisions)
-        .values(NEW_REVISION)
-        .on_conflict_do_nothing()
-        .returning(schema.revisions.c.id)
     )
 
     def __init__(self, url: sa.URL) -> None:
@@ -74,18 +82,21 @@ class Postgres(Database):
             pool_use_lifo=True,
         )
         sa.event.listen(engine, "connect", _configure)
+        # psycopg warns of each statement that a pipeline skips after an error, which we handle.
+        logging.getLogger("psycopg").setLevel(logging.ERROR)
         super().__init__(engine)
 
-    def turn(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def begin(self, cursor: Any, claims: Collection[str]) -> None:
+    @contextmanager
+    def write(self, claims: Collection[str]) -> Iterator[Connection]:
         # Everyone locks in the order of the numbers, so writers cannot deadlock.
-        calls = ", ".join(
-            f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({number})"
-            for number, exclusive in sorted(_locks(claims).items())
-        )
-        cursor.execute(f"BEGIN; SELECT {calls}", prepare=False)
+        locks = msgspec.json.encode(sorted(_locks(claims).items())).decode()
+        with self.read() as connection:
+            with connection.driver.pipeline():
+                connection.driver.execute("BEGIN")
+                connection.run(_LOCK, locks=locks)
+                yield connection
+                connection.driver.execute("COMMIT")
+            connection.keep_promises()
 
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         embedded = [
@@ -98,6 +109,8 @@ class Postgres(Database):
         return bool(driver.closed)
 
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+        if isinstance(error, psycopg.errors.UniqueViolation):
+            return DuplicateError(error.diag.message_primary)
         if isinstance(error, psycopg.errors.DiskFull):
             return StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):

@@ -8,17 +8,27 @@ from typing import Any
 import sqlalchemy as sa
 
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import Among, Connection, Database, as_list, bounds_of, is_under
+from zarrbase.catalog.database import (
+    Among,
+    Connection,
+    Database,
+    DuplicateError,
+    ThisRevision,
+    as_list,
+    bounds_of,
+    is_under,
+)
 from zarrbase.catalog.schema import entries, past_entries, revisions
 from zarrbase.catalog.tokens import User
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 
+_THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Worked out once, not for each row.
+
 
 def _archive(condition: sa.ColumnElement[bool]) -> sa.Insert:
     names = ["key", *schema.VALUE_COLUMNS]
-    revision = sa.bindparam("replaced_by", type_=sa.BigInteger)
-    rows = sa.select(*(entries.c[name] for name in names), revision).where(condition)
+    rows = sa.select(*(entries.c[name] for name in names), _THIS_REVISION).where(condition)
     return past_entries.insert().from_select([*names, "replaced_by"], rows)
 
 
@@ -27,6 +37,12 @@ _ARCHIVE_KEYS = _archive(_IS_LISTED)
 _DELETE_KEYS = entries.delete().where(_IS_LISTED)
 _ARCHIVE_FOLDER = _archive(is_under(entries.c.key))
 _DELETE_FOLDER = entries.delete().where(is_under(entries.c.key))
+_ADD_REVISION = (
+    revisions.insert()
+    .values(time=sa.func.clock_timestamp())
+    .values({name: sa.bindparam(name) for name in ("author_id", "message", "request")})
+    .returning(revisions.c.id)
+)
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
 
 
@@ -44,25 +60,23 @@ class Draft:
     """A revision in the making. It may change each key once."""
 
     connection: Connection
-    id: int
 
     def archive(self, replaced: Collection[str]) -> None:
         """Keep the present rows of keys that are about to be put or deleted."""
         if replaced:
-            self.connection.run(_ARCHIVE_KEYS, keys=as_list(replaced), replaced_by=self.id)
+            self.connection.run(_ARCHIVE_KEYS, keys=as_list(replaced))
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         if rows:
-            stamped = [row | {"revision": self.id} for row in rows]
-            self.connection.database.put_entries(self.connection, stamped)
+            self.connection.database.put_entries(self.connection, rows)
 
     def delete(self, deleted: Collection[str]) -> None:
         if deleted:
             self.connection.run(_DELETE_KEYS, keys=as_list(deleted))
 
     def delete_folder(self, path: str) -> None:
-        if self.connection.run(_ARCHIVE_FOLDER, replaced_by=self.id, **bounds_of(path)):
-            self.connection.run(_DELETE_FOLDER, **bounds_of(path))
+        self.connection.run(_ARCHIVE_FOLDER, **bounds_of(path))
+        self.connection.run(_DELETE_FOLDER, **bounds_of(path))
 
 
 def claim_of(key: str) -> str:
@@ -88,15 +102,17 @@ def commit(
     if origin.idempotency_key is not None:
         identity = repr((origin.author.id, origin.idempotency_key, fingerprint))
         request = hashlib.blake2b(identity.encode(), digest_size=16).digest()
-    with database.write(claims) as connection:
-        # Numbered under the locks, so the revisions of a key are in the order of their commits.
-        number: int | None = connection.value(
-            database.add_revision,
-            author_id=origin.author.id,
-            message=origin.message,
-            request=request,
-        )
-        if number is None:
-            return int(connection.value(_REVISION_OF, request=request))
-        apply(Draft(connection, number))
-        return number
+    try:
+        with database.write(claims) as connection:
+            # Numbered under the locks, so the revisions of a key are in the order of their commits.
+            added = connection.later(
+                _ADD_REVISION, author_id=origin.author.id, message=origin.message, request=request
+            )
+            apply(Draft(connection))
+        return int(added[0][0])
+    except DuplicateError:
+        with database.read() as connection:
+            earlier: int | None = connection.value(_REVISION_OF, request=request)
+        if earlier is None:
+            raise
+        return earlier

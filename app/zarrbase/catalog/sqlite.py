@@ -2,27 +2,27 @@
 
 import sqlite3
 import threading
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from zarrbase.blobs.opening import make_private_folder
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import NEW_REVISION, Among, Connection, Database
+from zarrbase.catalog.database import Among, Connection, Database, DuplicateError, ThisRevision
 from zarrbase.errors import SetupError, StorageFullError, UnavailableError, ZarrbaseError
 
 _BUSY_SECONDS = 120
-_COLUMNS = [column.name for column in schema.entries.c]
+_THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
+_COLUMNS = [column.name for column in schema.entries.c if column.name != "revision"]
 _PUT_ENTRIES = (
-    f"INSERT OR REPLACE INTO entries ({', '.join(_COLUMNS)})"
-    f" VALUES ({', '.join('?' * len(_COLUMNS))})"
+    f"INSERT OR REPLACE INTO entries (revision, {', '.join(_COLUMNS)})"
+    f" VALUES ({_THIS_REVISION}, {', '.join('?' * len(_COLUMNS))})"
 )
 _OUTAGES = ("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")
 
@@ -33,14 +33,13 @@ def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
     return f"{column} IN (SELECT value FROM json_each({items}))"
 
 
+@compiles(ThisRevision, "sqlite")
+def _this_revision(*_: Any, **_options: Any) -> str:
+    return _THIS_REVISION
+
+
 class SQLite(Database):
     setup_sql = "BEGIN IMMEDIATE"
-    add_revision = (
-        insert(schema.revisions)
-        .values(NEW_REVISION)
-        .on_conflict_do_nothing()
-        .returning(schema.revisions.c.id)
-    )
 
     def __init__(self, url: sa.URL) -> None:
         if url.database in (None, "", ":memory:"):
@@ -66,20 +65,24 @@ class SQLite(Database):
         # SQLite's own waiting polls and sleeps, so it is left to writers in other processes.
         self._writing = threading.Lock()
 
-    def turn(self) -> AbstractContextManager[object]:
-        return self._writing
-
-    def begin(self, cursor: Any, claims: Collection[str]) -> None:
-        cursor.execute("BEGIN IMMEDIATE")
+    @contextmanager
+    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+        with self._writing, self.read() as connection:
+            connection.driver.execute("BEGIN IMMEDIATE")
+            yield connection
+            connection.keep_promises()
+            connection.driver.execute("COMMIT")
 
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-        connection.cursor.executemany(_PUT_ENTRIES, (tuple(map(row.get, _COLUMNS)) for row in rows))
+        connection.driver.executemany(_PUT_ENTRIES, (tuple(map(row.get, _COLUMNS)) for row in rows))
 
     def is_broken(self, driver: Any) -> bool:
         return False
 
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
         name = getattr(error, "sqlite_errorname", "")
+        if name == "SQLITE_CONSTRAINT_UNIQUE":
+            return DuplicateError(str(error))
         if name == "SQLITE_FULL":
             return StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):

@@ -18,6 +18,7 @@ class _Intake:
     """Turns values into changes, one value after another."""
 
     def __init__(self, catalog: Catalog, view: batch.View) -> None:
+        self._catalog = catalog
         self.packer = Packer(catalog.storage)
         self._view = view
         self._key = ""
@@ -50,6 +51,10 @@ class _Intake:
             self.packer.write(memoryview(self._metadata))
         return Change(key, self.packer.end_value())
 
+    def publish(self, origin: Origin, changes: Sequence[Change]) -> Published:
+        self.packer.finish()
+        return writing.publish(self._catalog.database, origin, changes)
+
     def _check_room(self, more: int) -> None:
         if self._metadata is None:
             limits.check(self._key, self._size + more, limits.VALUE_BYTES)
@@ -62,7 +67,6 @@ class ValueUpload:
     """One value, whose end is the end of the request. Call `feed`, then `publish` or `abandon`."""
 
     def __init__(self, catalog: Catalog, key: str, announced: int, condition: Precondition) -> None:
-        self._catalog = catalog
         self._condition = condition
         self._intake = _Intake(catalog, "plain")
         self._intake.start(key, announced)
@@ -73,8 +77,7 @@ class ValueUpload:
 
     def publish(self, origin: Origin) -> Published:
         change = replace(self._intake.end(), precondition=self._condition)
-        self._intake.packer.finish()
-        return writing.publish(self._catalog.database, origin, [change])
+        return self._intake.publish(origin, [change])
 
     def abandon(self) -> None:
         self._intake.packer.abandon()
@@ -84,7 +87,6 @@ class BatchUpload:
     """The body of a batch write. Used as ValueUpload is."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
         self._intake = _Intake(catalog, "stored")
         self._start = bytearray()
         self._request: batch.WriteRequest | None = None
@@ -107,9 +109,7 @@ class BatchUpload:
     def publish(self, origin: Origin) -> Published:
         if self._request is None or self._write is not None:
             raise InvalidError("the batch is shorter than its header says")
-        self._intake.packer.finish()
-        origin = replace(origin, message=self._request.message)
-        return writing.publish(self._catalog.database, origin, self._changes)
+        return self._intake.publish(replace(origin, message=self._request.message), self._changes)
 
     def abandon(self) -> None:
         self._intake.packer.abandon()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog.database import Among, Database, as_list
+from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.revisions import Draft, Origin, claim_of, commit
 from zarrbase.catalog.rows import Row, row_of
 from zarrbase.catalog.schema import entries
@@ -34,6 +34,11 @@ class Change:
     precondition: Precondition | None = None
     # Set for a writer that knows nothing of types: how it was shown the document that it rewrites.
     plain_view: View | None = None
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the outcome is the same whatever the key holds."""
+        return not (self.only_if_absent or self.precondition or isinstance(self.value, Document))
 
 
 @dataclass(slots=True)
@@ -73,8 +78,10 @@ def publish(database: Database, origin: Origin, changes: Sequence[Change]) -> Pu
 
 
 def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> None:
-    state = _load_present(draft, changes)
-    before = set(state)
+    # Plain chunks need no look at what is there, which makes their revision one round trip.
+    looked_at = {change.key for change in changes if not change.is_blind}
+    state = _load_present(draft.connection, changes, looked_at) if looked_at else {}
+    before = state.keys() | ({change.key for change in changes} - looked_at)
     after: dict[str, Row | None] = {}
     for index, change in enumerate(changes):
         present = state.get(change.key)
@@ -100,12 +107,14 @@ def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> N
     draft.delete([key for key, row in after.items() if row is None and key in before])
 
 
-def _load_present(draft: Draft, changes: Sequence[Change]) -> dict[str, _Present]:
-    found = draft.connection.rows(_PRESENT, keys=as_list({change.key for change in changes}))
+def _load_present(
+    connection: Connection, changes: Sequence[Change], wanted: set[str]
+) -> dict[str, _Present]:
+    found = connection.rows(_PRESENT, keys=as_list(wanted))
     state = {key: _Present(checksum, bool(flag)) for key, checksum, flag, _ in found}
     rewritten = {c.key for c in changes if c.plain_view and not c.only_if_absent}
     if typed := [key for key, *_, has_types in found if has_types and key in rewritten]:
-        for key, text, types in draft.connection.rows(_TYPED, keys=as_list(typed)):
+        for key, text, types in connection.rows(_TYPED, keys=as_list(typed)):
             state[key].document = documents.from_stored(key, text, types)
     return state
 

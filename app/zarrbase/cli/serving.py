@@ -39,8 +39,7 @@ def serve(
     # The port comes first, so that a login is never saved for somebody else's server.
     with running.listen(host, port) as listener:
         url = running.url_of(listener)
-        catalog = settings.open()
-        with closing(catalog.database):
+        with closing(settings.open()) as catalog:
             _sign_in(catalog.database, prepare(catalog), url)
         _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
         _say(f"Serving at {url}")

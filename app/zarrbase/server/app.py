@@ -32,8 +32,7 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
-        catalog = settings.open()
-        with closing(catalog.database):
+        with closing(settings.open()) as catalog:
             yield {"catalog": catalog}
 
     app = _App(
@@ -44,6 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
         responses=replies.FAILURES,
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         # These pages would load scripts from outside.
         docs_url=None,
         redoc_url=None,

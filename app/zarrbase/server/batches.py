@@ -1,10 +1,11 @@
 """Many reads, or many writes, in one request."""
 
-from collections.abc import Buffer, Iterator
+from collections.abc import Buffer, Callable, Coroutine, Iterator
 from typing import Any
 
 import msgspec
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
 from zarrbase import limits
 from zarrbase.blobs import reading as blobs
@@ -14,7 +15,15 @@ from zarrbase.formats import batch, ranges
 from zarrbase.server import calls, replies
 from zarrbase.server.calls import Call
 
-router = APIRouter(tags=["Batches"])
+
+class _DirectRoute(APIRoute):
+    """For an endpoint that takes the request alone: it skips dependency injection."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
+
+
+router = APIRouter(tags=["Batches"], route_class=_DirectRoute)
 
 _FRAMED = {"content": {batch.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
 

@@ -1,0 +1,1 @@
+"""Timings of zarrbase beside its peers, as ratios from one run. See docs/performance.md."""

@@ -1,0 +1,56 @@
+"""Taking turns, and reporting ratios."""
+
+import gc
+import os
+import statistics
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+
+
+class Timings:
+    """Milliseconds by row and contender, one for each round."""
+
+    def __init__(self):
+        self.rows = defaultdict(lambda: defaultdict(list))
+        self.missed = []
+
+    @contextmanager
+    def measure(self, row, contender, per=1):
+        gc.collect()
+        os.sync()  # Or one contender's fsync would pay for the unsynced files of another.
+        start = time.perf_counter()
+        yield
+        self.rows[row][contender].append((time.perf_counter() - start) * 1000 / per)
+
+    def median(self, row, contender):
+        return statistics.median(self.rows[row][contender])
+
+    def print_medians(self):
+        names = list(dict.fromkeys(name for row in self.rows.values() for name in row))
+        print_row("Median ms", *names)
+        print_row(*["---"] * (len(names) + 1))
+        for row, times in self.rows.items():
+            print_row(row, *(figure(self.median(row, n)) if n in times else "" for n in names))
+        print()
+
+    def ratio(self, row, ours, peers, target=None, peer_row=None):
+        """How many times as fast `ours` is as the best of `peers`, with the rounds' spread."""
+        theirs = self.rows[peer_row or row]
+        best = min(peers, key=lambda peer: statistics.median(theirs[peer]))
+        ratios = [a / b for a, b in zip(theirs[best], self.rows[row][ours], strict=True)]
+        ratio = statistics.median(ratios)
+        text = f"{figure(ratio)}x ({figure(min(ratios))} to {figure(max(ratios))})"
+        if target is None:
+            return text
+        if ratio < target:
+            self.missed.append(f"{row}, {ours}: {text} against a target of {target}x")
+        return f"{text}, target {target}x"
+
+
+def figure(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def print_row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
