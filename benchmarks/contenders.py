@@ -29,7 +29,7 @@ class Simple:
 
 class ZarrOnS3(ObjectStore):
     async def set_if_not_exists(self, key, value):
-        # MinIO can drop a connection after it refuses a conditional PUT, and obstore does not retry.
+        # MinIO can drop a connection after refusing a conditional PUT, and obstore does not retry.
         for _ in range(5):
             with suppress(GenericError):
                 return await super().set_if_not_exists(key, value)

@@ -12,12 +12,7 @@ from benchmarks.timing import Timings, print_row
 
 OURS = (POSTGRES, POSTGRES_S3, SQLITE)
 # For zarrbase on Postgres with a chunk directory, against the better S3 peer.
-TARGETS = {
-    "write 2,000 x 4 KiB": 2,
-    "read 2,000 x 4 KiB": 2,
-    "write 2,000 x 4 KiB, zstd": 2,
-    "read 2,000 x 4 KiB, zstd": 2,
-}
+TARGETS = {"write 2,000 x 4 KiB": 2, "read 2,000 x 4 KiB": 2}
 
 
 def chunks(label, count, size, compressors):

@@ -15,6 +15,7 @@ from tests.support.proxy import Proxy
 from zarrbase.catalog import tokens
 from zarrbase.catalog.opening import prepare
 from zarrbase.catalog.revisions import Origin
+from zarrbase.cli import main
 from zarrbase.server.settings import Settings
 
 settings.register_profile(
@@ -162,3 +163,19 @@ def catalog(request, tmp_path, database):
 def origin(catalog):
     tokens.make_first_admin(catalog.database, "secret", lambda _: None)
     return Origin(tokens.authenticate(catalog.database, "secret"))
+
+
+@pytest.fixture
+def command(server, monkeypatch, capsysbinary):
+    """Runs `zarrbase ...` in this process, and gives its exit code, output and errors."""
+    monkeypatch.setenv("ZARRBASE_URL", server.url)
+    monkeypatch.setenv("ZARRBASE_TOKEN", server.token)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["zarrbase", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, errors = capsysbinary.readouterr()
+        return ended.value.code, out.decode(errors="surrogateescape"), errors.decode()
+
+    return run

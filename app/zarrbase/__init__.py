@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from zarrbase.client.attributes import Attributes, attrs
     from zarrbase.client.catalog import Catalog, connect
     from zarrbase.client.store import Store
+    from zarrbase.client.xarray.writing import to_zarr
 
 __all__ = [
     "AccessError",
@@ -33,6 +34,7 @@ __all__ = [
     "ZarrbaseError",
     "attrs",
     "connect",
+    "to_zarr",
 ]
 
 # Loaded on first use, so that the server and `zarrbase --help` do not import zarr.
@@ -42,6 +44,7 @@ _HOMES = {
     "Catalog": "zarrbase.client.catalog",
     "Store": "zarrbase.client.store",
     "connect": "zarrbase.client.catalog",
+    "to_zarr": "zarrbase.client.xarray.writing",
 }
 
 if not TYPE_CHECKING:

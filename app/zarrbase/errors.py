@@ -63,6 +63,13 @@ class NotAcceptableError(InvalidError):
     status = 406
 
 
+class RouteError(InvalidError):
+    """The API has no such URL. It is no NotFoundError, which zarr would take for an absent key."""
+
+    code = "no_route"
+    status = 404
+
+
 class MethodError(InvalidError):
     """The URL does not take this HTTP method."""
 

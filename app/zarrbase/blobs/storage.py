@@ -17,7 +17,7 @@ class Span:
 
 
 class Writer(Protocol):
-    """Bytes being written to the file `name`, from `offset` on. After `finish` they never change."""
+    """Bytes going to the file `name`, from `offset` on. After `finish` they never change."""
 
     name: str
     offset: int

@@ -31,10 +31,10 @@ class ThisRevision(FunctionElement[int]):
     type = sa.BigInteger()
 
 
-class DuplicateError(ConflictError):
-    """A unique column already holds the value."""
+class ConstraintError(ConflictError):
+    """A row would break a constraint, such as a unique column."""
 
-    code = "duplicate"
+    code = "constraint"
 
 
 def as_list(items: Collection[str]) -> str:

@@ -12,7 +12,7 @@ from zarrbase.catalog import writing
 from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.revisions import Draft, Origin, claim_of, commit
 from zarrbase.catalog.rows import document_row
-from zarrbase.catalog.schema import entries
+from zarrbase.catalog.schema import IS_DOCUMENT, entries
 from zarrbase.errors import InvalidError, NoNodeError, NotFoundError
 from zarrbase.formats import documents, keys
 from zarrbase.formats.documents import Document
@@ -31,6 +31,9 @@ _FIND = sa.select(
 ).where(Among(entries.c.key, sa.bindparam("keys")))
 _FETCH = sa.select(entries.c.revision, entries.c.checksum, entries.c.text, entries.c.types).where(
     entries.c.key == sa.bindparam("key")
+)
+_FETCH_MANY = sa.select(entries.c.key, entries.c.text, entries.c.types).where(
+    Among(entries.c.key, sa.bindparam("keys")), IS_DOCUMENT
 )
 
 # Large documents as parsed, so that reading their attributes one by one does not parse each time.
@@ -78,6 +81,15 @@ def load_document(database: Database, key: str) -> Document:
     with database.read() as connection:
         found = _find(connection, [documents.check_document_key(key)])
         return _document(connection, key, found.get(key))
+
+
+def load_documents(database: Database, wanted: Sequence[str]) -> list[Document]:
+    """The documents at those of the keys that have one, in the order asked for."""
+    limits.check("the batch", len(wanted), limits.BATCH_KEYS, "keys")
+    names = dict.fromkeys(map(documents.check_document_key, wanted))
+    with database.read() as connection:
+        found = {row[0]: row for row in connection.rows(_FETCH_MANY, keys=as_list(names))}
+    return [documents.from_stored(*found[key]) for key in names if key in found]
 
 
 def load_attributes(database: Database, node: Node) -> Attributes:

@@ -14,7 +14,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import Among, Connection, Database, DuplicateError, ThisRevision
+from zarrbase.catalog.database import Among, Connection, ConstraintError, Database, ThisRevision
 from zarrbase.errors import (
     LimitError,
     SetupError,
@@ -109,8 +109,8 @@ class Postgres(Database):
         return bool(driver.closed)
 
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
-        if isinstance(error, psycopg.errors.UniqueViolation):
-            return DuplicateError(error.diag.message_primary)
+        if isinstance(error, psycopg.IntegrityError):
+            return ConstraintError(error.diag.message_primary)
         if isinstance(error, psycopg.errors.DiskFull):
             return StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):

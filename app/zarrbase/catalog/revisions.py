@@ -11,15 +11,15 @@ from zarrbase.catalog import schema
 from zarrbase.catalog.database import (
     Among,
     Connection,
+    ConstraintError,
     Database,
-    DuplicateError,
     ThisRevision,
     as_list,
     bounds_of,
     is_under,
 )
 from zarrbase.catalog.schema import entries, past_entries, revisions
-from zarrbase.catalog.tokens import User
+from zarrbase.catalog.tokens import HOLDER_ID, User, holder_of
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 
@@ -39,8 +39,8 @@ _ARCHIVE_FOLDER = _archive(is_under(entries.c.key))
 _DELETE_FOLDER = entries.delete().where(is_under(entries.c.key))
 _ADD_REVISION = (
     revisions.insert()
-    .values(time=sa.func.clock_timestamp())
-    .values({name: sa.bindparam(name) for name in ("author_id", "message", "request")})
+    .values(time=sa.func.clock_timestamp(), author_id=HOLDER_ID)
+    .values({name: sa.bindparam(name) for name in ("message", "request")})
     .returning(revisions.c.id)
 )
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
@@ -106,11 +106,15 @@ def commit(
         with database.write(claims) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.
             added = connection.later(
-                _ADD_REVISION, author_id=origin.author.id, message=origin.message, request=request
+                _ADD_REVISION,
+                hash=origin.author.token_hash,
+                message=origin.message,
+                request=request,
             )
             apply(Draft(connection))
         return int(added[0][0])
-    except DuplicateError:
+    except ConstraintError:
+        holder_of(database, origin.author.token_hash)  # Raises if the token has gone.
         with database.read() as connection:
             earlier: int | None = connection.value(_REVISION_OF, request=request)
         if earlier is None:

@@ -14,7 +14,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from zarrbase.blobs.opening import make_private_folder
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import Among, Connection, Database, DuplicateError, ThisRevision
+from zarrbase.catalog.database import Among, Connection, ConstraintError, Database, ThisRevision
 from zarrbase.errors import SetupError, StorageFullError, UnavailableError, ZarrbaseError
 
 _BUSY_SECONDS = 120
@@ -81,8 +81,8 @@ class SQLite(Database):
 
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
         name = getattr(error, "sqlite_errorname", "")
-        if name == "SQLITE_CONSTRAINT_UNIQUE":
-            return DuplicateError(str(error))
+        if name.startswith("SQLITE_CONSTRAINT"):
+            return ConstraintError(str(error))
         if name == "SQLITE_FULL":
             return StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):

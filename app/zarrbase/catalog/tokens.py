@@ -4,9 +4,10 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
+from cachetools.func import ttl_cache
 
 from zarrbase.catalog.database import Database
 from zarrbase.catalog.schema import tokens, users
@@ -19,21 +20,40 @@ _HOLDER = (
 )
 
 
+# The holder of the token `hash`, or NULL.
+HOLDER_ID = (
+    sa.select(tokens.c.user_id).where(tokens.c.hash == sa.bindparam("hash")).scalar_subquery()
+)
+
+
 @dataclass(frozen=True, slots=True)
 class User:
     id: int
     name: str
+    token_hash: bytes = field(repr=False)
 
 
 def authenticate(database: Database, secret: str | None) -> User:
     """The holder of `secret`, looked up anew each time. Raises AuthenticationError."""
     if not secret:
         raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
+    return holder_of(database, _hash(secret))
+
+
+@ttl_cache(maxsize=1024, ttl=2)
+def admit(database: Database, secret: str | None) -> User:
+    """As `authenticate`, but up to two seconds old, to spare a run of uploads a round trip each.
+
+    It may only let bytes into unpublished blobs. A revision checks its token for itself.
+    """
+    return authenticate(database, secret)
+
+
+def holder_of(database: Database, token_hash: bytes) -> User:
     with database.read() as connection:
-        rows = connection.rows(_HOLDER, hash=_hash(secret))
-    if not rows:
-        raise AuthenticationError("the server does not know this token")
-    return User(*rows[0])
+        for user_id, name in connection.rows(_HOLDER, hash=token_hash):
+            return User(user_id, name, token_hash)
+    raise AuthenticationError("the server does not know this token")
 
 
 def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:

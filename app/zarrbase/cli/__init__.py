@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zarrbase.cli import serving, tokens
+from zarrbase.cli import attributes, keys, serving, tokens
 from zarrbase.errors import ZarrbaseError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serving.serve)
+app.add_typer(keys.app, name="key")
+app.add_typer(attributes.app, name="attrs")
 app.add_typer(tokens.app, name="token")
 
 

@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+if TYPE_CHECKING:
+    from zarrbase.client.catalog import Catalog
 
 DEFAULT_DATA = Path("zarrbase-data")
 
@@ -31,3 +34,10 @@ Url = Annotated[
     str | None,
     Option("--url", metavar="URL", help="The server. Default: ZARRBASE_URL, or the saved login."),
 ]
+
+
+def connect(url: str | None) -> "Catalog":
+    """There is no option for the token, since other users can read a command line."""
+    from zarrbase.client import catalog
+
+    return catalog.connect(url)

@@ -34,7 +34,9 @@ async def bytes_under(endpoint: Endpoint, path: str) -> int:
 
 
 async def delete(endpoint: Endpoint, path: str) -> None:
-    await _json(endpoint, http.Request("DELETE", "/keys", {"path": path}, writes=True))
+    await _json(
+        endpoint, http.Request("DELETE", "/keys", {"path": path, "all": "true"}, writes=True)
+    )
 
 
 async def _items(endpoint: Endpoint, route: str, path: str) -> AsyncIterator[dict[str, Any]]:

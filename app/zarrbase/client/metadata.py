@@ -22,6 +22,12 @@ async def load(endpoint: Endpoint, key: str, attributes: bool) -> dict[str, Any]
     return document
 
 
+async def load_many(endpoint: Endpoint, keys: list[str]) -> dict[str, dict[str, Any]]:
+    return dict(
+        (await exchange(endpoint, "POST", "/batch/metadata", {}, {"keys": keys}))["documents"]
+    )
+
+
 async def exchange(
     endpoint: Endpoint,
     method: str,

@@ -69,6 +69,12 @@ class Store(abc.Store):
         """The document at a metadata key, types intact. Raises KeyError if there is none."""
         return await metadata.load(self.endpoint, self._key(key), attributes)
 
+    async def load_meta_many_async(self, wanted: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """The documents at those of the keys that have one, as they all were at one moment."""
+        names = {self._key(key): key for key in wanted}
+        found = await metadata.load_many(self.endpoint, [*names])
+        return {names[key]: document for key, document in found.items()}
+
     async def store_bytes_async(self, key: str, data: BytesLike) -> None:
         """Store bytes at a key."""
         await self._write(key, "set", data)
@@ -83,6 +89,7 @@ class Store(abc.Store):
     store_meta = blocking(store_meta_async)
     store_meta_many = blocking(store_meta_many_async)
     load_meta = blocking(load_meta_async)
+    load_meta_many = blocking(load_meta_many_async)
     store_bytes = blocking(store_bytes_async)
     load_bytes = blocking(load_bytes_async)
 

@@ -13,7 +13,7 @@ def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document
     """`new`, with the type of each attribute of `old` that its writer left alone."""
     before, after = old.attributes, new.attributes
     kept = [name for name in before.types if name in after.plain]
-    same = {name for name in kept if _spelling(before.plain[name]) == _spelling(after.plain[name])}
+    same = {name for name in kept if spelling(before.plain[name]) == spelling(after.plain[name])}
     # Through strict JSON and another language, NaN comes back as text and 1.0 may come back as 1.
     respelled = [
         name
@@ -29,7 +29,8 @@ def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document
     return replace(new.replacing(restored), consolidated=new.consolidated)
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
+    """Equal for equal plain values. Unlike `==`, it tells 1 from 1.0 and true, and NaN is NaN."""
     return json.dumps(value, sort_keys=True)
 
 
@@ -37,4 +38,4 @@ def _meaning(value: Any) -> str:
     def number(text: str) -> float | int:
         return int(parsed) if (parsed := float(text)).is_integer() else parsed
 
-    return _spelling(json.loads(jsontext.strict(json.dumps(value)), parse_float=number))
+    return spelling(json.loads(jsontext.strict(json.dumps(value)), parse_float=number))

@@ -49,7 +49,7 @@ def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
 
 async def run[T](request: Request, work: Callable[[Call], T]) -> T:
     """Authenticate the request, then do `work` off the event loop."""
-    return await in_thread(lambda: work(_authenticate(request)))
+    return await in_thread(lambda: work(_authenticate(request, tokens.authenticate)))
 
 
 async def run_with_body[T](
@@ -71,9 +71,7 @@ async def stream_into(request: Request, upload: Upload) -> Published:
 
     def take() -> Published | None:
         nonlocal call
-        # Checked again at the end, since a token may be revoked during a long upload.
-        if call is None or not more:
-            call = _authenticate(request)
+        call = call or _authenticate(request, tokens.admit)
         upload.feed(pieces)
         return None if more else upload.publish(call.origin)
 
@@ -91,12 +89,10 @@ def announced_length(request: Request) -> int:
     return int(request.headers.get("content-length", 0))
 
 
-def _authenticate(request: Request) -> Call:
+def _authenticate(request: Request, look_up: Callable[[Database, str], tokens.User]) -> Call:
     catalog = catalog_of(request)
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    user = tokens.authenticate(
-        catalog.database, secret.strip() if scheme.lower() == "bearer" else ""
-    )
+    user = look_up(catalog.database, secret.strip() if scheme.lower() == "bearer" else "")
     return Call(catalog, Origin(user, request.headers.get("idempotency-key")))
 
 

@@ -7,6 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 from zarrbase import limits
 from zarrbase.catalog import listing, writing
 from zarrbase.catalog.listing import Child, Key, Page, Usage
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys
 from zarrbase.server import calls, urls
 from zarrbase.server.replies import Committed, json_reply
 
@@ -14,6 +16,7 @@ router = APIRouter(tags=["Folders"])
 
 Folder = Annotated[str, Query(description="A folder. The empty text is the root.")]
 After = Annotated[str, Query(description="The `next` of the page before.")]
+Everything = Annotated[bool, Query(alias="all", description="Needed to delete the root.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
 
 
@@ -47,10 +50,14 @@ async def get_usage(request: Request, path: Folder = "") -> Response:
 
 
 @router.delete("/keys", response_model=Committed)
-async def delete_keys(request: Request, path: Folder) -> Response:
+async def delete_keys(request: Request, path: Folder, everything: Everything = False) -> Response:
     """Delete every key under a folder, as one revision."""
     path = urls.checked(request, path)
-    revision = await calls.run(
-        request, lambda call: writing.delete_folder(call.database, call.origin, path)
-    )
-    return json_reply(Committed(revision))
+
+    def delete(call: calls.Call) -> int:
+        # An unset variable in a script must not empty the catalog.
+        if not keys.clean_path(path) and not everything:
+            raise InvalidError("the path is empty; to delete the whole catalog, add all=true")
+        return writing.delete_folder(call.database, call.origin, path)
+
+    return json_reply(Committed(await calls.run(request, delete)))

@@ -52,13 +52,24 @@ async def write(
     request: Request, required: set[str], optional: set[str], work: Callable[[Call, Body], int]
 ) -> Response:
     """Do `work`, which gives a revision, with the request's message."""
+    return await exchange(
+        request, required, optional, lambda call, body, _: {"revision": work(call, body)}
+    )
+
+
+async def exchange(
+    request: Request,
+    required: set[str],
+    optional: set[str],
+    work: Callable[[Call, Body, str], dict[str, Any]],
+) -> Response:
+    """Reply with what `work` makes of the request's message, for the form that is asked for."""
     form = form_for(request)
 
-    def parsed(call: Call, data: bytes) -> int:
-        return work(call, Body(request, data, required, optional))
+    def answer(call: Call, data: bytes) -> Response:
+        return reply(request, work(call, Body(request, data, required, optional), form), form)
 
-    revision = await calls.run_with_body(request, "the body", limits.METADATA_BYTES, parsed)
-    return reply(request, {"revision": revision}, form)
+    return await calls.run_with_body(request, "the body", limits.METADATA_BYTES, answer)
 
 
 def form_for(request: Request) -> str:

@@ -20,6 +20,7 @@ _DOCUMENT = {
     "document": {"type": "object", "description": "The Zarr document"},
     "types": {"type": "object", "description": "The types of its attributes, by name"},
 }
+_KEYS = {"keys": {"type": "array", "items": {"type": "string"}}}
 _DOCUMENTS = {
     "documents": {"type": "object", "description": "Zarr documents, by key"},
     "types": {"type": "object", "description": "The types of their attributes, by key and name"},
@@ -58,6 +59,22 @@ async def put_documents(request: Request) -> Response:
         return _store(call, body.get("documents", dict), body.get("types", dict))
 
     return await messages.write(request, {"documents"}, {"types"}, work)
+
+
+@router.post("/batch/metadata", openapi_extra=messages.openapi(_DOCUMENTS, _KEYS))
+async def get_documents(request: Request) -> Response:
+    """Read the documents at those of the keys that have one, as they all were at one moment."""
+
+    def work(call: Call, body: Body, form: str) -> dict[str, Any]:
+        found = metadata.load_documents(call.database, body.get("keys", list))
+        if form != forms.JSON:
+            return {"documents": {document.key: document.values() for document in found}}
+        return {
+            "documents": {document.key: document.content for document in found},
+            "types": {document.key: document.types for document in found},
+        }
+
+    return await messages.exchange(request, {"keys"}, set(), work)
 
 
 def _load(call: Call, key: str, attributes: bool, form: str) -> dict[str, Any] | bytes:

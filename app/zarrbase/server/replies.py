@@ -123,7 +123,7 @@ async def _handle(request: Request, error: Exception) -> Response:
         faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
         return error_reply(errors.InvalidError("; ".join(faults)))
     if isinstance(error, HTTPException):
-        kinds = {404: errors.NotFoundError, 405: errors.MethodError}
+        kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)
         message = f"{request.method} {request.url.path}: {error.detail}"
         return error_reply(kind(message), error.headers)

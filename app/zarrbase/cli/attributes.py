@@ -1,0 +1,94 @@
+"""`zarrbase attrs`: attributes as JSON, with their types."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from zarrbase.cli import options
+from zarrbase.errors import InvalidError
+
+app = typer.Typer(help="Read and change a node's typed attributes.", no_args_is_help=True)
+
+Path = Annotated[str, typer.Argument(metavar="PATH", help="An array or group.")]
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@app.command()
+def get(
+    path: Path,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
+    url: options.Url = None,
+) -> None:
+    """Print one attribute, or all, as JSON with the types beside the values."""
+    from zarrbase.values import jsontext
+    from zarrbase.values.typed import Attributes
+
+    attributes = options.connect(url).attrs(path)
+    if name is None:
+        flat = Attributes.of(attributes.asdict())
+        shown: dict[str, Any] = {"attributes": flat.plain, "types": flat.types}
+    else:
+        flat = Attributes.of({name: attributes[name]})
+        shown = {"value": flat.plain[name], "type": flat.types.get(name)}
+    text = jsontext.strict(json.dumps(shown, indent=2, ensure_ascii=False))
+    print(text.encode(errors="backslashreplace").decode())
+
+
+@app.command("set", context_settings={"ignore_unknown_options": True})  # For a value such as -1.
+def set_attribute(
+    path: Path,
+    name: Name,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
+    type_: Annotated[
+        str | None,
+        typer.Option(
+            "--type",
+            metavar="TYPE",
+            help="Such as float32, string, bytes or 'datetime64[ns]'; or a type as JSON.",
+        ),
+    ] = None,
+    url: options.Url = None,
+) -> None:
+    """Set one attribute."""
+    from zarrbase.values.typed import Attributes
+
+    described = None if type_ is None else _type(type_)
+    given = Attributes({name: _value(value, described)}, {name: described} if described else {})
+    options.connect(url).attrs(path).update(given.values())
+
+
+@app.command()
+def delete(path: Path, name: Name, url: options.Url = None) -> None:
+    """Remove one attribute."""
+    del options.connect(url).attrs(path)[name]
+
+
+def _type(text: str) -> Any:
+    import numpy as np
+
+    from zarrbase.values import datatypes
+
+    if not text.startswith(("datetime64[", "timedelta64[")):
+        return _value(text, None)
+    try:
+        return datatypes.describe(np.dtype(text))
+    except TypeError:
+        raise InvalidError(f"{text} has no unit that numpy knows") from None
+
+
+def _value(text: str, described: Any) -> Any:
+    from zarrbase.values import jsontext
+
+    # Under these types 2026 is a year, and 007 is three characters.
+    is_text = described in ("string", "bytes") or "datetime" in str(described)
+    if described == "string" or (is_text and not text.startswith(("[", "{", '"'))):
+        return text
+    try:
+        return jsontext.loads(text, "the value")
+    except json.JSONDecodeError as error:
+        if text.lstrip().startswith(("[", "{", '"')):
+            raise InvalidError(
+                f"{text} is not JSON ({error}); for text, add --type string"
+            ) from None
+        return text

@@ -1,0 +1,44 @@
+"""The xarray engine `zarrbase`. xarray imports this for every user, so it imports little."""
+
+import sys
+from typing import Any
+
+import xarray as xr
+from xarray.backends import BackendEntrypoint
+
+
+class Engine(BackendEntrypoint):
+    """Opens a zarrbase Store, or a path on the default server, with typed attributes."""
+
+    description = "Open a zarrbase Store with typed attributes"
+    supports_groups = True
+    open_dataset_parameters = (
+        *("filename_or_obj", "group", "zarr_format", "drop_variables", "mask_and_scale"),
+        *("decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta"),
+    )
+
+    def guess_can_open(self, filename_or_obj: object) -> bool:
+        stores = sys.modules.get("zarrbase.client.store")
+        return stores is not None and isinstance(filename_or_obj, stores.Store)
+
+    def open_dataset(self, filename_or_obj: object, **options: Any) -> xr.Dataset:
+        return _open(filename_or_obj, False, **options)["/"]
+
+    def open_groups_as_dict(self, filename_or_obj: object, **options: Any) -> dict[str, xr.Dataset]:
+        return _open(filename_or_obj, True, **options)
+
+    def open_datatree(self, filename_or_obj: object, **options: Any) -> xr.DataTree:
+        return xr.DataTree.from_dict(_open(filename_or_obj, True, **options))
+
+
+def _open(
+    source: object,
+    recursive: bool,
+    group: str | None = None,
+    zarr_format: int | None = None,
+    consolidated: bool | None = None,  # Taken as the zarr engine takes it; it changes nothing.
+    **decoding: Any,
+) -> dict[str, xr.Dataset]:
+    from zarrbase.client.xarray.reading import open_groups
+
+    return open_groups(source, group, zarr_format, recursive, **decoding)

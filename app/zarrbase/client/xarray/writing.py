@@ -1,0 +1,120 @@
+"""`to_zarr` that keeps attribute types.
+
+xarray turns numpy values into Python ones, and zarr refuses most others, before any Store sees
+them. So xarray gets plain values, and a Store of ours puts the types back as documents pass.
+"""
+
+import json
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from zarr.core.buffer import Buffer
+from zarr.core.sync import collect_aiterator
+
+from zarrbase.client.store import Store
+from zarrbase.errors import InvalidValueError
+from zarrbase.formats import documents, keys
+from zarrbase.formats.rewriting import spelling
+from zarrbase.values.typed import Attributes
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# xarray keeps these in `.encoding`, and writes them as attributes.
+_ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
+
+
+@dataclass(frozen=True, slots=True)
+class _Node:
+    """The attributes that a node is about to be given."""
+
+    values: Mapping[Hashable, Any]
+    flat: Attributes
+
+
+class _Typing(Store):
+    nodes: dict[str, _Node]
+
+    async def set(self, key: str, value: Buffer) -> None:
+        node = self.nodes.get(keys.parent_of(key))
+        if node is None or keys.name_of(key) not in (keys.ZARR_JSON, keys.ZATTRS):
+            return await super().set(key, value)
+        content = json.loads(value.to_bytes())
+        attributes = documents.attributes_in(key, content)
+        for name in node.flat.types.keys() & attributes.keys():
+            # xarray spells some values its own way, and needs to find them so.
+            if spelling(attributes[name]) == spelling(node.flat.plain[name]):
+                attributes[name] = node.values[name]
+        return await self.store_meta_async(key, content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask's workers write chunks only, and need no copy of the attributes.
+        return _plain_store, ({k: v for k, v in vars(self).items() if k != "nodes"},)
+
+
+def _plain_store(state: dict[str, Any]) -> Store:
+    store = Store.__new__(Store)
+    vars(store).update(state)
+    return store
+
+
+def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> Any:
+    """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
+
+    Raises InvalidError, before anything is written, for an attribute that cannot be stored.
+    """
+    import xarray as xr
+
+    if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
+        raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
+    typing = _Typing.__new__(_Typing)
+    vars(typing).update(vars(store), nodes={})
+    plain = data.copy()
+    encoding = options.get("encoding") or {}
+    if isinstance(plain, xr.Dataset):
+        _prepare(typing, keys.clean_path(options.get("group") or ""), plain, encoding, options)
+    else:
+        for path, node in plain.subtree_with_keys:
+            inherit = options.get("write_inherited_coords", False)
+            path = "" if node is plain else path
+            dataset = node.to_dataset(inherit=inherit)
+            _prepare(typing, path, dataset, encoding.get(node.path, {}), options)
+            node.dataset = dataset
+    return plain.to_zarr(typing, **options)
+
+
+def _prepare(
+    store: _Typing,
+    path: str,
+    dataset: "xr.Dataset",
+    encoding: Mapping[Hashable, Mapping[str, Any]],
+    options: Mapping[str, Any],
+) -> None:
+    """Make the attributes of `dataset` plain, and tell `store` what they were."""
+    store.nodes[path] = _flatten(dataset.attrs, {}, f"{path or 'dataset'}.attrs")
+    dataset.attrs = store.nodes[path].flat.plain
+    mode = options.get("mode") or (
+        "a" if options.get("append_dim") or options.get("region") else "w"
+    )
+    # xarray leaves the attributes of a variable that exists as they are.
+    existing = () if mode.startswith("w") else collect_aiterator(store.list_dir(path))
+    for name, variable in dataset.variables.items():
+        given = encoding.get(name, variable.encoding)
+        node = _flatten(variable.attrs, given, f"{keys.join(path, str(name))}.attrs")
+        # xarray has its own spelling of a fill value, and needs the value itself to make it.
+        variable.attrs = {
+            key: value if key == "_FillValue" else node.flat.plain[key]
+            for key, value in variable.attrs.items()
+        }
+        if name not in existing:
+            store.nodes[keys.join(path, str(name))] = node
+
+
+def _flatten(attrs: Mapping[Hashable, Any], encoding: Mapping[str, Any], place: str) -> _Node:
+    encoded = {
+        k: encoding[k] for k in _ENCODED if isinstance(encoding.get(k), np.generic | np.ndarray)
+    }
+    values: dict[Any, Any] = dict([*encoded.items(), *attrs.items()])
+    return _Node(values, Attributes.of(values, place))
