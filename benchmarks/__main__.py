@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.programs import S3, Postgres
 
-SUITES = ["stores"]
+SUITES = ["stores", "attributes"]
 
 
 def main():

@@ -22,10 +22,13 @@ def test_every_route_but_the_health_check_needs_a_token(http):
     for template, operations in spec["paths"].items():
         url = re.sub(r"\{\w+\}", "zarr.json", template)
         for method, operation in operations.items():
+            params = {
+                p["name"]: "x"
+                for p in operation.get("parameters", [])
+                if p["in"] == "query" and p["required"]
+            }
             for token in ("", "Bearer wrong", "Basic YTpi"):
-                reply = http.request(
-                    method, url, params={"path": "", "name": "x"}, headers={"Authorization": token}
-                )
+                reply = http.request(method, url, params=params, headers={"Authorization": token})
                 assert reply.status_code == (200 if url == "/healthz" else 401), (method, url)
             assert (operation.get("security") == []) == (url == "/healthz")
             assert "422" not in operation["responses"]

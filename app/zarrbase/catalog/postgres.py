@@ -35,7 +35,9 @@ _SETTINGS = """
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '10min';
     SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') = 'off'
+    WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
 """
 
 _LOCK = sa.text("""

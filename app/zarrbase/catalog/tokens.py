@@ -42,9 +42,9 @@ def authenticate(database: Database, secret: str | None) -> User:
 
 @ttl_cache(maxsize=1024, ttl=2)
 def admit(database: Database, secret: str | None) -> User:
-    """As `authenticate`, but up to two seconds old, to spare a run of uploads a round trip each.
+    """As `authenticate`, but up to two seconds old, to spare a run of writes a round trip each.
 
-    It may only let bytes into unpublished blobs. A revision checks its token for itself.
+    It is only for work that ends in a revision, which checks its token for itself.
     """
     return authenticate(database, secret)
 

@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from typing import Annotated, Any
-from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from zarrbase.catalog import metadata
 from zarrbase.catalog.metadata import Node
 from zarrbase.errors import InvalidError, NotFoundError
-from zarrbase.server import calls, messages, urls
+from zarrbase.server import calls, messages, routing
 from zarrbase.server.calls import Call
 from zarrbase.server.messages import Body
 from zarrbase.values import forms
 from zarrbase.values.typed import Attributes
 
-router = APIRouter(tags=["Attributes"], default_response_class=Response)
+router = routing.router("Attributes")
 
 Format = Annotated[
     int | None, Query(ge=2, le=3, description="Which node is meant, where a path has both formats.")
@@ -31,16 +30,16 @@ _NAMES = {"names": {"type": "array", "items": {"type": "string"}}}
 _ONE = {"value": {"description": "Any value"}, "type": {"description": "Its type, or null"}}
 
 
-@router.get(f"/attributes/{urls.PATH}", openapi_extra=messages.openapi(_MANY))
+@router.get(f"/attributes/{routing.PATH}", openapi_extra=messages.openapi(_MANY))
 async def get_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Read all the attributes of an array or group."""
     return await _read(request, path, zarr_format, messages.attributes_message)
 
 
-@router.patch(f"/attributes/{urls.PATH}", openapi_extra=messages.openapi(takes=_MANY | _REMOVE))
+@router.patch(f"/attributes/{routing.PATH}", openapi_extra=messages.openapi(takes=_MANY | _REMOVE))
 async def patch_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Set some attributes and remove others, all at once. The rest stay as they are."""
-    node = _node(request, path, zarr_format)
+    node = Node(path, zarr_format)
 
     def work(call: Call, body: Body) -> int:
         new, removed = (
@@ -56,10 +55,10 @@ async def patch_attributes(request: Request, path: str, zarr_format: Format = No
     return await messages.write(request, set(), {"attributes", "types", "remove"}, work)
 
 
-@router.put(f"/attributes/{urls.PATH}", openapi_extra=messages.openapi(takes=_MANY))
+@router.put(f"/attributes/{routing.PATH}", openapi_extra=messages.openapi(takes=_MANY))
 async def put_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Replace all the attributes."""
-    node = _node(request, path, zarr_format)
+    node = Node(path, zarr_format)
 
     def work(call: Call, body: Body) -> int:
         new = _given(body.get("attributes", dict), body.get("types", dict))
@@ -68,18 +67,17 @@ async def put_attributes(request: Request, path: str, zarr_format: Format = None
     return await messages.write(request, {"attributes"}, {"types"}, work)
 
 
-@router.get(f"/attribute-names/{urls.PATH}", openapi_extra=messages.openapi(_NAMES))
+@router.get(f"/attribute-names/{routing.PATH}", openapi_extra=messages.openapi(_NAMES))
 async def get_attribute_names(request: Request, path: str, zarr_format: Format = None) -> Response:
     """List the names of the attributes, in their order."""
     return await _read(request, path, zarr_format, lambda found, _: {"names": list(found.plain)})
 
 
-@router.get(f"/attribute/{urls.PATH}", openapi_extra=messages.openapi(_ONE))
+@router.get(f"/attribute/{routing.PATH}", openapi_extra=messages.openapi(_ONE))
 async def get_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Read one attribute."""
-    name = _exact(request, name)
 
     def message(found: Attributes, form: str) -> dict[str, Any]:
         one = _having(found, name, path).only([name])
@@ -90,12 +88,12 @@ async def get_attribute(
     return await _read(request, path, zarr_format, message)
 
 
-@router.put(f"/attribute/{urls.PATH}", openapi_extra=messages.openapi(takes=_ONE))
+@router.put(f"/attribute/{routing.PATH}", openapi_extra=messages.openapi(takes=_ONE))
 async def put_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Set one attribute."""
-    node, name = _node(request, path, zarr_format), _exact(request, name)
+    node = Node(path, zarr_format)
 
     def work(call: Call, body: Body) -> int:
         new = _given({name: body.members["value"]}, {name: body.members.get("type")})
@@ -106,16 +104,12 @@ async def put_attribute(
     return await messages.write(request, {"value"}, {"type"}, work)
 
 
-@router.delete(f"/attribute/{urls.PATH}", openapi_extra=messages.openapi())
+@router.delete(f"/attribute/{routing.PATH}", openapi_extra=messages.openapi())
 async def delete_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Remove one attribute, which must exist."""
-    node, name, form = (
-        _node(request, path, zarr_format),
-        _exact(request, name),
-        messages.form_for(request),
-    )
+    node, form = Node(path, zarr_format), messages.form_for(request)
 
     def without(old: Attributes) -> Attributes:
         return _having(old, name, path).patched(Attributes({}), [name])
@@ -130,7 +124,7 @@ async def _read(
     zarr_format: int | None,
     message: Callable[[Attributes, str], dict[str, Any]],
 ) -> Response:
-    node, form = _node(request, path, zarr_format), messages.form_for(request)
+    node, form = Node(path, zarr_format), messages.form_for(request)
 
     def work(call: Call) -> Response:
         found = metadata.load_attributes(call.database, node)
@@ -145,10 +139,6 @@ def _change(
     return metadata.change_attributes(call.database, call.origin, node, fingerprint, change)
 
 
-def _node(request: Request, path: str, zarr_format: int | None) -> Node:
-    return Node(urls.checked(request, path), zarr_format)
-
-
 def _given(values: dict[str, Any], types: dict[str, Any]) -> Attributes:
     """Attributes from a request, checked against their types and in the one stored spelling."""
     return Attributes.of(Attributes(values, types).values())
@@ -158,14 +148,3 @@ def _having(found: Attributes, name: str, path: str) -> Attributes:
     if name not in found.plain:
         raise NotFoundError(f"{path or '/'} has no attribute {name!r}")
     return found
-
-
-def _exact(request: Request, name: str) -> str:
-    """Unlike a key, a name may hold a lone surrogate, which Starlette would replace."""
-    if "\ufffd" not in name:
-        return name
-    query: bytes = request.scope["query_string"]
-    try:
-        return parse_qs(query.decode(), errors="surrogatepass")["name"][-1]
-    except UnicodeDecodeError:
-        raise InvalidError(f"the name {name!r} is not UTF-8") from None

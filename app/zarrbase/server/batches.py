@@ -1,29 +1,20 @@
 """Many reads, or many writes, in one request."""
 
-from collections.abc import Buffer, Callable, Coroutine, Iterator
+from collections.abc import Buffer, Iterator
 from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import Request, Response
 
 from zarrbase import limits
 from zarrbase.blobs import reading as blobs
 from zarrbase.catalog import reading
 from zarrbase.catalog.uploads import BatchUpload
 from zarrbase.formats import batch, ranges
-from zarrbase.server import calls, replies
+from zarrbase.server import calls, replies, routing
 from zarrbase.server.calls import Call
 
-
-class _DirectRoute(APIRoute):
-    """For an endpoint that takes the request alone: it skips dependency injection."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
-
-
-router = APIRouter(tags=["Batches"], route_class=_DirectRoute)
+router = routing.router("Batches")
 
 _FRAMED = {"content": {batch.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
 

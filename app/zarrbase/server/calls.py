@@ -47,13 +47,22 @@ def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
     return asyncio.get_running_loop().run_in_executor(None, work)
 
 
-async def run[T](request: Request, work: Callable[[Call], T]) -> T:
-    """Authenticate the request, then do `work` off the event loop."""
-    return await in_thread(lambda: work(_authenticate(request, tokens.authenticate)))
+async def run[T](request: Request, work: Callable[[Call], T], *, commits: bool = False) -> T:
+    """Authenticate the request, then do `work` off the event loop.
+
+    `commits` promises that `work` touches the catalog only within a revision, which checks the
+    token for itself.
+    """
+    return await in_thread(lambda: work(_authenticate(request, commits)))
 
 
 async def run_with_body[T](
-    request: Request, what: str, limit: int, work: Callable[[Call, bytes], T]
+    request: Request,
+    what: str,
+    limit: int,
+    work: Callable[[Call, bytes], T],
+    *,
+    commits: bool = False,
 ) -> T:
     """As `run`, with the whole body, which may have `limit` bytes."""
     pieces, more = await _receive(request, _FIRST_BYTES)
@@ -62,7 +71,7 @@ async def run_with_body[T](
         rest, _ = await _receive(request, limit + 1)
         pieces += rest
         limits.check(what, sum(map(len, pieces)), limit)
-    return await run(request, lambda call: work(call, b"".join(pieces)))
+    return await run(request, lambda call: work(call, b"".join(pieces)), commits=commits)
 
 
 async def stream_into(request: Request, upload: Upload) -> Published:
@@ -71,7 +80,7 @@ async def stream_into(request: Request, upload: Upload) -> Published:
 
     def take() -> Published | None:
         nonlocal call
-        call = call or _authenticate(request, tokens.admit)
+        call = call or _authenticate(request, commits=True)
         upload.feed(pieces)
         return None if more else upload.publish(call.origin)
 
@@ -89,7 +98,8 @@ def announced_length(request: Request) -> int:
     return int(request.headers.get("content-length", 0))
 
 
-def _authenticate(request: Request, look_up: Callable[[Database, str], tokens.User]) -> Call:
+def _authenticate(request: Request, commits: bool) -> Call:
+    look_up = tokens.admit if commits else tokens.authenticate
     catalog = catalog_of(request)
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     user = look_up(catalog.database, secret.strip() if scheme.lower() == "bearer" else "")

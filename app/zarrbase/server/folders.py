@@ -2,21 +2,21 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from zarrbase import limits
 from zarrbase.catalog import listing, writing
 from zarrbase.catalog.listing import Child, Key, Page, Usage
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
-from zarrbase.server import calls, urls
+from zarrbase.server import calls, routing
 from zarrbase.server.replies import Committed, json_reply
 
-router = APIRouter(tags=["Folders"])
+router = routing.router("Folders")
 
 Folder = Annotated[str, Query(description="A folder. The empty text is the root.")]
 After = Annotated[str, Query(description="The `next` of the page before.")]
-Everything = Annotated[bool, Query(alias="all", description="Needed to delete the root.")]
+Everything = Annotated[bool, Query(description="Needed to delete the root.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
 
 
@@ -25,7 +25,6 @@ async def list_keys(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the keys anywhere under a folder, in the order of their UTF-8 bytes."""
-    path = urls.checked(request, path)
     return await calls.run(
         request, lambda call: json_reply(listing.list_keys(call.database, path, after, limit))
     )
@@ -36,7 +35,6 @@ async def list_children(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the keys and folders directly in a folder."""
-    path = urls.checked(request, path)
     return await calls.run(
         request, lambda call: json_reply(listing.list_children(call.database, path, after, limit))
     )
@@ -45,18 +43,16 @@ async def list_children(
 @router.get("/usage", response_model=Usage)
 async def get_usage(request: Request, path: Folder = "") -> Response:
     """Count the keys under a folder, and add up their sizes."""
-    path = urls.checked(request, path)
     return json_reply(await calls.run(request, lambda call: listing.usage(call.database, path)))
 
 
 @router.delete("/keys", response_model=Committed)
-async def delete_keys(request: Request, path: Folder, everything: Everything = False) -> Response:
+async def delete_keys(request: Request, path: Folder, all: Everything = False) -> Response:
     """Delete every key under a folder, as one revision."""
-    path = urls.checked(request, path)
 
     def delete(call: calls.Call) -> int:
         # An unset variable in a script must not empty the catalog.
-        if not keys.clean_path(path) and not everything:
+        if not keys.clean_path(path) and not all:
             raise InvalidError("the path is empty; to delete the whole catalog, add all=true")
         return writing.delete_folder(call.database, call.origin, path)
 

@@ -53,7 +53,11 @@ async def write(
 ) -> Response:
     """Do `work`, which gives a revision, with the request's message."""
     return await exchange(
-        request, required, optional, lambda call, body, _: {"revision": work(call, body)}
+        request,
+        required,
+        optional,
+        lambda call, body, _: {"revision": work(call, body)},
+        commits=True,
     )
 
 
@@ -62,6 +66,7 @@ async def exchange(
     required: set[str],
     optional: set[str],
     work: Callable[[Call, Body, str], dict[str, Any]],
+    commits: bool = False,
 ) -> Response:
     """Reply with what `work` makes of the request's message, for the form that is asked for."""
     form = form_for(request)
@@ -69,7 +74,9 @@ async def exchange(
     def answer(call: Call, data: bytes) -> Response:
         return reply(request, work(call, Body(request, data, required, optional), form), form)
 
-    return await calls.run_with_body(request, "the body", limits.METADATA_BYTES, answer)
+    return await calls.run_with_body(
+        request, "the body", limits.METADATA_BYTES, answer, commits=commits
+    )
 
 
 def form_for(request: Request) -> str:

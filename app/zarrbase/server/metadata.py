@@ -2,19 +2,19 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import Query, Request, Response
 
 from zarrbase import limits
 from zarrbase.catalog import metadata
 from zarrbase.errors import InvalidError
 from zarrbase.formats import documents
-from zarrbase.server import calls, messages, urls
+from zarrbase.server import calls, messages, routing
 from zarrbase.server.calls import Call
 from zarrbase.server.messages import Body
 from zarrbase.values import forms, jsontext
 from zarrbase.values.misfit import Budget
 
-router = APIRouter(tags=["Metadata"], default_response_class=Response)
+router = routing.router("Metadata")
 
 _DOCUMENT = {
     "document": {"type": "object", "description": "The Zarr document"},
@@ -27,23 +27,22 @@ _DOCUMENTS = {
 }
 
 
-@router.get(f"/metadata/{urls.KEY}", openapi_extra=messages.openapi(_DOCUMENT))
+@router.get(f"/metadata/{routing.KEY}", openapi_extra=messages.openapi(_DOCUMENT))
 async def get_document(
     request: Request,
     key: str,
     attributes: Annotated[bool, Query(description="False gives the structure alone.")] = True,
 ) -> Response:
     """Read a document such as `run1/zarr.json`, with the types of its attributes."""
-    form, key = messages.form_for(request), urls.checked(request, key)
+    form = messages.form_for(request)
     return await calls.run(
         request, lambda call: messages.reply(request, _load(call, key, attributes, form), form)
     )
 
 
-@router.put(f"/metadata/{urls.KEY}", openapi_extra=messages.openapi(takes=_DOCUMENT))
+@router.put(f"/metadata/{routing.KEY}", openapi_extra=messages.openapi(takes=_DOCUMENT))
 async def put_document(request: Request, key: str) -> Response:
     """Replace a document and its types."""
-    key = urls.checked(request, key)
 
     def work(call: Call, body: Body) -> int:
         return _store(call, {key: body.members["document"]}, {key: body.get("types", dict)})

@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.checksums import digest
@@ -12,10 +12,10 @@ from zarrbase.catalog.uploads import ValueUpload
 from zarrbase.errors import NotFoundError, PreconditionError, RangeError
 from zarrbase.formats import keys, ranges
 from zarrbase.formats.ranges import Precondition
-from zarrbase.server import calls, replies, urls
+from zarrbase.server import calls, replies, routing
 from zarrbase.server.calls import Call
 
-router = APIRouter(tags=["Plain Zarr"])
+router = routing.router("Plain Zarr")
 
 _OCTETS = "application/octet-stream"
 _BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
@@ -37,9 +37,9 @@ def _headers(*names: str) -> dict[str, object]:
 _WRITE_HEADERS = ("If-Match", "If-None-Match", "Idempotency-Key")
 
 
-@router.head(f"/{urls.KEY}", operation_id="describe_value", response_class=Response)
+@router.head(f"/{routing.KEY}", operation_id="describe_value", response_class=Response)
 @router.get(
-    f"/{urls.KEY}",
+    f"/{routing.KEY}",
     response_class=Response,
     responses={
         200: {"description": "The value", **_BYTES},
@@ -50,11 +50,11 @@ _WRITE_HEADERS = ("If-Match", "If-None-Match", "Idempotency-Key")
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
-    return await calls.run(request, lambda call: _get(call, request, urls.checked(request, key)))
+    return await calls.run(request, lambda call: _get(call, request, key))
 
 
 @router.put(
-    f"/{urls.KEY}",
+    f"/{routing.KEY}",
     status_code=204,
     openapi_extra={"requestBody": _BYTES, **_headers(*_WRITE_HEADERS)},
 )
@@ -62,7 +62,7 @@ async def put_value(request: Request, key: str) -> Response:
     """Store the body at a key. It is durable when the reply comes."""
     upload = ValueUpload(
         calls.catalog_of(request),
-        urls.checked(request, key),
+        key,
         calls.announced_length(request),
         _write_precondition(request),
     )
@@ -71,10 +71,10 @@ async def put_value(request: Request, key: str) -> Response:
     return Response(status_code=204, headers=headers)
 
 
-@router.delete(f"/{urls.KEY}", status_code=204, openapi_extra=_headers(*_WRITE_HEADERS))
+@router.delete(f"/{routing.KEY}", status_code=204, openapi_extra=_headers(*_WRITE_HEADERS))
 async def delete_value(request: Request, key: str) -> Response:
     """Delete one key, if it exists."""
-    key = keys.check_key(urls.checked(request, key))
+    key = keys.check_key(key)
     change = writing.Change(key, None, precondition=_write_precondition(request))
     await calls.run(request, lambda call: writing.publish(call.database, call.origin, [change]))
     return Response(status_code=204)

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
@@ -112,16 +111,13 @@ def _joined(pieces: Sequence[Buffer]) -> Iterator[bytes | memoryview]:
 
 
 def install_error_handlers(app: FastAPI) -> None:
-    for kind in (ZarrbaseError, RequestValidationError, HTTPException, Exception):
+    for kind in (ZarrbaseError, HTTPException, Exception):
         app.add_exception_handler(kind, _handle)
 
 
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, ZarrbaseError):
         return error_reply(error)
-    if isinstance(error, RequestValidationError):
-        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
-        return error_reply(errors.InvalidError("; ".join(faults)))
     if isinstance(error, HTTPException):
         kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)

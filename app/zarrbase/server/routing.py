@@ -1,0 +1,76 @@
+"""Routes that read their URLs exactly, and without the cost of FastAPI's dependency injection."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from zarrbase.errors import InvalidError, InvalidKeyError
+
+
+class _KeyConvertor(PathConvertor):
+    # Starlette's own pattern stops before a final line break, which would make "a\n" mean "a".
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("key", _KeyConvertor())
+KEY = "{key:key}"
+PATH = "{path:key}"
+
+
+def router(tag: str) -> APIRouter:
+    """For endpoints that take the request, path and query parameters, and return a Response."""
+    return APIRouter(tags=[tag], route_class=_Route, default_response_class=Response)
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        query = [
+            parameter
+            for name, parameter in inspect.signature(self.endpoint).parameters.items()
+            if name != "request" and name not in self.param_convertors
+        ]
+        adapters = {parameter.name: TypeAdapter(parameter.annotation) for parameter in query}
+        required = {p.name for p in query if p.default is inspect.Parameter.empty}
+
+        async def handle(request: Request) -> Response:
+            given = _query(request, adapters)
+            for name in required - given.keys():
+                raise InvalidError(f"the URL needs the parameter {name}")
+            response: Response = await self.endpoint(request, **_path(request), **given)
+            return response
+
+        return handle
+
+
+def _path(request: Request) -> dict[str, Any]:
+    """The server has replaced bytes that are not UTF-8, which would give two URLs one key."""
+    if "\ufffd" in request.scope["path"]:
+        try:
+            unquote_to_bytes(request.scope["raw_path"]).decode()
+        except UnicodeDecodeError:
+            raise InvalidKeyError(f"{request.scope['path']!r} is not UTF-8") from None
+    return request.path_params
+
+
+def _query(request: Request, adapters: dict[str, TypeAdapter[Any]]) -> dict[str, Any]:
+    if not (adapters and request.scope["query_string"]):
+        return {}
+    given: dict[str, Any] = {}
+    try:
+        # An attribute's name may hold a lone surrogate.
+        text = request.scope["query_string"].decode()
+        for name, value in parse_qsl(text, keep_blank_values=True, errors="surrogatepass"):
+            if name not in adapters:
+                raise InvalidError(f"the URL takes {', '.join(adapters)}, and not {name!r}")
+            given[name] = adapters[name].validate_python(value)
+    except UnicodeDecodeError:
+        raise InvalidError("the URL's query is not UTF-8") from None
+    except ValidationError as error:
+        raise InvalidError(f"{name}: {error.errors()[0]['msg']}") from None
+    return given

@@ -1,0 +1,89 @@
+"""The manual's `python` and `sh` examples run, and its tables leave nothing out."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+import typer
+
+from tests.support.programs import Zarrbase
+from zarrbase import cli, errors, limits
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page, language):
+    return "\n".join(
+        re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
+def text_of(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p, "(?:python|sh)")], ids=lambda p: p.name
+)
+def test_the_examples_run(page, tmp_path):
+    with Zarrbase(tmp_path) as server:
+        environment = server.environment | {
+            "ZARRBASE_URL": server.url,
+            "ZARRBASE_TOKEN": server.token,
+        }
+        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+        for command, language in [
+            ([sys.executable, "-c"], "python"),
+            (["bash", "-eo", "pipefail", "-c"], "sh"),
+        ]:
+            done = subprocess.run(
+                [*command, examples(page, language)],
+                cwd=tmp_path,
+                env=environment,
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = (page.parent / file if file else page).read_text()
+        headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_error_code_and_limit_is_listed():
+    reference = text_of("reference")
+    for kind in errors._BY_CODE.values():
+        assert re.search(rf"\| `{kind.code}` \|( {kind.status})? \|", reference), kind
+    for name, value in vars(limits).items():
+        if name.isupper() and name != "MIB":
+            spellings = [f"{value:,}", f"{value / 2**20:g} MiB", f"{value / 2**30:g} GiB"]
+            assert any(f"| {spelling} " in reference for spelling in spellings), name
+
+
+def test_every_command_and_setting_is_listed():
+    commands = typer.main.get_command(cli.app).commands
+    for name, command in commands.items():
+        for inner in getattr(command, "commands", [""]):
+            assert f"`zarrbase {name} {inner}".strip() in text_of("reference")
+    for option in commands["serve"].params:
+        assert f"| `--{option.name}` |" in text_of("operations")
+        assert option.envvar == f"ZARRBASE_{option.name.upper()}"
+
+
+def test_every_route_is_listed(shared_servers):
+    spec = httpx.get(
+        shared_servers("sqlite", "directory").url + "/openapi.json", trust_env=False
+    ).json()
+    for route in spec["paths"]:
+        assert route.removeprefix("/api/v1").replace("/zarr/{key}", "/zarr/<key>") in text_of(
+            "http"
+        )
