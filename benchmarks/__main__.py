@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.programs import S3, Postgres
 
-SUITES = ["stores", "attributes"]
+SUITES = ["stores", "attributes", "search"]
 
 
 def main():

@@ -34,9 +34,9 @@ class Timings:
             print_row(row, *(figure(self.median(row, n)) if n in times else "" for n in names))
         print()
 
-    def ratio(self, row, ours, peers, target=None, peer_row=None):
+    def ratio(self, row, ours, peers, target=None):
         """How many times as fast `ours` is as the best of `peers`, with the rounds' spread."""
-        theirs = self.rows[peer_row or row]
+        theirs = self.rows[row]
         best = min(peers, key=lambda peer: statistics.median(theirs[peer]))
         ratios = [a / b for a, b in zip(theirs[best], self.rows[row][ours], strict=True)]
         ratio = statistics.median(ratios)

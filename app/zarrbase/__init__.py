@@ -10,6 +10,7 @@ from zarrbase.errors import (
     InvalidError,
     LimitError,
     NotFoundError,
+    QueryError,
     UnavailableError,
     ZarrbaseError,
 )
@@ -17,6 +18,7 @@ from zarrbase.errors import (
 if TYPE_CHECKING:
     from zarrbase.client.attributes import Attributes, attrs
     from zarrbase.client.catalog import Catalog, connect
+    from zarrbase.client.nodes import Node
     from zarrbase.client.store import Store
     from zarrbase.client.xarray.writing import to_zarr
 
@@ -28,7 +30,9 @@ __all__ = [
     "CorruptionError",
     "InvalidError",
     "LimitError",
+    "Node",
     "NotFoundError",
+    "QueryError",
     "Store",
     "UnavailableError",
     "ZarrbaseError",
@@ -42,6 +46,7 @@ _HOMES = {
     "Attributes": "zarrbase.client.attributes",
     "attrs": "zarrbase.client.attributes",
     "Catalog": "zarrbase.client.catalog",
+    "Node": "zarrbase.client.nodes",
     "Store": "zarrbase.client.store",
     "connect": "zarrbase.client.catalog",
     "to_zarr": "zarrbase.client.xarray.writing",

@@ -21,13 +21,17 @@ class ZarrbaseError(Exception):
 
     def to_json(self) -> bytes:
         """The error as the API sends it."""
-        return json.dumps({"error": {"code": self.code, "message": str(self)}}).encode()
+        return json.dumps(
+            {"error": {"code": self.code, "message": str(self), **vars(self)}}
+        ).encode()
 
     @staticmethod
     def from_json(body: bytes) -> "ZarrbaseError":
         """The inverse of `to_json`. A code from a newer server gives the base class."""
-        error = json.loads(body)["error"]
-        return _BY_CODE.get(error["code"], ZarrbaseError)(error["message"])
+        error = dict(json.loads(body)["error"])
+        made = _BY_CODE.get(error.pop("code"), ZarrbaseError)(error.pop("message"))
+        vars(made).update(error)
+        return made
 
 
 class InvalidError(ZarrbaseError, ValueError):
@@ -47,6 +51,23 @@ class InvalidValueError(InvalidError, TypeError):
     """A value cannot be an attribute, or does not fit its declared type."""
 
     code = "invalid_value"
+
+
+class QueryError(InvalidError):
+    """A query or a field is wrong at the character `position`, counted from 0."""
+
+    code = "query"
+    position = 0
+
+    @staticmethod
+    def at(text: str, position: int, reason: str) -> "QueryError":
+        start = max(position - 50, 0)
+        shown = "".join(c if c.isprintable() else " " for c in text[start : position + 30])
+        error = QueryError(
+            f"{reason}, at position {position}\n  {shown}\n  {'^':>{position - start + 1}}"
+        )
+        error.position = position
+        return error
 
 
 class MediaTypeError(InvalidError):

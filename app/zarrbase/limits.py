@@ -12,6 +12,16 @@ BATCH_KEYS = 100_000
 BATCH_HEADER_BYTES = 64 * MIB
 PAGE_ITEMS = 10_000
 SQL_VALUE_BYTES = MIB  # A longer attribute is stored whole, but is null in the JSONB copy.
+QUERY_CHARACTERS = 1_000_000
+QUERY_CONDITIONS = 200
+QUERY_DEPTH = 12  # SQLite's parser has a stack of 100.
+QUERY_SECONDS = 60
+PATTERN_CHARACTERS = 1000
+ORDERED_TEXT_BYTES = 250  # With a field and a path, it must fit a B-tree entry.
+# Past these, search finds that a value exists but does not look into it.
+INDEXED_TEXT_CHARACTERS = 65_536
+INDEXED_ITEMS = 1000
+INDEXED_DEPTH = 16
 
 
 def check(what: str, amount: int, limit: int, unit: str = "bytes") -> None:

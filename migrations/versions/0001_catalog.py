@@ -63,6 +63,53 @@ def upgrade() -> None:
         sa.Column("replaced_by", sa.BigInteger, primary_key=True),
         *_value_columns(),
     )
+    _add_search()
+
+
+def _add_search() -> None:
+    op.create_table(
+        "cards",
+        sa.Column("path", KEY, primary_key=True),
+        sa.Column("structure_key", KEY, nullable=False),
+        sa.Column("attributes_key", KEY),
+        sa.Column("summary", sa.Text, nullable=False),
+        sa.Column("attributes", sa.Text),
+    )
+    op.create_table(
+        "leaves",
+        sa.Column("path", KEY, primary_key=True),
+        sa.Column("field", KEY, primary_key=True),
+        sa.Column("term", KEY, primary_key=True),
+        sa.Column("place", KEY, primary_key=True),
+        sa.Column("whole", KEY),
+        sa.Column("owner", KEY, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    by_value = sa.text("place <> '-'")
+    op.create_index(
+        "leaves_by_value",
+        "leaves",
+        ["field", "term", "path"],
+        postgresql_where=by_value,
+        sqlite_where=by_value,
+    )
+    is_postgres = op.get_bind().dialect.name == "postgresql"
+    summary = "('{' || c.summary || '}')"
+    if is_postgres:
+        summary = f"CAST({summary} AS jsonb)"
+    op.execute(f"""
+        CREATE VIEW nodes AS
+        SELECT c.path, s.kind, CAST({summary} ->> 'format' AS integer) AS format,
+            {summary} ->> 'dtype' AS dtype, nullif({summary} -> 'shape', 'null') AS shape,
+            nullif({summary} -> 'dims', 'null') AS dims, s.structure,
+            coalesce(a.attributes, '{{}}') AS attributes,
+            coalesce(a.attribute_types, '{{}}') AS attribute_types,
+            (SELECT time FROM revisions WHERE id = CASE
+                WHEN a.revision > s.revision THEN a.revision ELSE s.revision END) AS modified,
+            {summary} ->> 'author' AS author
+        FROM cards c JOIN entries s ON s.key = c.structure_key
+        LEFT JOIN entries a ON a.key = c.attributes_key
+    """)
 
 
 def _value_columns() -> list[sa.Column[Any]]:

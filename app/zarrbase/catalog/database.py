@@ -4,24 +4,43 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from zarrbase import limits
-from zarrbase.errors import ConflictError, ZarrbaseError
+from zarrbase.errors import ConflictError, LimitError, ZarrbaseError
 from zarrbase.formats import keys
 
 type Row = tuple[Any, ...]
 
+_DIALECTS: dict[str, type["Database"]] = {}
+
 
 class Among(FunctionElement[bool]):
-    """`Among(column, parameter)`: the text column is in a list made by `as_list`."""
+    """`Among(column, parameter)`: an index finds the column's value in a list from `as_list`."""
 
     inherit_cache = True
+
+
+class Spread(FunctionElement[bool]):
+    """As Among, for a value that no index holds: the list is hashed, and each row tested."""
+
+    inherit_cache = True
+
+
+@compiles(Among)
+@compiles(Spread)
+def _membership(element: Among | Spread, compiler: SQLCompiler, **options: Any) -> str:
+    dialect = _DIALECTS[compiler.dialect.name]
+    template = dialect.among if isinstance(element, Among) else dialect.spread
+    return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
 
 class ThisRevision(FunctionElement[int]):
@@ -29,6 +48,11 @@ class ThisRevision(FunctionElement[int]):
 
     inherit_cache = True
     type = sa.BigInteger()
+
+
+@compiles(ThisRevision)
+def _this_revision(_element: ThisRevision, compiler: SQLCompiler, **_options: Any) -> str:
+    return _DIALECTS[compiler.dialect.name].this_revision
 
 
 class ConstraintError(ConflictError):
@@ -53,10 +77,25 @@ def bounds_of(path: str) -> dict[str, str]:
     return {"low": keys.prefix_of(path), "high": high}
 
 
+def too_slow() -> LimitError:
+    return LimitError(f"the query is over the limit of {limits.QUERY_SECONDS} seconds; narrow it")
+
+
 @dataclass(frozen=True, slots=True)
 class _Compiled:
     sql: str
     constants: dict[str, Any]
+
+
+class Promise:
+    """The rows of a statement that has been sent. Asking for them waits for it."""
+
+    def __init__(self, cursor: Any) -> None:
+        self._cursor = cursor
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return list(self._cursor.fetchall())
 
 
 class Connection:
@@ -69,21 +108,20 @@ class Connection:
     def __init__(self, database: "Database", driver: Any) -> None:
         self.database = database
         self.driver = driver
-        self._promised: list[tuple[Any, list[Row]]] = []
+        self._promised: list[Promise] = []
 
     def run(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
         """Send `statement` and return its cursor. In a write, only fetching waits for it."""
         compiled = self.database.compile(statement)
         return self.driver.execute(compiled.sql, compiled.constants | parameters)
 
-    def later(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
-        """As `rows` within a write, but the list is filled only when the write has committed."""
-        self._promised.append((self.run(statement, **parameters), []))
-        return self._promised[-1][1]
+    def later(self, statement: sa.ClauseElement, **parameters: Any) -> Promise:
+        """As `rows` within a write, with no wait. The promise outlives the write."""
+        self._promised.append(Promise(self.run(statement, **parameters)))
+        return self._promised[-1]
 
-    def keep_promises(self) -> None:
-        for cursor, rows in self._promised:
-            rows += cursor.fetchall()
+    def keep_promises(self) -> list[list[Row]]:
+        return [promise.rows for promise in self._promised]
 
     def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
         return list(self.run(statement, **parameters).fetchall())
@@ -98,15 +136,16 @@ class Database(ABC):
     """A pool of connections in autocommit mode. Transactions are begun by hand."""
 
     def __init__(self, engine: sa.Engine) -> None:
+        _DIALECTS[engine.dialect.name] = type(self)
         self.engine = engine
         self.name = engine.url.set(query={}).render_as_string()
         self._compiled: WeakKeyDictionary[sa.ClauseElement, _Compiled] = WeakKeyDictionary()
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self, pool: sa.Engine | None = None) -> Iterator[Connection]:
         """A connection on which each statement sees all that has been committed."""
         with self.translated_errors():
-            pooled = self.engine.raw_connection()
+            pooled = (pool or self.engine).raw_connection()
             driver = pooled.driver_connection
             try:
                 yield Connection(self, driver)
@@ -114,7 +153,7 @@ class Database(ABC):
                 if self.is_broken(driver):
                     # The others will have been cut too, as when Postgres restarts.
                     pooled.invalidate()
-                    self.engine.dispose()
+                    self.close()
                 else:
                     pooled.close()  # Rolls back a transaction that an error has left open.
 
@@ -146,7 +185,24 @@ class Database(ABC):
     def close(self) -> None:
         self.engine.dispose()
 
+    # Pieces of SQL, as templates for `str.format`.
     setup_sql: str
+    placeholder: str
+    among: str
+    spread: str
+    this_revision: str
+
+    @abstractmethod
+    def search(self) -> AbstractContextManager[Connection]:
+        """As `read`, but work past the time limit for a query raises LimitError."""
+
+    @abstractmethod
+    def like(self, pattern: str) -> tuple[str, str]:
+        """The operator and pattern that match as LIKE does: by case, with a backslash to escape."""
+
+    @abstractmethod
+    def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        """Add rows to a table whose columns are all text."""
 
     @abstractmethod
     def write(self, claims: Collection[str]) -> AbstractContextManager[Connection]:

@@ -2,19 +2,24 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from os.path import commonprefix
 from typing import Any
 
 import msgspec
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
+from zarrbase import limits
 from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import Among, Connection, ConstraintError, Database, ThisRevision
+from zarrbase.catalog.database import (
+    Connection,
+    ConstraintError,
+    Database,
+    Row,
+    too_slow,
+)
 from zarrbase.errors import (
     LimitError,
     SetupError,
@@ -24,7 +29,7 @@ from zarrbase.errors import (
 )
 from zarrbase.formats import keys
 
-_CONNECTIONS = 16
+_CONNECTIONS, _SEARCH_CONNECTIONS = 16, 4
 # Postgres has room for 64 locks per connection by default.
 _MOST_CLAIMS = 32
 _DEEPEST_LOCK = 16
@@ -38,6 +43,12 @@ _SETTINGS = """
     WHERE current_setting('synchronous_commit') = 'off';
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+"""
+# Searches choose their own plans, which all probe indexes in nested loops.
+_SEARCH_SETTINGS = f"""
+    SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';
+    SET statement_timeout = '{limits.QUERY_SECONDS}s'
 """
 
 _LOCK = sa.text("""
@@ -57,33 +68,19 @@ _PUT_ENTRIES = sa.text(f"""
 _JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
 
 
-@compiles(Among, "postgresql")
-def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, items = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} = ANY(ARRAY(SELECT json_array_elements_text(CAST({items} AS json))))"
-
-
-@compiles(ThisRevision, "postgresql")
-def _this_revision(*_: Any, **_options: Any) -> str:
-    return _THIS_REVISION
-
-
 class Postgres(Database):
     setup_sql = (
         f"BEGIN; SET LOCAL lock_timeout = '5min'; SELECT pg_advisory_xact_lock({digest(b'/setup')})"
     )
+    placeholder = "%({})s"
+    among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
+    spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
+    this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:
-        defaults = {"connect_timeout": "10", "application_name": "zarrbase"}
-        engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
-            isolation_level="AUTOCOMMIT",
-            connect_args={"client_encoding": "utf8"},
-            pool_size=_CONNECTIONS,
-            max_overflow=0,
-            pool_use_lifo=True,
-        )
-        sa.event.listen(engine, "connect", _configure)
+        engine = _engine(url, _CONNECTIONS, _SETTINGS)
+        # Slow searches then hold up only each other.
+        self._searches = _engine(url, _SEARCH_CONNECTIONS, f"{_SETTINGS}; {_SEARCH_SETTINGS}")
         # psycopg warns of each statement that a pipeline skips after an error, which we handle.
         logging.getLogger("psycopg").setLevel(logging.ERROR)
         super().__init__(engine)
@@ -100,6 +97,25 @@ class Postgres(Database):
                 connection.driver.execute("COMMIT")
             connection.keep_promises()
 
+    def search(self) -> AbstractContextManager[Connection]:
+        return self.read(self._searches)
+
+    def close(self) -> None:
+        super().close()
+        self._searches.dispose()
+
+    def like(self, pattern: str) -> tuple[str, str]:
+        return "LIKE", pattern
+
+    def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        if rows:
+            columns = [msgspec.json.encode(column).decode() for column in zip(*rows, strict=True)]
+            arrays = ", ".join(["json_array_elements_text(CAST(%s AS json))"] * len(columns))
+            names = ", ".join(table.c.keys())
+            connection.driver.execute(
+                f"INSERT INTO {table.name} ({names}) SELECT * FROM ROWS FROM ({arrays})", columns
+            )
+
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         embedded = [
             row | {name: msgspec.Raw(row[name]) for name in _JSON_COLUMNS if row.get(name)}
@@ -113,6 +129,8 @@ class Postgres(Database):
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
         if isinstance(error, psycopg.IntegrityError):
             return ConstraintError(error.diag.message_primary)
+        if isinstance(error, psycopg.errors.QueryCanceled):
+            return too_slow()
         if isinstance(error, psycopg.errors.DiskFull):
             return StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):
@@ -122,11 +140,25 @@ class Postgres(Database):
         return None
 
 
-def _configure(driver: psycopg.Connection[Any], _record: object) -> None:
+def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:
+    defaults = {"connect_timeout": "10", "application_name": "zarrbase"}
+    engine = sa.create_engine(
+        url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
+        isolation_level="AUTOCOMMIT",
+        connect_args={"client_encoding": "utf8"},
+        pool_size=size,
+        max_overflow=0,
+        pool_use_lifo=True,
+    )
+    sa.event.listen(engine, "connect", lambda driver, _: _configure(driver, settings))
+    return engine
+
+
+def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
     encoding = driver.info.parameter_status("server_encoding")
     if encoding != "UTF8":
         raise SetupError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
-    driver.execute(_SETTINGS)
+    driver.execute(settings)
     driver.commit()
 
 

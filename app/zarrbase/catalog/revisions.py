@@ -13,6 +13,7 @@ from zarrbase.catalog.database import (
     Connection,
     ConstraintError,
     Database,
+    Promise,
     ThisRevision,
     as_list,
     bounds_of,
@@ -41,7 +42,7 @@ _ADD_REVISION = (
     revisions.insert()
     .values(time=sa.func.clock_timestamp(), author_id=HOLDER_ID)
     .values({name: sa.bindparam(name) for name in ("message", "request")})
-    .returning(revisions.c.id)
+    .returning(revisions.c.id, revisions.c.time)
 )
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
 
@@ -60,6 +61,13 @@ class Draft:
     """A revision in the making. It may change each key once."""
 
     connection: Connection
+    author: str
+    added: Promise
+
+    @property
+    def time(self) -> str:
+        """In ISO 8601."""
+        return str(self.added.rows[0][1])
 
     def archive(self, replaced: Collection[str]) -> None:
         """Keep the present rows of keys that are about to be put or deleted."""
@@ -111,8 +119,8 @@ def commit(
                 message=origin.message,
                 request=request,
             )
-            apply(Draft(connection))
-        return int(added[0][0])
+            apply(Draft(connection, origin.author.name, added))
+        return int(added.rows[0][0])
     except ConstraintError:
         holder_of(database, origin.author.token_hash)  # Raises if the token has gone.
         with database.read() as connection:

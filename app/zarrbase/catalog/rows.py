@@ -20,7 +20,7 @@ def row_of(key: str, value: Location | Document | None) -> Row | None:
 def document_row(document: Document) -> Row:
     data = document.text.encode()
     is_large = len(data) > limits.SQL_VALUE_BYTES
-    types = jsontext.dumps(document.types) if document.types else None
+    types = document.types_text
     return {
         "key": document.key,
         "size": len(data),
@@ -28,10 +28,16 @@ def document_row(document: Document) -> Row:
         "kind": document.kind,
         "consolidated": document.consolidated,
         "text": document.text,
-        "types": types,
-        "structure": _for_sql(document.structure, is_large),
-        "attributes": _for_sql(document.attributes.plain, is_large),
-        "attribute_types": _for_sql(document.types, len(types or "") > limits.SQL_VALUE_BYTES),
+        "types": types if document.types else None,
+        "structure": jsontext.for_sql(
+            _small(document.structure) if is_large else document.structure_text
+        ),
+        "attributes": jsontext.for_sql(
+            _small(document.attributes.plain) if is_large else document.attributes_text
+        ),
+        "attribute_types": jsontext.for_sql(
+            _small(document.types) if len(types) > limits.SQL_VALUE_BYTES else types
+        ),
     }
 
 
@@ -45,12 +51,9 @@ def _bytes_row(key: str, at: Location) -> Row:
     }
 
 
-def _for_sql(members: dict[str, Any], may_be_large: bool) -> str:
+def _small(members: dict[str, Any]) -> str:
     """A member that is too large is null. JSONB takes 16 bytes for a number, and 256 MB in all."""
-    if not may_be_large:
-        return jsontext.for_sql(jsontext.dumps(members))
-    small = {name: None if _is_large(value) else value for name, value in members.items()}
-    return jsontext.for_sql(jsontext.dumps(small))
+    return jsontext.dumps({name: None if _is_large(v) else v for name, v in members.items()})
 
 
 def _is_large(value: Any) -> bool:

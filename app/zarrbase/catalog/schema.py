@@ -87,3 +87,35 @@ past_entries = sa.Table(
     sa.Column("replaced_by", sa.BigInteger, primary_key=True),
     *_value_columns(),
 )
+
+# What a search shows of each node. `summary` and `attributes` are the members of a JSON object.
+cards = sa.Table(
+    "cards",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("structure_key", KEY, nullable=False),
+    sa.Column("attributes_key", KEY),
+    sa.Column("summary", sa.Text, nullable=False),
+    sa.Column("attributes", sa.Text),
+)
+
+# A row for each scalar and word of each node; see query/leaves.py. `owner` is the attribute.
+leaves = sa.Table(
+    "leaves",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("field", KEY, primary_key=True),
+    sa.Column("term", KEY, primary_key=True),
+    sa.Column("place", KEY, primary_key=True),
+    sa.Column("whole", KEY),
+    sa.Column("owner", KEY, nullable=False),
+    sqlite_with_rowid=False,
+)
+# True of every leaf. Only a statement that says so may use the index, which keeps probes off it.
+BY_VALUE = "place <> '-'"
+sa.Index(
+    "leaves_by_value",
+    *(leaves.c.field, leaves.c.term, leaves.c.path),
+    postgresql_where=sa.text(BY_VALUE),
+    sqlite_where=sa.text(BY_VALUE),
+)

@@ -1,7 +1,9 @@
 """All that is particular to SQLite."""
 
+import re
 import sqlite3
 import threading
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -9,12 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
 
+from zarrbase import limits
 from zarrbase.blobs.opening import make_private_folder
 from zarrbase.catalog import schema
-from zarrbase.catalog.database import Among, Connection, ConstraintError, Database, ThisRevision
+from zarrbase.catalog.database import (
+    Connection,
+    ConstraintError,
+    Database,
+    Row,
+    too_slow,
+)
 from zarrbase.errors import SetupError, StorageFullError, UnavailableError, ZarrbaseError
 
 _BUSY_SECONDS = 120
@@ -24,22 +31,15 @@ _PUT_ENTRIES = (
     f"INSERT OR REPLACE INTO entries (revision, {', '.join(_COLUMNS)})"
     f" VALUES ({_THIS_REVISION}, {', '.join('?' * len(_COLUMNS))})"
 )
+_WILDCARDS = {"%": "*", "_": "?"}
 _OUTAGES = ("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")
-
-
-@compiles(Among, "sqlite")
-def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, items = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} IN (SELECT value FROM json_each({items}))"
-
-
-@compiles(ThisRevision, "sqlite")
-def _this_revision(*_: Any, **_options: Any) -> str:
-    return _THIS_REVISION
 
 
 class SQLite(Database):
     setup_sql = "BEGIN IMMEDIATE"
+    placeholder = ":{}"
+    among = spread = "{} IN (SELECT value FROM json_each({}))"
+    this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:
         if url.database in (None, "", ":memory:"):
@@ -73,6 +73,28 @@ class SQLite(Database):
             connection.keep_promises()
             connection.driver.execute("COMMIT")
 
+    @contextmanager
+    def search(self) -> Iterator[Connection]:
+        deadline = time.monotonic() + limits.QUERY_SECONDS
+        with self.read() as connection:
+            connection.driver.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+            try:
+                yield connection
+            finally:
+                connection.driver.set_progress_handler(None, 0)
+
+    def like(self, pattern: str) -> tuple[str, str]:
+        def translated(found: re.Match[str]) -> str:
+            literal = found[0][-1]
+            return _WILDCARDS.get(found[0]) or (f"[{literal}]" if literal in "*?[" else literal)
+
+        # SQLite's LIKE ignores case.
+        return "GLOB", re.sub(r"\\.|[%_*?\[]", translated, pattern, flags=re.DOTALL)
+
+    def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        names, marks = ", ".join(table.c.keys()), ", ".join("?" * len(table.c))
+        connection.driver.executemany(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", rows)
+
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         connection.driver.executemany(_PUT_ENTRIES, (tuple(map(row.get, _COLUMNS)) for row in rows))
 
@@ -83,6 +105,8 @@ class SQLite(Database):
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith("SQLITE_CONSTRAINT"):
             return ConstraintError(str(error))
+        if name == "SQLITE_INTERRUPT":
+            return too_slow()
         if name == "SQLITE_FULL":
             return StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):
@@ -93,7 +117,7 @@ class SQLite(Database):
 def _configure(driver: sqlite3.Connection, _record: object) -> None:
     driver.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-        "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864"
+        "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -32000"
     )
     # The functions of Postgres that shared statements call.
     driver.create_function("strpos", 2, lambda text, part: text.find(part) + 1, deterministic=True)

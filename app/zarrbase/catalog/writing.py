@@ -1,27 +1,21 @@
 """Setting and deleting keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog.database import Among, Connection, Database, as_list
+from zarrbase.catalog import stored
+from zarrbase.catalog.database import Database
 from zarrbase.catalog.revisions import Draft, Origin, claim_of, commit
 from zarrbase.catalog.rows import Row, row_of
-from zarrbase.catalog.schema import entries
+from zarrbase.catalog.search import indexing
+from zarrbase.catalog.stored import Stored
 from zarrbase.errors import PreconditionError
-from zarrbase.formats import documents, keys
+from zarrbase.formats import keys, nodes
 from zarrbase.formats.batch import View
 from zarrbase.formats.documents import Document
 from zarrbase.formats.ranges import Precondition
 from zarrbase.formats.rewriting import carry_types
-
-_IS_LISTED = Among(entries.c.key, sa.bindparam("keys"))
-_PRESENT = sa.select(
-    entries.c.key, entries.c.checksum, entries.c.consolidated, entries.c.types.is_not(None)
-).where(_IS_LISTED)
-_TYPED = sa.select(entries.c.key, entries.c.text, entries.c.types).where(_IS_LISTED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +32,7 @@ class Change:
     @property
     def is_blind(self) -> bool:
         """Whether the outcome is the same whatever the key holds."""
-        return not (self.only_if_absent or self.precondition or isinstance(self.value, Document))
-
-
-@dataclass(slots=True)
-class _Present:
-    """A key's value as a revision goes on. `document` is loaded only where it matters."""
-
-    checksum: int
-    consolidated: bool
-    document: Document | None = None
+        return not (self.only_if_absent or self.precondition or keys.is_metadata_key(self.key))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +64,12 @@ def publish(database: Database, origin: Origin, changes: Sequence[Change]) -> Pu
 
 def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> None:
     # Plain chunks need no look at what is there, which makes their revision one round trip.
-    looked_at = {change.key for change in changes if not change.is_blind}
-    state = _load_present(draft.connection, changes, looked_at) if looked_at else {}
-    before = state.keys() | ({change.key for change in changes} - looked_at)
-    after: dict[str, Row | None] = {}
+    wanted = {change.key for change in changes if not change.is_blind}
+    for path in {keys.parent_of(key) for key in wanted if keys.is_metadata_key(key)}:
+        wanted.update(nodes.document_keys(path))
+    before = stored.find(draft.connection, wanted) if wanted else {}
+    state = dict(before)
+    written: dict[str, Row | None] = {}
     for index, change in enumerate(changes):
         present = state.get(change.key)
         if change.precondition is not None:
@@ -90,42 +77,68 @@ def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> N
         if present and change.only_if_absent:
             continue
         document = change.value if isinstance(change.value, Document) else None
-        if present and present.document and document and change.plain_view:
-            document = carry_types(present.document, document, change.plain_view == "plain")
-            rows[index] = row_of(change.key, document)
-        row = after[change.key] = rows[index]
-        if row is None:
-            state.pop(change.key, None)
-            continue
+        if present and present.is_document and document and change.plain_view:
+            old = present.document(draft.connection)
+            if old.types:
+                document = carry_types(old, document, change.plain_view == "plain")
+                rows[index] = row_of(change.key, document)
+        written[change.key] = rows[index]
+        succeed(state, change.key, rows[index], document)
+    unseen = written.keys() - wanted
+    store(draft, before, state, written, unseen)
+
+
+def succeed(state: dict[str, Stored], key: str, row: Row | None, document: Document | None) -> None:
+    """Bring `state` up to date with a key's new row."""
+    present = state.pop(key, None)
+    if row is not None:
         # A group that was consolidated stays so, since its writer was never shown the members.
         if present and present.consolidated and row.get("kind") == "group":
             row["consolidated"] = True
-        typed = document if document and document.types else None
-        state[change.key] = _Present(row["checksum"], row.get("consolidated", False), typed)
-    draft.archive(after.keys() & before)
-    draft.put([row for row in after.values() if row is not None])
-    draft.delete([key for key, row in after.items() if row is None and key in before])
+        kind, flag = row.get("kind"), row.get("consolidated")
+        state[key] = Stored(
+            key, 0, row["checksum"], kind, flag, bool(document), None, None, document
+        )
 
 
-def _load_present(
-    connection: Connection, changes: Sequence[Change], wanted: set[str]
-) -> dict[str, _Present]:
-    found = connection.rows(_PRESENT, keys=as_list(wanted))
-    state = {key: _Present(checksum, bool(flag)) for key, checksum, flag, _ in found}
-    rewritten = {c.key for c in changes if c.plain_view and not c.only_if_absent}
-    if typed := [key for key, *_, has_types in found if has_types and key in rewritten]:
-        for key, text, types in connection.rows(_TYPED, keys=as_list(typed)):
-            state[key].document = documents.from_stored(key, text, types)
-    return state
+def store(
+    draft: Draft,
+    before: Mapping[str, Stored],
+    after: Mapping[str, Stored],
+    written: Mapping[str, Row | None],
+    unseen: Set[str] = frozenset(),
+) -> None:
+    """Write rows, and index their nodes. `unseen` keys may have rows that `before` lacks."""
+    paths = dict.fromkeys(keys.parent_of(key) for key in written if keys.is_metadata_key(key))
+    edits = [indexing.Edit(p, _node(draft, p, before), _node(draft, p, after)) for p in paths]
+    replaced = (written.keys() & before.keys()) | unseen
+    draft.archive(replaced)
+    draft.put([row for row in written.values() if row is not None])
+    draft.delete([key for key in replaced if written[key] is None])
+    indexing.update(draft, edits)
+
+
+def _node(draft: Draft, path: str, state: Mapping[str, Stored]) -> indexing.Node | None:
+    rows = {key: state[key] for key in nodes.document_keys(path) if key in state}
+    if not rows or not (found := nodes.sources(path, {key: row.kind for key, row in rows.items()})):
+        return None
+    structure, holder = rows[found[0]], rows.get(found[1])
+    attributes = holder.document(draft.connection) if holder and holder.is_document else None
+    return indexing.Node(structure.document(draft.connection), attributes)
 
 
 def delete_folder(database: Database, origin: Origin, path: str) -> int:
     """Delete every key under `path`, and return the revision."""
     path = keys.clean_path(path)
-    return commit(database, origin, [path], path, lambda draft: draft.delete_folder(path))
+
+    def apply(draft: Draft) -> None:
+        draft.delete_folder(path)
+        indexing.drop_folder(draft, path)
+
+    return commit(database, origin, [path], path, apply)
 
 
-def _check(key: str, precondition: Precondition, present: _Present | None) -> None:
+def _check(key: str, precondition: Precondition, present: Stored | None) -> None:
     etag = None if present is None else etag_of(present.checksum)
     if precondition.fails_match(etag) or precondition.fails_none_match(etag):
         state = "does not exist" if etag is None else f"exists with the ETag {etag}"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zarrbase.cli import attributes, keys, serving, tokens
+from zarrbase.cli import attributes, browsing, keys, searching, serving, tokens
 from zarrbase.errors import ZarrbaseError
 
 app = typer.Typer(
@@ -15,7 +15,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(serving.serve)
+for command in (
+    *(serving.serve, searching.search, searching.facets, searching.fields),
+    *(browsing.ls, browsing.tree, browsing.show, browsing.du),
+):
+    app.command()(command)
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
 app.add_typer(tokens.app, name="token")

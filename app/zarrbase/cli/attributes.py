@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zarrbase.cli import options
+from zarrbase.cli import options, output
 from zarrbase.errors import InvalidError
 
 app = typer.Typer(help="Read and change a node's typed attributes.", no_args_is_help=True)
@@ -21,7 +21,6 @@ def get(
     url: options.Url = None,
 ) -> None:
     """Print one attribute, or all, as JSON with the types beside the values."""
-    from zarrbase.values import jsontext
     from zarrbase.values.typed import Attributes
 
     attributes = options.connect(url).attrs(path)
@@ -31,8 +30,7 @@ def get(
     else:
         flat = Attributes.of({name: attributes[name]})
         shown = {"value": flat.plain[name], "type": flat.types.get(name)}
-    text = jsontext.strict(json.dumps(shown, indent=2, ensure_ascii=False))
-    print(text.encode(errors="backslashreplace").decode())
+    output.print_json(shown, indent=2)
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})  # For a value such as -1.

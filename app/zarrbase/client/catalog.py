@@ -1,8 +1,15 @@
 """A handle on a whole server."""
 
+from collections.abc import Iterable, Iterator
+
+from zarrbase.client import folders, http
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
+from zarrbase.client.loops import blocking, each_blocking
+from zarrbase.client.nodes import Node
+from zarrbase.client.search import Results
 from zarrbase.client.store import Store
+from zarrbase.formats import keys
 
 
 class Catalog:
@@ -31,6 +38,43 @@ class Catalog:
     def attrs(self, path: str) -> Attributes:
         """The typed attributes of the array or group at `path`."""
         return Attributes(self.endpoint, path)
+
+    def search(
+        self,
+        query: str = "",
+        *,
+        under: str = "",
+        sort: str = "",
+        attrs: Iterable[str] | None = None,
+        limit: int | None = None,
+    ) -> Results:
+        """The arrays and groups at or below `under` that match `query`. See docs/search.md.
+
+        `sort` is a field, with "-" in front to descend; the default is the path. `attrs` names the
+        attributes to return; the default is all. A bad query raises QueryError on first use.
+        """
+        names = None if attrs is None else [attrs] if isinstance(attrs, str) else list(attrs)
+        matching = {"query": query, "under": keys.clean_path(under)}
+        return Results(self.endpoint, matching, {"sort": sort, "attributes": names}, limit)
+
+    def fields(self, under: str = "") -> dict[str, list[str]]:
+        """The fields that nodes at or below `under` have, with the types of their values."""
+        found = each_blocking(folders.pages(self.endpoint, "/search/fields", under=under))
+        return {field["name"]: field["types"] for field in found}
+
+    def ls(self, path: str = "") -> Iterator[Node]:
+        """The arrays, groups and other folders directly in `path`, without attributes."""
+        return map(Node, each_blocking(folders.pages(self.endpoint, "/nodes", path=path)))
+
+    def node(self, path: str, *, attrs: bool = True) -> Node:
+        """The array, group or folder at `path`. Raises KeyError if there is nothing."""
+        query = {} if attrs else {"attributes": "false"}
+        request = http.Request("GET", f"/node/{keys.clean_path(path)}", query)
+        return Node(blocking(http.call_json)(self.endpoint, request)["node"])
+
+    def usage(self, path: str = "") -> folders.Usage:
+        """How many keys lie under `path`, and the sum of their sizes."""
+        return blocking(folders.usage)(self.endpoint, keys.clean_path(path))
 
 
 def connect(

@@ -1,13 +1,20 @@
 """Listing and deleting what lies under a path."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 from zarrbase import limits
 from zarrbase.client import http
 from zarrbase.client.endpoint import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The present keys under a path, and the sum of their sizes."""
+
+    keys: int
+    bytes: int
 
 
 async def keys_under(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
@@ -25,29 +32,32 @@ async def names_in(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
 
 
 async def is_empty(endpoint: Endpoint, path: str) -> bool:
-    page = await _json(endpoint, http.Request("GET", "/keys", {"path": path, "limit": 1}))
+    page = await http.call_json(endpoint, http.Request("GET", "/keys", {"path": path, "limit": 1}))
     return not page["items"]
 
 
-async def bytes_under(endpoint: Endpoint, path: str) -> int:
-    return int((await _json(endpoint, http.Request("GET", "/usage", {"path": path})))["bytes"])
+async def usage(endpoint: Endpoint, path: str) -> Usage:
+    return Usage(**await http.call_json(endpoint, http.Request("GET", "/usage", {"path": path})))
 
 
 async def delete(endpoint: Endpoint, path: str) -> None:
-    await _json(
+    await http.call_json(
         endpoint, http.Request("DELETE", "/keys", {"path": path, "all": "true"}, writes=True)
     )
 
 
-async def _items(endpoint: Endpoint, route: str, path: str) -> AsyncIterator[dict[str, Any]]:
+async def pages(
+    endpoint: Endpoint, route: str, **query: str
+) -> AsyncIterator[list[dict[str, Any]]]:
     after = ""
     while after is not None:
-        query: dict[str, str | int] = {"path": path, "after": after, "limit": limits.PAGE_ITEMS}
-        page = await _json(endpoint, http.Request("GET", route, query))
-        for item in page["items"]:
+        asked: dict[str, str | int] = {**query, "after": after, "limit": limits.PAGE_ITEMS}
+        found = await http.call_json(endpoint, http.Request("GET", route, asked))
+        yield found["items"]
+        after = found["next"]
+
+
+async def _items(endpoint: Endpoint, route: str, path: str) -> AsyncIterator[dict[str, Any]]:
+    async for items in pages(endpoint, route, path=path):
+        for item in items:
             yield item
-        after = page["next"]
-
-
-async def _json(endpoint: Endpoint, request: http.Request) -> Any:
-    return msgspec.json.decode(await http.call(endpoint, request, http.Body.whole))

@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+import json
 import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote, urlencode
 from urllib.request import getproxies, proxy_bypass
 
@@ -105,6 +107,10 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
             raise UnavailableError(f"{endpoint.url} is unavailable: {reason}") from None
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, 2)
+
+
+async def call_json(endpoint: Endpoint, request: Request) -> Any:
+    return json.loads(await call(endpoint, request, Body.whole))
 
 
 async def _attempt[T](

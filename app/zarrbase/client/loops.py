@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import functools
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,16 @@ def blocking[**P, T](function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[
     twin.__name__ = twin.__name__.removesuffix("_async")
     twin.__qualname__ = twin.__qualname__.removesuffix("_async")
     return twin
+
+
+def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
+    """The items of `pages`, with a blocking call for each page."""
+
+    async def following() -> list[T] | None:
+        return await anext(pages, None)
+
+    while (items := sync(following())) is not None:
+        yield from items
 
 
 class PerLoop[T]:

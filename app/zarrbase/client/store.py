@@ -130,7 +130,7 @@ class Store(abc.Store):
         return fetched.found.size
 
     async def getsize_prefix(self, prefix: str) -> int:
-        return await folders.bytes_under(self.endpoint, self._folder(prefix))
+        return (await folders.usage(self.endpoint, self._folder(prefix))).bytes
 
     async def set(self, key: str, value: Buffer) -> None:
         await self._write(key, "set", _bytes_of(value))

@@ -1,7 +1,9 @@
 """Zarr's metadata documents: zarr.json, and v2's .zarray, .zgroup and .zattrs."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from zarrbase import limits
@@ -19,7 +21,7 @@ _NUMERIC = ("bool", "int", "uint", "float", "complex", "tuple")
 Kind = Literal["array", "group"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Document:
     """A metadata document. `text` is the record, and `content` is `text` parsed."""
 
@@ -29,6 +31,7 @@ class Document:
     types: dict[str, Type] = field(default_factory=dict)
     # The writer included consolidated metadata, which is never kept.
     consolidated: bool = False
+    source: Mapping[str, Any] | None = field(default=None, compare=False)  # See Attributes.
 
     @property
     def kind(self) -> Kind | None:
@@ -41,11 +44,23 @@ class Document:
 
     @property
     def attributes(self) -> Attributes:
-        return Attributes(attributes_in(self.key, self.content), self.types)
+        return Attributes(attributes_in(self.key, self.content), self.types, self.source)
 
     @property
     def structure(self) -> dict[str, Any]:
         return with_attributes(self.key, self.content, None)
+
+    @cached_property
+    def structure_text(self) -> str:
+        return jsontext.dumps(self.structure)
+
+    @cached_property
+    def attributes_text(self) -> str:
+        return jsontext.dumps(attributes_in(self.key, self.content))
+
+    @cached_property
+    def types_text(self) -> str:
+        return jsontext.dumps(self.types) if self.types else "{}"
 
     def values(self) -> dict[str, Any]:
         """The content, with each attribute as the value that was stored."""
@@ -120,11 +135,11 @@ def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
         values = with_attributes(key, values, Attributes(given, types).values(inside, budget))
     flat = Attributes.of(values, place, budget)
     if keys.name_of(key) == keys.ZATTRS:
-        return _document(key, flat.plain, flat.types, None)
+        return _document(key, flat.plain, flat.types, None, values)
     own = flat.types.pop("attributes", {}) if given else {}
     for name in [name for name, described in flat.types.items() if not _is_numeric(described)]:
         raise InvalidValueError(f"{place}.{name}: only attributes keep types; write it as JSON")
-    return _document(key, flat.plain, own.get("members", {}), None)
+    return _document(key, flat.plain, own.get("members", {}), None, attributes_in(key, values))
 
 
 def _is_numeric(described: Type) -> bool:
@@ -145,7 +160,11 @@ def check_document_key(key: str) -> str:
 
 
 def _document(
-    key: str, content: dict[str, Any], types: dict[str, Type], text: str | None
+    key: str,
+    content: dict[str, Any],
+    types: dict[str, Type],
+    text: str | None,
+    source: Mapping[str, Any] | None = None,
 ) -> Document:
     is_group = keys.name_of(key) == keys.ZGROUP or (
         keys.name_of(key) == keys.ZARR_JSON and content.get("node_type") == "group"
@@ -157,4 +176,4 @@ def _document(
         text = jsontext.dumps(content)
         limits.check(key, len(text), limits.METADATA_BYTES)
         jsontext.check_depth(text, key)
-    return Document(key, text, content, types, consolidated)
+    return Document(key, text, content, types, consolidated, source)

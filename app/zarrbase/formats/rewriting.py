@@ -24,7 +24,7 @@ def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document
     ]
     types = after.types | {name: before.types[name] for name in kept if name in same}
     if not respelled:
-        return replace(new, types=types)
+        return replace(new, types=types, source=None)
     restored = Attributes(after.plain, types).patched(before.only(respelled), [])
     return replace(new.replacing(restored), consolidated=new.consolidated)
 

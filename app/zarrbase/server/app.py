@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from zarrbase.server import attributes, batches, folders, metadata, plain, replies, status
+from zarrbase.server import attributes, batches, folders, metadata, plain, replies, search, status
 from zarrbase.server.settings import Settings
 
 API = "/api/v1"
@@ -52,6 +52,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.include_router(plain.router, prefix="/zarr")
     app.include_router(metadata.router, prefix=API)
     app.include_router(attributes.router, prefix=API)
+    app.include_router(search.router, prefix=API)
     app.include_router(folders.router, prefix=API)
     app.include_router(status.router)
     replies.install_error_handlers(app)

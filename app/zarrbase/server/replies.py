@@ -23,6 +23,7 @@ _JOIN_BELOW = 64 << 10
 class Problem:
     code: str
     message: str
+    position: int | None = None  # Where a query is wrong.
 
 
 @dataclass(frozen=True, slots=True)

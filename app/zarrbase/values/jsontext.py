@@ -20,6 +20,7 @@ _ESCAPES = re.compile(
     r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\u(?:0000|d[89a-f][0-9a-f]{2})"
 )
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -53,7 +54,7 @@ def check_depth(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> 
 
 def dumps(value: Any) -> str:
     """Compact ASCII JSON, with NaN and the infinities bare."""
-    return json.dumps(value, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def strict(text: str) -> str:

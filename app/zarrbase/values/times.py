@@ -42,6 +42,15 @@ def instant(text: str) -> int | None:
     return days * _DAY + seconds * SECOND + int((fraction or "").ljust(18, "0"))
 
 
+def instant_of_count(count: int, unit: str) -> int:
+    """Attoseconds since 1970 of a count of numpy's units, in any year."""
+    if unit not in _MONTHS:
+        return count * _ATTOSECONDS[unit]
+    cycles, months = divmod(count * _MONTHS[unit], 4800)  # The calendar repeats in 400 years.
+    days = date(1970 + months // 12, months % 12 + 1, 1).toordinal() - _EPOCH
+    return (cycles * 146_097 + days) * _DAY
+
+
 def count_of_instant(text: str, unit: str, scale: int) -> int:
     """How many steps of `scale` units `text` lies after 1970. It must be a whole number."""
     if (attoseconds := instant(text)) is None:

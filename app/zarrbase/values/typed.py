@@ -15,6 +15,8 @@ class Attributes:
 
     plain: dict[str, Any]
     types: dict[str, Type] = field(default_factory=dict)
+    # The values that these were flattened from, where they are at hand.
+    source: Mapping[str, Any] | None = field(default=None, compare=False)
 
     @staticmethod
     def of(values: Any, place: str = "attributes", budget: Budget | None = None) -> "Attributes":
@@ -23,10 +25,12 @@ class Attributes:
             if not isinstance(values, Mapping):
                 raise not_a("a mapping of names to values", values)
             plain, described = flatten(values, budget or Budget())
-        return Attributes(plain, described["members"] if described else {})
+        return Attributes(plain, described["members"] if described else {}, values)
 
     def values(self, place: str = "attributes", budget: Budget | None = None) -> dict[str, Any]:
         """The inverse of `of`. Raises InvalidValueError for a value that does not fit its type."""
+        if self.source is not None:
+            return {name: self.source[name] for name in self.plain}
         with located(place):
             values: dict[str, Any] = restore(
                 self.plain, {"members": self.types}, budget or Budget()
@@ -38,6 +42,7 @@ class Attributes:
         return Attributes(
             {name: self.plain[name] for name in names if name in self.plain},
             {name: self.types[name] for name in names if name in self.types},
+            self.source,
         )
 
     def patched(self, new: "Attributes", removed: list[str]) -> "Attributes":

@@ -1,0 +1,1 @@
+"""The search index: keeping it, and answering from it. See docs/architecture.md."""

@@ -1,0 +1,127 @@
+"""Searching and browsing. A node is given as JSON text, mostly spliced from its card."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog import listing, stored
+from zarrbase.catalog.database import Among, Connection, Database, as_list
+from zarrbase.catalog.listing import Page
+from zarrbase.catalog.schema import cards
+from zarrbase.catalog.search.paging import Finder, Order
+from zarrbase.errors import NoNodeError, QueryError
+from zarrbase.formats import keys
+from zarrbase.query import parsing
+from zarrbase.values import jsontext
+from zarrbase.values.typed import Attributes
+
+# A page ends early once it is this long.
+_PAGE_BYTES = 16 * limits.MIB
+_CARDS = sa.select(cards.c.path, cards.c.attributes_key, cards.c.summary, cards.c.attributes).where(
+    Among(cards.c.path, sa.bindparam("paths"))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """`attributes` names those to return; None means all."""
+
+    query: str = ""
+    under: str = ""
+    sort: str = ""
+    attributes: list[str] | None = None
+    limit: int = 100
+    after: str | None = None
+
+
+def search(database: Database, asked: Search) -> Page[str]:
+    """Raises QueryError."""
+    query, order = parsing.parse(asked.query), Order.parse(asked.sort)
+    position = order.rank_in(asked.after) if asked.after else None
+    with database.search() as connection:
+        finder = Finder(connection, query, keys.clean_path(asked.under), order, position)
+        ranks = finder.find(asked.limit + 1)
+        shown = _describe(connection, [path for _, path in ranks[: asked.limit]], asked.attributes)
+    after = order.cursor(ranks[len(shown) - 1]) if len(ranks) > len(shown) else None
+    return Page([item for item in shown if item], after)
+
+
+def describe(database: Database, path: str, attributes: list[str] | None) -> str:
+    """One node, or a folder that is none. Raises NoNodeError."""
+    path = keys.clean_path(path)
+    with database.read() as connection:
+        [node] = _describe(connection, [path], attributes)
+    if node is None and path and not listing.list_keys(database, path, "", 1).items:
+        raise NoNodeError(f"there is nothing at {path!r}")
+    return node or _folder(path)
+
+
+def list_nodes(database: Database, path: str, after: str, limit: int) -> Page[str]:
+    """The nodes and other folders directly in `path`, without attributes."""
+    page = listing.list_children(database, path, after, limit)
+    parent = keys.clean_path(path)
+    paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
+    with database.read() as connection:
+        found = {row[0]: row[2] for row in connection.rows(_CARDS, paths=as_list(paths))}
+    return Page([_item(p, found[p], _NONE) if p in found else _folder(p) for p in paths], page.next)
+
+
+_NONE = '"attributes":{},"types":{}'
+
+
+def _describe(
+    connection: Connection, paths: Sequence[str], attributes: list[str] | None
+) -> list[str | None]:
+    """An item for each path, or None if it is no node, for as many as fit in a page."""
+    found = (
+        {row[0]: row[1:] for row in connection.rows(_CARDS, paths=as_list(paths))} if paths else {}
+    )
+    names = None if attributes is None else _names(attributes)
+    items: list[str | None] = []
+    length = 0
+    for path in paths:
+        if length > _PAGE_BYTES:
+            break
+        if path in found:
+            key, summary, copy = found[path]
+            items.append(item := _item(path, summary, _attributes(connection, key, copy, names)))
+            length += len(item)
+        else:
+            items.append(None)
+    return items
+
+
+def _names(attributes: list[str]) -> list[str]:
+    """Each is an attribute's name, or a field within one."""
+    names = list(attributes)
+    for text in attributes:
+        with suppress(QueryError):
+            names += parsing.parse_field(text).names[:1]
+    return names
+
+
+def _attributes(connection: Connection, key: str, copy: str | None, names: list[str] | None) -> str:
+    if names == [] or (copy is not None and names is None):
+        return _NONE if names == [] or copy is None else copy
+    if copy is not None:
+        found = Attributes(*json.loads(f"{{{copy}}}").values())
+    elif (row := stored.find(connection, [key]).get(key)) and row.is_document:
+        found = row.document(connection).attributes
+    else:
+        return _NONE
+    chosen = found if names is None else found.only(names)
+    return jsontext.strict(jsontext.dumps({"attributes": chosen.plain, "types": chosen.types}))[
+        1:-1
+    ]
+
+
+def _item(path: str, summary: str, attributes: str) -> str:
+    return f'{{"path":{json.dumps(path)},{summary},{attributes}}}'
+
+
+def _folder(path: str) -> str:
+    return _item(path, '"kind":"folder"', _NONE)

@@ -1,0 +1,114 @@
+"""SQL for queries. Every name and value of a user's is a parameter.
+
+It is put together as text, since SQLAlchemy would take longer to compile a query than the database
+takes to run it. Each shape leaves the database's planner one way to run it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from zarrbase.catalog import schema
+from zarrbase.catalog.database import Connection, Row, as_list, bounds_of
+from zarrbase.query.fields import Field
+from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """A run of the index by value: a span or some terms of a field. With no field, every node."""
+
+    field: str | None = None
+    terms: Span | tuple[str, ...] = ()
+
+    @property
+    def is_in_path_order(self) -> bool:
+        return not isinstance(self.terms, Span) and len(self.terms) <= 1
+
+
+class Statement:
+    """Makes the pieces of one statement over the nodes at or below `under`, and runs it."""
+
+    def __init__(self, connection: Connection, under: str) -> None:
+        self._connection = connection
+        self._database = connection.database
+        self._under = under
+        self._parameters: dict[str, Any] = {}
+
+    def rows(self, sql: str) -> list[Row]:
+        return list(self._connection.driver.execute(sql, self._parameters).fetchall())
+
+    def bind(self, value: str) -> str:
+        name = f"p{len(self._parameters)}"
+        self._parameters[name] = value
+        return self._database.placeholder.format(name)
+
+    def is_under(self, path: str) -> str:
+        """A range that an index can use, less the siblings such as `a-b` that lie within it."""
+        if not self._under:
+            return "TRUE"
+        own, bounds = self.bind(self._under), bounds_of(self._under)
+        inside = f"({path} || '/') >= {self.bind(bounds['low'])}"
+        return f"{path} >= {own} AND {path} < {self.bind(bounds['high'])} AND {inside}"
+
+    def source(self, scan: Scan) -> str:
+        """FROM and WHERE for a scan's rows, which have a `path`."""
+        if scan.field is None:
+            return f"FROM cards w WHERE {self.is_under('w.path')}"
+        start = self.by_value(scan.field)
+        within = self.is_under("w.path") if scan.is_in_path_order else "TRUE"
+        return f"{start} AND {self._has_terms('w.term', scan.terms)} AND {within}"
+
+    def by_value(self, field: str) -> str:
+        return f"FROM leaves w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
+
+    def matches(self, scans: list[Scan], query: Query) -> str:
+        """A SELECT of the paths that match, given scans that hold them all."""
+        union = " UNION ".join(f"SELECT DISTINCT w.path {self.source(scan)}" for scan in scans)
+        # The LIMIT keeps the condition from being moved inside, ahead of the DISTINCT.
+        return f"SELECT w.path FROM ({union} LIMIT {1 << 62}) w WHERE {self.condition(query)}"
+
+    def condition(self, query: Query) -> str:
+        """Whether the node at `w.path` matches, found by probing the index by path."""
+        within = self.is_under("(w.path || '')")
+        return f"{within} AND {self._condition(query)}"
+
+    def leaves_of(self, field: Field) -> str:
+        """FROM and WHERE for the leaves `l` of a field in the node at `w.path`."""
+        return f"FROM leaves l WHERE l.path = w.path AND {self.is_of('l', field)}"
+
+    def is_of(self, leaf: str, field: Field) -> str:
+        placed = f" AND {self._like(f'{leaf}.place', field.place)}" if field.place else ""
+        return f"{leaf}.field = {self.bind(field.key)}{placed}"
+
+    def _condition(self, query: Query) -> str:
+        match query:
+            case And(()) | Or(()):
+                return "TRUE" if isinstance(query, And) else "FALSE"
+            case And(parts) | Or(parts):
+                word = " AND " if isinstance(query, And) else " OR "
+                return f"({word.join(map(self._condition, parts))})"
+            case Not(part):
+                return f"NOT {self._condition(part)}"
+            case Is(_, terms):
+                test = self._has_terms("l.term" if len(terms) == 1 else "(l.term || '')", terms)
+            case Within(_, span, like):
+                test = self._has_terms("l.term", span)
+                test += (
+                    f" AND {self._like('coalesce(l.whole, substr(l.term, 2))', like)}"
+                    if like is not None
+                    else ""
+                )
+        # As EXISTS, Postgres could turn this into a scan of the whole field.
+        return f"((SELECT 1 {self.leaves_of(query.field)} AND {test} LIMIT 1) IS NOT NULL)"
+
+    def _has_terms(self, term: str, terms: Span | tuple[str, ...]) -> str:
+        if isinstance(terms, Span):
+            return f"{term} >= {self.bind(terms.low)} AND {term} < {self.bind(terms.high)}"
+        if len(terms) == 1:
+            return f"{term} = {self.bind(terms[0])}"
+        template = self._database.among if term == "w.term" else self._database.spread
+        return template.format(term, self.bind(as_list(terms)))
+
+    def _like(self, text: str, pattern: str) -> str:
+        operator, translated = self._database.like(pattern)
+        return f"{text} {operator} {self.bind(translated)}"

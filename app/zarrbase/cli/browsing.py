@@ -1,0 +1,108 @@
+"""`zarrbase ls`, `tree`, `show` and `du`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from zarrbase.cli import options, output
+
+if TYPE_CHECKING:
+    from zarrbase.client.catalog import Catalog
+    from zarrbase.client.nodes import Node
+
+Path = Annotated[str, Argument(metavar="[PATH]", help="Default: the root.")]
+
+
+def ls(path: Path = "", url: options.Url = None) -> None:
+    """List the arrays, groups and folders in a folder."""
+    lab = options.connect(url)
+    top = lab.node(path, attrs=False)
+    found = [top] if top.kind == "array" else lab.ls(path)
+    output.print_table([], [(_label(node), node.kind, _structure(node)) for node in found])
+
+
+def tree(
+    path: Path = "",
+    depth: Annotated[int | None, Option(min=1, help="Levels to show. Default: all.")] = None,
+    url: options.Url = None,
+) -> None:
+    """Draw the nodes under a path."""
+    lab = options.connect(url)
+    top = lab.node(path, attrs=False)
+    print(output.shown(f"{top.path or '/'}  {_structure(top)}".rstrip()))
+    _draw(lab, top, "", depth)
+
+
+def show(
+    path: Path = "",
+    json: Annotated[bool, Option("--json", help="Print the API's JSON.")] = False,
+    url: options.Url = None,
+) -> None:
+    """Describe one node, with its attributes and their types."""
+    from zarrbase.query.picking import pick
+
+    lab = options.connect(url)
+    node = lab.node(path)
+    if json:
+        output.print_json(node.json, indent=2)
+        return
+    usage = lab.usage(path)
+    parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
+    output.print_table(
+        [], [*parts, ("size", f"{output.size_text(usage.bytes)} in {usage.keys:,} keys")]
+    )
+    if node.attrs:
+        print()
+        rows = [
+            (k, _type(v), _cut(output.shown(pick(node.json, k)))) for k, v in node.attrs.items()
+        ]
+        output.print_table(["attribute", "type", "value"], rows)
+
+
+def du(
+    path: Path = "",
+    bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
+    url: options.Url = None,
+) -> None:
+    """Show the stored size of what is in a folder, and its total."""
+    lab = options.connect(url)
+    top = lab.node(path, attrs=False)
+    rows = []
+    for node in [*([] if top.kind == "array" else lab.ls(path)), top]:
+        usage = lab.usage(node.path)
+        size = str(usage.bytes) if bytes_ else output.size_text(usage.bytes)
+        rows.append((size, f"{usage.keys:,}", node.path or "/"))
+    output.print_table(["size", "keys", "path"], rows)
+
+
+def _draw(lab: "Catalog", parent: "Node", indent: str, depth: int | None) -> None:
+    children = [] if parent.kind == "array" or depth == 0 else list(lab.ls(parent.path))
+    for node in children:
+        branch, below = ("└── ", "    ") if node is children[-1] else ("├── ", "│   ")
+        print(output.shown(f"{indent}{branch}{_label(node)}  {_structure(node)}".rstrip()))
+        _draw(lab, node, indent + below, depth and depth - 1)
+
+
+def _label(node: "Node") -> str:
+    return node.name if node.kind == "array" else f"{node.name}/"
+
+
+def _structure(node: "Node") -> str:
+    if node.shape is None:
+        return ""
+    dims = (
+        node.dims if node.dims and len(node.dims) == len(node.shape) else [None] * len(node.shape)
+    )
+    sizes = (
+        f"{dim}: {size}" if dim else str(size) for dim, size in zip(dims, node.shape, strict=True)
+    )
+    return f"{node.dtype} ({', '.join(sizes)})"
+
+
+def _type(value: object) -> str:
+    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", ())
+    return type(value).__name__ if dtype is None else f"{dtype}{list(shape) if shape else ''}"
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:197]}..."

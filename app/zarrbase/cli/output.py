@@ -1,0 +1,56 @@
+"""Printing users' text so that it stays text: in a terminal, in JSON lines and in CSV."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def shown(value: Any) -> str:
+    """A value on one line, with no control character that a terminal would obey."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: Any, indent: int | None = None) -> None:
+    from zarrbase.values import jsontext
+
+    text = jsontext.strict(json.dumps(value, indent=indent, ensure_ascii=False))
+    print(text.encode(errors="backslashreplace").decode())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Columns that line up, with nothing cut off."""
+    from rich.cells import cell_len
+
+    lines = [[shown(cell) for cell in row] for row in (*([header] if header else []), *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell + " " * (min(width, 80) - cell_len(cell))
+            for cell, width in zip(line, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip())
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(sys.stdout)
+    writer.writerow(map(_csv_cell, header))
+    writer.writerows(map(_csv_cell, row) for row in rows)
+
+
+def _csv_cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    text = value.encode(errors="backslashreplace").decode()
+    # A spreadsheet would run such text as a formula.
+    return (
+        f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
+    )
+
+
+def size_text(size: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(size)

@@ -1,0 +1,117 @@
+"""The results of a search."""
+
+import json
+import sys
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zarrbase.client import http
+from zarrbase.client.endpoint import Endpoint
+from zarrbase.client.loops import blocking, each_blocking
+from zarrbase.client.nodes import Node
+from zarrbase.errors import InvalidError
+
+# The first page is short, so that it comes quickly.
+_FIRST_PAGE, _LONGEST_PAGE = 100, 3200
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """`next` is the `after` of the following page, or None on the last."""
+
+    nodes: list[Node]
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Facet:
+    """The commonest `values` of a field, each with its count of nodes, out of `distinct`.
+
+    `min` and `max` are of its numbers, or of its instants if it has no numbers.
+    """
+
+    values: list[tuple[Any, int]]
+    distinct: int
+    min: Any
+    max: Any
+
+
+class Results:
+    """The nodes that match. Iterating follows the pages; each use asks the server afresh."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        matching: Mapping[str, str],
+        options: Mapping[str, Any],
+        limit: int | None,
+    ) -> None:
+        if limit is not None and limit < 0:
+            raise InvalidError(f"limit cannot be {limit}")
+        self._endpoint, self._matching, self._options = endpoint, dict(matching), dict(options)
+        self._limit = limit
+
+    def __repr__(self) -> str:
+        return f"<search for {self._matching['query']!r}; iterate over it, or call count()>"
+
+    def __iter__(self) -> Iterator[Node]:
+        return each_blocking(self._pages())
+
+    async def __aiter__(self) -> AsyncIterator[Node]:
+        async for nodes in self._pages():
+            for node in nodes:
+                yield node
+
+    def __bool__(self) -> bool:
+        return self._limit != 0 and bool(self.page(1).nodes)
+
+    async def page_async(self, size: int = _FIRST_PAGE, after: str | None = None) -> Page:
+        """Up to `size` nodes that follow the cursor `after`."""
+        found = await self._post("/search", {**self._options, "limit": size, "after": after})
+        return Page(list(map(Node, found["items"])), found["next"])
+
+    async def count_async(self) -> int:
+        """How many nodes match, whatever the search's `limit`."""
+        return int((await self._post("/search/count", {}))["count"])
+
+    async def facets_async(self, *fields: str, limit: int = 20) -> dict[str, Facet]:
+        """A summary of each field over all the matches, with up to `limit` of its values."""
+        found = await self._post("/search/facets", {"fields": fields, "limit": limit})
+        return {name: _facet(facet) for name, facet in found["facets"].items()}
+
+    page = blocking(page_async)
+    count = blocking(count_async)
+    facets = blocking(facets_async)
+
+    async def _pages(self) -> AsyncIterator[list[Node]]:
+        left = sys.maxsize if self._limit is None else self._limit
+        size, after = _FIRST_PAGE if self._limit is None else _LONGEST_PAGE, None
+        while left:
+            page = await self.page_async(min(size, left), after)
+            yield page.nodes
+            left = left - len(page.nodes) if page.next else 0
+            size, after = min(2 * size, _LONGEST_PAGE), page.next
+
+    async def _post(self, route: str, members: Mapping[str, Any]) -> Any:
+        body = json.dumps({**self._matching, **members}).encode()
+        return await http.call_json(self._endpoint, http.Request("POST", route, body=[body]))
+
+
+def _facet(facet: dict[str, Any]) -> Facet:
+    kind = "number" if facet["numbers"] else "instant"
+    extent = facet["numbers"] or facet["instants"] or {"min": None, "max": None}
+    return Facet(
+        [(_value(bucket["value"], bucket["type"]), bucket["count"]) for bucket in facet["values"]],
+        facet["distinct"],
+        _value(extent["min"], kind),
+        _value(extent["max"], kind),
+    )
+
+
+def _value(plain: Any, kind: str) -> Any:
+    if not isinstance(plain, str) or kind == "text":
+        return plain
+    return float(plain) if kind == "number" else np.datetime64(plain.removesuffix("Z"))

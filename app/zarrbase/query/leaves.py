@@ -1,0 +1,124 @@
+"""What the index holds of a value: a leaf for each scalar in it, and one for each word."""
+
+from collections import Counter
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from zarrbase import limits
+from zarrbase.query import fields, terms
+from zarrbase.values import times
+from zarrbase.values.flattening import flatten
+from zarrbase.values.misfit import Budget
+
+# field, term, place, and the whole text where the term does not spell it.
+type Leaf = tuple[str, str, str, str | None]
+
+
+def leaves_of(field: str, value: Any, *, words: bool = True) -> list[Leaf]:
+    """The leaves of one attribute or part of the structure."""
+    walk = _Walk(words)
+    walk.add(field, "", value, 1)
+    found = walk.leaves
+    if len(found) > 1:
+        counts = Counter(leaf[0] for leaf in found)
+        found += [(name, terms.SEVERAL, "", None) for name, count in counts.items() if count > 1]
+    # Each attribute has its own leaf for a word, so that it can be changed alone.
+    return found + [(fields.WORDS.key, word, field, None) for word in walk.words]
+
+
+class _Walk:
+    def __init__(self, words: bool) -> None:
+        self.leaves: list[Leaf] = []
+        self.words: set[str] = set()
+        self._takes_words = words
+
+    def add(self, field: str, place: str, value: Any, depth: int) -> None:
+        kind, whole = type(value), None
+        if kind is str:
+            term, whole = terms.of_text(value)
+            if self._takes_words and term[0] == terms.TEXT:
+                self.words |= terms.words_of(value)
+        elif kind is int or kind is float:
+            term = terms.of_number(value)
+        elif kind is bool or value is None:
+            term = terms.NULL if value is None else f"{terms.BOOLEAN}{value:d}"
+        elif kind is dict:
+            term = self._add_members(field, place, value, depth)
+        elif kind is list or kind is tuple or (kind is np.ndarray and value.ndim):
+            if (term := self._add_items(field, place, value, depth)) == terms.SEVERAL:
+                return
+        elif kind is np.datetime64:
+            term, whole = _instant(value), str(value)
+        elif (simpler := _simpler(value)) is not value:
+            self.add(field, place, simpler, depth)
+            return
+        else:
+            term = terms.OTHER
+        self.leaves.append((field, term, place, whole))
+
+    def _add_members(self, field: str, place: str, members: dict[str, Any], depth: int) -> str:
+        if depth >= limits.INDEXED_DEPTH:
+            return terms.LARGE
+        for name, member in members.items():
+            self.add(fields.key_of(field, name), place + "/", member, depth + 1)
+        return terms.OBJECT
+
+    def _add_items(self, field: str, place: str, items: Any, depth: int) -> str:
+        """The list's own term, or SEVERAL if its items stand for it."""
+        if (
+            depth >= limits.INDEXED_DEPTH
+            or _count(items, limits.INDEXED_ITEMS) > limits.INDEXED_ITEMS
+        ):
+            return terms.LARGE
+        for index, item in enumerate(items):
+            self.add(field, f"{place}[{index}]", item, depth + 1)
+        return terms.SEVERAL if len(items) else terms.OTHER
+
+
+def _count(value: Any, most: int) -> int:
+    """How many scalars `value` holds, as far as just past `most`. An empty container is one."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return max(value.size, len(value) if value.ndim else 1, 1)
+    if not isinstance(value, list | tuple | dict | np.ndarray):
+        return 1
+    total = 0
+    for part in (
+        value.values()
+        if isinstance(value, dict)
+        else value.flat
+        if isinstance(value, np.ndarray)
+        else value
+    ):
+        total += _count(part, most - total)
+        if total > most:
+            break
+    return max(total, 1)
+
+
+def _simpler(value: Any) -> Any:
+    """The plain value that `value` is searched as, or `value` itself if there is none."""
+    if isinstance(value, np.ndarray):
+        return value[()]
+    if isinstance(value, np.float16 | np.float32):
+        return float(str(value))  # As it prints, so that `gain = 0.1` finds a float32 0.1.
+    if isinstance(value, np.void) and value.dtype.names is not None:
+        return {name: value[name] for name in value.dtype.names}
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value
+    if isinstance(value, datetime) and (offset := value.utcoffset()) and offset.seconds % 60:
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
+    if isinstance(value, np.integer | np.floating | np.bool_ | np.str_ | date | timedelta):
+        return flatten(value, Budget())[0]
+    return value
+
+
+def _instant(value: np.datetime64) -> str:
+    if np.isnat(value):
+        return terms.NULL
+    unit, scale = np.datetime_data(value.dtype)
+    return terms.of_instant(times.instant_of_count(int(value.view(np.int64)) * scale, unit))

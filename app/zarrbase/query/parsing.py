@@ -1,0 +1,185 @@
+"""Query text to query tree. docs/search.md describes the language."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
+
+from zarrbase import limits
+from zarrbase.errors import QueryError
+from zarrbase.query import conditions, fields, terms, tree
+from zarrbase.query.fields import Field
+from zarrbase.query.tree import And, Not, Or, Query
+
+_GRAMMAR = rf"""
+    query: either?
+    ?either: both (_OR both)*
+    ?both: negation (_AND negation)*
+    ?negation: _NOT negation -> negated | "(" either ")" | condition
+    condition: field OPERATOR value -> compare
+        | field [NOT] _IN "(" (value ("," value)*)? ")" -> is_in
+        | field [NOT] _LIKE TEXT -> like
+        | _EXISTS "(" field ")" -> exists
+        | _WORDS "(" TEXT ")" -> words
+    field: STRUCTURE POSITION? -> structure | step ("." step)* -> attribute
+    step: (NAME | QUOTED_NAME) POSITION*
+    ?value: NUMBER | INSTANT | TEXT | CONSTANT
+
+    _OR.2: /or\b/i
+    _AND.2: /and\b/i
+    _NOT.2: /not\b/i
+    NOT.2: /not(?=\s+(in|like)\b)/i
+    _IN.2: /in\b/i
+    _LIKE.2: /like\b/i
+    _EXISTS.2: /exists(?=\s*\()/i
+    _WORDS.2: /text(?=\s*\()/i
+    OPERATOR: /<=|>=|<>|!=|==|[=<>]/
+    CONSTANT: /(true|false|null|nan|[+-]?inf)\b/i
+    INSTANT.2: /[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(T[0-9:.]+(Z|[+-][0-9:]+)?)?(?![\w-])/
+    NUMBER: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.-])/
+    TEXT: /'[^']*(''[^']*)*'|"[^"]*(""[^"]*)*"/
+    NAME: /{fields.BARE_NAME}/
+    QUOTED_NAME: /`[^`]*(``[^`]*)*`/
+    STRUCTURE: /@\w*/
+    POSITION: /\[[0-9]{{1,9}}\]/
+    %ignore /\s+/
+"""
+_CONSTANTS = {"true": terms.BOOLEAN + "1", "false": terms.BOOLEAN + "0", "null": terms.NULL}
+# What to ask for, by a token that would have done.
+_EXPECTED = {
+    "NUMBER": "a value, such as 4.2, 'text' or 2026-03-01",
+    "TEXT": "text in quotes",
+    "NAME": "a field; put an odd name in `backticks`",
+    "OPERATOR": "an operator such as =, <, in or like; put an odd name in `backticks`",
+    "COMMA": "a comma or )",
+    "RPAR": ")",
+    "_AND": "and, or, or the end",
+    "LPAR": "(",
+}
+
+
+class _Fault(Exception):
+    def __init__(self, position: int | None, reason: str) -> None:
+        self.position, self.reason = position or 0, reason
+
+
+def parse(text: str) -> Query:
+    """The empty query matches every node. Raises QueryError."""
+    query: Query = _parse(text, "query")
+    count, depth = tree.size_of(query)
+    if count > limits.QUERY_CONDITIONS:
+        raise QueryError.at(
+            text, 0, f"it is over the limit of {limits.QUERY_CONDITIONS} conditions"
+        )
+    if depth > limits.QUERY_DEPTH:
+        raise QueryError.at(text, 0, f"it nests over the limit of {limits.QUERY_DEPTH} levels")
+    return query
+
+
+def parse_field(text: str) -> Field:
+    """Raises QueryError."""
+    field: Field = _parse(text, "field")
+    return field
+
+
+def _parse(text: str, start: str) -> Any:
+    limits.check("the query", len(text), limits.QUERY_CHARACTERS, "characters")
+    parser: Any = _parser().parse_interactive(text, start)
+    try:
+        return parser.resume_parse()
+    except _Fault as fault:
+        raise QueryError.at(text, fault.position, fault.reason) from None
+    except RecursionError:
+        raise QueryError.at(text, 0, "it nests too deeply") from None
+    except (UnexpectedToken, UnexpectedCharacters) as error:
+        is_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        position = len(text) if is_end else error.pos_in_stream or 0
+        if isinstance(error, UnexpectedCharacters) and error.char in "'\"`":
+            raise QueryError.at(text, position, "this quote is never closed") from None
+        accepted = parser.accepts()
+        wanted = next((words for name, words in _EXPECTED.items() if name in accepted), "the end")
+        raise QueryError.at(text, position, f"expected {wanted}") from None
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", start=["query", "field"], transformer=_Builder())
+
+
+@v_args(inline=True)
+class _Builder(Transformer[Token, Query]):
+    def query(self, whole: Query | None = None) -> Query:
+        return whole or And(())
+
+    def either(self, *parts: Query) -> Query:
+        return tree.joined(Or, list(parts))
+
+    def both(self, *parts: Query) -> Query:
+        return tree.joined(And, list(parts))
+
+    def negated(self, part: Query) -> Query:
+        return part.part if isinstance(part, Not) else Not(part)
+
+    def compare(self, field: Field, operator: Token, value: Token) -> Query:
+        return _at(value, lambda: conditions.compare(field, str(operator), _term(value)))
+
+    def is_in(self, field: Field, negated: Token | None, *values: Token) -> Query:
+        found = conditions.is_in(field, list(map(_term, values)))
+        return conditions.present_but_not(field, found) if negated else found
+
+    def like(self, field: Field, negated: Token | None, pattern: Token) -> Query:
+        found = _at(pattern, lambda: conditions.like(field, _unquoted(pattern)))
+        return conditions.present_but_not(field, found) if negated else found
+
+    def exists(self, field: Field) -> Query:
+        return conditions.exists(field)
+
+    def words(self, text: Token) -> Query:
+        return _at(text, lambda: conditions.has_words(_unquoted(text)))
+
+    def structure(self, name: Token, position: Token | None = None) -> Field:
+        if name not in fields.STRUCTURE:
+            raise _Fault(name.start_pos, f"expected one of {' '.join(fields.STRUCTURE)}")
+        return Field(str(name), position and f"[{int(position[1:-1])}]%")
+
+    def step(self, name: Token, *positions: Token) -> tuple[Token, str]:
+        return name, "".join(f"[{int(position[1:-1])}]" for position in positions)
+
+    def attribute(self, *steps: tuple[Token, str]) -> Field:
+        if len(steps) + sum(at.count("[") for _, at in steps) > limits.INDEXED_DEPTH:
+            raise _Fault(
+                steps[0][0].start_pos, f"fields are indexed to {limits.INDEXED_DEPTH} levels"
+            )
+        names = tuple(_unquoted(n) if n.type == "QUOTED_NAME" else str(n) for n, _ in steps)
+        place = "/".join(f"{at}%" for _, at in steps) if any(at for _, at in steps) else None
+        return Field(reduce(fields.key_of, names, ""), place, names)
+
+
+def _at(token: Token, make: Callable[[], Query]) -> Query:
+    try:
+        return make()
+    except conditions.Meaningless as error:
+        raise _Fault(token.start_pos, str(error)) from None
+
+
+def _unquoted(token: Token) -> str:
+    return token[1:-1].replace(token[0] * 2, token[0])
+
+
+def _term(value: Token) -> str:
+    if value.lower() in _CONSTANTS:
+        return _CONSTANTS[value.lower()]
+    if value.type in ("TEXT", "INSTANT"):
+        term, _ = terms.of_text(_unquoted(value) if value.type == "TEXT" else str(value))
+    elif value.type == "NUMBER" and (math.isinf(float(value)) or len(value) > 400):
+        term = terms.LARGE
+    else:
+        term = terms.of_number(int(value) if re.fullmatch(r"[+-]?\d+", value) else float(value))
+    if value.type == "INSTANT" and term[0] != terms.INSTANT:
+        raise _Fault(value.start_pos, "there is no such date or time")
+    if term == terms.LARGE:
+        raise _Fault(value.start_pos, "a value this large is not indexed")
+    return term

@@ -1,0 +1,119 @@
+"""A value as a term: text whose byte order is the value's order.
+
+The databases only ever compare terms, so they agree with each other. A term's first letter is its
+kind, and no comparison crosses kinds.
+"""
+
+import hashlib
+import math
+import re
+import struct
+import sys
+import unicodedata
+from datetime import date, timedelta
+
+from zarrbase import limits
+from zarrbase.values import times
+
+BOOLEAN, NUMBER, INSTANT, TEXT = "b", "d", "i", "s"
+UNSORTED = "t"  # The kinds from here on have no order.
+NAN, NULL, OBJECT, OTHER, LARGE = "u", "v", "w", "x", "y"
+SEVERAL = "z"  # Stands beside the values of a field that has more than one in a node.
+KIND_NAMES = {
+    **{BOOLEAN: "boolean", NUMBER: "number", INSTANT: "instant", TEXT: "text", NAN: "number"},
+    **{NULL: "null", OBJECT: "object", OTHER: "other", LARGE: "large"},
+}
+# Follows every term that starts with the text before it.
+BEYOND = "\U0010ffff" * 80
+
+_TEXT_BYTES = limits.ORDERED_TEXT_BYTES + 6  # Cutting at a character's end loses up to three.
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
+_SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
+_INSTANT_ZERO = 1 << 127
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]+")
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
+# Letters whose stroke Unicode does not count as an accent.
+_STROKED = str.maketrans("øłđħı", "oldhi")
+
+
+def of_number(number: float) -> str:
+    """Exact for integers and floats alike, so that 42 is 42.0 and 2**63 + 1 is not 2**63."""
+    if number != number:
+        return NAN
+    if type(number) is int and abs(number) > sys.float_info.max:
+        return LARGE
+    below = float(number) + 0.0  # The sum turns -0.0 into 0.0.
+    if below > number:
+        below = math.nextafter(below, -math.inf)
+    (bits,) = _BITS.unpack(_DOUBLE.pack(below))
+    term = f"{NUMBER}{bits ^ (_ALL_BITS if bits & _SIGN else _SIGN):016x}"
+    if below == number:
+        return term
+    rest = f"{int(number) - int(below):x}"
+    return f"{term}{len(rest):02x}{rest}"
+
+
+def number_of(term: str) -> float:
+    bits = int(term[1:17], 16)
+    number: float = _DOUBLE.unpack(_BITS.pack(bits ^ (_SIGN if bits & _SIGN else _ALL_BITS)))[0]
+    if term[17:] or (number.is_integer() and abs(number) < 1e20):
+        return int(number) + int(term[19:] or "0", 16)
+    return number
+
+
+def of_instant(attoseconds: int) -> str:
+    if abs(attoseconds) >= _INSTANT_ZERO:
+        return LARGE
+    return f"{INSTANT}{attoseconds + _INSTANT_ZERO:032x}"
+
+
+def instant_text(term: str) -> str | None:
+    """ISO 8601 in UTC, or None outside the years 1 to 9999."""
+    seconds, fraction = divmod(int(term[1:], 16) - _INSTANT_ZERO, times.SECOND)
+    days, seconds = divmod(seconds, 86_400)
+    try:
+        day = date(1970, 1, 1) + timedelta(days)
+    except OverflowError:
+        return None
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{day}T{clock}{f'.{fraction:018}'.rstrip('0').rstrip('.')}Z"
+
+
+def of_text(text: str) -> tuple[str, str | None]:
+    """The term, and the whole text if the term does not spell it. A date in text is an instant."""
+    is_dated = len(text) >= 10 and text[4] == "-" == text[7]
+    if is_dated and (attoseconds := times.instant(text)) is not None:
+        return of_instant(attoseconds), text
+    if len(text) > limits.INDEXED_TEXT_CHARACTERS:
+        return LARGE, None
+    short = shortened(text, _TEXT_BYTES)
+    return TEXT + short, None if short is text else storable(text)
+
+
+def shortened(text: str, room: int) -> str:
+    """`text` itself if an index can hold it, and otherwise its start and its hash."""
+    if len(text) <= room and text.isascii() and "\x00" not in text:
+        return text
+    data = text.encode(errors="surrogatepass")
+    if len(data) <= room and not _UNSTORABLE.search(text):
+        return text
+    start = storable(text[:room]).encode()[:room].decode(errors="ignore")
+    return f"{start}\x01{hashlib.blake2b(data, digest_size=12).hexdigest()}"
+
+
+def storable(text: str) -> str:
+    """`text` with each character that a database refuses replaced by its neighbour in order."""
+    return _UNSTORABLE.sub(lambda found: "\x01" if found[0] == "\x00" else "\ud7ff", text)
+
+
+def words_of(text: str) -> set[str]:
+    """The terms of the words in `text`, less case and accents. Each ideograph is a word."""
+    if text.isascii():
+        words = _ASCII_WORD.findall(text.lower())
+    else:
+        parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+        marks = {ord(c): None for c in set(parts) if unicodedata.category(c).startswith("M")}
+        words = _WORD.findall(parts.translate(marks).translate(_STROKED))
+    return {TEXT + shortened(word, 64) for word in set(words)}

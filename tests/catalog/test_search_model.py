@@ -1,0 +1,249 @@
+"""Generated queries over generated, edited catalogs, against a plain Python evaluator."""
+
+import json
+import math
+from collections import Counter
+from datetime import date, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import evaluator
+from zarrbase.catalog import metadata, writing
+from zarrbase.catalog.search import paging, results, summaries
+from zarrbase.formats import documents, keys
+from zarrbase.values.misfit import Budget
+from zarrbase.values.typed import Attributes
+
+pick = st.sampled_from
+NUMBERS = [
+    0,
+    -0.0,
+    1,
+    1.0,
+    -1,
+    0.1,
+    42,
+    2**63,
+    2**63 + 1,
+    -(2**63) - 1,
+    2.0**63,
+    1e300,
+    math.inf,
+    math.nan,
+]
+TEXTS = [
+    "",
+    "a",
+    "ab",
+    "A",
+    "a b",
+    "a%",
+    "a_",
+    "it's",
+    "Éa",
+    "ea",
+    "[*]",
+    "a\\",
+    "1",
+    "true",
+    "x" * 249,
+]
+INSTANTS = [
+    "2026-03-01",
+    "2026-03-01T00:00:00Z",
+    "2026-03-01T23:00:00-05:00",
+    "2026-03-02T02:00:00.000000001",
+]
+TYPED = [
+    *(
+        np.int32(42),
+        np.uint64(2**63 + 1),
+        np.float32(0.1),
+        np.float32("nan"),
+        np.bool_(True),
+        1j,
+        b"\xff",
+    ),
+    *(np.datetime64("2026-03"), np.datetime64("2026-03-02T02:00:00.000000001"), date(2026, 3, 2)),
+    *(datetime(2026, 3, 1, 1, tzinfo=timezone(timedelta(hours=1))), np.array([1, 0.1], "f4")),
+    *("x" * 300 + "a", "a\x00", "a\ud800"),
+]
+PATHS = ["", "-", "a", "a-b", "a/b", "a/b/c", "a/B", "a0", "ab", "b", "b/é", "c", "d", "e"]
+
+ordered = pick(NUMBERS) | pick(TEXTS) | pick(INSTANTS)
+literals = ordered | pick([True, False, None])
+names = pick(["p", "p", "q", "in", "p.q", "`"])
+values = st.recursive(
+    literals | pick(TYPED),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(names, inner, max_size=2),
+    max_leaves=4,
+)
+attributes = st.dictionaries(names, values, max_size=4)
+nodes = st.tuples(pick([2, 3]), st.none() | st.lists(pick([0, 1, 42]), max_size=2), attributes)
+
+steps = st.tuples(names, pick([(), (), (), (0,), (1,), (0, 1)]))
+structure = pick(
+    [[(name, ())] for name in ("@kind", "@format", "@ndim", "@name", "@shape", "@dtype")]
+    + [[("@shape", (1,))]]
+)
+fields = st.one_of(
+    st.just([("p", ())]), st.just([("q", ())]), st.lists(steps, min_size=1, max_size=2), structure
+)
+patterns = pick(
+    ["%", "a%", "%a", "a_", "_", "a\\%", "a\\_", "%\\\\", "[*]", "2026-03%", "%T%", "", "x%a"]
+)
+comparisons = st.tuples(pick(list(evaluator.ORDERS)), fields, ordered)
+conditions = st.one_of(
+    st.tuples(
+        pick(["=", "!="]),
+        fields,
+        literals | pick(["array", "float32", 2, "x" * 300 + "a", "a\x00"]),
+    ),
+    comparisons,
+    st.builds(
+        lambda field, low, high: ("and", (">", field, low), ("<=", field, high)),
+        fields,
+        ordered,
+        ordered,
+    ),
+    st.tuples(pick(["in", "not in"]), fields, st.lists(literals, max_size=3)),
+    st.tuples(pick(["like", "not like"]), fields, patterns),
+    st.tuples(st.just("exists"), fields, st.none()),
+    st.tuples(st.just("text"), pick(["a", "EA", "a-b", "it", "b"])),
+)
+queries = st.recursive(
+    conditions,
+    lambda inner: st.tuples(pick(["and", "or"]), inner, inner) | st.tuples(st.just("not"), inner),
+    max_leaves=4,
+)
+searches = st.tuples(
+    queries, pick(["", "", "a", "a/b", "z"]), st.none() | fields, st.booleans(), st.integers(1, 5)
+)
+edits = st.one_of(
+    st.tuples(st.just("put"), pick(PATHS), nodes),
+    st.tuples(st.just("patch"), pick(PATHS), st.tuples(attributes, st.lists(names, max_size=2))),
+    st.tuples(pick(["delete", "delete folder"]), pick(PATHS[1:]), st.none()),
+)
+
+
+def put(database, origin, model, path, node):
+    zarr_format, shape, attrs = node
+    kind = "group" if shape is None else "array"
+    if zarr_format == 3:
+        given = {
+            "zarr.json": {
+                "node_type": kind,
+                "shape": shape,
+                "data_type": "float32",
+                "attributes": attrs,
+            }
+        }
+    else:
+        given = {f".z{kind}": {"shape": shape, "dtype": "<f4"}, ".zattrs": attrs}
+    changes = [
+        writing.Change(
+            key, documents.from_values(key, given[name], None, Budget()) if name in given else None
+        )
+        for name in keys.DOCUMENT_NAMES
+        for key in [keys.join(path, name)]
+    ]
+    writing.publish(database, origin, changes)
+    model[path] = {
+        "@path": path,
+        "@name": keys.name_of(path),
+        "@kind": kind,
+        "@format": zarr_format,
+        **attrs,
+    }
+    if shape is not None:
+        model[path] |= {"@shape": shape, "@ndim": len(shape), "@dtype": "float32"}
+
+
+def edit(database, origin, model, action, path, argument):
+    if action == "put":
+        put(database, origin, model, path, argument)
+    elif action == "delete":
+        writing.publish(
+            database,
+            origin,
+            [writing.Change(keys.join(path, n), None) for n in keys.DOCUMENT_NAMES[:3]],
+        )
+        model.pop(path, None)
+    elif action == "delete folder":
+        writing.delete_folder(database, origin, path)
+        for gone in [p for p in model if is_under(p, path)]:
+            del model[gone]
+    elif path in model:
+        new, removed = argument
+        metadata.change_attributes(
+            database,
+            origin,
+            metadata.Node(path),
+            None,
+            lambda old: old.patched(Attributes.of(new), removed),
+        )
+        model[path] = {k: v for k, v in model[path].items() if k not in removed} | new
+
+
+def is_under(path, folder):
+    return f"{path}/".startswith(keys.prefix_of(folder))
+
+
+def all_pages(database, **asked):
+    paths, after = [], None
+    while True:
+        page = results.search(database, results.Search(**asked, after=after))
+        paths += [json.loads(item)["path"] for item in page.items]
+        if (after := page.next) is None:
+            return paths
+
+
+@pytest.mark.parametrize("plan", ["gather", "walk"])
+@settings(max_examples=100)
+@given(
+    st.dictionaries(pick(PATHS), nodes, min_size=6),
+    st.lists(edits, max_size=5),
+    st.lists(searches, min_size=4, max_size=8),
+)
+def test_search_agrees_with_the_evaluator(catalog, origin, monkeypatch, plan, start, later, asked):
+    # So small a budget makes a dozen nodes take the paths of a million.
+    if plan == "walk":
+        monkeypatch.setattr(paging, "first_budget", lambda _: 1)
+    database, model = catalog.database, {}
+    writing.delete_folder(database, origin, "")
+    for path, node in start.items():
+        put(database, origin, model, path, node)
+    for change in later:
+        edit(database, origin, model, *change)
+    for query, under, field, descending, limit in asked:
+        text = evaluator.query_text(query)
+        found = [
+            node
+            for path, node in model.items()
+            if is_under(path, under) and evaluator.matches(node, query)
+        ]
+        sort = "-" * descending + evaluator.field_text(field or [("@path", ())])
+        expected = evaluator.in_order(found, field or [("@path", ())], descending)
+        assert all_pages(database, query=text, under=under, sort=sort, limit=limit) == expected, (
+            text,
+            sort,
+        )
+        assert summaries.count(database, text, under) == len(found), text
+        if field:
+            [facet] = summaries.facets(
+                database, text, under, [evaluator.field_text(field)], 99
+            ).values()
+            counts = Counter(
+                m
+                for node in found
+                for m in set(map(evaluator.meaning, evaluator.values_of(node, field)))
+                if m[0] != "other"
+            )
+            assert sorted(bucket.count for bucket in facet.values) == sorted(counts.values()), text
+            numbers = [value for kind, value in counts if kind == "number"]
+            assert (facet.numbers and float(facet.numbers.min)) == (
+                float(min(numbers)) if numbers else None
+            )
