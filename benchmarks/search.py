@@ -6,8 +6,11 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 from itertools import batched
 
+import numpy as np
 import psycopg
 from tiled.queries import FullText, Key
+from tiled.structures.array import ArrayStructure, BuiltinDtype
+from tiled.structures.data_source import DataSource
 
 import zarrbase
 from benchmarks import contenders
@@ -57,7 +60,8 @@ OURS_ALONE = {
     },
     "first 100 of a tenth": {"query": "sample.element = 'Ni'", "limit": 100},
 }
-CREATE = "create a node"
+GROUP = {"zarr_format": 3, "node_type": "group"}
+CREATE, CREATE_GROUP = "create an array", "create a group"
 
 
 def path_of(number):
@@ -83,6 +87,31 @@ def load(timings, name, lab, numbers):
         }
         with timings.measure(CREATE, name, per=len(some)):
             lab.store().store_meta_many(documents)
+
+
+def load_groups(timings, name, lab):
+    for start in range(0, SMALL, IN_A_CALL):
+        numbers = range(start, start + IN_A_CALL)
+        documents = {
+            f"{path_of(n)}/zarr.json": GROUP | {"attributes": attributes_of(n)} for n in numbers
+        }
+        with timings.measure(CREATE_GROUP, name, per=IN_A_CALL):
+            lab.store().store_meta_many(documents)
+
+
+def create_in_tiled(timings, client):
+    """Metadata alone, as in zarrbase: no array's data is written."""
+    structure = ArrayStructure(
+        BuiltinDtype.from_numpy_dtype(np.dtype("f4")), ((512,) * 4,) * 2, (2048, 2048)
+    )
+    for some in batched(range(LARGE, LARGE + 200), 200 * IN_A_CALL // SMALL):
+        with timings.measure(CREATE_GROUP, "Tiled", per=len(some)):
+            for n in some:
+                client.create_container(f"group{n}", metadata=attributes_of(n))
+        with timings.measure(CREATE, "Tiled", per=len(some)):
+            for n in some:
+                source = DataSource(structure=structure, structure_family="array")
+                client.new("array", [source], key=f"array{n}", metadata=attributes_of(n))
 
 
 def load_tiled(tiled):
@@ -152,6 +181,9 @@ def time_searches(timings, labs, tiled, suffix=""):
 
 def run(folder, postgres, s3, rounds):
     timings, million = Timings(), ", a million"
+    for name in (POSTGRES, SQLITE):
+        with contenders.start_server(name, folder / "groups", postgres) as server:
+            load_groups(timings, name, zarrbase.connect(server.url, server.token))
     with ExitStack() as exits:
         servers = {
             n: exits.enter_context(contenders.start_server(n, folder, postgres))
@@ -163,10 +195,7 @@ def run(folder, postgres, s3, rounds):
         our_url = servers[POSTGRES].arguments[1]
         with Tiled(folder, postgres) as tiled:
             client = tiled.client()
-            for some in batched(range(200), 200 * IN_A_CALL // SMALL):
-                with timings.measure(CREATE, "Tiled", per=len(some)):
-                    for n in some:
-                        client.create_container(f"made{n}", metadata=attributes_of(LARGE + n))
+            create_in_tiled(timings, client)
             load_tiled(tiled)
             settle(tiled.database_url)
             for name, lab in labs.items():
@@ -174,7 +203,7 @@ def run(folder, postgres, s3, rounds):
                 settle(our_url)
             for _ in range(rounds):
                 time_searches(timings, labs, client)
-        for name, lab in labs.items() if LARGE > SMALL else ():
+        for name, lab in labs.items():
             load(timings, name + million, lab, range(SMALL, LARGE))
             settle(our_url)
         for _ in range(rounds):
@@ -193,13 +222,14 @@ def report(timings, million):
         "The same, SQLite",
     )
     print_row(*["---"] * 5)
-    print_row(
-        CREATE,
-        timings.ratio(CREATE, POSTGRES, ["Tiled"], 100),
-        timings.ratio(CREATE, SQLITE, [POSTGRES]),
-        "",
-        "",
-    )
+    for row in (CREATE_GROUP, CREATE):
+        print_row(
+            row,
+            timings.ratio(row, POSTGRES, ["Tiled"], 100),
+            timings.ratio(row, SQLITE, [POSTGRES]),
+            "",
+            "",
+        )
     for row in BESIDE_TILED | OURS_ALONE:
         print_row(
             row,

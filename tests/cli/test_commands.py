@@ -13,6 +13,7 @@ def test_keys(command, path, tmp_path):
     assert command("key", "put", f"{path}/a b", tmp_path / "file") == (0, "", "")
     assert command("key", "get", f"{path}/a b") == (0, "\udcff\r\n", "")
     assert command("key", "list", path) == (0, f"{path}/a b\n", "")
+    assert "not a folder" in command("key", "delete", path)[2]
     assert command("key", "delete", f"{path}/a b")[0] == 0
     assert command("key", "get", f"{path}/a b") == (
         1,
@@ -48,6 +49,7 @@ def test_getting_and_deleting_attributes(command, store):
     assert shown == {"value": "NaN", "type": {"data_type": "float32"}}
     refused = command("attrs", "set", store.path, "x", 300, "--type", "uint8")
     assert refused == (1, "", "Error: attributes.x: 300 does not fit uint8\n")
+    assert command("attrs", "set", store.path, "x", "--typo")[0] == 2
     assert "not JSON" in command("attrs", "set", store.path, "x", "[1,")[2]
     assert [command("attrs", "delete", store.path, "µ")[0] for _ in range(2)] == [0, 1]
     assert json.loads(command("attrs", "get", store.path)[1]) == {"attributes": {}, "types": {}}

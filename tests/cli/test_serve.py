@@ -3,6 +3,7 @@ import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
@@ -85,6 +86,8 @@ def test_the_wrong_chunk_storage_is_refused_and_a_moved_one_is_not(own_server):
     [
         (["--database", "mysql://x"], "must be postgresql://"),
         (["--database", "postgresql://u:hunter2@127.0.0.1:1/x"], "the database failed"),
+        (["--database", "postgresql://127.0.0.1:1/x?foo=1"], "foo"),
+        (["--chunks", "s3://key:hunter2@bucket/x"], "cannot hold keys"),
         (["--chunks", "ftp://x/y"], "s3://"),
         (["--data", "log"], "cannot make the folder"),
     ],
@@ -104,6 +107,14 @@ def test_a_port_in_use_is_refused_before_any_login_is_saved(tmp_path):
 def test_an_unusable_postgres_database_or_bucket_is_refused(tmp_path, postgres, s3):
     assert "UTF8" in refusal(tmp_path, "--database", postgres.new_database("ENCODING 'LATIN1'"))
     assert "chunk storage" in refusal(tmp_path, "--chunks", "s3://absent/x", **s3.environment)
+    no_http = s3.environment | {"AWS_ALLOW_HTTP": "false"}
+    assert "AWS_ALLOW_HTTP" in refusal(tmp_path, "--chunks", s3.new_prefix(), **no_http)
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE ROLE guest LOGIN")
+    assert "should own the database" in refusal(
+        tmp_path, "--database", url.replace("test@", "guest@")
+    )
 
 
 def test_several_workers_serve_one_catalog(request, tmp_path, database):

@@ -77,15 +77,15 @@ def test_a_copy_as_a_dict_takes_two_requests_and_later_reads_are_fresh(proxy, pa
     relayed = proxy.lab.attrs(f"{path}/a")
     assert dict(relayed) == attrs.asdict()
     assert len(proxy.requests) == 2
-    first = next(iter(relayed.keys()))
-    attrs["name0"] = "changed"
-    assert relayed[first] == "changed"
-    attrs["name1"] = "changed"
-    assert relayed["name1"] == "changed"
+    seen = []
+    for name in list(relayed.keys())[:3]:
+        seen.append(relayed[name])
+        attrs["name2"] = "changed"
+    assert seen == [0, 1, "changed"]
 
 
 def test_a_missing_node_is_an_error_even_for_get(lab, path):
-    for act in (lambda a: a.get("x"), lambda a: a.update(x=1), len):
+    for act in (lambda a: a.get("x"), lambda a: a.pop("x", 1), lambda a: a.update(x=1), len):
         with pytest.raises(KeyError, match=f"no array or group at '{path}'"):
             act(lab.attrs(path))
 
@@ -176,3 +176,9 @@ def test_large_metadata_is_whole_and_one_attribute_travels_alone(proxy, store, l
     assert proxy.lab.store(store.path).load_meta("zarr.json", attributes=False) == structure
     assert proxy.sent + proxy.received < 3000
     assert_same(store.load_meta("zarr.json")["attributes"], attributes)
+
+
+def test_an_instant_with_no_unit_is_refused(attrs):
+    with pytest.raises(zarrbase.InvalidError, match="needs a unit"):
+        attrs["x"] = np.array([5]).view("M8")
+    assert attrs == {}

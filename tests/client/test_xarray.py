@@ -158,3 +158,34 @@ def test_real_netcdf_files_keep_their_attribute_types(store, corpus, name):
     found = xr.open_dataset(store, engine="zarrbase", decode_times=False)
     xr.testing.assert_equal(found, original)
     assert_same_attrs(found, original)
+
+
+@both_formats
+@pytest.mark.parametrize("fill", [b"-", np.bytes_(b"-")])
+def test_a_bytes_fill_value_masks_its_own_elements(store, zarr_format, fill):
+    data = xr.Dataset({"c": ("x", np.array([b"a", b"L", b"-"]))})
+    zarrbase.to_zarr(data, store, zarr_format=zarr_format, encoding={"c": {"_FillValue": fill}})
+    found = xr.open_dataset(store, engine="zarrbase", concat_characters=False, mode="r")
+    assert (found.c.isnull().values.tolist(), found.c.encoding["_FillValue"]) == (
+        [False, False, True],
+        b"-",
+    )
+
+
+def test_inherited_coordinates_keep_their_types(store):
+    tree = xr.DataTree.from_dict({"/": typed(), "/a": xr.Dataset({"v": ("x", [1, 2, 3])})})
+    zarrbase.to_zarr(tree, store, write_inherited_coords=True)
+    assert_same(xr.open_dataset(store, group="a").x.attrs, typed().x.attrs)
+
+
+def test_a_trees_requests_grow_with_its_groups(proxy, path, http):
+    def requests(count):
+        proxy.reset()
+        tree = xr.DataTree.from_dict({f"g{n}": xr.Dataset({"v": 1}) for n in range(count)})
+        zarrbase.to_zarr(tree, proxy.lab.store(f"{path}/{count}"))
+        return len(proxy.requests)
+
+    assert requests(20) <= 4 * requests(5)
+    assert (
+        len(http.get(f"/zarr/{path}/5/zarr.json").json()["consolidated_metadata"]["metadata"]) == 10
+    )

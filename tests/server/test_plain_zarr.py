@@ -179,3 +179,12 @@ def test_a_large_value_streams_both_ways(request, tmp_path, chunks):
                 received.update(piece)
         assert received.digest() == sent.digest()
         assert peak_megabytes() - before < 300
+
+
+@pytest.mark.parametrize(
+    ("header", "status"),
+    [({"Content-Range": "bytes 2-3/100"}, 400), ({"Content-Encoding": "gzip"}, 415)],
+)
+def test_a_put_that_is_not_the_whole_value_is_refused(http, url, header, status):
+    assert http.put(url, content=b"ab", headers=header).status_code == status
+    assert http.get(url).content == DATA

@@ -115,6 +115,16 @@ def test_a_long_reply_is_compressed_if_asked(http, lab, node):
         (b"{}", {"Content-Encoding": "gzip"}, 400),
         (gzip.compress(bytes(1 << 20)) * 300, {"Content-Encoding": "gzip"}, 413),
         (b"[]", {}, 400),
+        (b"{}", {"If-Match": '"0"'}, 400),
+        (b'{"attributes": {"a": 1e999}}', {}, 413),
+        (b'{"attributes": {"a": -0.1e-999}}', {}, 413),
+        (
+            forms.dumps(
+                {"attributes": {"a": 1}, "types": {"a": {"data_type": np.ones(2)}}}, forms.CBOR
+            ),
+            {"Content-Type": forms.CBOR},
+            400,
+        ),
         (b'{"gain": 1}', {}, 400),
         (b'{"attributes": []}', {}, 400),
         (b'{"remove": [1]}', {}, 400),
@@ -122,7 +132,7 @@ def test_a_long_reply_is_compressed_if_asked(http, lab, node):
         (b"\xa1\x6aattributes\xa1\x01\x02", {"Content-Type": forms.CBOR}, 400),
         (b"\x81\x01\x02", {"Content-Type": forms.MESSAGEPACK}, 400),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_bad_message_is_refused(http, node, body, headers, status):
     assert (

@@ -94,4 +94,6 @@ def _translated() -> Iterator[None]:
 
 
 def _summary(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())
+    text, _, details = str(error).partition("\n\nDebug source")
+    hint = "; an http:// endpoint needs AWS_ALLOW_HTTP=true" if "BadScheme" in details else ""
+    return " ".join(text.split()) + hint

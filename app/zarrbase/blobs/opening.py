@@ -15,6 +15,9 @@ def open_storage(location: str) -> Storage:
     scheme, is_url, rest = location.partition("://")
     if not is_url or scheme == "file":
         return Directory(Path(rest or location).expanduser())
+    # In an Azure URL, what stands before the @ is the container.
+    if ":" in rest.partition("/")[0].rpartition("@")[0]:
+        raise SetupError("the chunk storage's URL cannot hold keys; set them in the environment")
     if scheme not in _SCHEMES:
         raise SetupError(
             f"chunks go to a directory or an s3://, gs:// or az:// URL, not {location}"

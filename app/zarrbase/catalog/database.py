@@ -15,7 +15,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from zarrbase import limits
-from zarrbase.errors import ConflictError, LimitError, ZarrbaseError
+from zarrbase.errors import ConflictError, LimitError, SetupError, ZarrbaseError
 from zarrbase.formats import keys
 
 type Row = tuple[Any, ...]
@@ -160,10 +160,15 @@ class Database(ABC):
     @contextmanager
     def setup(self) -> Iterator[sa.Connection]:
         """A transaction of SQLAlchemy's own, for migrations. One server at a time has it."""
-        with self.translated_errors(), self.engine.connect() as connection:
-            connection.exec_driver_sql(self.setup_sql)
-            yield connection
-            connection.exec_driver_sql("COMMIT")
+        try:
+            with self.translated_errors(), self.engine.connect() as connection:
+                connection.exec_driver_sql(self.setup_sql)
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+        except sa.exc.DBAPIError as error:
+            reason = str(error.orig).splitlines()[0]
+            hint = "; its user should own the database" if "permission denied" in reason else ""
+            raise SetupError(f"cannot use {self.name}: {reason}{hint}") from error
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:
@@ -202,7 +207,7 @@ class Database(ABC):
 
     @abstractmethod
     def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
-        """Add rows to a table whose columns are all text."""
+        """Insert rows of text. They replace those with the same key if `table.info` says so."""
 
     @abstractmethod
     def write(self, claims: Collection[str]) -> AbstractContextManager[Connection]:

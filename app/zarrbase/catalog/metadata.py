@@ -1,7 +1,8 @@
 """Documents and their attributes, with types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched, chain, islice
 
 import sqlalchemy as sa
 
@@ -9,7 +10,7 @@ from zarrbase import limits
 from zarrbase.catalog import stored, writing
 from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.revisions import Draft, Origin, claim_of, commit
-from zarrbase.catalog.rows import document_row
+from zarrbase.catalog.rows import Row, document_row
 from zarrbase.catalog.schema import IS_DOCUMENT, entries
 from zarrbase.catalog.stored import Stored
 from zarrbase.errors import NoNodeError
@@ -17,6 +18,7 @@ from zarrbase.formats import documents, keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.values.typed import Attributes
 
+_SLICE = 250
 _FETCH_MANY = sa.select(entries.c.key, entries.c.text, entries.c.types).where(
     Among(entries.c.key, sa.bindparam("keys")), IS_DOCUMENT
 )
@@ -30,10 +32,34 @@ class Node:
     zarr_format: int | None = None
 
 
-def store_documents(database: Database, origin: Origin, given: Sequence[Document]) -> int:
-    """Replace whole documents with their types, and return the revision."""
-    changes = [writing.Change(document.key, document) for document in given]
-    return writing.publish(database, origin, changes).revision
+def store_documents(
+    database: Database,
+    origin: Origin,
+    wanted: Collection[str],
+    fingerprint: object,
+    make: Callable[[str], Document],
+) -> int:
+    """Replace the documents at the keys by what `make` gives, all or none. Returns the revision."""
+    limits.check("the batch", len(wanted), limits.BATCH_KEYS, "keys")
+    by_node: dict[str, list[str]] = {}
+    for key in wanted:
+        by_node.setdefault(claim_of(documents.check_document_key(key)), []).append(key)
+
+    def prepared() -> Iterator[tuple[list[writing.Change], list[Row | None]]]:
+        for some in batched(by_node.values(), _SLICE):
+            made = [make(key) for own in some for key in own]
+            yield [writing.Change(d.key, d) for d in made], list(map(document_row, made))
+
+    # One slice is made before any lock is held, and each other while Postgres stores the last.
+    slices = prepared()
+    first = list(islice(slices, 1))
+
+    def apply(draft: Draft) -> None:
+        before = writing.look(draft, wanted)
+        for changes, rows in chain(first, slices):
+            writing.apply(draft, before, changes, rows)
+
+    return commit(database, origin, by_node, fingerprint, apply)
 
 
 def load_text(database: Database, key: str) -> tuple[str, str | None]:
@@ -77,10 +103,8 @@ def change_attributes(
 
     def apply(draft: Draft) -> None:
         old, before = _holder(draft.connection, node)
-        new, after = old.replacing(change(old.attributes)), dict(before)
-        row = document_row(new)
-        writing.succeed(after, new.key, row, new)
-        writing.store(draft, before, after, {new.key: row})
+        new = old.replacing(change(old.attributes))
+        writing.apply(draft, before, [writing.Change(new.key, new)], [document_row(new)])
 
     claim = claim_of(keys.join(keys.clean_path(node.path), keys.ZARR_JSON))
     return commit(database, origin, [claim], (node, fingerprint), apply)

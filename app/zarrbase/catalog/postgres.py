@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from os.path import commonprefix
 from typing import Any
 
@@ -109,12 +110,8 @@ class Postgres(Database):
 
     def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
         if rows:
-            columns = [msgspec.json.encode(column).decode() for column in zip(*rows, strict=True)]
-            arrays = ", ".join(["json_array_elements_text(CAST(%s AS json))"] * len(columns))
-            names = ", ".join(table.c.keys())
-            connection.driver.execute(
-                f"INSERT INTO {table.name} ({names}) SELECT * FROM ROWS FROM ({arrays})", columns
-            )
+            columns = (msgspec.json.encode(column).decode() for column in zip(*rows, strict=True))
+            connection.run(_insert_texts(table), **dict(zip(table.c.keys(), columns, strict=True)))
 
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         embedded = [
@@ -138,6 +135,18 @@ class Postgres(Database):
         if isinstance(error, psycopg.OperationalError | sa.exc.TimeoutError):
             return UnavailableError(f"the database failed: {' '.join(str(error).split())}")
         return None
+
+
+@cache
+def _insert_texts(table: sa.Table) -> sa.TextClause:
+    names = table.c.keys()
+    arrays = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in names)
+    sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {arrays}"
+    if table.info.get("replaces"):
+        sql += f" ON CONFLICT ({names[0]}) DO UPDATE SET " + ", ".join(
+            f"{n} = excluded.{n}" for n in names[1:]
+        )
+    return sa.text(sql)
 
 
 def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:

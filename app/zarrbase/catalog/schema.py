@@ -97,6 +97,7 @@ cards = sa.Table(
     sa.Column("attributes_key", KEY),
     sa.Column("summary", sa.Text, nullable=False),
     sa.Column("attributes", sa.Text),
+    info={"replaces": True},
 )
 
 # A row for each scalar and word of each node; see query/leaves.py. `owner` is the attribute.

@@ -92,8 +92,9 @@ class SQLite(Database):
         return "GLOB", re.sub(r"\\.|[%_*?\[]", translated, pattern, flags=re.DOTALL)
 
     def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        verb = "REPLACE" if table.info.get("replaces") else "INSERT"
         names, marks = ", ".join(table.c.keys()), ", ".join("?" * len(table.c))
-        connection.driver.executemany(f"INSERT INTO {table.name} ({names}) VALUES ({marks})", rows)
+        connection.driver.executemany(f"{verb} INTO {table.name} ({names}) VALUES ({marks})", rows)
 
     def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
         connection.driver.executemany(_PUT_ENTRIES, (tuple(map(row.get, _COLUMNS)) for row in rows))

@@ -1,6 +1,6 @@
 """Setting and deleting keys."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from zarrbase.blobs.packing import Location
@@ -58,20 +58,34 @@ def publish(database: Database, origin: Origin, changes: Sequence[Change]) -> Pu
         (c.key, r and (r["checksum"], r.get("types"))) for c, r in zip(changes, rows, strict=True)
     ]
     claims = {claim_of(change.key) for change in changes}
-    revision = commit(database, origin, claims, fingerprint, lambda d: _apply(d, changes, rows))
+
+    def write(draft: Draft) -> None:
+        # Plain chunks need no look at what is there, which makes their revision one round trip.
+        apply(draft, look(draft, (c.key for c in changes if not c.is_blind)), changes, rows)
+
+    revision = commit(database, origin, claims, fingerprint, write)
     return Published(revision, [row["checksum"] if row else None for row in rows])
 
 
-def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> None:
-    # Plain chunks need no look at what is there, which makes their revision one round trip.
-    wanted = {change.key for change in changes if not change.is_blind}
-    for path in {keys.parent_of(key) for key in wanted if keys.is_metadata_key(key)}:
-        wanted.update(nodes.document_keys(path))
-    before = stored.find(draft.connection, wanted) if wanted else {}
-    state = dict(before)
+def look(draft: Draft, wanted: Iterable[str]) -> dict[str, Stored]:
+    """The rows of keys, and of all the documents of any node that one of them belongs to."""
+    names = set(wanted)
+    for path in {keys.parent_of(key) for key in names if keys.is_metadata_key(key)}:
+        names.update(nodes.document_keys(path))
+    return stored.find(draft.connection, names) if names else {}
+
+
+def apply(
+    draft: Draft, before: Mapping[str, Stored], changes: Sequence[Change], rows: list[Row | None]
+) -> None:
+    """Make changes, whose rows are given, within a revision that has claimed their keys.
+
+    `before` comes from a `look` at those keys, or at least at those whose changes are not blind.
+    """
+    state: dict[str, Stored | None] = {}
     written: dict[str, Row | None] = {}
     for index, change in enumerate(changes):
-        present = state.get(change.key)
+        present = state.get(change.key, before.get(change.key))
         if change.precondition is not None:
             _check(change.key, change.precondition, present)
         if present and change.only_if_absent:
@@ -83,43 +97,39 @@ def _apply(draft: Draft, changes: Sequence[Change], rows: list[Row | None]) -> N
                 document = carry_types(old, document, change.plain_view == "plain")
                 rows[index] = row_of(change.key, document)
         written[change.key] = rows[index]
-        succeed(state, change.key, rows[index], document)
-    unseen = written.keys() - wanted
-    store(draft, before, state, written, unseen)
-
-
-def succeed(state: dict[str, Stored], key: str, row: Row | None, document: Document | None) -> None:
-    """Bring `state` up to date with a key's new row."""
-    present = state.pop(key, None)
-    if row is not None:
-        # A group that was consolidated stays so, since its writer was never shown the members.
-        if present and present.consolidated and row.get("kind") == "group":
-            row["consolidated"] = True
-        kind, flag = row.get("kind"), row.get("consolidated")
-        state[key] = Stored(
-            key, 0, row["checksum"], kind, flag, bool(document), None, None, document
-        )
-
-
-def store(
-    draft: Draft,
-    before: Mapping[str, Stored],
-    after: Mapping[str, Stored],
-    written: Mapping[str, Row | None],
-    unseen: Set[str] = frozenset(),
-) -> None:
-    """Write rows, and index their nodes. `unseen` keys may have rows that `before` lacks."""
+        state[change.key] = _succeeding(present, rows[index], document)
     paths = dict.fromkeys(keys.parent_of(key) for key in written if keys.is_metadata_key(key))
-    edits = [indexing.Edit(p, _node(draft, p, before), _node(draft, p, after)) for p in paths]
-    replaced = (written.keys() & before.keys()) | unseen
+    # The old documents are loaded here, before their rows are replaced.
+    edits = [_edit(draft, path, before, state) for path in paths]
+    replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_blind}
     draft.archive(replaced)
     draft.put([row for row in written.values() if row is not None])
     draft.delete([key for key in replaced if written[key] is None])
     indexing.update(draft, edits)
 
 
-def _node(draft: Draft, path: str, state: Mapping[str, Stored]) -> indexing.Node | None:
-    rows = {key: state[key] for key in nodes.document_keys(path) if key in state}
+def _succeeding(
+    present: Stored | None, row: Row | None, document: Document | None
+) -> Stored | None:
+    if row is None:
+        return None
+    # A group that was consolidated stays so, since its writer was never shown the members.
+    if present and present.consolidated and row.get("kind") == "group":
+        row["consolidated"] = True
+    kind, flag = row.get("kind"), row.get("consolidated")
+    return Stored(row["key"], 0, row["checksum"], kind, flag, bool(document), None, None, document)
+
+
+def _edit(
+    draft: Draft, path: str, before: Mapping[str, Stored], state: Mapping[str, Stored | None]
+) -> indexing.Edit:
+    own = nodes.document_keys(path)
+    old = {key: before[key] for key in own if key in before}
+    new = {key: row for key in own if (row := state.get(key, old.get(key)))}
+    return indexing.Edit(path, _node(draft, path, old), _node(draft, path, new))
+
+
+def _node(draft: Draft, path: str, rows: Mapping[str, Stored]) -> indexing.Node | None:
     if not rows or not (found := nodes.sources(path, {key: row.kind for key, row in rows.items()})):
         return None
     structure, holder = rows[found[0]], rows.get(found[1])
@@ -131,11 +141,11 @@ def delete_folder(database: Database, origin: Origin, path: str) -> int:
     """Delete every key under `path`, and return the revision."""
     path = keys.clean_path(path)
 
-    def apply(draft: Draft) -> None:
+    def delete(draft: Draft) -> None:
         draft.delete_folder(path)
         indexing.drop_folder(draft, path)
 
-    return commit(database, origin, [path], path, apply)
+    return commit(database, origin, [path], path, delete)
 
 
 def _check(key: str, precondition: Precondition, present: Stored | None) -> None:

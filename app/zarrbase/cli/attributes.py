@@ -51,6 +51,8 @@ def set_attribute(
     """Set one attribute."""
     from zarrbase.values.typed import Attributes
 
+    if value.startswith("--"):
+        raise typer.BadParameter(f"there is no option {value}; for text, write '\"{value}\"'")
     described = None if type_ is None else _type(type_)
     given = Attributes({name: _value(value, described)}, {name: described} if described else {})
     options.connect(url).attrs(path).update(given.values())

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from zarrbase.cli import options
+from zarrbase.errors import NotFoundError
 
 app = typer.Typer(help="Read, write, list and delete keys.", no_args_is_help=True)
 
@@ -30,10 +31,13 @@ def put(
 
 @app.command()
 def delete(key: Key, url: options.Url = None) -> None:
-    """Delete one key, if it exists."""
+    """Delete one key."""
     from zarrbase.client.loops import blocking
 
-    blocking(options.connect(url).store().delete)(key)
+    store = options.connect(url).store()
+    if not blocking(store.exists)(key):
+        raise NotFoundError(f"there is no value at {key!r}; this deletes one key, not a folder")
+    blocking(store.delete)(key)
 
 
 @app.command("list")

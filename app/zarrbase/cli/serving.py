@@ -71,9 +71,10 @@ def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
             return
         except AuthenticationError:
             _say("Warning: ZARRBASE_ADMIN_TOKEN is ignored; it only presets the first token.")
-    for login in logins.load():
-        if login.catalog == catalog_id:
-            save(login.token, False)
+    if own := [login for login in logins.load() if login.catalog == catalog_id]:
+        save(own[0].token, False)
+    else:
+        _say("No login is saved for this catalog; clients need ZARRBASE_URL and ZARRBASE_TOKEN.")
 
 
 def _say(message: str) -> None:

@@ -1,6 +1,7 @@
 """A node's attributes, with their types."""
 
 import copy
+import sys
 from collections.abc import (
     Callable,
     ItemsView,
@@ -47,7 +48,7 @@ class Attributes(MutableMapping[str, Any]):
         self._read_only = read_only
         # A zarr handle's own copy, which it writes back whole on its next change.
         self._plain = plain
-        self._listing: _Listing | None = None
+        self._copy: _Copy | None = None
 
     def __repr__(self) -> str:
         return f"<zarrbase attributes of {self._path or '/'}: {self.asdict()!r}>"
@@ -57,12 +58,9 @@ class Attributes(MutableMapping[str, Any]):
         return dict(self._call("GET", "attributes")["attributes"])
 
     def __getitem__(self, name: str) -> Any:
-        listing, self._listing = self._listing, None
-        if listing is not None and listing.advances_to(name):
-            self._listing = listing
-            # Python shares its one-character strings, so their identity says nothing.
-            if len(name) > 1:
-                return listing.values(self.asdict)[name]
+        if self._copy is not None and self._copy.includes(name, _caller()):
+            return self._copy.take(name, self.asdict)
+        self._copy = None
         if not isinstance(name, str):
             raise KeyError(name)
         return self._call("GET", "attribute", name)["value"]
@@ -75,6 +73,11 @@ class Attributes(MutableMapping[str, Any]):
             raise
         except KeyError:
             return default
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if default and name not in self:
+            return default[0]
+        return super().pop(name)
 
     def __contains__(self, name: object) -> bool:
         missing = object()
@@ -115,7 +118,7 @@ class Attributes(MutableMapping[str, Any]):
 
     def keys(self) -> KeysView[str]:
         names = self._names()
-        self._listing = _Listing(names)
+        self._copy = _Copy(names, _caller())
         return dict.fromkeys(names).keys()
 
     def items(self) -> ItemsView[str, Any]:
@@ -134,10 +137,8 @@ class Attributes(MutableMapping[str, Any]):
         name: str | None = None,
         message: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        if method != "GET":
-            self._listing = None
-            if self._read_only:
-                raise InvalidError(f"{self._path or '/'} was opened in read-only mode")
+        if method != "GET" and self._read_only:
+            raise InvalidError(f"{self._path or '/'} was opened in read-only mode")
         query = self._query if name is None else self._query | {"name": name}
         return _exchange(self._endpoint, method, f"/{route}/{self._path}", query, message)
 
@@ -148,24 +149,30 @@ class Attributes(MutableMapping[str, Any]):
             self._plain.update(copy.deepcopy(typed.Attributes.of(values).plain))
 
 
-class _Listing:
+class _Copy:
     """Lets `dict(attributes)` take two requests, where it would take one for each name.
 
-    `dict` calls `keys`, and then asks for the very objects that it got, in order. Only such a run
-    of lookups shares one fetch, which is made at the first of them.
+    `dict`, `update` and `**` call `keys` and then look up each name, all within one instruction of
+    their caller. Only those lookups share a fetch; any other goes to the server.
     """
 
-    def __init__(self, names: list[str]) -> None:
-        self._expected = names[::-1]
+    def __init__(self, names: list[str], caller: tuple[int, int]) -> None:
+        self._names, self._caller = set(names), caller
         self._values: dict[str, Any] | None = None
 
-    def advances_to(self, name: object) -> bool:
-        return bool(self._expected) and name is self._expected.pop()
+    def includes(self, name: str, caller: tuple[int, int]) -> bool:
+        return caller == self._caller and name in self._names
 
-    def values(self, fetch: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def take(self, name: str, fetch: Callable[[], dict[str, Any]]) -> Any:
+        self._names.remove(name)
         if self._values is None:
             self._values = fetch()
-        return self._values
+        return self._values.pop(name)
+
+
+def _caller() -> tuple[int, int]:
+    frame = sys._getframe(2)
+    return id(frame), frame.f_lasti
 
 
 def attrs(

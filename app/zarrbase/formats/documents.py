@@ -105,7 +105,7 @@ def parse(key: str, data: bytes | bytearray) -> Document | None:
     """The document in `data`, or None if it is not a JSON object. Raises LimitError."""
     try:
         text = jsontext.decode(data)
-        content = jsontext.loads(text, key)
+        content = jsontext.loads(text, key, is_record=True)
     except (UnicodeDecodeError, json.JSONDecodeError):
         return None
     if not isinstance(content, dict):
@@ -125,7 +125,6 @@ def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
 
     Raises InvalidError, naming the value at fault.
     """
-    check_document_key(key)
     place = f"documents[{key!r}]"
     if not isinstance(values, dict):
         raise InvalidValueError(f"{place}: a document must be an object")

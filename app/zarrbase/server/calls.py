@@ -13,7 +13,7 @@ from zarrbase.catalog.database import Database
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.writing import Published
-from zarrbase.errors import InvalidError
+from zarrbase.errors import InvalidError, MediaTypeError
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
 _FIRST_BYTES = 256 << 10
@@ -76,6 +76,10 @@ async def run_with_body[T](
 
 async def stream_into(request: Request, upload: Upload) -> Published:
     """Feed the body to `upload` in bounded rounds, and publish it."""
+    if "content-range" in request.headers:
+        raise InvalidError("a value is written whole, so the request cannot have a Content-Range")
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise MediaTypeError("bytes are stored as they are, so they take no Content-Encoding")
     call: Call | None = None
 
     def take() -> Published | None:

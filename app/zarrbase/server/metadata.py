@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from zarrbase import limits
 from zarrbase.catalog import metadata
 from zarrbase.errors import InvalidError
 from zarrbase.formats import documents
@@ -45,7 +44,7 @@ async def put_document(request: Request, key: str) -> Response:
     """Replace a document and its types."""
 
     def work(call: Call, body: Body) -> int:
-        return _store(call, {key: body.members["document"]}, {key: body.get("types", dict)})
+        return _store(call, body, {key: body.members["document"]}, {key: body.get("types", dict)})
 
     return await messages.write(request, {"document"}, {"types"}, work)
 
@@ -55,7 +54,7 @@ async def put_documents(request: Request) -> Response:
     """Replace many documents as one revision: all of them, or none."""
 
     def work(call: Call, body: Body) -> int:
-        return _store(call, body.get("documents", dict), body.get("types", dict))
+        return _store(call, body, body.get("documents", dict), body.get("types", dict))
 
     return await messages.write(request, {"documents"}, {"types"}, work)
 
@@ -84,10 +83,13 @@ def _load(call: Call, key: str, attributes: bool, form: str) -> dict[str, Any] |
     return {"document": document.values() if attributes else document.structure}
 
 
-def _store(call: Call, given: dict[str, Any], types: dict[str, Any]) -> int:
-    limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
+def _store(call: Call, body: Body, given: dict[str, Any], types: dict[str, Any]) -> int:
     for key in types.keys() - given.keys():
         raise InvalidError(f"{key!r} has types but no document")
     budget = Budget()
-    stored = [documents.from_values(key, given[key], types.get(key), budget) for key in given]
-    return metadata.store_documents(call.database, call.origin, stored)
+
+    def make(key: str) -> documents.Document:
+        return documents.from_values(key, given[key], types.get(key), budget)
+
+    fingerprint = next(iter(given), None), body.fingerprint
+    return metadata.store_documents(call.database, call.origin, given, fingerprint, make)

@@ -19,6 +19,7 @@ class _KeyConvertor(PathConvertor):
 
 
 register_url_convertor("key", _KeyConvertor())
+_CONDITIONS = {"If-Match", "If-None-Match"}
 KEY = "{key:key}"
 PATH = "{path:key}"
 
@@ -37,8 +38,15 @@ class _Route(APIRoute):
         ]
         adapters = {parameter.name: TypeAdapter(parameter.annotation) for parameter in query}
         required = {p.name for p in query if p.default is inspect.Parameter.empty}
+        declared = {
+            parameter["name"] for parameter in (self.openapi_extra or {}).get("parameters", ())
+        }
+        # A write must not go ahead as if its condition held.
+        refused = () if (self.methods or set()) & {"GET", "HEAD"} else _CONDITIONS - declared
 
         async def handle(request: Request) -> Response:
+            for name in filter(request.headers.__contains__, refused):
+                raise InvalidError(f"this URL does not take {name}; writes to /zarr do")
             given = _query(request, adapters)
             for name in required - given.keys():
                 raise InvalidError(f"the URL needs the parameter {name}")

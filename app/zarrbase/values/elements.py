@@ -55,6 +55,8 @@ def _plain_elements(flat: Array) -> list[Any]:
     native = flat.astype(dtype.newbyteorder("="))
     unit, scale = np.datetime_data(dtype)
     counts = native.view(np.int64)
+    if dtype.kind == "M" and unit == "generic" and (counts != _NAT).any():
+        raise Misfit("a datetime64 other than NaT needs a unit")
     if dtype.kind == "M" and (texts := _instant_texts(native)) is not None:
         return texts
     is_text = dtype.kind == "m" and unit != "generic"

@@ -4,6 +4,7 @@ Faster JSON libraries change or refuse such values, so they handle our own envel
 """
 
 import json
+import math
 import re
 import sys
 from itertools import accumulate
@@ -21,6 +22,7 @@ _ESCAPES = re.compile(
 )
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_LONG_EXPONENT = re.compile(r"[eE][+-]?[0-9]{3}")
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -29,11 +31,17 @@ def decode(data: bytes | bytearray) -> str:
     return data.decode(json.detect_encoding(data))
 
 
-def loads(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> Any:
-    """Parse `text`. Raises JSONDecodeError if it is not JSON, and LimitError naming `what`."""
+def loads(
+    text: str, what: str, max_depth: int = limits.NESTING_DEPTH, *, is_record: bool = False
+) -> Any:
+    """Parse `text`. Raises JSONDecodeError if it is not JSON, and LimitError naming `what`.
+
+    A number past the range of a float is refused, unless the text itself is kept as the record.
+    """
+    is_risky = not is_record and _LONG_EXPONENT.search(text)
     try:
-        value = json.loads(text)
-    except json.JSONDecodeError:
+        value = json.loads(text, parse_float=_float_in_range if is_risky else None)
+    except (json.JSONDecodeError, LimitError):
         raise
     except RecursionError:
         raise LimitError(f"{what} is nested over the limit of {max_depth} levels") from None
@@ -42,6 +50,13 @@ def loads(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> Any:
         raise LimitError(f"{what} has an integer over the limit of {digits:,} digits") from None
     check_depth(text, what, max_depth)
     return value
+
+
+def _float_in_range(text: str) -> float:
+    number = float(text)
+    if math.isinf(number) or (number == 0 and re.match(r"[-0.]*[1-9]", text)):
+        raise LimitError(f"{text[:40]} is past the range of a 64-bit float")
+    return number
 
 
 def check_depth(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> None:

@@ -24,6 +24,8 @@ def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
     if "members" in described:
         return _mapping(plain, described["members"], budget, deeper(depth))
     name = described.get("data_type")
+    if not isinstance(name, str | dict | None):
+        raise not_a("a data type", name)
     if name is None or name == TUPLE:
         items = _list(plain, described, budget, deeper(depth))
         return tuple(items) if name else items

@@ -62,7 +62,7 @@ def value_of(contents: Any, budget: Budget) -> Any:
     if type(contents) is not list or len(contents) != 2:
         raise not_a("a type and a value", contents)
     described, plain = contents
-    if described == "string" and type(plain) is bytes:
+    if type(described) is str and described == "string" and type(plain) is bytes:
         try:
             return plain.decode(errors="surrogatepass")
         except UnicodeDecodeError:

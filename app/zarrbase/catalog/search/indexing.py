@@ -1,13 +1,14 @@
 """Keeping the index in step, within the writing transaction and for changed attributes only."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
 from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
+from cachetools import LRUCache, cached
 
 from zarrbase.catalog.database import Among, Row, Spread, as_list, bounds_of, is_under
 from zarrbase.catalog.revisions import Draft
@@ -78,38 +79,38 @@ class _Work:
 def update(draft: Draft, edits: Iterable[Edit]) -> None:
     """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
     connection = draft.connection
-    outlines = lru_cache(maxsize=256)(_outline)
     for some in batched(edits, _SLICE):
         stamp, work = _stamp(draft), _Work()
         for edit in some:
-            _plan(work, edit, stamp, outlines)
-        if work.gone:
-            connection.run(_DROP_LEAVES, paths=as_list(work.gone))
+            _plan(work, edit, stamp)
+        _drop(draft, work.gone)
         if work.kept:
             connection.run(_DROP_OWNED, paths=as_list(work.kept), owned=as_list(work.owned))
-        if work.gone or work.kept:
-            connection.run(_DROP_CARDS, paths=as_list(work.gone + work.kept))
-        connection.database.insert_texts(connection, leaves, work.leaves)
         connection.database.insert_texts(connection, cards, work.cards)
+        connection.database.insert_texts(connection, leaves, work.leaves)
 
 
 def drop_folder(draft: Draft, path: str) -> None:
     """Forget the node at `path` and all those under it."""
     for statement in _DROP_UNDER:
         draft.connection.run(statement, **bounds_of(path))
-    for statement in (_DROP_LEAVES, _DROP_CARDS):
-        draft.connection.run(statement, paths=as_list([path]))
+    _drop(draft, [path] if path else [])
+
+
+def _drop(draft: Draft, paths: list[str]) -> None:
+    for statement in (_DROP_LEAVES, _DROP_CARDS) if paths else ():
+        draft.connection.run(statement, paths=as_list(paths))
 
 
 type _Part = tuple[str, list[Leaf]]  # Members of a card, as JSON, and their leaves.
 
 
-def _plan(work: _Work, edit: Edit, stamp: _Part, outlines: Callable[..., _Part]) -> None:
+def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     path, old, new = edit.path, edit.old, edit.new
     if new is None:
         work.gone += [path] if old else []
         return
-    outline, attributes = outlines(*new.outline_key), new.attributes
+    outline, attributes = _outline(*new.outline_key), new.attributes
     added: dict[str, list[Leaf]] = {_STAMP: stamp[1]}
     if old is None:
         added[_PLACE] = leaves_of("@path", path, words=False) + leaves_of(
@@ -141,7 +142,10 @@ def _changed(old: Attributes, new: Attributes) -> Iterator[str]:
             yield name
 
 
-def _outline(name: str, kind: str, structure: str, dims: str) -> _Part:
+# Most arrays share their structure with many others.
+@cached(LRUCache(1 << 20, lambda part: part[2]), lock=threading.Lock())
+def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[Leaf], int]:
+    """A part, and its weight in the cache."""
     parts: dict[str, Any] = asdict(
         nodes.outline(name, kind, json.loads(structure), json.loads(dims))
     )
@@ -155,7 +159,7 @@ def _outline(name: str, kind: str, structure: str, dims: str) -> _Part:
         if value is not None
         for leaf in leaves_of(f"@{part}", value, words=False)
     ]
-    return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found
+    return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found, len(structure) + len(dims)
 
 
 def _stamp(draft: Draft) -> _Part:

@@ -36,9 +36,14 @@ def _open(
     recursive: bool,
     group: str | None = None,
     zarr_format: int | None = None,
-    consolidated: bool | None = None,  # Taken as the zarr engine takes it; it changes nothing.
+    use_zarr_fill_value_as_mask: bool | None = None,
+    # Taken as the zarr engine takes them. They change nothing.
+    consolidated: bool | None = None,
+    mode: str = "r",
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     from zarrbase.client.xarray.reading import open_groups
 
-    return open_groups(source, group, zarr_format, recursive, **decoding)
+    return open_groups(
+        source, group, zarr_format, recursive, use_zarr_fill_value_as_mask, **decoding
+    )

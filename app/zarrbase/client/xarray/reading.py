@@ -26,7 +26,8 @@ class _TypedGroup(ZarrStore):
         variable.attrs = self._attributes(keys.join(self.zarr_group.path, name))
         if "_ARRAY_DIMENSIONS" not in own:
             variable.attrs.pop("_ARRAY_DIMENSIONS", None)
-        if "_FillValue" in own:
+        # xarray's spelling needs its own reading, which is wrong for bytes.
+        if "_FillValue" in own and not isinstance(variable.attrs.get("_FillValue"), bytes):
             variable.attrs["_FillValue"] = _as_dtype(own["_FillValue"], variable.dtype)
         return variable
 
@@ -43,14 +44,22 @@ class _TypedGroup(ZarrStore):
 
 
 def open_groups(
-    source: object, group: str | None, zarr_format: Any, recursive: bool, **decoding: Any
+    source: object,
+    group: str | None,
+    zarr_format: Any,
+    recursive: bool,
+    as_mask: bool | None,
+    **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     """The datasets at `group`, and below it if `recursive`, by their paths from there."""
     store = connect().store(source) if isinstance(source, str) else source
     if not isinstance(store, Store):
         raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
     root = zarr.open_group(store, path=group, mode="r", zarr_format=zarr_format)
-    groups = list(_walk(root, recursive))
+    # By default xarray masks by the array's own fill value in v2, and only there.
+    groups = list(
+        _walk(root, recursive, root.metadata.zarr_format == 2 if as_mask is None else as_mask)
+    )
     paths = [keys.join(g.zarr_group.path, name) for g in groups for name in ("", *g.array_keys())]
     holder = keys.ZARR_JSON if root.metadata.zarr_format == 3 else keys.ZATTRS
     found = store.load_meta_many([keys.join(path, holder) for path in paths])
@@ -63,13 +72,12 @@ def open_groups(
     return datasets
 
 
-def _walk(group: zarr.Group, recursive: bool) -> Iterator[_TypedGroup]:
-    # In v2, and only there, xarray masks by the array's own fill value.
-    opened = _TypedGroup(group, "r", use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
+def _walk(group: zarr.Group, recursive: bool, as_mask: bool) -> Iterator[_TypedGroup]:
+    opened = _TypedGroup(group, "r", use_zarr_fill_value_as_mask=as_mask)
     yield opened
     for _, member in sorted(opened.members.items()) if recursive else ():
         if isinstance(member, zarr.Group):
-            yield from _walk(member, recursive)
+            yield from _walk(member, recursive, as_mask)
 
 
 def _as_dtype(fill_value: Any, dtype: np.dtype[Any]) -> Any:

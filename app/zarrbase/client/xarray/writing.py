@@ -36,6 +36,7 @@ class _Node:
 
 class _Typing(Store):
     nodes: dict[str, _Node]
+    consolidates: bool
 
     async def set(self, key: str, value: Buffer) -> None:
         node = self.nodes.get(keys.parent_of(key))
@@ -47,11 +48,15 @@ class _Typing(Store):
             # xarray spells some values its own way, and needs to find them so.
             if spelling(attributes[name]) == spelling(node.flat.plain[name]):
                 attributes[name] = node.values[name]
+        if self.consolidates and key == keys.ZARR_JSON:
+            content[documents.CONSOLIDATED] = {}
         return await self.store_meta_async(key, content)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask's workers write chunks only, and need no copy of the attributes.
-        return _plain_store, ({k: v for k, v in vars(self).items() if k != "nodes"},)
+        return _plain_store, (
+            {k: v for k, v in vars(self).items() if k not in _Typing.__annotations__},
+        )
 
 
 def _plain_store(state: dict[str, Any]) -> Store:
@@ -70,18 +75,22 @@ def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> A
     if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
         raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
     typing = _Typing.__new__(_Typing)
-    vars(typing).update(vars(store), nodes={})
+    vars(typing).update(
+        vars(store), nodes={}, consolidates=options.get("consolidated") is not False
+    )
     plain = data.copy()
     encoding = options.get("encoding") or {}
     if isinstance(plain, xr.Dataset):
         _prepare(typing, keys.clean_path(options.get("group") or ""), plain, encoding, options)
     else:
-        for path, node in plain.subtree_with_keys:
+        for path, original in data.subtree_with_keys:
             inherit = options.get("write_inherited_coords", False)
-            path = "" if node is plain else path
-            dataset = node.to_dataset(inherit=inherit)
-            _prepare(typing, path, dataset, encoding.get(node.path, {}), options)
+            node, path = plain[path], "" if original is data else path
+            dataset = original.to_dataset(inherit=inherit or original is data).copy()
+            _prepare(typing, path, dataset, encoding.get(original.path, {}), options)
             node.dataset = dataset
+    # The server consolidates. xarray would do so again for each group, in quadratic time.
+    options["consolidated"] = False
     return plain.to_zarr(typing, **options)
 
 
@@ -114,7 +123,9 @@ def _prepare(
 
 def _flatten(attrs: Mapping[Hashable, Any], encoding: Mapping[str, Any], place: str) -> _Node:
     encoded = {
-        k: encoding[k] for k in _ENCODED if isinstance(encoding.get(k), np.generic | np.ndarray)
+        k: encoding[k]
+        for k in _ENCODED
+        if isinstance(encoding.get(k), np.generic | np.ndarray | bytes)
     }
     values: dict[Any, Any] = dict([*encoded.items(), *attrs.items()])
     return _Node(values, Attributes.of(values, place))
