@@ -13,7 +13,7 @@ from benchmarks.timing import Timings, print_row
 GROUP = {"zarr_format": 3, "node_type": "group"}
 USUAL = {f"name{n}": f"value {n}" for n in range(20)} | {"step": 0}
 READ, PATCH = "read one attribute of 21", "patch one attribute of 21"
-CALLS = 50
+CALLS = 200
 LARGE = {
     "a million float32": lambda: {"wave": np.random.default_rng(0).random(10**6, "f4")},
     "100,000 attributes": lambda: {f"name{n}": np.int32(n) for n in range(10**5)},

@@ -1,10 +1,15 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import psycopg
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 import zarrbase
-from zarrbase.catalog import schema
+from zarrbase.catalog import metadata, schema
+from zarrbase.formats.documents import from_values
+from zarrbase.values.misfit import Budget
 
 
 def test_the_migrations_make_the_declared_schema(catalog):
@@ -35,3 +40,44 @@ def test_postgres_holds_metadata_as_jsonb_and_no_chunk_or_token(shared_servers, 
                 query = f"SELECT count(*) FROM {table} t WHERE t::text LIKE ANY(%s)"
                 patterns = [f"%{secret}%", f"%{secret.encode().hex()}%"]
                 assert connection.execute(query, [patterns]).fetchone() == (0,)
+
+
+def test_the_manuals_sql_reads_the_view(catalog, origin):
+    sample = {"sample": {"element": "Ni"}, "gain": np.float32(1)}
+    given = {
+        "a/zarr.json": {
+            "node_type": "array",
+            "shape": [3],
+            "dimension_names": ["\0"],
+            "attributes": sample,
+        },
+        "b/.zarray": {"shape": [4], "dtype": "<i2"},
+        "b/.zattrs": sample | {"_ARRAY_DIMENSIONS": ["x"]},
+        "c/.zgroup": {},
+    }
+    metadata.store_documents(
+        catalog.database,
+        origin,
+        given,
+        None,
+        lambda key: from_values(key, given[key], None, Budget()),
+    )
+    manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
+
+    def rows(sql):
+        with catalog.database.read() as connection:
+            found = connection.driver.execute(sql).fetchall()
+        return sorted(
+            [json.loads(v) if str(v)[0] in "[{" and type(v) is str else v for v in row]
+            for row in found
+        )
+
+    typed = {"data_type": "float32"}
+    assert rows(manual.split("```sql")[1].split("```")[0]) == [["a", [3], typed], ["b", [4], typed]]
+    assert rows(
+        "SELECT path, kind, format, dtype, dims, author FROM nodes WHERE modified IS NOT NULL"
+    ) == [
+        ["a", "array", 3, None, ["\ufffd"], "admin"],
+        ["b", "array", 2, "int16", ["x"], "admin"],
+        ["c", "group", 2, None, None, "admin"],
+    ]

@@ -3,7 +3,9 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import zarr
@@ -26,14 +28,49 @@ def test_a_used_store_works_after_a_fork_in_parent_and_children(server, path):
         warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         store = zarrbase.connect().store("{path}")
         array = zarr.create_array(store, shape=8, chunks=(1,), dtype="i4")
+        store.load_meta("zarr.json")
         def write(index):
             gc.collect()
-            array[index] = index + 1
+            array[index] = index + store.load_meta("zarr.json")["zarr_format"] - 2
         with multiprocessing.get_context("fork").Pool(4) as pool:
             pool.map(write, range(8))
-        print(array[:].tolist())
+        print(array[: store.load_meta("zarr.json")["shape"][0]].tolist())
     """
     assert run_python(server, code) == "[1, 2, 3, 4, 5, 6, 7, 8]\n"
+
+
+def test_a_child_that_exits_in_full_leaves_its_parents_connections_working(server, path):
+    code = f"""
+        import os, sys, warnings, zarrbase
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
+        store = zarrbase.connect().store("{path}")
+        store.store_meta(".zattrs", dict(x=1))
+        store.store_bytes("k", b"v")
+        if not os.fork():
+            warnings.simplefilter("ignore")
+            sys.exit()
+        os.wait()
+        print(store.load_meta(".zattrs"), store.load_bytes("k"))
+    """
+    assert run_python(server, code) == "{'x': 1} b'v'\n"
+
+
+def test_an_interrupted_write_does_not_go_on_during_a_later_call(proxy, store):
+    store.store_meta("zarr.json", {"node_type": "group"})
+    code = f"""
+        import signal, time, zarrbase
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        attrs = zarrbase.connect().attrs("{store.path}")
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            attrs["x"] = 1
+        except KeyboardInterrupt:
+            time.sleep(2)
+            print([attrs["x"] for _ in range(20)][-1])
+    """
+    proxy.cut_after, proxy.on_cut = 0, lambda: time.sleep(1.5)
+    assert run_python(SimpleNamespace(url=proxy.url, token=store.endpoint.token), code) == "1\n"
+    assert sum(request.startswith("PATCH") for request in proxy.requests) == 1
 
 
 def test_a_pickled_array_works_in_a_fresh_process(server, store):

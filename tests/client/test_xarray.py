@@ -61,7 +61,7 @@ def test_attributes_keep_their_types(store, zarr_format, group):
     data = typed()
     zarrbase.to_zarr(data, store, zarr_format=zarr_format, group=group)
     assert_same_attrs(data, typed())
-    assert_same_attrs(xr.open_dataset(store, group=group), data)
+    assert_same_attrs(xr.open_dataset(store, engine="zarrbase", group=group), data)
     assert xr.open_zarr(store, group=group).t.attrs["range"] == [0, 9]
 
 
@@ -111,7 +111,7 @@ def test_a_bad_attribute_is_refused_before_anything_is_written(store):
     data.t.attrs["bad"] = {1}
     with pytest.raises(zarrbase.InvalidError, match=r"t\.attrs\.bad"):
         zarrbase.to_zarr(data, store, mode="w")
-    xr.testing.assert_identical(xr.open_dataset(store), weather())
+    xr.testing.assert_identical(xr.open_dataset(store, engine="zarrbase"), weather())
 
 
 def netcdf_attributes(file):
@@ -175,7 +175,7 @@ def test_a_bytes_fill_value_masks_its_own_elements(store, zarr_format, fill):
 def test_inherited_coordinates_keep_their_types(store):
     tree = xr.DataTree.from_dict({"/": typed(), "/a": xr.Dataset({"v": ("x", [1, 2, 3])})})
     zarrbase.to_zarr(tree, store, write_inherited_coords=True)
-    assert_same(xr.open_dataset(store, group="a").x.attrs, typed().x.attrs)
+    assert_same(xr.open_dataset(store, engine="zarrbase", group="a").x.attrs, typed().x.attrs)
 
 
 def test_a_trees_requests_grow_with_its_groups(proxy, path, http):

@@ -4,19 +4,27 @@ import asyncio
 import atexit
 import functools
 import os
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import Any
 
 from zarr.core.sync import sync
 
+_runners: dict[int, asyncio.Runner] = {}  # By process id.
 
-def blocking[**P, T](function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The blocking twin of `function`. It runs on zarr's own thread, so it works in Jupyter."""
+
+def blocking[**P, T](
+    function: Callable[P, Coroutine[Any, Any, T]], *, batched: bool = False
+) -> Callable[P, T]:
+    """The blocking twin of `function`. It works inside a running loop too, as in Jupyter.
+
+    A `batched` call always runs on zarr's thread, since its request may outlive it.
+    """
 
     @functools.wraps(function)
     def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return sync(function(*args, **kwargs))
+        return (sync if batched else _run)(function(*args, **kwargs))
 
     twin.__name__ = twin.__name__.removesuffix("_async")
     twin.__qualname__ = twin.__qualname__.removesuffix("_async")
@@ -29,8 +37,25 @@ def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
     async def following() -> list[T] | None:
         return await anext(pages, None)
 
-    while (items := sync(following())) is not None:
+    while (items := _run(following())) is not None:
         yield from items
+
+
+def _run[T](coroutine: Coroutine[Any, Any, T]) -> T:
+    """An idle main thread runs a loop of its own, which spares a request two changes of thread."""
+    if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
+        return sync(coroutine)
+    if (process := os.getpid()) not in _runners:
+        _runners[process] = runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        atexit.register(lambda: runner.close() if process == os.getpid() else None)
+    # `Runner.run` would take 80 microseconds to swap the handler of Ctrl-C in and out.
+    loop = _runners[process].get_loop()
+    task = loop.create_task(coroutine)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        if task.cancel():  # Or an interrupted write would go on during some later call.
+            loop.run_until_complete(asyncio.wait([task]))
 
 
 class PerLoop[T]:

@@ -90,8 +90,8 @@ class Store(abc.Store):
     store_meta_many = blocking(store_meta_many_async)
     load_meta = blocking(load_meta_async)
     load_meta_many = blocking(load_meta_many_async)
-    store_bytes = blocking(store_bytes_async)
-    load_bytes = blocking(load_bytes_async)
+    store_bytes = blocking(store_bytes_async, batched=True)
+    load_bytes = blocking(load_bytes_async, batched=True)
 
     async def get(
         self,

@@ -12,7 +12,6 @@ from fastapi import FastAPI
 from zarrbase.server import attributes, batches, folders, metadata, plain, replies, search, status
 from zarrbase.server.settings import Settings
 
-API = "/api/v1"
 # Threads mostly wait for the database or the storage.
 _THREADS = 64
 
@@ -40,20 +39,14 @@ def create_app(settings: Settings) -> FastAPI:
         version=version("zarrbase"),
         summary="A lab's shared Zarr catalog",
         lifespan=lifespan,
-        responses=replies.FAILURES,
-        generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
         # These pages would load scripts from outside.
         docs_url=None,
         redoc_url=None,
     )
-    app.include_router(batches.router, prefix=API)
-    app.include_router(plain.router, prefix="/zarr")
-    app.include_router(metadata.router, prefix=API)
-    app.include_router(attributes.router, prefix=API)
-    app.include_router(search.router, prefix=API)
-    app.include_router(folders.router, prefix=API)
-    app.include_router(status.router)
+    # `include_router` would match each request against a tree of routers, which is slower.
+    for resource in (batches, plain, attributes, metadata, search, folders, status):
+        app.router.routes += resource.router.routes
     replies.install_error_handlers(app)
     return app

@@ -15,7 +15,7 @@ from zarrbase.formats.ranges import Precondition
 from zarrbase.server import calls, replies, routing
 from zarrbase.server.calls import Call
 
-router = routing.router("Plain Zarr")
+router = routing.router("Plain Zarr", "/zarr")
 
 _OCTETS = "application/octet-stream"
 _BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from zarrbase.errors import InvalidError, InvalidKeyError
+from zarrbase.server.replies import FAILURES
 
 
 class _KeyConvertor(PathConvertor):
@@ -24,9 +25,16 @@ KEY = "{key:key}"
 PATH = "{path:key}"
 
 
-def router(tag: str) -> APIRouter:
+def router(tag: str, prefix: str = "/api/v1") -> APIRouter:
     """For endpoints that take the request, path and query parameters, and return a Response."""
-    return APIRouter(tags=[tag], route_class=_Route, default_response_class=Response)
+    return APIRouter(
+        prefix=prefix,
+        tags=[tag],
+        responses=FAILURES,
+        generate_unique_id_function=lambda route: route.name,
+        route_class=_Route,
+        default_response_class=Response,
+    )
 
 
 class _Route(APIRoute):

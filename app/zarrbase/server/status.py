@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fastapi import APIRouter, Request
+from fastapi import Request, Response
 
-from zarrbase.server import calls
+from zarrbase.server import calls, routing
+from zarrbase.server.replies import json_reply
 
-router = APIRouter(tags=["Status"])
+router = routing.router("Status", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,13 +21,13 @@ class Identity:
     user: str
 
 
-@router.get("/healthz", openapi_extra={"security": []})
-async def check_health() -> Health:
+@router.get("/healthz", response_model=Health, openapi_extra={"security": []})
+async def check_health(request: Request) -> Response:
     """Answers while the process is alive. It needs no token."""
-    return Health()
+    return json_reply(Health())
 
 
-@router.get("/api/v1/whoami")
-async def whoami(request: Request) -> Identity:
+@router.get("/api/v1/whoami", response_model=Identity)
+async def whoami(request: Request) -> Response:
     """Name the holder of the token."""
-    return await calls.run(request, lambda call: Identity(call.origin.author.name))
+    return await calls.run(request, lambda call: json_reply(Identity(call.origin.author.name)))

@@ -1,0 +1,89 @@
+"""Search reads in proportion to its answer: steps are counted in SQLite, and pages in Postgres."""
+
+import pytest
+import sqlalchemy as sa
+
+from zarrbase.catalog import metadata, schema
+from zarrbase.catalog.search import results, statements
+from zarrbase.formats.documents import from_values
+from zarrbase.values.misfit import Budget
+from zarrbase.values.typed import Attributes
+
+SEARCHES = [
+    {"query": "n = 7"},
+    {"query": "n = 7 and common = 1"},
+    {"query": "common = 1 and n = 7"},
+    {"query": "n >= 900 and n < 910"},
+    {"query": "text('shared w7') or n in (8, 9)"},
+    {"query": "common = 1", "limit": 10},
+    {"query": "common = 1", "sort": "-n", "limit": 10},
+    {"query": "n > 500", "sort": "n", "limit": 10},
+    {"query": "not n = 3", "under": "g1"},
+    {"query": "@name like 'x00077%'"},
+]
+
+
+def add(catalog, origin, numbers):
+    given = {
+        f"g{n // 20}/x{n:05}/zarr.json": {
+            "node_type": "group",
+            "attributes": {"n": n, "common": 1, "t": f"shared w{n}"},
+        }
+        for n in numbers
+    }
+    metadata.store_documents(
+        catalog.database,
+        origin,
+        given,
+        None,
+        lambda key: from_values(key, given[key], None, Budget()),
+    )
+
+
+@pytest.fixture
+def cost(catalog, database, monkeypatch):
+    work, rows = [], statements.Statement.rows
+
+    def counted(statement, sql):
+        driver = statement._connection.driver
+        if database == "sqlite":
+            driver.set_progress_handler(lambda: work.append(1), 1)
+        else:
+            explained = driver.execute(
+                f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {sql}", statement._parameters
+            )
+            plan = explained.fetchone()[0][0]["Plan"]
+            work.append(plan["Shared Hit Blocks"] + plan["Shared Read Blocks"])
+        return rows(statement, sql)
+
+    def measure(asked):
+        work.clear()
+        assert results.search(catalog.database, results.Search(**asked)).items
+        return sum(work)
+
+    monkeypatch.setattr(statements.Statement, "rows", counted)
+    return measure
+
+
+def test_ten_times_the_nodes_do_not_double_the_work(catalog, origin, cost):
+    add(catalog, origin, range(1500))
+    before = list(map(cost, SEARCHES))
+    add(catalog, origin, range(1500, 15_000))
+    assert [
+        asked for asked, small in zip(SEARCHES, before, strict=True) if cost(asked) > 2 * small
+    ] == []
+
+
+def test_only_changed_attributes_are_indexed_again(catalog, origin):
+    add(catalog, origin, [0])
+    with catalog.database.setup() as connection:
+        connection.execute(schema.leaves.update().values(whole="untouched"))
+    node, new = metadata.Node("g0/x00000"), Attributes.of({"n": 5})
+    metadata.change_attributes(
+        catalog.database, origin, node, None, lambda old: old.patched(new, [])
+    )
+    with catalog.database.setup() as connection:
+        written = sa.select(schema.leaves.c.field).where(
+            schema.leaves.c.whole.is_distinct_from("untouched")
+        )
+        assert set(connection.scalars(written)) == {"n", "@modified", "@author"}
