@@ -70,6 +70,14 @@ def test_getting_and_deleting_attributes(command, store):
     assert json.loads(command("attrs", "get", store.path)[1]) == {"attributes": {}, "types": {}}
 
 
+def test_searching_does_not_import_zarr(server):
+    code = "import sys, zarrbase; zarrbase.connect(*sys.argv[1:]).fields(); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", code, server.url, server.token], text=True
+    )
+    assert "zarr" not in loaded.split()
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, zarrbase.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

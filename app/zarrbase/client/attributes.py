@@ -12,17 +12,17 @@ from collections.abc import (
     MutableMapping,
     ValuesView,
 )
-from typing import Any
-
-import zarr
+from typing import TYPE_CHECKING, Any
 
 from zarrbase.client import metadata
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import blocking
-from zarrbase.client.store import Store
 from zarrbase.errors import InvalidError, InvalidValueError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.values import typed
+
+if TYPE_CHECKING:
+    import zarr
 
 _exchange = blocking(metadata.exchange)
 
@@ -176,9 +176,11 @@ def _caller() -> tuple[int, int]:
 
 
 def attrs(
-    node: zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup,
+    node: "zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup",
 ) -> Attributes:
     """The typed attributes of an array or group that was opened on a zarrbase Store."""
+    from zarrbase.client.store import Store
+
     store = getattr(node, "store", None)
     if not isinstance(store, Store):
         raise InvalidValueError(f"{node!r} is not a zarr array or group on a zarrbase Store")

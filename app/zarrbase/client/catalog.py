@@ -1,6 +1,7 @@
 """A handle on a whole server."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from zarrbase.client import folders, http
 from zarrbase.client.attributes import Attributes
@@ -8,7 +9,9 @@ from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.loops import blocking, each_blocking
 from zarrbase.client.nodes import Node
 from zarrbase.client.search import Results
-from zarrbase.client.store import Store
+
+if TYPE_CHECKING:
+    from zarrbase.client.store import Store
 from zarrbase.formats import keys
 
 
@@ -25,8 +28,10 @@ class Catalog:
     def url(self) -> str:
         return self.endpoint.url
 
-    def store(self, path: str = "", *, read_only: bool = False) -> Store:
+    def store(self, path: str = "", *, read_only: bool = False) -> "Store":
         """A zarr Store for the keys under `path`."""
+        from zarrbase.client.store import Store  # zarr takes half a second to import.
+
         return Store(
             self.url,
             path,

@@ -9,8 +9,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import suppress
 from typing import Any
 
-from zarr.core.sync import sync
-
 _runners: dict[int, asyncio.Runner] = {}  # By process id.
 
 
@@ -24,7 +22,7 @@ def blocking[**P, T](
 
     @functools.wraps(function)
     def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return (sync if batched else _run)(function(*args, **kwargs))
+        return (_on_zarrs_thread if batched else _run)(function(*args, **kwargs))
 
     twin.__name__ = twin.__name__.removesuffix("_async")
     twin.__qualname__ = twin.__qualname__.removesuffix("_async")
@@ -41,10 +39,16 @@ def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
         yield from items
 
 
+def _on_zarrs_thread[T](coroutine: Coroutine[Any, Any, T]) -> T:
+    from zarr.core.sync import sync  # Commands that only search or browse never import zarr.
+
+    return sync(coroutine)
+
+
 def _run[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """An idle main thread runs a loop of its own, which spares a request two changes of thread."""
     if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
-        return sync(coroutine)
+        return _on_zarrs_thread(coroutine)
     if (process := os.getpid()) not in _runners:
         _runners[process] = runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         atexit.register(lambda: runner.close() if process == os.getpid() else None)
@@ -68,7 +72,6 @@ class PerLoop[T]:
         self._close = close
         self._values: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None]]] = {}
         self._inherited: list[object] = []
-        atexit.register(self._close_all)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._disown)
 
@@ -78,6 +81,9 @@ class PerLoop[T]:
             for closed in [other for other in list(self._values) if other.is_closed()]:
                 self._values.pop(closed, None)
             value = self._make()
+            # Registered anew, so that it runs before the exit handler that stops this loop.
+            atexit.unregister(self._close_all)
+            atexit.register(self._close_all)
             # A loop has no hook for its end, except that it closes the generators begun on it.
             keeper = self._keep(loop, value)
             with suppress(StopIteration):

@@ -13,7 +13,7 @@ from functools import reduce
 from zarrbase.catalog.database import Connection
 from zarrbase.catalog.search import planning
 from zarrbase.catalog.search.planning import EVERY_NODE, Counts
-from zarrbase.catalog.search.statements import Scan, Statement
+from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.errors import InvalidError
 from zarrbase.query import fields, parsing, terms
 from zarrbase.query.fields import Field
@@ -142,7 +142,7 @@ class Finder:
         self, counts: Counts, budget: int, limit: int
     ) -> tuple[list[Rank], Rank | None]:
         order = self._order
-        scans = [scan for scan in map(planning.scan_of, self._required) if scan.is_in_path_order]
+        scans = [scan for scan in map(scan_of, self._required) if scan.is_in_path_order]
         scan = min(scans, key=counts.__getitem__, default=EVERY_NODE)
 
         def rows(sql: Statement) -> str:

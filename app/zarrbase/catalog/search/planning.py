@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import batched
 
 from zarrbase.catalog.database import Connection
-from zarrbase.catalog.search.statements import Scan, Statement
+from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.query import terms
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
@@ -51,12 +51,6 @@ def required(query: Query) -> list[Is | Within]:
     """The conditions that every match meets."""
     parts = query.parts if isinstance(query, And) else [query]
     return [part for part in parts if isinstance(part, Is | Within)]
-
-
-def scan_of(condition: Is | Within) -> Scan:
-    return Scan(
-        condition.field.key, condition.terms if isinstance(condition, Is) else condition.span
-    )
 
 
 def scans_in(cover: Cover) -> Iterator[Scan]:

@@ -25,6 +25,23 @@ class Scan:
         return not isinstance(self.terms, Span) and len(self.terms) <= 1
 
 
+def scan_of(condition: Is | Within) -> Scan:
+    return Scan(
+        condition.field.key, condition.terms if isinstance(condition, Is) else condition.span
+    )
+
+
+def _split(query: Query, scans: list[Scan]) -> tuple[list[Is | Within], Query]:
+    """The alternatives of `query` that the scans themselves can answer, and the rest of it."""
+    parts = query.parts if isinstance(query, And) else (query,)
+    for part in parts:
+        options = part.parts if isinstance(part, Or) else (part,)
+        simple = [option for option in options if isinstance(option, Is | Within)]
+        if len(simple) == len(options) and set(map(scan_of, simple)) == set(scans):
+            return simple, And(tuple(other for other in parts if other is not part))
+    return [], query
+
+
 class Statement:
     """Makes the pieces of one statement over the nodes at or below `under`, and runs it."""
 
@@ -63,9 +80,13 @@ class Statement:
 
     def matches(self, scans: list[Scan], query: Query) -> str:
         """A SELECT of the paths that match, given scans that hold them all."""
-        union = " UNION ".join(f"SELECT DISTINCT w.path {self.source(scan)}" for scan in scans)
+        answered, rest = _split(query, scans)
+        sources = [f"{self.source(scan_of(c))}{self._details('w', c)}" for c in answered]
+        union = " UNION ".join(
+            f"SELECT DISTINCT w.path {s}" for s in sources or map(self.source, scans)
+        )
         # The LIMIT keeps the condition from being moved inside, ahead of the DISTINCT.
-        return f"SELECT w.path FROM ({union} LIMIT {1 << 62}) w WHERE {self.condition(query)}"
+        return f"SELECT w.path FROM ({union} LIMIT {1 << 62}) w WHERE {self.condition(rest)}"
 
     def condition(self, query: Query) -> str:
         """Whether the node at `w.path` matches, found by probing the index by path."""
@@ -91,15 +112,18 @@ class Statement:
                 return f"NOT {self._condition(part)}"
             case Is(_, terms):
                 test = self._has_terms("l.term" if len(terms) == 1 else "(l.term || '')", terms)
-            case Within(_, span, like):
+            case Within(_, span):
                 test = self._has_terms("l.term", span)
-                test += (
-                    f" AND {self._like('coalesce(l.whole, substr(l.term, 2))', like)}"
-                    if like is not None
-                    else ""
-                )
+        leaves = f"{self.leaves_of(Field(query.field.key))} AND {test}{self._details('l', query)}"
         # As EXISTS, Postgres could turn this into a scan of the whole field.
-        return f"((SELECT 1 {self.leaves_of(query.field)} AND {test} LIMIT 1) IS NOT NULL)"
+        return f"((SELECT 1 {leaves} LIMIT 1) IS NOT NULL)"
+
+    def _details(self, leaf: str, condition: Is | Within) -> str:
+        """What a condition asks of a leaf beyond its field and term."""
+        tests = [(f"{leaf}.place", condition.field.place)]
+        if isinstance(condition, Within):
+            tests.append((f"coalesce({leaf}.whole, substr({leaf}.term, 2))", condition.like))
+        return "".join(f" AND {self._like(text, like)}" for text, like in tests if like is not None)
 
     def _has_terms(self, term: str, terms: Span | tuple[str, ...]) -> str:
         if isinstance(terms, Span):
