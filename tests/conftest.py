@@ -12,11 +12,13 @@ from hypothesis import HealthCheck, settings
 import zarrbase
 from tests.support.programs import S3, Postgres, Zarrbase
 from tests.support.proxy import Proxy
-from zarrbase.catalog import tokens
+from zarrbase.catalog import metadata, tokens
 from zarrbase.catalog.opening import prepare
 from zarrbase.catalog.revisions import Origin
 from zarrbase.cli import main
+from zarrbase.formats import documents
 from zarrbase.server.settings import Settings
+from zarrbase.values.misfit import Budget
 
 settings.register_profile(
     "seeded",
@@ -163,6 +165,17 @@ def catalog(request, tmp_path, database):
 def origin(catalog):
     tokens.make_first_admin(catalog.database, "secret", lambda _: None)
     return Origin(tokens.authenticate(catalog.database, "secret"))
+
+
+@pytest.fixture
+def store_documents(catalog, origin):
+    def store(given):
+        def make(key):
+            return documents.from_values(key, given[key], None, Budget())
+
+        metadata.store_documents(catalog.database, origin, given, None, make)
+
+    return store
 
 
 @pytest.fixture

@@ -7,9 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 import zarrbase
-from zarrbase.catalog import metadata, schema
-from zarrbase.formats.documents import from_values
-from zarrbase.values.misfit import Budget
+from zarrbase.catalog import schema
 
 
 def test_the_migrations_make_the_declared_schema(catalog):
@@ -42,7 +40,7 @@ def test_postgres_holds_metadata_as_jsonb_and_no_chunk_or_token(shared_servers, 
                 assert connection.execute(query, [patterns]).fetchone() == (0,)
 
 
-def test_the_manuals_sql_reads_the_view(catalog, origin):
+def test_the_manuals_sql_reads_the_view(catalog, store_documents):
     sample = {"sample": {"element": "Ni"}, "gain": np.float32(1)}
     given = {
         "a/zarr.json": {
@@ -55,13 +53,7 @@ def test_the_manuals_sql_reads_the_view(catalog, origin):
         "b/.zattrs": sample | {"_ARRAY_DIMENSIONS": ["x"]},
         "c/.zgroup": {},
     }
-    metadata.store_documents(
-        catalog.database,
-        origin,
-        given,
-        None,
-        lambda key: from_values(key, given[key], None, Budget()),
-    )
+    store_documents(given)
     manual = (Path(__file__).parents[2] / "docs/operations.md").read_text()
 
     def rows(sql):

@@ -5,8 +5,6 @@ import sqlalchemy as sa
 
 from zarrbase.catalog import metadata, schema
 from zarrbase.catalog.search import results, statements
-from zarrbase.formats.documents import from_values
-from zarrbase.values.misfit import Budget
 from zarrbase.values.typed import Attributes
 
 SEARCHES = [
@@ -23,21 +21,14 @@ SEARCHES = [
 ]
 
 
-def add(catalog, origin, numbers):
-    given = {
+def groups(numbers):
+    return {
         f"g{n // 20}/x{n:05}/zarr.json": {
             "node_type": "group",
             "attributes": {"n": n, "common": 1, "t": f"shared w{n}"},
         }
         for n in numbers
     }
-    metadata.store_documents(
-        catalog.database,
-        origin,
-        given,
-        None,
-        lambda key: from_values(key, given[key], None, Budget()),
-    )
 
 
 @pytest.fixture
@@ -65,17 +56,17 @@ def cost(catalog, database, monkeypatch):
     return measure
 
 
-def test_ten_times_the_nodes_do_not_double_the_work(catalog, origin, cost):
-    add(catalog, origin, range(1500))
+def test_ten_times_the_nodes_do_not_double_the_work(store_documents, cost):
+    store_documents(groups(range(1500)))
     before = list(map(cost, SEARCHES))
-    add(catalog, origin, range(1500, 15_000))
+    store_documents(groups(range(1500, 15_000)))
     assert [
         asked for asked, small in zip(SEARCHES, before, strict=True) if cost(asked) > 2 * small
     ] == []
 
 
-def test_only_changed_attributes_are_indexed_again(catalog, origin):
-    add(catalog, origin, [0])
+def test_only_changed_attributes_are_indexed_again(catalog, origin, store_documents):
+    store_documents(groups([0]))
     with catalog.database.setup() as connection:
         connection.execute(schema.leaves.update().values(whole="untouched"))
     node, new = metadata.Node("g0/x00000"), Attributes.of({"n": 5})

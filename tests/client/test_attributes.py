@@ -182,3 +182,13 @@ def test_an_instant_with_no_unit_is_refused(attrs):
     with pytest.raises(zarrbase.InvalidError, match="needs a unit"):
         attrs["x"] = np.array([5]).view("M8")
     assert attrs == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(b'{"node_type": "group",}', "not a valid JSON"), (b'{"node_type": "Group"}', "node_type")],
+)
+def test_a_malformed_node_says_why_it_is_none(lab, store, text, cause):
+    store.store_bytes("zarr.json", text)
+    with pytest.raises(KeyError, match=cause):
+        lab.attrs(store.path).asdict()

@@ -42,7 +42,7 @@ def find(lab, path):
         ("x = 0.1", [0.1, np.float32(0.1), np.float16(0.1)], [float(np.float32(0.1))]),
         ("x = nan", [math.nan, np.float32("nan")], ["NaN", math.inf]),
         ("x >= -inf or x <= nan", [-math.inf, 0], [math.nan]),
-        ("x = null", [None, np.datetime64("NaT", "s")], [0, "null"]),
+        ("x = null", [None, np.datetime64("NaT", "s"), np.timedelta64("NaT", "s")], [0, "null"]),
         (
             "x > 2026-03-02T02:00:00Z",
             [

@@ -116,6 +116,15 @@ def _holder(connection: Connection, node: Node) -> tuple[Document, dict[str, Sto
     rows = stored.find(connection, nodes.document_keys(path))
     found = nodes.sources(path, {key: row.kind for key, row in rows.items()}, node.zarr_format)
     if found is None:
-        raise NoNodeError(f"there is no array or group at {path!r}")
+        raise NoNodeError(f"there is no array or group at {path!r}{_why_not(rows)}")
     _, key = found
     return rows[key].document(connection) if key in rows else Document(key, "{}", {}), rows
+
+
+def _why_not(rows: dict[str, Stored]) -> str:
+    for key, row in rows.items():
+        if not row.is_document:
+            return f": {key} is not a valid JSON object"
+        if keys.name_of(key) == keys.ZARR_JSON and not row.kind:
+            return f': the node_type in {key} is not "array" or "group"'
+    return ""

@@ -101,6 +101,8 @@ def _simpler(value: Any) -> Any:
     """The plain value that `value` is searched as, or `value` itself if there is none."""
     if isinstance(value, np.ndarray):
         return value[()]
+    if isinstance(value, np.timedelta64) and np.isnat(value):
+        return None
     if isinstance(value, np.float16 | np.float32):
         return float(str(value))  # As it prints, so that `gain = 0.1` finds a float32 0.1.
     if isinstance(value, np.void) and value.dtype.names is not None:
