@@ -247,3 +247,19 @@ def test_search_agrees_with_the_evaluator(catalog, origin, monkeypatch, plan, st
             assert (facet.numbers and float(facet.numbers.min)) == (
                 float(min(numbers)) if numbers else None
             )
+
+
+def test_a_list_matches_by_one_value_and_sorts_by_another(catalog, store_documents, monkeypatch):
+    monkeypatch.setattr(paging, "first_budget", lambda _: 1)
+    stored = {"list": [1, 9], "six": 6, "low": 2} | {f"z{n:02}": 100 + n for n in range(40)}
+    store_documents(
+        {
+            f"{name}/zarr.json": {"node_type": "group", "attributes": {"p": p}}
+            for name, p in stored.items()
+        }
+    )
+    assert all_pages(catalog.database, query="p > 5", sort="p", limit=2)[:3] == [
+        "list",
+        "six",
+        "z00",
+    ]
