@@ -20,7 +20,7 @@ PATTERN_CHARACTERS = 1000
 ORDERED_TEXT_BYTES = 250  # With a field and a path, it must fit a B-tree entry.
 # Past these, search finds that a value exists but does not look into it.
 INDEXED_TEXT_CHARACTERS = 65_536
-INDEXED_ITEMS = 1000
+INDEXED_ITEMS = 10_000  # A plate of 1,536 wells has 4,608.
 INDEXED_DEPTH = 16
 
 

@@ -40,6 +40,25 @@ def find(lab, path):
         ("x = 42", [np.int32(42), np.uint64(42), 42.0], [42.000001]),
         ("x = 9223372036854775809", [2**63 + 1, np.uint64(2**63 + 1)], [2**63, 2.0**63]),
         ("x = 0.1", [0.1, np.float32(0.1), np.float16(0.1)], [float(np.float32(0.1))]),
+        (
+            "x in (1073741824, 65504, 1e15)",
+            [np.float32(2**30), np.float16(65504), np.float32(1e15)],
+            [1073741800],
+        ),
+        ("x > 9999-01-01 or x = 1", [np.datetime64(10**6, "Y")], [np.datetime64(2**62, "10D")]),
+        (
+            "x.well = 'P24'",
+            [[{"well": f"P{n}", "row": n, "column": n} for n in range(1536)]],
+            [[{"well": "P2"}]],
+        ),
+        ("x != 5", [[6]], [[5] * 10_001]),
+        (
+            "exists(x.a.b)",
+            [[{"a": [{"b": 1}]}] * 10_001, np.ones(20, [("a", [("b", "i1", 1000)])])],
+            [[{"a": 1}] * 10_001],
+        ),
+        ("x.a = 1", [], [np.ones(20, [("a", "i1", 1000)])]),
+        ("text('ガス') or text('काम')", ["ガス", "ｶﾞｽ", "मेरा काम"], ["カス", "कम"]),
         ("x = nan", [math.nan, np.float32("nan")], ["NaN", math.inf]),
         ("x >= -inf or x <= nan", [-math.inf, 0], [math.nan]),
         ("x = null", [None, np.datetime64("NaT", "s"), np.timedelta64("NaT", "s")], [0, "null"]),
@@ -256,6 +275,8 @@ def test_facets_and_fields(lab, path, fill):
         ("(x = 1", 6, r"expected \)"),
         ("x = 1 and", 9, "expected a field"),
         ("x in (1 2)", 8, "comma"),
+        ("x = ınf", 4, "expected a value"),
+        ("@shape[-1] > 1", 6, "position from 0"),
         ("x like 3", 7, "text in quotes"),
         ("@size > 1", 0, "@shape"),
         ("x > true", 4, "needs a number"),
@@ -286,6 +307,29 @@ def test_the_largest_queries_run(fill, find, lab, path):
         assert lab.search(query, under=path).facets("x")["x"].values == [(199, 1)]
 
 
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ("9999-12-31T23:59:59.9999999", "9999-12-31T23:59:59.999999"),
+        ("2026-03-01T12:00:00.123456789012", "2026-03-01T12:00:00.123456789"),
+        (np.datetime64("12000-01-01"), "12000-01-01"),
+    ],
+)
+def test_a_facets_instant_has_a_unit_that_holds_it(lab, path, fill, stored, expected):
+    fill(a={"x": stored})
+    assert str(lab.search(under=path).facets("x")["x"].max) == expected
+
+
+def test_a_name_that_is_a_date_has_words_and_a_delete_of_nothing_changes_nothing(lab, store, find):
+    store.store_meta("2026-03-01/.zgroup", {})
+    before = lab.node(f"{store.path}/2026-03-01").modified
+    zarr.core.sync.sync(store.delete("2026-03-01/zarr.json"))
+    assert lab.node(f"{store.path}/2026-03-01").modified == before
+    assert find("text('2026')") == find("@name like '2026-%'") == ["2026-03-01"]
+    with pytest.raises(zarrbase.QueryError, match="backticks"):
+        find(sort="encoding-type")
+
+
 def test_browsing(lab, store, path):
     zarr.create_array(lab.store(f"{path}/bare/array"), data=np.arange(3))
     store.store_meta("g/.zgroup", {"zarr_format": 2})
@@ -293,5 +337,5 @@ def test_browsing(lab, store, path):
     assert [(node.name, node.kind) for node in lab.ls(path)] == [("bare", "folder"), ("g", "group")]
     assert (lab.node(path).kind, lab.node(f"{path}/bare/array").shape) == ("folder", (3,))
     assert lab.usage(path).keys == 4
-    with pytest.raises(KeyError, match="nothing at"):
+    with pytest.raises(KeyError, match="no array, group or folder"):
         lab.node(f"{path}/absent")

@@ -98,7 +98,10 @@ def apply(
                 rows[index] = row_of(change.key, document)
         written[change.key] = rows[index]
         state[change.key] = _succeeding(present, rows[index], document)
-    paths = dict.fromkeys(keys.parent_of(key) for key in written if keys.is_metadata_key(key))
+    touched = (key for key, row in written.items() if row is not None or key in before)
+    paths = dict.fromkeys(
+        keys.parent_of(key) for key in touched if keys.name_of(key) in keys.DOCUMENT_NAMES
+    )
     # The old documents are loaded here, before their rows are replaced.
     edits = [_edit(draft, path, before, state) for path in paths]
     replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_blind}

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from zarrbase import limits
 from zarrbase.cli import options, output
 
 if TYPE_CHECKING:
+    from zarrbase.client.catalog import Catalog
     from zarrbase.client.nodes import Node
 
 _TABLE_ROWS = 100
@@ -41,7 +43,7 @@ def search(
 ) -> None:
     """Find arrays and groups by their attributes and structure."""
     is_cut = format is Format.table and limit is None
-    results = options.connect(url).search(
+    results = _catalog(url, under).search(
         query,
         under=under,
         sort=sort,
@@ -71,11 +73,13 @@ def facets(
     field: Annotated[list[str], Argument(metavar="FIELD...")],
     query: Annotated[str, Option(help="Count only the nodes that match.")] = "",
     under: Under = "",
-    limit: Annotated[int, Option(min=1, help="Values to show for each field.")] = 20,
+    limit: Annotated[
+        int, Option(min=1, max=limits.PAGE_ITEMS, help="Values to show for each field.")
+    ] = 20,
     url: options.Url = None,
 ) -> None:
     """Show the commonest values of fields, with their counts."""
-    found = options.connect(url).search(query, under=under).facets(*field, limit=limit)
+    found = _catalog(url, under).search(query, under=under).facets(*field, limit=limit)
     for name, facet in found.items():
         extent = "" if facet.min is None else f", from {facet.min} to {facet.max}"
         print(f"{output.shown(name)}: {facet.distinct:,} distinct{extent}")
@@ -86,8 +90,15 @@ def facets(
 
 def fields(under: Under = "", url: options.Url = None) -> None:
     """List the fields in use, with the types of their values."""
-    found = options.connect(url).fields(under)
+    found = _catalog(url, under).fields(under)
     output.print_table([], [(name, ", ".join(types)) for name, types in found.items()])
+
+
+def _catalog(url: str | None, under: str) -> "Catalog":
+    lab = options.connect(url)
+    if under:
+        lab.node(under, attrs=False)  # A mistyped path is an error, not an empty answer.
+    return lab
 
 
 def _row(node: "Node", wanted: list[str]) -> list[Any]:

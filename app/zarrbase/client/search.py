@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,4 +115,13 @@ def _facet(facet: dict[str, Any]) -> Facet:
 def _value(plain: Any, kind: str) -> Any:
     if not isinstance(plain, str) or kind == "text":
         return plain
-    return float(plain) if kind == "number" else np.datetime64(plain.removesuffix("Z"))
+    if kind == "number":
+        return float(plain)
+    whole, _, decimals = plain.removesuffix("Z").partition(".")
+    # numpy wraps around silently, so decimals are dropped until the instant fits their unit.
+    for length in range(-(-len(decimals) // 3) * 3, 0, -3):
+        text = f"{whole}.{decimals.ljust(length, '0')[:length]}"
+        with suppress(OverflowError):
+            if str(instant := np.datetime64(text)) == text:
+                return instant
+    return np.datetime64(whole.removesuffix("T00:00:00"))

@@ -25,8 +25,8 @@ def exists(field: Field) -> Query:
 
 
 def present_but_not(field: Field, condition: Query) -> Query:
-    """`!=`, `not in` and `not like`, which a node without the field does not match."""
-    return And((exists(field), Not(condition)))
+    """`!=`, `not in` and `not like`. A field that is missing, or not indexed, does not match."""
+    return And((exists(field), Not(Is(field, (terms.LARGE,))), Not(condition)))
 
 
 def compare(field: Field, operator: str, term: str) -> Query:

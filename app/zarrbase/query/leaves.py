@@ -12,6 +12,8 @@ from zarrbase.values import times
 from zarrbase.values.flattening import flatten
 from zarrbase.values.misfit import Budget
 
+_LISTS = list, tuple, np.ndarray
+
 # field, term, place, and the whole text where the term does not spell it.
 type Leaf = tuple[str, str, str, str | None]
 
@@ -38,7 +40,7 @@ class _Walk:
         kind, whole = type(value), None
         if kind is str:
             term, whole = terms.of_text(value)
-            if self._takes_words and term[0] == terms.TEXT:
+            if self._takes_words and (term[0] == terms.TEXT or field == "@name"):
                 self.words |= terms.words_of(value)
         elif kind is int or kind is float:
             term = terms.of_number(value)
@@ -50,7 +52,8 @@ class _Walk:
             if (term := self._add_items(field, place, value, depth)) == terms.SEVERAL:
                 return
         elif kind is np.datetime64:
-            term, whole = _instant(value), str(value)
+            plain = flatten(value, Budget())[0]
+            term, whole = _instant(value), plain if type(plain) is str else None
         elif (simpler := _simpler(value)) is not value:
             self.add(field, place, simpler, depth)
             return
@@ -71,30 +74,52 @@ class _Walk:
             depth >= limits.INDEXED_DEPTH
             or _count(items, limits.INDEXED_ITEMS) > limits.INDEXED_ITEMS
         ):
+            inner = _fields_in(field, place, items, depth + 1)
+            self.leaves += [(name, terms.LARGE, at, None) for name, at in inner.items()]
             return terms.LARGE
         for index, item in enumerate(items):
             self.add(field, f"{place}[{index}]", item, depth + 1)
         return terms.SEVERAL if len(items) else terms.OTHER
 
 
+def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]:
+    """The fields inside a value that is not indexed, so that `exists` finds them."""
+    if type(value) is np.ndarray and value.dtype != object:
+        value = [value.flat[0]] if value.size and value.dtype.names else []
+    elif type(value) is np.void and value.dtype.names:
+        value = _simpler(value)
+    found: dict[str, str] = {}
+    if type(value) is dict and depth < limits.INDEXED_DEPTH:
+        for name, member in value.items():
+            inner = fields.key_of(field, name)
+            found |= {inner: place + "/"} | _fields_in(inner, place + "/", member, depth + 1)
+    elif isinstance(value, _LISTS) and depth < limits.INDEXED_DEPTH and np.iterable(value):
+        for item in () if set(map(type, value)) <= {int, float, str} else value:
+            found |= _fields_in(field, place, item, depth + 1)
+    return found
+
+
 def _count(value: Any, most: int) -> int:
     """How many scalars `value` holds, as far as just past `most`. An empty container is one."""
     if type(value) is np.ndarray and value.dtype != object:
-        return max(value.size, len(value) if value.ndim else 1, 1)
-    if not isinstance(value, list | tuple | dict | np.ndarray):
+        each = _count(_simpler(value.flat[0]), most) if value.size and value.dtype.names else 1
+        return max(value.size * each, len(value) if value.ndim else 1, 1)
+    if type(value) is np.void and value.dtype.names:
+        value = _simpler(value)
+    if not isinstance(value, (dict, *_LISTS)):
         return 1
     total = 0
-    for part in (
-        value.values()
-        if isinstance(value, dict)
-        else value.flat
-        if isinstance(value, np.ndarray)
-        else value
-    ):
+    for part in value.values() if isinstance(value, dict) else getattr(value, "flat", value):
         total += _count(part, most - total)
         if total > most:
             break
     return max(total, 1)
+
+
+def as_meant(number: np.floating[Any]) -> float:
+    """A short float as it prints, so that `= 0.1` finds it, but with 2**30 left exact."""
+    exact = float(number)
+    return exact if exact.is_integer() and abs(exact) <= 1 << 32 else float(str(number))
 
 
 def _simpler(value: Any) -> Any:
@@ -104,7 +129,7 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, np.timedelta64) and np.isnat(value):
         return None
     if isinstance(value, np.float16 | np.float32):
-        return float(str(value))  # As it prints, so that `gain = 0.1` finds a float32 0.1.
+        return as_meant(value)
     if isinstance(value, np.void) and value.dtype.names is not None:
         return {name: value[name] for name in value.dtype.names}
     if isinstance(value, bytes):

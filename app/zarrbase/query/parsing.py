@@ -37,7 +37,7 @@ _GRAMMAR = rf"""
     _EXISTS.2: /exists(?=\s*\()/i
     _WORDS.2: /text(?=\s*\()/i
     OPERATOR: /<=|>=|<>|!=|==|[=<>]/
-    CONSTANT: /(true|false|null|nan|[+-]?inf)\b/i
+    CONSTANT: /(?ai:true|false|null|nan|[+-]?inf)\b/
     INSTANT.2: /[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(T[0-9:.]+(Z|[+-][0-9:]+)?)?(?![\w-])/
     NUMBER: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.-])/
     TEXT: /'[^']*(''[^']*)*'|"[^"]*(""[^"]*)*"/
@@ -59,6 +59,7 @@ _EXPECTED = {
     "_AND": "and, or, or the end",
     "LPAR": "(",
 }
+_FIELD_END = "the end of the field; put an odd name in `backticks`"
 
 
 class _Fault(Exception):
@@ -99,8 +100,10 @@ def _parse(text: str, start: str) -> Any:
         position = len(text) if is_end else error.pos_in_stream or 0
         if isinstance(error, UnexpectedCharacters) and error.char in "'\"`":
             raise QueryError.at(text, position, "this quote is never closed") from None
+        if text[position : position + 1] == "[":
+            raise QueryError.at(text, position, "expected a position from 0, as in x[0]") from None
         accepted = parser.accepts()
-        wanted = next((words for name, words in _EXPECTED.items() if name in accepted), "the end")
+        wanted = next((words for name, words in _EXPECTED.items() if name in accepted), _FIELD_END)
         raise QueryError.at(text, position, f"expected {wanted}") from None
 
 

@@ -10,6 +10,7 @@ from zarrbase.errors import QueryError
 from zarrbase.formats import keys
 from zarrbase.query import parsing
 from zarrbase.query.fields import Field
+from zarrbase.query.leaves import as_meant
 from zarrbase.values.typed import Attributes
 
 _parse = lru_cache(maxsize=256)(parsing.parse_field)
@@ -61,7 +62,9 @@ def _as_printed(attributes: Attributes) -> Any:
 
     def printed(plain: Any, value: Any) -> Any:
         if isinstance(value, np.float16 | np.float32):
-            return float(str(value))
+            return as_meant(value)
+        if isinstance(value, float):
+            return float(value)
         if isinstance(value, dict):
             return {name: printed(plain[name], member) for name, member in value.items()}
         if (

@@ -31,8 +31,9 @@ _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
 _INSTANT_ZERO = 1 << 127
-_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_WORD = re.compile(rf"[{_IDEOGRAPHS}]|[^\W_{_IDEOGRAPHS}]+")
+_IDEOGRAPHS = "\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff\U00020000-\U0003ffff"
+# Unicode's combining classes for accents, and for Hebrew and Arabic points.
+_ACCENT_CLASSES = frozenset((1, *range(10, 37), *range(200, 241)))
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 # Letters whose stroke Unicode does not count as an accent.
 _STROKED = str.maketrans("øłđħı", "oldhi")
@@ -69,16 +70,15 @@ def of_instant(attoseconds: int) -> str:
     return f"{INSTANT}{attoseconds + _INSTANT_ZERO:032x}"
 
 
-def instant_text(term: str) -> str | None:
-    """ISO 8601 in UTC, or None outside the years 1 to 9999."""
+def instant_text(term: str) -> str:
+    """ISO 8601 in UTC."""
     seconds, fraction = divmod(int(term[1:], 16) - _INSTANT_ZERO, times.SECOND)
     days, seconds = divmod(seconds, 86_400)
-    try:
-        day = date(1970, 1, 1) + timedelta(days)
-    except OverflowError:
-        return None
+    cycles, days = divmod(days, 146_097)  # The calendar repeats in 400 years.
+    day = date(1970, 1, 1) + timedelta(days)
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    return f"{day}T{clock}{f'.{fraction:018}'.rstrip('0').rstrip('.')}Z"
+    decimals = f".{fraction:018}".rstrip("0").rstrip(".")
+    return f"{day.year + 400 * cycles:04}-{day:%m-%d}T{clock}{decimals}Z"
 
 
 def of_text(text: str) -> tuple[str, str | None]:
@@ -114,6 +114,10 @@ def words_of(text: str) -> set[str]:
         words = _ASCII_WORD.findall(text.lower())
     else:
         parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-        marks = {ord(c): None for c in set(parts) if unicodedata.category(c).startswith("M")}
-        words = _WORD.findall(parts.translate(marks).translate(_STROKED))
+        marks = {c for c in set(parts) if unicodedata.category(c).startswith("M")}
+        accents = {ord(c): None for c in marks if unicodedata.combining(c) in _ACCENT_CLASSES}
+        plain = unicodedata.normalize("NFC", parts.translate(accents | _STROKED))
+        # Other marks, such as Indic vowels, are letters of their words.
+        letter = rf"[^\W_{_IDEOGRAPHS}]" + "".join(f"|{mark}" for mark in sorted(marks))
+        words = re.findall(rf"[{_IDEOGRAPHS}]|(?:{letter})+", plain)
     return {TEXT + shortened(word, 64) for word in set(words)}

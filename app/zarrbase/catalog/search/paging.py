@@ -159,10 +159,8 @@ class Finder:
         found = sql.rows(
             f"SELECT DISTINCT w.path {rows(sql)} AND {' AND '.join(tests)} {sort} LIMIT {limit}"
         )
-        return [(order.missing, path) for (path,) in found], (
-            order.missing,
-            edge[0][0],
-        ) if edge else None
+        end = (order.missing, edge[0][0]) if edge else None
+        return [(order.missing, path) for (path,) in found], end
 
     def _walk_terms(self, span: Span, budget: int, limit: int) -> tuple[list[Rank], Rank | None]:
         order, rank = self._order, "(w.term, w.path)"
@@ -185,9 +183,8 @@ class Finder:
         edge = edges[0] if edges else None
         sql = self._statement()
         tests = f"{sql.condition(self._query)} AND (w.term || '') = {self._term(sql)}"
-        return sql.rows(
-            f"SELECT DISTINCT w.term, w.path {rows(sql, edge)} AND {tests} {sort} LIMIT {limit}"
-        ), edge
+        found = f"SELECT DISTINCT w.term, w.path {rows(sql, edge)} AND {tests}"
+        return sql.rows(f"{found} {sort} LIMIT {limit}"), edge
 
     def _own_spans(self) -> list[Span]:
         """The spans that the query demands of the field that it sorts by."""

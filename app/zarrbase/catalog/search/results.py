@@ -56,7 +56,7 @@ def describe(database: Database, path: str, attributes: list[str] | None) -> str
     with database.read() as connection:
         [node] = _describe(connection, [path], attributes)
     if node is None and path and not listing.list_keys(database, path, "", 1).items:
-        raise NoNodeError(f"there is nothing at {path!r}")
+        raise NoNodeError(f"there is no array, group or folder at {path!r}")
     return node or _folder(path)
 
 
