@@ -11,7 +11,7 @@ from benchmarks.contenders import POSTGRES, POSTGRES_S3, S3_PEERS, SQLITE
 from benchmarks.timing import Timings, print_row
 
 OURS = (POSTGRES, POSTGRES_S3, SQLITE)
-# For zarrbase on Postgres with a chunk directory, against the better S3 peer.
+# With a chunk directory, against the better S3 peer.
 TARGETS = {"write 2,000 x 4 KiB": 2, "read 2,000 x 4 KiB": 2}
 
 
@@ -70,6 +70,6 @@ def run(folder, postgres, s3, rounds):
     print_row("Times as fast as the better S3 peer", *OURS)
     print_row(*["---"] * 4)
     for row in timings.rows:
-        targets = {POSTGRES: TARGETS.get(row)}
+        targets = dict.fromkeys((POSTGRES, SQLITE), TARGETS.get(row))
         print_row(row, *(timings.ratio(row, name, S3_PEERS, targets.get(name)) for name in OURS))
     return timings.missed

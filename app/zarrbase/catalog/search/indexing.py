@@ -19,6 +19,7 @@ from zarrbase.formats.rewriting import spelling
 from zarrbase.query import fields, terms
 from zarrbase.query.leaves import Leaf, leaves_of
 from zarrbase.values import jsontext
+from zarrbase.values.flattening import OBJECTS, Type
 from zarrbase.values.typed import Attributes
 
 # Longer attributes are not copied to the card; a search that shows them reads the document.
@@ -136,10 +137,19 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
 def _changed(old: Attributes, new: Attributes) -> Iterator[str]:
     yield from old.plain.keys() - new.plain.keys()
     for name, value in new.plain.items():
-        before = old.plain.get(name, old)
-        is_same = before is value or (before is not old and spelling(before) == spelling(value))
-        if not is_same or old.types.get(name) != new.types.get(name):
+        before, described = old.plain.get(name, old), new.types.get(name)
+        if old.types.get(name) != described or not (
+            before is value or _is_same(before, value, described)
+        ):
             yield name
+
+
+def _is_same(before: Any, after: Any, described: Type | None) -> bool:
+    # Python takes true for 1. Only spelling tells them apart, which is slow for a large value.
+    may_hide_booleans = not isinstance(after, str) and not (
+        described and "shape" in described and described["data_type"] != OBJECTS
+    )
+    return before == after and not (may_hide_booleans and spelling(before) != spelling(after))
 
 
 # Most arrays share their structure with many others.
