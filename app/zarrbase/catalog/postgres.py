@@ -58,13 +58,21 @@ _LOCK = sa.text("""
         ELSE pg_advisory_xact_lock_shared(CAST(lock ->> 0 AS bigint)) END)
     FROM jsonb_array_elements(CAST(:locks AS jsonb)) AS lock
 """)
+
+
+def _or_replace(columns: Sequence[str]) -> str:
+    """The end of an INSERT that replaces the row with the same first column."""
+    key, *others = columns
+    return f" ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in others)
+
+
 _THIS_REVISION = "currval('revisions_id_seq')"
 _COLUMNS = [column.name for column in schema.entries.c]
 _PUT_ENTRIES = sa.text(f"""
     INSERT INTO entries ({", ".join(_COLUMNS)})
     SELECT {", ".join(_THIS_REVISION if name == "revision" else name for name in _COLUMNS)}
     FROM json_populate_recordset(NULL::entries, CAST(:rows AS json))
-    ON CONFLICT (key) DO UPDATE SET {", ".join(f"{n} = excluded.{n}" for n in _COLUMNS[1:])}
+    {_or_replace(_COLUMNS)}
 """)
 _JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
 
@@ -143,9 +151,7 @@ def _insert_texts(table: sa.Table) -> sa.TextClause:
     arrays = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in names)
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {arrays}"
     if table.info.get("replaces"):
-        sql += f" ON CONFLICT ({names[0]}) DO UPDATE SET " + ", ".join(
-            f"{n} = excluded.{n}" for n in names[1:]
-        )
+        sql += _or_replace(names)
     return sa.text(sql)
 
 

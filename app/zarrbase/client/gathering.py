@@ -9,7 +9,7 @@ from zarrbase.errors import AuthenticationError, UnavailableError, ZarrbaseError
 
 _MOST_CALLS = 1000
 _MOST_BYTES = 4 * limits.MIB
-# With this many requests out, new calls wait for one to return, but no longer than this.
+# With this many requests out, new calls wait for one to return, for at most this long.
 _BUSY_REQUESTS = 1
 _MOST_WAIT_SECONDS = 0.003
 

@@ -24,6 +24,7 @@ from zarrbase.values.typed import Attributes
 
 # Longer attributes are not copied to the card; a search that shows them reads the document.
 _CARD_BYTES = 16 << 10
+NO_ATTRIBUTES = '"attributes":{},"types":{}'
 # Postgres indexes one slice of nodes while the next is worked out.
 _SLICE = 250
 # The owners of the leaves that no attribute owns.
@@ -95,7 +96,7 @@ def drop_folder(draft: Draft, path: str) -> None:
     """Forget the node at `path` and all those under it."""
     for statement in _DROP_UNDER:
         draft.connection.run(statement, **bounds_of(path))
-    _drop(draft, [path] if path else [])
+    _drop(draft, [path])
 
 
 def _drop(draft: Draft, paths: list[str]) -> None:
@@ -137,19 +138,20 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
 def _changed(old: Attributes, new: Attributes) -> Iterator[str]:
     yield from old.plain.keys() - new.plain.keys()
     for name, value in new.plain.items():
-        before, described = old.plain.get(name, old), new.types.get(name)
-        if old.types.get(name) != described or not (
-            before is value or _is_same(before, value, described)
-        ):
+        described = new.types.get(name)
+        is_comparable = name in old.plain and old.types.get(name) == described
+        if not (is_comparable and _is_same(old.plain[name], value, described)):
             yield name
 
 
 def _is_same(before: Any, after: Any, described: Type | None) -> bool:
+    if before is after:
+        return True
     # Python takes true for 1. Only spelling tells them apart, which is slow for a large value.
-    may_hide_booleans = not isinstance(after, str) and not (
-        described and "shape" in described and described["data_type"] != OBJECTS
-    )
-    return before == after and not (may_hide_booleans and spelling(before) != spelling(after))
+    is_typed_array = described and "shape" in described and described["data_type"] != OBJECTS
+    if isinstance(after, str) or is_typed_array:
+        return bool(before == after)
+    return before == after and spelling(before) == spelling(after)
 
 
 # Most arrays share their structure with many others.
@@ -180,7 +182,7 @@ def _stamp(draft: Draft) -> _Part:
 
 def _copy(holder: Document | None) -> str | None:
     if holder is None:
-        return '"attributes":{},"types":{}'
+        return NO_ATTRIBUTES
     if len(holder.text) > _CARD_BYTES:
         return None
     return f'"attributes":{jsontext.strict(holder.attributes_text)},"types":{holder.types_text}'

@@ -12,6 +12,7 @@ from zarrbase.catalog import listing, stored
 from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import cards
+from zarrbase.catalog.search.indexing import NO_ATTRIBUTES
 from zarrbase.catalog.search.paging import Finder, Order
 from zarrbase.errors import NoNodeError, QueryError
 from zarrbase.formats import keys
@@ -67,10 +68,9 @@ def list_nodes(database: Database, path: str, after: str, limit: int) -> Page[st
     paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
     with database.read() as connection:
         found = {row[0]: row[2] for row in connection.rows(_CARDS, paths=as_list(paths))}
-    return Page([_item(p, found[p], _NONE) if p in found else _folder(p) for p in paths], page.next)
-
-
-_NONE = '"attributes":{},"types":{}'
+    return Page(
+        [_item(p, found[p], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths], page.next
+    )
 
 
 def _describe(
@@ -105,18 +105,19 @@ def _names(attributes: list[str]) -> list[str]:
 
 
 def _attributes(connection: Connection, key: str, copy: str | None, names: list[str] | None) -> str:
-    if names == [] or (copy is not None and names is None):
-        return _NONE if names == [] or copy is None else copy
+    if names == []:
+        return NO_ATTRIBUTES
+    if names is None and copy is not None:
+        return copy
     if copy is not None:
         found = Attributes(*json.loads(f"{{{copy}}}").values())
     elif (row := stored.find(connection, [key]).get(key)) and row.is_document:
         found = row.document(connection).attributes
     else:
-        return _NONE
+        return NO_ATTRIBUTES
     chosen = found if names is None else found.only(names)
-    return jsontext.strict(jsontext.dumps({"attributes": chosen.plain, "types": chosen.types}))[
-        1:-1
-    ]
+    members = jsontext.dumps({"attributes": chosen.plain, "types": chosen.types})[1:-1]
+    return jsontext.strict(members)
 
 
 def _item(path: str, summary: str, attributes: str) -> str:
@@ -124,4 +125,4 @@ def _item(path: str, summary: str, attributes: str) -> str:
 
 
 def _folder(path: str) -> str:
-    return _item(path, '"kind":"folder"', _NONE)
+    return _item(path, '"kind":"folder"', NO_ATTRIBUTES)
