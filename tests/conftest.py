@@ -3,6 +3,8 @@
 import os
 import secrets
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
 
 import httpx
@@ -12,12 +14,12 @@ from hypothesis import HealthCheck, settings
 import zarrbase
 from tests.support.programs import S3, Postgres, Zarrbase
 from tests.support.proxy import Proxy
-from zarrbase.catalog import metadata, tokens
+from zarrbase.catalog import metadata, schema, tokens
 from zarrbase.catalog.opening import prepare
 from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.settings import Settings
 from zarrbase.cli import main
 from zarrbase.formats import documents
-from zarrbase.server.settings import Settings
 from zarrbase.values.misfit import Budget
 
 settings.register_profile(
@@ -116,6 +118,30 @@ def own_server(request, tmp_path, database):
     """A server that the test may stop or damage."""
     with start_server(request, tmp_path / "server", database) as program:
         yield program
+
+
+@pytest.fixture
+def own_lab(own_server):
+    return zarrbase.connect(own_server.url, own_server.token)
+
+
+@pytest.fixture
+def ana(server):
+    """The catalog as a second user."""
+    with closing(settings_of(server).open()) as opened, opened.database.setup() as connection:
+        name, secret = "ana-" + secrets.token_hex(3), secrets.token_hex(9)
+        user = connection.scalar(
+            schema.users.insert().values(name=name).returning(schema.users.c.id)
+        )
+        token = {"hash": sha256(secret.encode()).digest(), "created": datetime.now(UTC)}
+        connection.execute(schema.tokens.insert().values(user_id=user, **token))
+    lab = zarrbase.connect(server.url, secret)
+    lab.user = name
+    return lab
+
+
+def settings_of(server):
+    return Settings(server.folder / "data", server.database_url)
 
 
 @pytest.fixture

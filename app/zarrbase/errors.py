@@ -125,6 +125,22 @@ class NoNodeError(NotFoundError):
     code = "no_node"
 
 
+class ExpiredError(ZarrbaseError):
+    """The history or the transaction is past what is kept.
+
+    It is no KeyError, which zarr would take for an absent node.
+    """
+
+    code = "expired"
+    status = 410
+
+
+class NoMomentError(InvalidError):
+    """There is no such tag or revision."""
+
+    code = "no_moment"
+
+
 class AccessError(ZarrbaseError):
     """The caller may not do this."""
 
@@ -140,10 +156,29 @@ class AuthenticationError(AccessError):
 
 
 class ConflictError(ZarrbaseError):
-    """Someone else changed the data first. Nothing was stored; read again."""
+    """Someone else changed the data first. Nothing was stored; read again.
+
+    Where they are known, it has the node's `path`, the attribute or "shape" as its `field`, and the
+    other `author`.
+    """
 
     code = "conflict"
     status = 409
+    path: str | None = None
+    field: str | None = None
+    author: str | None = None
+
+
+class ExistsError(ConflictError):
+    """The path or the tag's name is taken."""
+
+    code = "exists"
+
+
+class BusyError(ConflictError):
+    """A gc, a purge, a check or a backup is running, and only one runs at a time."""
+
+    code = "busy"
 
 
 class PreconditionError(ConflictError):

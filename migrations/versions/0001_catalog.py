@@ -16,10 +16,23 @@ TIME = sa.DateTime(timezone=True)
 
 
 def upgrade() -> None:
+    _add_catalog()
+    _add_entries()
+    _add_history()
+    _add_transactions()
+    _add_upkeep()
+    _add_search()
+
+
+def _add_catalog() -> None:
     op.create_table(
         "catalog",
         sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("storage_id", sa.Text, nullable=False),
         sa.Column("chunks", sa.Text),
+        sa.Column("horizon", sa.BigInteger, nullable=False),
+        sa.Column("retention", sa.BigInteger),
+        sa.Column("collected", TIME, nullable=False),
     )
     op.create_table(
         "users",
@@ -32,6 +45,9 @@ def upgrade() -> None:
         sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), nullable=False),
         sa.Column("created", TIME, nullable=False),
     )
+
+
+def _add_entries() -> None:
     op.create_table(
         "revisions",
         sa.Column("id", ID, primary_key=True),
@@ -39,8 +55,16 @@ def upgrade() -> None:
         sa.Column("author_id", sa.Integer, nullable=False),
         sa.Column("message", sa.Text),
         sa.Column("request", sa.LargeBinary, unique=True),
+        sa.Column("first_key", KEY, nullable=False),
+        sa.Column("last_key", KEY, nullable=False),
+        sa.Column("action", sa.Text),
+        sa.Column("path", KEY),
+        sa.Column("source", KEY),
+        sa.Column("as_of", sa.BigInteger),
         sqlite_autoincrement=True,
     )
+    op.create_index("revisions_by_time", "revisions", ["time"])
+    _partial_index("revisions_by_action", "revisions", ["action"], "action IS NOT NULL")
     op.create_table(
         "entries",
         sa.Column("key", KEY, primary_key=True),
@@ -49,21 +73,76 @@ def upgrade() -> None:
         sa.Column("attributes", JSON),
         sa.Column("attribute_types", JSON),
     )
-    is_document = sa.text("text IS NOT NULL")
-    op.create_index(
-        "entries_documents",
-        "entries",
-        ["key"],
-        postgresql_where=is_document,
-        sqlite_where=is_document,
-    )
+    _partial_index("entries_documents", "entries", ["key"], "text IS NOT NULL")
+
+
+def _add_history() -> None:
     op.create_table(
         "past_entries",
         sa.Column("key", KEY, primary_key=True),
         sa.Column("replaced_by", sa.BigInteger, primary_key=True),
         *_value_columns(),
     )
-    _add_search()
+    _partial_index("past_documents", "past_entries", ["key", "replaced_by"], "text IS NOT NULL")
+    op.create_table(
+        "deletions",
+        sa.Column("path", KEY, primary_key=True),
+        sa.Column("revision", sa.BigInteger, primary_key=True),
+        sa.Column("keys", sa.BigInteger, nullable=False),
+        sa.Column("bytes", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "tags",
+        sa.Column("path", KEY, primary_key=True),
+        sa.Column("name", KEY, primary_key=True),
+        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("low", KEY, nullable=False),
+        sa.Column("high", KEY, nullable=False),
+        sa.Column("time", TIME, nullable=False),
+        sa.Column("author_id", sa.Integer, nullable=False),
+        sa.Column("message", sa.Text),
+    )
+
+
+def _add_transactions() -> None:
+    op.create_table(
+        "transactions",
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("base", sa.BigInteger, nullable=False),
+        sa.Column("author_id", sa.Integer, nullable=False),
+        sa.Column("message", sa.Text),
+        sa.Column("began", TIME, nullable=False),
+        sa.Column("ended", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "stagings",
+        sa.Column("transaction_id", KEY, primary_key=True),
+        sa.Column("request", sa.LargeBinary, primary_key=True),
+        sa.Column("time", TIME, nullable=False),
+    )
+    op.create_table(
+        "staged_entries",
+        sa.Column("transaction_id", KEY, primary_key=True),
+        sa.Column("key", KEY, primary_key=True),
+        sa.Column("deleted", sa.Boolean, nullable=False),
+        *_value_columns(),
+    )
+
+
+def _add_upkeep() -> None:
+    op.create_table(
+        "remains",
+        sa.Column("blob", KEY, nullable=False, index=True),
+        sa.Column("first_key", KEY, nullable=False),
+        sa.Column("last_key", KEY, nullable=False),
+    )
+    op.create_table(
+        "condemned",
+        sa.Column("blob", KEY, primary_key=True),
+        sa.Column("deleted", sa.Boolean, nullable=False),
+        sa.Column("time", TIME, nullable=False),
+    )
 
 
 def _add_search() -> None:
@@ -85,14 +164,7 @@ def _add_search() -> None:
         sa.Column("owner", KEY, nullable=False),
         sqlite_with_rowid=False,
     )
-    by_value = sa.text("place <> '-'")
-    op.create_index(
-        "leaves_by_value",
-        "leaves",
-        ["field", "term", "path"],
-        postgresql_where=by_value,
-        sqlite_where=by_value,
-    )
+    _partial_index("leaves_by_value", "leaves", ["field", "term", "path"], "place <> '-'")
     is_postgres = op.get_bind().dialect.name == "postgresql"
     summary = "('{' || c.summary || '}')"
     if is_postgres:
@@ -112,13 +184,19 @@ def _add_search() -> None:
     """)
 
 
+def _partial_index(name: str, table: str, columns: list[str], condition: str) -> None:
+    where = sa.text(condition)
+    op.create_index(name, table, columns, postgresql_where=where, sqlite_where=where)
+
+
 def _value_columns() -> list[sa.Column[Any]]:
     return [
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("checksum", sa.BigInteger, nullable=False),
         sa.Column("blob_offset", sa.BigInteger),
-        sa.Column("blob", sa.Text),
+        sa.Column("identity", sa.BigInteger),
+        sa.Column("blob", KEY),
         sa.Column("kind", sa.Text),
         sa.Column("consolidated", sa.Boolean),
         sa.Column("types", sa.Text),

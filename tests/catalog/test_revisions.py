@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from zarrbase import AccessError
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog import listing, schema, tokens, writing
+from zarrbase.catalog import listing, schema, tokens, trees, writing
+from zarrbase.catalog.scopes import NOW
 from zarrbase.catalog.writing import Change
 
 
@@ -93,7 +94,7 @@ def test_a_long_write_holds_up_only_its_own_folder(catalog, origin, database):
 def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, origin, database):
     put(catalog, origin, *(f"top/{child}/c/{n}" for child in "abc" for n in range(5000)))
     parameters = {"low": "top/", "high": "top0", "prefix_length": 4, "limit": 100}
-    compiled = catalog.database.compile(listing._FIRST_KEYS)
+    compiled = catalog.database.compile(listing._first_keys(trees.PRESENT))
     with catalog.database.read() as connection:
         driver, parameters = connection.driver, compiled.constants | parameters
         if database == "sqlite":
@@ -108,4 +109,6 @@ def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, 
                 driver.execute(explain, parameters).fetchone()[0][0]["Plan"]["Shared Hit Blocks"]
                 < 30
             )
-    assert [c.name for c in listing.list_children(catalog.database, "top", "", 9).items] == [*"abc"]
+    assert [c.name for c in listing.list_children(catalog.database, NOW, "top", "", 9).items] == [
+        *"abc"
+    ]

@@ -57,7 +57,7 @@ WRITES = {
     "document": lambda store: store.store_meta("zarr.json", {"node_type": "group"}),
     "delete": lambda store: zarr.core.sync.sync(store.delete("zarr.json")),
     "delete folder": lambda store: zarr.core.sync.sync(store.clear()),
-    "attribute": lambda store: zarrbase.Attributes(store.endpoint, store.path).update(x=1),
+    "attribute": lambda store: zarrbase.Catalog(store.endpoint).attrs(store.path).update(x=1),
 }
 
 

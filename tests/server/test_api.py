@@ -25,7 +25,7 @@ def test_every_route_but_the_health_check_needs_a_token(http):
             params = {
                 p["name"]: "x"
                 for p in operation.get("parameters", [])
-                if p["in"] == "query" and p["required"]
+                if p["in"] == "query" and p.get("required")
             }
             for token in ("", "Bearer wrong", "Basic YTpi"):
                 reply = http.request(method, url, params=params, headers={"Authorization": token})

@@ -2,7 +2,7 @@
 
 from collections.abc import Buffer, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import obstore
@@ -10,7 +10,7 @@ from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Span, new_blob_name
+from zarrbase.blobs.storage import Blob, Span, is_blob_name, new_blob_name
 from zarrbase.errors import SetupError, UnavailableError
 
 _PART_BYTES = 16 * limits.MIB
@@ -38,6 +38,24 @@ class Bucket:
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
         others = self._readers.map(self._read, spans[1:])
         return [*map(self._read, spans[:1]), *others]
+
+    def blobs(self) -> Iterator[Blob]:
+        with _translated():
+            for page in self._store.list(chunk_size=1000):
+                for found in page:
+                    if is_blob_name(found["path"]):
+                        yield Blob(found["path"], found["size"], found["last_modified"].timestamp())
+
+    def delete(self, names: Sequence[str]) -> None:
+        list(self._readers.map(self._delete, names))
+
+    def stop_appending(self) -> None:
+        pass  # An object is written once.
+
+    def _delete(self, name: str) -> None:
+        # Singly, since GCS and Azure fail a whole call for one object that is missing.
+        with _translated(), suppress(FileNotFoundError):
+            self._store.delete(name)
 
     def _read(self, span: Span) -> memoryview | None:
         with _translated():

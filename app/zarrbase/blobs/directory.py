@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Span, new_blob_name
+from zarrbase.blobs.storage import Blob, Span, is_blob_name, new_blob_name
 from zarrbase.errors import StorageFullError, UnavailableError
 
 # Making a file costs more than filling it, so a young, short blob takes further writes at its end.
@@ -41,13 +41,43 @@ class Directory:
             while name is None and (end := self._take_end()):
                 with suppress(FileNotFoundError):
                     return _File(self.location, end, self._ends.append)
-            end = _End(name or new_blob_name(), 0, time.time())
+            end = _End(new_blob_name(), 0, time.time())
             self._ensure_folder(end.name.rpartition("/")[0])
-            return _File(self.location, end, None if name else self._ends.append)
+            if name is None:
+                return _File(self.location, end, self._ends.append)
+            self._ensure_folder(name.rpartition("/")[0])
+            return _NamedFile(self.location, end, name)
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
         with _translated():
             return [self._read(span) for span in spans]
+
+    def blobs(self) -> Iterator[Blob]:
+        with _translated():
+            yield from self._blobs_in("", 2)
+
+    def delete(self, names: Sequence[str]) -> None:
+        with _translated():
+            for name in names:
+                Path(self.location, name).unlink(missing_ok=True)
+            for folder in {name.rpartition("/")[0] for name in names}:
+                with suppress(FileNotFoundError):
+                    sync_folder(f"{self.location}/{folder}")
+
+    def stop_appending(self) -> None:
+        self._ends.clear()
+
+    def _blobs_in(self, prefix: str, depth: int) -> Iterator[Blob]:
+        with os.scandir(f"{self.location}/{prefix}") as listed:
+            found = sorted(listed, key=lambda entry: entry.name)
+        for entry in found:
+            name = prefix + entry.name
+            if depth and len(entry.name) == 2 * depth and entry.is_dir(follow_symlinks=False):
+                yield from self._blobs_in(f"{name}/", depth - 1)
+            elif is_blob_name(name) and entry.is_file(follow_symlinks=False):
+                with suppress(FileNotFoundError):  # An upload was abandoned just now.
+                    status = entry.stat()
+                    yield Blob(name, status.st_size, status.st_mtime)
 
     def _take_end(self) -> _End | None:
         with suppress(IndexError):
@@ -122,6 +152,20 @@ class _File:
     def _close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
         os.close(descriptor)
+
+
+class _NamedFile(_File):
+    """Written as a blob, so that gc finds what a crash leaves, and then renamed."""
+
+    def __init__(self, root: str, end: _End, name: str) -> None:
+        super().__init__(root, end, None)
+        self.name, self._target = name, Path(root, name)
+
+    def finish(self, parts: Sequence[Buffer]) -> None:
+        super().finish(parts)
+        with _translated():
+            Path(self._path).replace(self._target)
+            sync_folder(str(self._target.parent))
 
 
 def sync_folder(folder: str) -> None:

@@ -6,7 +6,7 @@ from zarrbase.blobs.directory import Directory, sync_folder
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import SetupError
 
-MARKER = "zarrbase-catalog-id"
+MARKER = "zarrbase-storage-id"
 _SCHEMES = ("s3", "s3a", "gs", "az", "adl", "azure", "abfs", "abfss")
 
 
@@ -28,15 +28,15 @@ def open_storage(location: str) -> Storage:
 
 
 def read_marker(storage: Storage) -> str | None:
-    """The id of the catalog that `storage` belongs to."""
+    """The id by which a database knows `storage` for its own."""
     [data] = storage.read([Span(MARKER, 0, 100)])
     return None if data is None else bytes(data).decode(errors="replace").strip()
 
 
-def write_marker(storage: Storage, catalog_id: str) -> None:
+def write_marker(storage: Storage, storage_id: str) -> None:
     if isinstance(storage, Directory):
         make_private_folder(Path(storage.location))
-    storage.create(MARKER).finish([f"{catalog_id}\n".encode()])
+    storage.create(MARKER).finish([f"{storage_id}\n".encode()])
 
 
 def make_private_folder(folder: Path) -> None:

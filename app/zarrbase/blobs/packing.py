@@ -4,7 +4,7 @@ from collections.abc import Buffer
 from dataclasses import dataclass
 
 from zarrbase import limits
-from zarrbase.blobs.checksums import Checksummer
+from zarrbase.blobs.checksums import Checksummer, table_bytes
 from zarrbase.blobs.storage import Storage, Writer
 
 # A blob this full takes no further value, so that a few live values cannot hold a huge blob.
@@ -20,6 +20,11 @@ class Location:
     offset: int
     size: int
     checksum: int
+
+    @property
+    def end(self) -> int:
+        """Where its table of checksums ends."""
+        return self.offset + self.size + table_bytes(self.size)
 
 
 class Packer:

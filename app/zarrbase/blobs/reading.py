@@ -1,7 +1,7 @@
 """Reading parts of values from blobs. No byte is handed on before its checksum has passed."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from zarrbase import limits
 from zarrbase.blobs import checksums
@@ -25,21 +25,27 @@ class Part:
     positions: range
 
 
-def read(storage: Storage, parts: Iterable[Part | bytes]) -> Iterator[list[memoryview]]:
+type Locate = Callable[[list[Part]], list[Location]]
+
+
+def read(
+    storage: Storage, parts: Iterable[Part | bytes], locate: Locate | None = None
+) -> Iterator[list[memoryview]]:
     """The bytes of `parts` in order, in rounds of bounded size. Literal bytes pass through.
 
-    No piece spans two parts. Raises CorruptionError, naming the key.
+    No piece spans two parts. If a blob fails, `locate` says where its values are now, since gc may
+    have moved them. Raises CorruptionError, naming the key.
     """
     pieces: list[Part | bytes] = []
     total = 0
     for part in parts:
         for piece in _split(part):
             if total >= ROUND_BYTES:
-                yield _read_round(storage, pieces)
+                yield _read_following(storage, pieces, locate)
                 pieces, total = [], 0
             pieces.append(piece)
             total += len(piece if isinstance(piece, bytes) else _blocks(piece))
-    yield _read_round(storage, pieces)
+    yield _read_following(storage, pieces, locate)
 
 
 def _split(part: Part | bytes) -> Iterator[Part | bytes]:
@@ -67,6 +73,22 @@ def _spans(part: Part) -> tuple[Span, Span]:
         Span(at.blob, at.offset + blocks.start, len(blocks)),
         Span(at.blob, entries, count * ENTRY_BYTES),
     )
+
+
+def _read_following(
+    storage: Storage, pieces: list[Part | bytes], locate: Locate | None
+) -> list[memoryview]:
+    while True:
+        try:
+            return _read_round(storage, pieces)
+        except CorruptionError:
+            if locate is None:
+                raise
+            now = iter(locate([piece for piece in pieces if isinstance(piece, Part)]))
+            moved = [replace(p, location=next(now)) if isinstance(p, Part) else p for p in pieces]
+            if moved == pieces:
+                raise
+            pieces = moved
 
 
 def _read_round(storage: Storage, pieces: list[Part | bytes]) -> list[memoryview]:

@@ -1,10 +1,15 @@
 """What a place for blobs must offer."""
 
+import re
 import secrets
 import time
-from collections.abc import Buffer, Sequence
+from collections.abc import Buffer, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+from xxhash import xxh32_hexdigest
+
+_BLOB_NAME = re.compile(r"[0-9a-f]{4}/[0-9a-f]{2}/[0-9a-f]{30}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +19,15 @@ class Span:
     name: str
     offset: int
     length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """`modified` is in seconds since 1970."""
+
+    name: str
+    size: int
+    modified: float
 
 
 class Writer(Protocol):
@@ -37,13 +51,31 @@ class Storage(Protocol):
     location: str
 
     def create(self, name: str | None = None) -> Writer:
-        """Start the file `name`, or by default some bytes of a blob."""
+        """Start some bytes of a blob, or the file `name`, which appears when it is finished."""
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
         """The bytes of each span: fewer if its file is short, and None if it is missing."""
+
+    def blobs(self) -> Iterator[Blob]:
+        """The blobs, and no other file, in the order of their names."""
+
+    def delete(self, names: Sequence[str]) -> None:
+        """Delete those of the blobs that exist."""
+
+    def stop_appending(self) -> None:
+        """Put later bytes in new blobs."""
 
 
 def new_blob_name() -> str:
     """The time in seconds, cut into folders of 18 hours and of 4 minutes, then 80 random bits."""
     now = f"{int(time.time()):08x}"
-    return f"{now[:4]}/{now[4:6]}/{now[6:]}{secrets.token_hex(10)}"
+    return _signed(f"{now[:4]}/{now[4:6]}/{now[6:]}{secrets.token_hex(10)}")
+
+
+def is_blob_name(name: str) -> bool:
+    """A name ends in its own checksum, so that nobody else's file is taken for a blob."""
+    return bool(_BLOB_NAME.fullmatch(name)) and name == _signed(name[:-8])
+
+
+def _signed(stem: str) -> str:
+    return stem + xxh32_hexdigest(stem.encode())

@@ -1,9 +1,11 @@
 """What the catalog needs of a database, and the one place where driver errors become ours."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +17,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from zarrbase import limits
-from zarrbase.errors import ConflictError, LimitError, SetupError, ZarrbaseError
+from zarrbase.errors import BusyError, ConflictError, LimitError, SetupError, ZarrbaseError
 from zarrbase.formats import keys
 
 type Row = tuple[Any, ...]
@@ -75,6 +77,17 @@ def bounds_of(path: str) -> dict[str, str]:
     # "0" follows "/". No key is long enough to reach the root's upper bound.
     high = path + "0" if path else "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
     return {"low": keys.prefix_of(path), "high": high}
+
+
+def time_text(instant: datetime) -> str:
+    """An instant as a parameter. SQLite compares it as text."""
+    return instant.astimezone(UTC).isoformat(" ", "microseconds")
+
+
+def time_of(value: datetime | str) -> datetime:
+    """An instant from a result. SQLite gives text, in UTC."""
+    instant = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return instant.astimezone(UTC) if instant.tzinfo else instant.replace(tzinfo=UTC)
 
 
 def too_slow() -> LimitError:
@@ -171,6 +184,26 @@ class Database(ABC):
             raise SetupError(f"cannot use {self.name}: {reason}{hint}") from error
 
     @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """SQLAlchemy's own connection, for whole tables. It streams rows, all from one moment."""
+        with self.translated_errors(), self.engine.connect() as connection:
+            connection.exec_driver_sql(self.snapshot_sql)
+            yield connection.execution_options(yield_per=1000)
+
+    @contextmanager
+    def upkeep(self, patience: float = 0) -> Iterator[None]:
+        """While it is held, no one else drops history or deletes a blob. Raises BusyError."""
+        deadline = time.monotonic() + patience
+        while True:
+            with self._try_upkeep() as is_held:
+                if is_held:
+                    yield
+                    return
+            if time.monotonic() >= deadline:
+                raise BusyError("a gc, a purge, a check or a backup is running; try again later")
+            time.sleep(0.05)
+
+    @contextmanager
     def translated_errors(self) -> Iterator[None]:
         try:
             yield
@@ -192,6 +225,7 @@ class Database(ABC):
 
     # Pieces of SQL, as templates for `str.format`.
     setup_sql: str
+    snapshot_sql: str
     placeholder: str
     among: str
     spread: str
@@ -214,8 +248,28 @@ class Database(ABC):
         """A transaction during which no one else writes the claimed keys, or under the paths."""
 
     @abstractmethod
-    def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-        """Insert or replace rows of `entries`, as ThisRevision. JSON columns are given as text."""
+    def put_rows(
+        self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
+    ) -> None:
+        """Insert or replace rows; those of `entries` as ThisRevision. JSON is given as text."""
+
+    @abstractmethod
+    def wait_for_writers(self, connection: Connection, path: str) -> bool:
+        """Outwait the writes under `path` that have begun, without holding up any others.
+
+        True means that those begun anywhere have ended.
+        """
+
+    @abstractmethod
+    def _try_upkeep(self) -> AbstractContextManager[bool]: ...
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Remove deleted rows from the database's files, as far as that can be done live."""
+
+    @abstractmethod
+    def after_loading(self, connection: sa.Connection) -> None:
+        """Make new ids follow those of rows that were copied in."""
 
     @abstractmethod
     def is_broken(self, driver: Any) -> bool: ...

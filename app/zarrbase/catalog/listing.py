@@ -1,12 +1,17 @@
 """Listing keys and folders. Each page costs in proportion to its own length."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.database import Database, bounds_of, is_under
-from zarrbase.catalog.schema import entries
+from zarrbase.catalog import trees
+from zarrbase.catalog.database import Connection, Database, bounds_of
+from zarrbase.catalog.schema import entries, past_entries, revisions
+from zarrbase.catalog.scopes import Scope, looking
+from zarrbase.catalog.trees import Source, Sources, Tree
+from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 
 
@@ -39,27 +44,52 @@ class Usage:
     bytes: int
 
 
-_KEYS = (
-    sa.select(entries.c.key, entries.c.size, entries.c.revision)
-    .where(is_under(entries.c.key))
-    .order_by(entries.c.key)
-    .limit(sa.bindparam("limit"))
+# A revision may have changed keys under the folder whose parameters come from `bounds_of`.
+OVERLAPS = sa.and_(
+    revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
-_USAGE = sa.select(sa.func.count(), sa.func.sum(entries.c.size)).where(is_under(entries.c.key))
+_CHANGED = sa.select(
+    sa.or_(
+        *(
+            sa.exists().where(
+                trees.is_inside(column.table),
+                column > sa.bindparam("first"),
+                column <= sa.bindparam("last"),
+            )
+            for column in (entries.c.revision, past_entries.c.revision, past_entries.c.replaced_by)
+        )
+    )
+)
 
 
-def _first_keys() -> sa.Select[str]:
+def _keys(sources: Sources) -> sa.ClauseElement:
+    names = ["key", "size", "revision"]
+    found = trees.first_of(sources, names, trees.is_inside, sa.bindparam("limit"))
+    return sa.select(found).order_by(found.c.key)
+
+
+def _usage(sources: Sources) -> sa.ClauseElement:
+    found = trees.rows_of(sources, ["size"], trees.is_inside)
+    return sa.select(sa.func.count(), sa.func.sum(found.c.size))
+
+
+def _first_keys(sources: Sources) -> sa.ClauseElement:
+    return sa.select(trees.union(_walk(source, n) for n, source in enumerate(sources)))
+
+
+def _walk(source: Source, number: int) -> sa.Select[str]:
     """The first key of each child: one index probe apiece, which jumps over the child before."""
 
     def first_from(low: sa.ColumnElement[str]) -> sa.ScalarSelect[str]:
-        key = entries.c.key
-        found = sa.select(key).where(key >= low, key < sa.bindparam("high")).order_by(key)
-        return found.limit(sa.literal_column("1")).correlate_except(entries).scalar_subquery()
+        key = source.table.c.key
+        found = source.select(["key"], lambda _: (key >= low) & (key < sa.bindparam("high")))
+        first = found.order_by(key).limit(sa.literal_column("1"))
+        return first.correlate_except(source.table).scalar_subquery()
 
     start: sa.Select[str, int] = sa.select(
         first_from(sa.bindparam("low")).label("key"), sa.literal_column("1").label("n")
     )
-    walk = start.cte("walk", recursive=True)
+    walk = start.cte(f"walk{number}", recursive=True)
     skip = sa.bindparam("prefix_length", type_=sa.Integer)
     slash = sa.func.strpos(sa.func.substr(walk.c.key, skip + 1), "/", type_=sa.Integer)
     past_child = sa.case(
@@ -74,35 +104,58 @@ def _first_keys() -> sa.Select[str]:
     return sa.select(walk.c.key).where(walk.c.key.is_not(None))
 
 
-_FIRST_KEYS = _first_keys()
-
-
-def list_keys(database: Database, path: str, after: str, limit: int) -> Page[Key]:
+def list_keys(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[Key]:
     """The keys anywhere under `path` that follow the key `after`, in the order of their bytes."""
-    bounds = bounds_of(keys.clean_path(path))
+    with looking(database, scope, path := keys.clean_path(path)) as tree:
+        return keys_in(tree, path, after, limit)
+
+
+def list_children(
+    database: Database, scope: Scope, path: str, after: str, limit: int
+) -> Page[Child]:
+    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder."""
+    with looking(database, scope, path := keys.clean_path(path)) as tree:
+        return children_in(tree, path, after, limit)
+
+
+def usage(database: Database, scope: Scope, path: str) -> Usage:
+    """How many keys lie under `path`, and the sum of their sizes."""
+    with looking(database, scope, path := keys.clean_path(path)) as tree:
+        [(count, size)] = tree.rows(_usage, **bounds_of(path))
+    return Usage(count, int(size or 0))
+
+
+def keys_in(tree: Tree, path: str, after: str, limit: int) -> Page[Key]:
+    bounds = bounds_of(path)
     if after:
         bounds["low"] = max(bounds["low"], keys.check_key(after) + "\x01")
-    with database.read() as connection:
-        found = [Key(*row) for row in connection.rows(_KEYS, limit=limit + 1, **bounds)]
+    found = [Key(*row) for row in tree.rows(_keys, limit=limit + 1, **bounds)]
     return Page(found[:limit], found[limit - 1].key if len(found) > limit else None)
 
 
-def list_children(database: Database, path: str, after: str, limit: int) -> Page[Child]:
-    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder."""
-    bounds = bounds_of(keys.clean_path(path))
+def children_in(tree: Tree, path: str, after: str, limit: int) -> Page[Child]:
+    bounds = bounds_of(path)
     prefix = bounds["low"]
     if after:
         name = keys.check_key(after.removesuffix("/"))
         bounds["low"] += name + ("0" if after.endswith("/") else "\x01")
-    with database.read() as connection:
-        rows = connection.rows(_FIRST_KEYS, prefix_length=len(prefix), limit=limit + 1, **bounds)
-    found = [key[len(prefix) :].partition("/")[:2] for (key,) in rows]
-    children = [Child(name, "folder" if slash else "key") for name, slash in found[:limit]]
-    return Page(children, "".join(found[limit - 1]) if len(found) > limit else None)
+    rows = tree.rows(_first_keys, prefix_length=len(prefix), limit=limit + 1, **bounds)
+    found = sorted({"".join(key[len(prefix) :].partition("/")[:2]) for (key,) in rows})
+    children = [Child(n.rstrip("/"), "folder" if n[-1] == "/" else "key") for n in found[:limit]]
+    return Page(children, found[limit - 1] if len(found) > limit else None)
 
 
-def usage(database: Database, path: str) -> Usage:
-    """How many keys lie under `path`, and the sum of their sizes."""
-    with database.read() as connection:
-        [(count, size)] = connection.rows(_USAGE, **bounds_of(keys.clean_path(path)))
-    return Usage(count, int(size or 0))
+def is_empty(tree: Tree, path: str) -> bool:
+    return not tree.rows(_keys, limit=1, **bounds_of(path))
+
+
+def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
+    """Whether any key under `path` changed after one revision, up to another."""
+    return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
+
+
+def revision_in(cursor: str) -> int:
+    """The number in a page's `after`, or if that is empty, one past all revisions."""
+    if not re.fullmatch(r"[0-9]{0,18}", cursor):
+        raise InvalidError("after must be the `next` of the page before")
+    return int(cursor or 1 << 62)

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import dataclass
 from importlib import resources
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
@@ -11,6 +12,21 @@ from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import Database
 from zarrbase.errors import SetupError
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+_RETENTION_SECONDS = 30 * 86400
+_PAIRING = sa.select(*schema.catalog.c["id", "storage_id", "chunks"])
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """A catalog's id, which its copies share, and the id and last place of its own storage."""
+
+    id: str
+    storage_id: str
+    chunks: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +43,7 @@ class Catalog:
 def open_catalog(database_url: str | sa.URL, chunks: str) -> Catalog:
     """Connect lazily. Call `prepare` once before serving. Raises SetupError."""
     storage = blobs.open_storage(chunks)
-    return Catalog(_open_database(database_url), storage)
+    return Catalog(open_database(database_url), storage)
 
 
 def prepare(catalog: Catalog) -> str:
@@ -35,17 +51,57 @@ def prepare(catalog: Catalog) -> str:
 
     Raises SetupError for a database from a newer release, or storage that is not this catalog's.
     """
-    database = catalog.database
     # The id is committed before it is written to the storage, so a crash between does no harm.
-    with database.setup() as connection:
-        _migrate(connection, database.name)
-        if connection.scalar(sa.select(schema.catalog.c.id)) is None:
-            connection.execute(schema.catalog.insert().values(id=str(uuid.uuid4())))
-    with database.setup() as connection:
-        return _pair(connection, database.name, catalog.storage)
+    migrate(catalog.database)
+    with catalog.database.setup() as connection:
+        found = Pairing(*connection.execute(_PAIRING).one())
+        if found.chunks is None and blobs.read_marker(catalog.storage) is None:
+            blobs.write_marker(catalog.storage, found.storage_id)
+        _check_marker(catalog, found)
+        connection.execute(schema.catalog.update().values(chunks=catalog.storage.location))
+    return found.id
 
 
-def _open_database(text: str | sa.URL) -> Database:
+def migrate(database: Database) -> Pairing:
+    """Make or update the schema. Raises SetupError."""
+    from alembic import command
+
+    with database.setup() as connection:
+        command.upgrade(_migrations(connection, database.name)[0], "head")
+        if connection.execute(_PAIRING).first() is None:
+            ids = {"id": str(uuid.uuid4()), "storage_id": str(uuid.uuid4())}
+            upkeep = {"retention": _RETENTION_SECONDS, "collected": sa.func.clock_timestamp()}
+            connection.execute(schema.catalog.insert().values(horizon=0, **ids, **upkeep))
+    return pairing(database)
+
+
+def check_version(database: Database) -> None:
+    """Raise SetupError unless the database has this release's schema."""
+    with database.snapshot() as connection:
+        if not _migrations(connection.execution_options(yield_per=None), database.name)[1]:
+            raise SetupError(
+                f"{database.name} has no catalog of this release; run `zarrbase serve` on it once"
+            )
+
+
+def check_storage(catalog: Catalog) -> Pairing:
+    """Raise SetupError unless the storage is this database's own."""
+    _check_marker(catalog, found := pairing(catalog.database))
+    return found
+
+
+def pairing(database: Database) -> Pairing:
+    with database.read() as connection:
+        return Pairing(*connection.rows(_PAIRING)[0])
+
+
+def unpair(database: Database) -> None:
+    """Give up the storage, so that the database cannot be served with it."""
+    with database.setup() as connection:
+        connection.execute(schema.catalog.update().values(storage_id=str(uuid.uuid4())))
+
+
+def open_database(text: str | sa.URL) -> Database:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -61,8 +117,8 @@ def _open_database(text: str | sa.URL) -> Database:
     raise SetupError("the database must be postgresql://user:password@host/name or sqlite:///file")
 
 
-def _migrate(connection: sa.Connection, name: str) -> None:
-    from alembic import command
+def _migrations(connection: sa.Connection, name: str) -> tuple["Config", bool]:
+    """Alembic's settings, and whether the schema is up to date."""
     from alembic.config import Config
     from alembic.runtime.migration import MigrationContext
     from alembic.script import ScriptDirectory
@@ -83,23 +139,18 @@ def _migrate(connection: sa.Connection, name: str) -> None:
             f"{name} has tables of another program ({', '.join(sorted(taken))}); "
             "give zarrbase a database of its own"
         )
-    command.upgrade(config, "head")
+    return config, found == max(known)
 
 
-def _pair(connection: sa.Connection, name: str, storage: Storage) -> str:
-    catalog_id, paired_with = connection.execute(sa.select(schema.catalog)).one()
-    marker = blobs.read_marker(storage)
-    if marker is None and paired_with is not None:
+def _check_marker(catalog: Catalog, found: Pairing) -> None:
+    name, location = catalog.database.name, catalog.storage.location
+    if (marker := blobs.read_marker(catalog.storage)) is None:
         raise SetupError(
-            f"{storage.location} is not the chunk storage of {name}: it has no {blobs.MARKER} "
-            f"file. The chunks were last at {paired_with}; pass their place as --chunks."
+            f"{location} is not the chunk storage of {name}: it has no {blobs.MARKER} "
+            f"file. The chunks were last at {found.chunks}; pass their place as --chunks."
         )
-    if marker is None:
-        blobs.write_marker(storage, catalog_id)
-    elif marker != catalog_id:
+    if marker != found.storage_id:
         raise SetupError(
-            f"the chunk storage {storage.location} belongs to another catalog than {name}; "
+            f"the chunk storage {location} belongs to another catalog than {name}; "
             "pass the --database and --chunks that go together"
         )
-    connection.execute(schema.catalog.update().values(chunks=storage.location))
-    return str(catalog_id)

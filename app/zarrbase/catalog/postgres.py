@@ -1,10 +1,10 @@
 """All that is particular to Postgres."""
 
 import logging
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -60,20 +60,17 @@ _LOCK = sa.text("""
 """)
 
 
-def _or_replace(columns: Sequence[str]) -> str:
-    """The end of an INSERT that replaces the row with the same first column."""
-    key, *others = columns
-    return f" ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in others)
-
-
-_THIS_REVISION = "currval('revisions_id_seq')"
-_COLUMNS = [column.name for column in schema.entries.c]
-_PUT_ENTRIES = sa.text(f"""
-    INSERT INTO entries ({", ".join(_COLUMNS)})
-    SELECT {", ".join(_THIS_REVISION if name == "revision" else name for name in _COLUMNS)}
-    FROM json_populate_recordset(NULL::entries, CAST(:rows AS json))
-    {_or_replace(_COLUMNS)}
+_WRITERS = sa.text("""
+    SELECT virtualtransaction, (CAST(classid AS bigint) << 32) | CAST(objid AS bigint),
+        mode = 'ExclusiveLock'
+    FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND pid <> pg_backend_pid()
 """)
+# Locks with two numbers are apart from those of writers, which have one.
+_TRY_UPKEEP = sa.text("SELECT pg_try_advisory_lock(0, 1)")
+_END_UPKEEP = sa.text("SELECT pg_advisory_unlock(0, 1)")
+_THIS_REVISION = "currval('revisions_id_seq')"
 _JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
 
 
@@ -81,6 +78,11 @@ class Postgres(Database):
     setup_sql = (
         f"BEGIN; SET LOCAL lock_timeout = '5min'; SELECT pg_advisory_xact_lock({digest(b'/setup')})"
     )
+    snapshot_sql = """
+        BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL enable_seqscan = on;
+        SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL work_mem = '64MB';
+        SET LOCAL cursor_tuple_fraction = 1
+    """
     placeholder = "%({})s"
     among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
     spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
@@ -121,12 +123,44 @@ class Postgres(Database):
             columns = (msgspec.json.encode(column).decode() for column in zip(*rows, strict=True))
             connection.run(_insert_texts(table), **dict(zip(table.c.keys(), columns, strict=True)))
 
-    def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    def put_rows(
+        self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
+    ) -> None:
         embedded = [
             row | {name: msgspec.Raw(row[name]) for name in _JSON_COLUMNS if row.get(name)}
             for row in rows
         ]
-        connection.run(_PUT_ENTRIES, rows=msgspec.json.encode(embedded).decode())
+        connection.run(_put_rows(table), rows=msgspec.json.encode(embedded).decode())
+
+    def wait_for_writers(self, connection: Connection, path: str) -> bool:
+        ours, held = _locks([path]), connection.rows(_WRITERS)
+        awaited = {
+            writer
+            for writer, lock, is_exclusive in held
+            if lock in ours and (is_exclusive or ours[lock])
+        }
+        is_everyone, pause = awaited == {row[0] for row in held}, 0.001
+        while awaited:
+            time.sleep(pause := min(pause * 1.5, 0.1))
+            awaited &= {row[0] for row in connection.rows(_WRITERS)}
+        return is_everyone
+
+    @contextmanager
+    def _try_upkeep(self) -> Iterator[bool]:
+        with self.read() as connection:
+            is_held = connection.value(_TRY_UPKEEP)
+            try:
+                yield is_held
+            finally:
+                if is_held:
+                    connection.run(_END_UPKEEP)
+
+    def scrub(self) -> None:
+        pass  # Only VACUUM FULL does, and it would stop the catalog.
+
+    def after_loading(self, connection: sa.Connection) -> None:
+        for name in (schema.users.name, schema.revisions.name):
+            connection.exec_driver_sql(f"SELECT setval('{name}_id_seq', max(id)) FROM {name}")
 
     def is_broken(self, driver: Any) -> bool:
         return bool(driver.closed)
@@ -145,13 +179,30 @@ class Postgres(Database):
         return None
 
 
+def _or_replace(table: sa.Table) -> str:
+    """The end of an INSERT that replaces the row with the same key."""
+    others = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+    return f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {others}"
+
+
+@cache
+def _put_rows(table: sa.Table) -> sa.TextClause:
+    names = table.c.keys()
+    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    return sa.text(f"""
+        INSERT INTO {table.name} ({", ".join(names)})
+        SELECT {", ".join(given.get(name, name) for name in names)}
+        FROM json_populate_recordset(NULL::{table.name}, CAST(:rows AS json)) {_or_replace(table)}
+    """)
+
+
 @cache
 def _insert_texts(table: sa.Table) -> sa.TextClause:
     names = table.c.keys()
     arrays = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in names)
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {arrays}"
     if table.info.get("replaces"):
-        sql += _or_replace(names)
+        sql += _or_replace(table)
     return sa.text(sql)
 
 
@@ -181,6 +232,6 @@ def _locks(claims: Collection[str]) -> dict[int, bool]:
     """Whether each lock is exclusive: yes for a claim, no for the folders above it."""
     claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in claims}
     if len(claimed) > _MOST_CLAIMS:
-        claimed = {keys.parent_of(commonprefix(list(claimed)))}  # noqa: RUF071
+        claimed = {keys.common_folder(claimed)}
     above = {path for claim in claimed for path in keys.ancestors_of(claim)}
     return {digest(path.encode()): path in claimed for path in above | claimed}

@@ -1,39 +1,39 @@
 """Finding the values of keys."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.reading import Part
-from zarrbase.catalog.database import Among, Connection, Database, as_list, bounds_of, is_under
-from zarrbase.catalog.schema import IS_DOCUMENT, entries
+from zarrbase.catalog import schema, trees
+from zarrbase.catalog.database import Database, as_list, bounds_of
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.scopes import Scope, looking
+from zarrbase.catalog.trees import Source, Sources, Tree
+from zarrbase.errors import UnavailableError
 from zarrbase.formats import consolidated, keys
 from zarrbase.formats.batch import View
 from zarrbase.values import jsontext
 
-_VALUES = sa.select(
-    entries.c.key,
-    entries.c.blob,
-    entries.c.blob_offset,
-    entries.c.size,
-    entries.c.checksum,
-    entries.c.kind,
-    entries.c.consolidated,
-    entries.c.text,
-).where(Among(entries.c.key, sa.bindparam("keys")))
+_PLACE = ("key", "blob", "blob_offset", "size", "checksum")
+_ANYWHERE = sa.select(
+    trees.rows_of(tuple(map(Source, schema.VALUE_TABLES)), _PLACE, trees.is_listed)
+)
 
 
-def _members() -> sa.Select[str, str, str]:
+def _values(sources: Sources) -> sa.ClauseElement:
+    names = [*_PLACE, "kind", "consolidated", "text", "revision", "identity"]
+    return sa.select(trees.rows_of(sources, names, trees.is_listed))
+
+
+def _members(sources: Sources) -> sa.ClauseElement:
     """The documents under a path in one snapshot, or none if there are too many."""
     most_documents = 2 * consolidated.MOST_NODES  # A v2 node has two.
-    found = (
-        sa.select(entries.c.key, entries.c.kind, entries.c.size)
-        .where(is_under(entries.c.key), IS_DOCUMENT)
-        .order_by(entries.c.key)
-        .limit(most_documents + 1)
-        .subquery()
+    found = trees.first_of(
+        sources, ["key", "kind", "size"], trees.is_document_inside, most_documents + 1
     )
     is_small = sa.select(
         sa.and_(
@@ -44,14 +44,12 @@ def _members() -> sa.Select[str, str, str]:
     ).scalar_subquery()
     # An empty range, where a filter would make SQLite scan the documents to discard each.
     high = sa.case((is_small, sa.bindparam("high")), else_="")
-    return (
-        sa.select(entries.c.key, entries.c.kind, entries.c.text)
-        .where(entries.c.key >= sa.bindparam("low"), entries.c.key < high, IS_DOCUMENT)
-        .order_by(entries.c.key)
+    members = trees.rows_of(
+        sources,
+        ["key", "kind", "text"],
+        lambda t: sa.and_(t.c.key >= sa.bindparam("low"), t.c.key < high, t.c.text.is_not(None)),
     )
-
-
-_MEMBERS = _members()
+    return sa.select(members).order_by(members.c.key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +61,8 @@ class Value:
     content: bytes | Location
     # `content` includes the documents of other keys, which `checksum` does not cover.
     consolidated: bool = False
+    revision: int | None = None
+    identity: int | None = None
 
     @property
     def size(self) -> int:
@@ -74,7 +74,7 @@ class Value:
         return Part(self.key, self.content, positions)
 
 
-def find(database: Database, wanted: Collection[str], view: View) -> dict[str, Value]:
+def find(database: Database, scope: Scope, wanted: Collection[str], view: View) -> dict[str, Value]:
     """The values of those keys that exist. docs/store-spec.md describes the views."""
     names = {keys.check_key(key) for key in wanted}
     # A .zmetadata is made, not stored, and stands wherever a .zgroup does.
@@ -84,34 +84,57 @@ def find(database: Database, wanted: Collection[str], view: View) -> dict[str, V
         if view in ("snapshot", "plain") and keys.name_of(key) == keys.ZMETADATA
     }
     values: dict[str, Value] = {}
-    with database.read() as connection:
-        rows = connection.rows(_VALUES, keys=as_list(names | makers.keys()))
-        for key, blob, offset, size, checksum, kind, was_consolidated, text in rows:
+    with looking(database, scope, keys.common_folder(names)) as tree:
+        rows = tree.rows(_values, keys=as_list(names | makers.keys()))
+        for key, blob, offset, size, checksum, kind, was_consolidated, text, *version in rows:
             if text is None:
                 values[key] = Value(key, checksum, Location(blob, offset, size, checksum))
                 continue
             is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
-            members = _inline(connection, key, view, was_consolidated) if is_group else None
+            members = _inline(tree, key, view, was_consolidated) if is_group else None
             data = _encode(consolidated.attach(text, members) if members else text, view)
-            values[key] = Value(key, checksum, data, members not in (None, consolidated.UNLISTED))
+            has_members = members not in (None, consolidated.UNLISTED)
+            values[key] = Value(key, checksum, data, has_members, *version * (view == "live"))
         for key in [makers[group] for group in makers.keys() & values.keys()]:
-            text = consolidated.zmetadata(_members_of(connection, keys.parent_of(key)))
+            text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key)))
             if text is not None and key not in values:
                 values[key] = Value(key, 0, _encode(text, view), consolidated=True)
     return values
 
 
-def _inline(connection: Connection, key: str, view: View, was_consolidated: bool) -> str | None:
+def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memoryview]]:
+    """The bytes of `parts` in rounds, wherever gc has put them since they were found."""
+
+    def locate(lost: list[Part]) -> list[Location]:
+        places: dict[tuple[str, int, int], list[Location]] = {}
+        with catalog.database.read() as connection:
+            rows = connection.rows(_ANYWHERE, keys=as_list({part.key for part in lost}))
+        for key, blob, offset, size, checksum in rows:
+            if blob is not None:
+                at = Location(blob, offset, size, checksum)
+                places.setdefault((key, size, checksum), []).append(at)
+        found = []
+        for part in lost:
+            known = places.get((part.key, part.location.size, part.location.checksum))
+            if not known:
+                raise UnavailableError(f"{part.key} was erased while it was being read")
+            found.append(part.location if part.location in known else known[0])
+        return found
+
+    return blobs.read(catalog.storage, parts, locate)
+
+
+def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | None:
     """What a v3 group shows as its `consolidated_metadata` in this view."""
     if view == "snapshot" or (view == "plain" and was_consolidated):
-        members = consolidated.inline(_members_of(connection, keys.parent_of(key)))
+        members = consolidated.inline(_members_of(tree, keys.parent_of(key)))
         return members or (consolidated.UNLISTED if view == "snapshot" else None)
     return consolidated.UNLISTED if view == "live" and was_consolidated else None
 
 
-def _members_of(connection: Connection, path: str) -> list[consolidated.Member]:
+def _members_of(tree: Tree, path: str) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
-    rows = connection.rows(_MEMBERS, **bounds_of(path))
+    rows = tree.rows(_members, **bounds_of(path))
     return [consolidated.Member(key[skip:], kind, text) for key, kind, text in rows]
 
 

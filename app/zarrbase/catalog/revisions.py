@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import schema
+from zarrbase import limits
+from zarrbase.catalog import schema, trees
 from zarrbase.catalog.database import (
     Among,
     Connection,
@@ -17,52 +18,130 @@ from zarrbase.catalog.database import (
     ThisRevision,
     as_list,
     bounds_of,
-    is_under,
 )
-from zarrbase.catalog.schema import entries, past_entries, revisions
+from zarrbase.catalog.schema import condemned, deletions, entries, past_entries, revisions
+from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.tokens import HOLDER_ID, User, holder_of
-from zarrbase.errors import InvalidError
+from zarrbase.catalog.trees import Tree
+from zarrbase.errors import InvalidError, UnavailableError
 from zarrbase.formats import keys
 
-_THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Worked out once, not for each row.
+type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
+
+THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Worked out once, not for each row.
 
 
-def _archive(condition: sa.ColumnElement[bool]) -> sa.Insert:
-    names = ["key", *schema.VALUE_COLUMNS]
-    rows = sa.select(*(entries.c[name] for name in names), _THIS_REVISION).where(condition)
-    return past_entries.insert().from_select([*names, "replaced_by"], rows)
+class Removal:
+    """The statements that move some rows of `entries` to the past."""
+
+    def __init__(self, condition: trees.Condition) -> None:
+        names = ["key", *schema.VALUE_COLUMNS]
+        rows = sa.select(*(entries.c[name] for name in names), THIS_REVISION).where(condition)
+        self.archive = past_entries.insert().from_select([*names, "replaced_by"], rows)
+        self.delete = entries.delete().where(condition)
+
+    def run(self, connection: Connection, **parameters: Any) -> None:
+        connection.run(self.archive, **parameters)
+        connection.run(self.delete, **parameters)
 
 
-_IS_LISTED = Among(entries.c.key, sa.bindparam("keys"))
-_ARCHIVE_KEYS = _archive(_IS_LISTED)
-_DELETE_KEYS = entries.delete().where(_IS_LISTED)
-_ARCHIVE_FOLDER = _archive(is_under(entries.c.key))
-_DELETE_FOLDER = entries.delete().where(is_under(entries.c.key))
+_KEYS = Removal(trees.is_listed(entries))
+FOLDER = Removal(trees.is_inside(entries))
+_sizes = (
+    sa.select(sa.func.count().label("count"), sa.func.sum(entries.c.size).label("total"))
+    .where(trees.is_inside(entries))
+    .subquery()
+)
+_ADD_TO_TRASH = deletions.insert().from_select(
+    ["path", "revision", "keys", "bytes"],
+    sa.select(sa.bindparam("folder", type_=sa.Text), THIS_REVISION, _sizes).where(
+        _sizes.c["count"] > 0
+    ),
+)
+_IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs")))
+_CONDEMNED = sa.select(_IS_CONDEMNED)
+_GIVEN = ("message", "request", "first_key", "last_key", "action", "path", "source", "as_of")
 _ADD_REVISION = (
     revisions.insert()
-    .values(time=sa.func.clock_timestamp(), author_id=HOLDER_ID)
-    .values({name: sa.bindparam(name) for name in ("message", "request")})
+    # A NULL author fails the write, which spares these two checks a round trip of their own.
+    .values(time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED, HOLDER_ID)))
+    .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
 )
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
 
 
+class CondemnedError(UnavailableError):
+    """An upload went into a blob that gc or a purge has taken since."""
+
+    def __init__(self) -> None:
+        super().__init__("the upload met a gc or a purge, and nothing was stored; send it again")
+
+
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Who writes, and why. Attempts at one write share an `idempotency_key`."""
+    """Who writes, why, and in which transaction. Attempts at a write share an `idempotency_key`."""
 
     author: User
     idempotency_key: str | None = None
     message: str | None = None
+    transaction: str | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(None, self.transaction, self.author.id)
+
+    def request(self, fingerprint: object) -> bytes | None:
+        """The `repr` of `fingerprint` tells apart different writes that reuse a key."""
+        if self.idempotency_key is None:
+            return None
+        identity = repr((self.author.id, self.idempotency_key, fingerprint))
+        return hashlib.blake2b(identity.encode(), digest_size=16).digest()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a write may change: some keys, and all that lies under some folders.
+
+    `blobs` hold the bytes that it uploaded. The rest is what the history says of it.
+    """
+
+    keys: Collection[str] = ()
+    folders: Collection[str] = ()
+    blobs: Collection[str] = ()
+    action: Action | None = None
+    path: str | None = None
+    source: str | None = None
+    as_of: int | None = None
+
+    @staticmethod
+    def of_folder(action: Action, path: str, as_of: int | None = None) -> "Plan":
+        return Plan(folders=[path], action=action, path=path, as_of=as_of)
+
+    @property
+    def claims(self) -> set[str]:
+        return {*map(claim_of, self.keys), *self.folders}
+
+    @property
+    def ends(self) -> list[str]:
+        return [*self.keys, *(end for path in self.folders for end in bounds_of(path).values())]
 
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A revision in the making. It may change each key once."""
+    """A revision in the making. It may archive each key once."""
 
-    connection: Connection
+    tree: Tree
     author: str
     added: Promise
+
+    @property
+    def connection(self) -> Connection:
+        return self.tree.connection
+
+    @property
+    def revision(self) -> int:
+        return int(self.added.rows[0][0])
 
     @property
     def time(self) -> str:
@@ -72,19 +151,19 @@ class Draft:
     def archive(self, replaced: Collection[str]) -> None:
         """Keep the present rows of keys that are about to be put or deleted."""
         if replaced:
-            self.connection.run(_ARCHIVE_KEYS, keys=as_list(replaced))
+            self.connection.run(_KEYS.archive, keys=as_list(replaced))
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         if rows:
-            self.connection.database.put_entries(self.connection, rows)
+            self.connection.database.put_rows(self.connection, entries, rows)
 
     def delete(self, deleted: Collection[str]) -> None:
         if deleted:
-            self.connection.run(_DELETE_KEYS, keys=as_list(deleted))
+            self.connection.run(_KEYS.delete, keys=as_list(deleted))
 
     def delete_folder(self, path: str) -> None:
-        self.connection.run(_ARCHIVE_FOLDER, **bounds_of(path))
-        self.connection.run(_DELETE_FOLDER, **bounds_of(path))
+        self.connection.run(_ADD_TO_TRASH, folder=path, **bounds_of(path))
+        FOLDER.run(self.connection, **bounds_of(path))
 
 
 def claim_of(key: str) -> str:
@@ -95,36 +174,50 @@ def claim_of(key: str) -> str:
 def commit(
     database: Database,
     origin: Origin,
-    claims: Collection[str],
+    plan: Plan,
     fingerprint: object,
     apply: Callable[[Draft], None],
+    also_claimed: Collection[str] = (),
 ) -> int:
     """Run `apply` as one revision and return its number, unless this write has been made before.
 
-    The `repr` of `fingerprint` tells apart different writes that reuse an idempotency key. A write
-    that changes nothing is recorded too, or a late copy of it could undo a later write.
+    A write that changes nothing is recorded too, or a late copy of it could undo a later write.
     """
-    if origin.message and "\x00" in origin.message:
-        raise InvalidError("a message cannot hold the character '\\x00'")
-    request = None
-    if origin.idempotency_key is not None:
-        identity = repr((origin.author.id, origin.idempotency_key, fingerprint))
-        request = hashlib.blake2b(identity.encode(), digest_size=16).digest()
+    request, ends = origin.request(fingerprint), plan.ends
+    described = {name: getattr(plan, name) for name in ("action", "path", "source", "as_of")}
+    described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
+    described |= {"message": check_message(origin.message), "request": request}
     try:
-        with database.write(claims) as connection:
+        with database.write({*plan.claims, *also_claimed}) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.
             added = connection.later(
-                _ADD_REVISION,
-                hash=origin.author.token_hash,
-                message=origin.message,
-                request=request,
+                _ADD_REVISION, hash=origin.author.token_hash, blobs=as_list(plan.blobs), **described
             )
-            apply(Draft(connection, origin.author.name, added))
+            apply(Draft(Tree(connection), origin.author.name, added))
         return int(added.rows[0][0])
     except ConstraintError:
         holder_of(database, origin.author.token_hash)  # Raises if the token has gone.
         with database.read() as connection:
-            earlier: int | None = connection.value(_REVISION_OF, request=request)
-        if earlier is None:
-            raise
-        return earlier
+            if (earlier := made_before(connection, origin, fingerprint)) is not None:
+                return earlier
+            check_blobs(connection, plan.blobs)
+        raise
+
+
+def made_before(connection: Connection, origin: Origin, fingerprint: object) -> int | None:
+    """The revision that an earlier attempt at this write made."""
+    revision: int | None = connection.value(_REVISION_OF, request=origin.request(fingerprint))
+    return revision
+
+
+def check_blobs(connection: Connection, blobs: Collection[str]) -> None:
+    if blobs and connection.value(_CONDEMNED, blobs=as_list(blobs)):
+        raise CondemnedError
+
+
+def check_message(message: str | None) -> str | None:
+    if message:
+        limits.check("the message", len(message), limits.MESSAGE_CHARACTERS, "characters")
+        if "\x00" in message or message != message.encode(errors="replace").decode():
+            raise InvalidError("a message cannot hold the character '\\x00' or a lone surrogate")
+    return message or None

@@ -13,12 +13,17 @@ TIME = sa.DateTime(timezone=True)
 
 metadata = sa.MetaData()
 
-# One row. `chunks` is where the storage was when it took this catalog's id.
+# One row. `chunks` is where the storage was last seen with `storage_id`, which no copy shares.
+# Every revision from `horizon` on can be read whole. `retention` is in seconds, or NULL for ever.
 catalog = sa.Table(
     "catalog",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("storage_id", sa.Text, nullable=False),
     sa.Column("chunks", sa.Text),
+    sa.Column("horizon", sa.BigInteger, nullable=False),
+    sa.Column("retention", sa.BigInteger),
+    sa.Column("collected", TIME, nullable=False),
 )
 
 users = sa.Table(
@@ -37,6 +42,7 @@ tokens = sa.Table(
 )
 
 # `author_id` has no foreign key: checking it would make every write lock the author's row.
+# The keys that it changed lie from `first_key` to `last_key`. A plain write has no `action`.
 revisions = sa.Table(
     "revisions",
     metadata,
@@ -45,8 +51,22 @@ revisions = sa.Table(
     sa.Column("author_id", sa.Integer, nullable=False),
     sa.Column("message", sa.Text),
     sa.Column("request", sa.LargeBinary, unique=True),
+    sa.Column("first_key", KEY, nullable=False),
+    sa.Column("last_key", KEY, nullable=False),
+    sa.Column("action", sa.Text),
+    sa.Column("path", KEY),
+    sa.Column("source", KEY),
+    sa.Column("as_of", sa.BigInteger),
+    sa.Index("revisions_by_time", "time"),
     sqlite_autoincrement=True,
 )
+
+
+def _partial_index(name: str, where: sa.ColumnElement[bool], *columns: sa.Column[Any]) -> None:
+    sa.Index(name, *columns, postgresql_where=where, sqlite_where=where)
+
+
+_partial_index("revisions_by_action", revisions.c.action.is_not(None), revisions.c.action)
 
 
 def _value_columns() -> list[sa.Column[Any]]:
@@ -56,7 +76,8 @@ def _value_columns() -> list[sa.Column[Any]]:
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("checksum", sa.BigInteger, nullable=False),
         sa.Column("blob_offset", sa.BigInteger),
-        sa.Column("blob", sa.Text),
+        sa.Column("identity", sa.BigInteger),
+        sa.Column("blob", KEY),
         sa.Column("kind", sa.Text),
         sa.Column("consolidated", sa.Boolean),
         sa.Column("types", sa.Text),
@@ -77,7 +98,7 @@ entries = sa.Table(
     sa.Column("attribute_types", JSON),
 )
 IS_DOCUMENT = entries.c.text.is_not(None)
-sa.Index("entries_documents", entries.c.key, postgresql_where=IS_DOCUMENT, sqlite_where=IS_DOCUMENT)
+_partial_index("entries_documents", IS_DOCUMENT, entries.c.key)
 
 # Each value that was present from `revision` until `replaced_by`.
 past_entries = sa.Table(
@@ -86,6 +107,82 @@ past_entries = sa.Table(
     sa.Column("key", KEY, primary_key=True),
     sa.Column("replaced_by", sa.BigInteger, primary_key=True),
     *_value_columns(),
+)
+_partial_index("past_documents", past_entries.c.text.is_not(None), *past_entries.primary_key)
+
+# The trash: each folder that a revision deleted.
+deletions = sa.Table(
+    "deletions",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("revision", sa.BigInteger, primary_key=True),
+    sa.Column("keys", sa.BigInteger, nullable=False),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
+)
+
+# A tag keeps what lay from `low` to `high`, the bounds of its path, at its revision.
+tags = sa.Table(
+    "tags",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("name", KEY, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("low", KEY, nullable=False),
+    sa.Column("high", KEY, nullable=False),
+    sa.Column("time", TIME, nullable=False),
+    sa.Column("author_id", sa.Integer, nullable=False),
+    sa.Column("message", sa.Text),
+)
+
+# A transaction reads the revision `base`. One that has ended without a commit waits for gc.
+transactions = sa.Table(
+    "transactions",
+    metadata,
+    sa.Column("id", KEY, primary_key=True),
+    sa.Column("path", KEY, nullable=False),
+    sa.Column("base", sa.BigInteger, nullable=False),
+    sa.Column("author_id", sa.Integer, nullable=False),
+    sa.Column("message", sa.Text),
+    sa.Column("began", TIME, nullable=False),
+    sa.Column("ended", sa.Boolean, nullable=False),
+)
+
+# Each request that wrote in a transaction, so that a repeated one is applied once.
+stagings = sa.Table(
+    "stagings",
+    metadata,
+    sa.Column("transaction_id", KEY, primary_key=True),
+    sa.Column("request", sa.LargeBinary, primary_key=True),
+    sa.Column("time", TIME, nullable=False),
+)
+
+# What a transaction has written. A deleted "key" that ends in a slash is a folder that it cleared.
+staged_entries = sa.Table(
+    "staged_entries",
+    metadata,
+    sa.Column("transaction_id", KEY, primary_key=True),
+    sa.Column("key", KEY, primary_key=True),
+    sa.Column("deleted", sa.Boolean, nullable=False),
+    *_value_columns(),
+)
+VALUE_TABLES = entries, past_entries, staged_entries
+
+# A blob still holds bytes of keys in this range whose rows have gone. A purge looks for them.
+remains = sa.Table(
+    "remains",
+    metadata,
+    sa.Column("blob", KEY, nullable=False, index=True),
+    sa.Column("first_key", KEY, nullable=False),
+    sa.Column("last_key", KEY, nullable=False),
+)
+
+# Blobs that are being deleted, or have been. No upload into one is published.
+condemned = sa.Table(
+    "condemned",
+    metadata,
+    sa.Column("blob", KEY, primary_key=True),
+    sa.Column("deleted", sa.Boolean, nullable=False),
+    sa.Column("time", TIME, nullable=False),
 )
 
 # What a search shows of each node. `summary` and `attributes` are the members of a JSON object.

@@ -5,12 +5,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from filelock import FileLock, Timeout
 
 from zarrbase import limits
 from zarrbase.blobs.opening import make_private_folder
@@ -26,17 +28,13 @@ from zarrbase.errors import SetupError, StorageFullError, UnavailableError, Zarr
 
 _BUSY_SECONDS = 120
 _THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
-_COLUMNS = [column.name for column in schema.entries.c if column.name != "revision"]
-_PUT_ENTRIES = (
-    f"INSERT OR REPLACE INTO entries (revision, {', '.join(_COLUMNS)})"
-    f" VALUES ({_THIS_REVISION}, {', '.join('?' * len(_COLUMNS))})"
-)
 _WILDCARDS = {"%": "*", "_": "?"}
 _OUTAGES = ("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")
 
 
 class SQLite(Database):
     setup_sql = "BEGIN IMMEDIATE"
+    snapshot_sql = "BEGIN"
     placeholder = ":{}"
     among = spread = "{} IN (SELECT value FROM json_each({}))"
     this_revision = _THIS_REVISION
@@ -96,8 +94,36 @@ class SQLite(Database):
         names, marks = ", ".join(table.c.keys()), ", ".join("?" * len(table.c))
         connection.driver.executemany(f"{verb} INTO {table.name} ({names}) VALUES ({marks})", rows)
 
-    def put_entries(self, connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
-        connection.driver.executemany(_PUT_ENTRIES, (tuple(map(row.get, _COLUMNS)) for row in rows))
+    def put_rows(
+        self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
+    ) -> None:
+        sql, names = _put_rows(table)
+        connection.driver.executemany(sql, (tuple(map(row.get, names)) for row in rows))
+
+    def wait_for_writers(self, connection: Connection, path: str) -> bool:
+        return True  # A write that is under way began after all that have been committed.
+
+    @contextmanager
+    def _try_upkeep(self) -> Iterator[bool]:
+        lock = FileLock(f"{self.engine.url.database}-upkeep", blocking=False)
+        with suppress(Timeout):
+            lock.acquire()
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def scrub(self) -> None:
+        with self.read() as connection:
+            # It holds up writers while it waits for readers, so it does not wait long.
+            connection.driver.execute("PRAGMA busy_timeout = 2000")
+            try:
+                connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.driver.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+    def after_loading(self, connection: sa.Connection) -> None:
+        pass
 
     def is_broken(self, driver: Any) -> bool:
         return False
@@ -115,10 +141,21 @@ class SQLite(Database):
         return None
 
 
+@cache
+def _put_rows(table: sa.Table) -> tuple[str, list[str]]:
+    """The statement, and the columns that are its parameters."""
+    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    names = table.c.keys()
+    values = ", ".join(given.get(name, "?") for name in names)
+    sql = f"REPLACE INTO {table.name} ({', '.join(names)}) VALUES ({values})"
+    return sql, [name for name in names if name not in given]
+
+
 def _configure(driver: sqlite3.Connection, _record: object) -> None:
     driver.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-        "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -32000"
+        "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;"
+        "PRAGMA cache_size = -32000; PRAGMA secure_delete = ON"
     )
     # The functions of Postgres that shared statements call.
     driver.create_function("strpos", 2, lambda text, part: text.find(part) + 1, deterministic=True)

@@ -1,33 +1,26 @@
 """Looking at stored keys, and loading their documents only when they are needed."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
 import sqlalchemy as sa
 from cachetools import LRUCache
 
 from zarrbase import limits
-from zarrbase.catalog.database import Among, Connection, Database, as_list
-from zarrbase.catalog.schema import entries
+from zarrbase.catalog import trees
+from zarrbase.catalog.database import Database, as_list, bounds_of
+from zarrbase.catalog.trees import Sources, Tree
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import documents
 from zarrbase.formats.documents import Document
 
-_IS_SMALL = entries.c.size < 64 << 10
-_FIND = sa.select(
-    entries.c.key,
-    entries.c.revision,
-    entries.c.checksum,
-    entries.c.kind,
-    entries.c.consolidated,
-    entries.c.blob.is_(None),
-    sa.case((_IS_SMALL, entries.c.text)),
-    sa.case((_IS_SMALL, entries.c.types)),
-).where(Among(entries.c.key, sa.bindparam("keys")))
-_FETCH = sa.select(entries.c.revision, entries.c.checksum, entries.c.text, entries.c.types).where(
-    entries.c.key == sa.bindparam("key")
-)
+# Postgres stores one slice of documents while the next is worked out.
+SLICE = 250
+_SLICE_BYTES = 16 * limits.MIB
+_OUTLINE = ("key", "revision", "checksum", "kind", "consolidated", "identity")
 
 # Large documents as parsed, so that reading their attributes one by one does not parse each time.
 # One is used only while the database says that its revision is the present one.
@@ -46,27 +39,50 @@ class Stored:
     checksum: int
     kind: str | None
     consolidated: bool | None
+    identity: int | None
     is_document: bool
-    text: str | None
-    types: str | None
+    text: str | None = None
+    types: str | None = None
     loaded: Document | None = None
 
-    def document(self, connection: Connection) -> Document:
+    @staticmethod
+    def of(row: dict[str, Any], document: Document | None) -> "Stored":
+        """For a row that is about to be written."""
+        outline: Any = map(row.get, _OUTLINE)
+        return Stored(*outline, document is not None, loaded=document)  # type: ignore[misc,call-arg]
+
+    def document(self, tree: Tree) -> Document:
         """The caller must not change it. Within a write, call this before replacing the row."""
         if self.loaded is None and self.text is not None:
-            self.loaded = documents.from_stored(self.key, self.text, self.types)
+            self.loaded = documents.from_stored(self.key, self.text, self.types, self.consolidated)
         elif self.loaded is None:
-            self.loaded = _large(connection, self)
+            self.loaded = _large(tree, self)
         return self.loaded
 
 
-def find(connection: Connection, wanted: Collection[str]) -> dict[str, Stored]:
-    return {row[0]: Stored(*row) for row in connection.rows(_FIND, keys=as_list(wanted))}
+def _find(sources: Sources) -> sa.ClauseElement:
+    row = trees.rows_of(sources, [*_OUTLINE, "blob", "size", "text", "types"], trees.is_listed).c
+    short = (sa.case((row.size < 64 << 10, column)) for column in (row.text, row.types))
+    return sa.select(*(row[name] for name in _OUTLINE), row.blob.is_(None), *short)
 
 
-def fetch(connection: Connection, key: str) -> tuple[int, int, str, str | None]:
+def _fetch(sources: Sources) -> sa.ClauseElement:
+    names = ["revision", "checksum", "text", "types"]
+    return sa.select(trees.rows_of(sources, names, lambda t: t.c.key == sa.bindparam("key")))
+
+
+def _sizes(sources: Sources) -> sa.ClauseElement:
+    found = trees.first_of(sources, ["key", "size"], trees.is_document_inside, SLICE)
+    return sa.select(found).order_by(found.c.key)
+
+
+def find(tree: Tree, wanted: Collection[str]) -> dict[str, Stored]:
+    return {row[0]: Stored(*row) for row in tree.rows(_find, keys=as_list(wanted))}
+
+
+def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
     """A document's revision, checksum, text and types. Raises NotFoundError."""
-    rows = connection.rows(_FETCH, key=key)
+    rows = tree.rows(_fetch, key=key)
     if not rows:
         raise no_document(key)
     if rows[0][2] is None:
@@ -74,20 +90,30 @@ def fetch(connection: Connection, key: str) -> tuple[int, int, str, str | None]:
     return rows[0]
 
 
+def document_keys(tree: Tree, path: str) -> Iterator[list[str]]:
+    """The keys of the documents under `path`, in slices that fit in memory."""
+    bounds = bounds_of(path)
+    while rows := tree.rows(_sizes, **bounds):
+        totals = accumulate((size for _, size in rows), initial=0)
+        some = [row[0] for row, total in zip(rows, totals, strict=False) if total < _SLICE_BYTES]
+        yield some
+        bounds["low"] = some[-1] + "\x01"
+
+
 def no_document(key: str) -> NotFoundError:
     return NotFoundError(f"there is no document at {key!r}")
 
 
-def _large(connection: Connection, row: Stored) -> Document:
-    place = connection.database, row.key
+def _large(tree: Tree, row: Stored) -> Document:
+    place = tree.connection.database, row.key
     with _parsed_lock:
         if known := _parsed.get((*place, row.revision, row.checksum)):
             return known
-    revision, checksum, text, types = fetch(connection, row.key)
-    document = documents.from_stored(row.key, text, types)
+    revision, checksum, text, types = fetch(tree, row.key)
+    document = documents.from_stored(row.key, text, types, row.consolidated)
     with _parsed_lock:
-        for outdated in [name for name in _parsed if name[:2] == place]:
-            del _parsed[outdated]
-        if len(text) <= _parsed.maxsize:
+        if tree.sources is trees.PRESENT and len(text) <= _parsed.maxsize:
+            for outdated in [name for name in _parsed if name[:2] == place]:
+                del _parsed[outdated]
             _parsed[*place, revision, checksum] = document
     return document

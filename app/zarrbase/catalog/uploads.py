@@ -1,5 +1,7 @@
 """Taking in values as they arrive: bytes go to blobs first, then one revision publishes them."""
 
+import json
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,11 +9,13 @@ from zarrbase import limits
 from zarrbase.blobs.packing import Packer
 from zarrbase.catalog import writing
 from zarrbase.catalog.opening import Catalog
-from zarrbase.catalog.revisions import Origin
-from zarrbase.catalog.writing import Change, Published
+from zarrbase.catalog.revisions import CondemnedError, Origin
+from zarrbase.catalog.writing import Change, Clearing, Published
 from zarrbase.errors import InvalidError
 from zarrbase.formats import batch, documents, keys
 from zarrbase.formats.ranges import Precondition
+from zarrbase.values import jsontext
+from zarrbase.values.misfit import Budget
 
 
 class _Intake:
@@ -21,6 +25,7 @@ class _Intake:
         self._catalog = catalog
         self.packer = Packer(catalog.storage)
         self._view = view
+        self._began = time.time()
         self._key = ""
         self._size = 0
         self._metadata_size = 0
@@ -51,9 +56,14 @@ class _Intake:
             self.packer.write(memoryview(self._metadata))
         return Change(key, self.packer.end_value())
 
-    def publish(self, origin: Origin, changes: Sequence[Change]) -> Published:
+    def publish(self, origin: Origin, changes: Sequence[Change | Clearing]) -> Published:
         self.packer.finish()
-        return writing.publish(self._catalog.database, origin, changes)
+        limits.check("the upload", int(time.time() - self._began), limits.UPLOAD_HOURS * 3600, "s")
+        try:
+            return writing.publish(self._catalog.database, origin, changes)
+        except CondemnedError:
+            self._catalog.storage.stop_appending()
+            raise
 
     def _check_room(self, more: int) -> None:
         if self._metadata is None:
@@ -93,7 +103,8 @@ class BatchUpload:
         self._waiting: Iterator[batch.Write] = iter(())
         self._write: batch.Write | None = None
         self._remaining = 0
-        self._changes: list[Change] = []
+        self._changes: list[Change | Clearing] = []
+        self._budget = Budget()
 
     def feed(self, pieces: Sequence[bytes]) -> None:
         for piece in pieces:
@@ -133,13 +144,34 @@ class BatchUpload:
             self._write = next(self._waiting, None)
             if self._write is None:
                 return
-            self._intake.start(self._write.key, self._write.size)
+            if self._write.action in ("delete", "clear") and self._write.size:
+                raise InvalidError(f"the delete of {self._write.key} cannot carry bytes")
+            if self._write.action != "clear":
+                self._intake.start(self._write.key, self._write.size)
             self._remaining = self._write.size
 
-    def _end(self, write: batch.Write) -> Change:
+    def _end(self, write: batch.Write) -> Change | Clearing:
+        if write.action == "clear":
+            return Clearing(keys.clean_path(write.key))
         if write.action == "delete":
-            if write.size:
-                raise InvalidError(f"the delete of {write.key} cannot carry bytes")
             return Change(write.key, None)
         change = self._intake.end()
+        if write.edit is not None or write.types is not None:
+            change = self._described(change, write)
         return replace(change, only_if_absent=True) if write.action == "create" else change
+
+    def _described(self, change: Change, write: batch.Write) -> Change:
+        if not isinstance(change.value, documents.Document):
+            raise InvalidError(f"{write.key} is no document, so it takes no edit and no types")
+        if write.types is None:
+            return replace(change, edit=write.edit)
+        try:
+            types = jsontext.loads(
+                write.types, f"the types of {write.key}", 4 * limits.NESTING_DEPTH
+            )
+        except json.JSONDecodeError:
+            types = None
+        if not isinstance(types, dict):
+            raise InvalidError(f"the types of {write.key} must be the text of a JSON object")
+        typed = documents.with_types(change.value, types, self._budget)
+        return Change(write.key, typed, edit=write.edit, typed=types.keys())

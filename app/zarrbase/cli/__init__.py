@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from zarrbase.cli import attributes, browsing, keys, searching, serving, tokens
+from zarrbase.cli import (
+    attributes,
+    browsing,
+    history,
+    keys,
+    moves,
+    searching,
+    serving,
+    tokens,
+    upkeep,
+)
 from zarrbase.errors import ZarrbaseError
 
 app = typer.Typer(
@@ -18,6 +28,9 @@ app = typer.Typer(
 for command in (
     *(serving.serve, searching.search, searching.facets, searching.fields),
     *(browsing.ls, browsing.tree, browsing.show, browsing.du),
+    *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
+    *(history.log, history.tag, history.tags, history.untag),
+    *(upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):
     app.command()(command)
 app.add_typer(keys.app, name="key")

@@ -18,12 +18,13 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 def get(
     path: Path,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
+    as_of: options.AsOf = None,
     url: options.Url = None,
 ) -> None:
     """Print one attribute, or all, as JSON with the types beside the values."""
     from zarrbase.values.typed import Attributes
 
-    attributes = options.connect(url).attrs(path)
+    attributes = options.connect(url).attrs(path, as_of=as_of)
     if name is None:
         flat = Attributes.of(attributes.asdict())
         shown: dict[str, Any] = {"attributes": flat.plain, "types": flat.types}

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from zarrbase.cli import options, output
 
@@ -10,10 +10,8 @@ if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
     from zarrbase.client.nodes import Node
 
-Path = Annotated[str, Argument(metavar="[PATH]", help="Default: the root.")]
 
-
-def ls(path: Path = "", url: options.Url = None) -> None:
+def ls(path: options.AnyPath = "", url: options.Url = None) -> None:
     """List the arrays, groups and folders in a folder."""
     lab = options.connect(url)
     top = lab.node(path, attrs=False)
@@ -22,7 +20,7 @@ def ls(path: Path = "", url: options.Url = None) -> None:
 
 
 def tree(
-    path: Path = "",
+    path: options.AnyPath = "",
     depth: Annotated[int | None, Option(min=1, help="Levels to show. Default: all.")] = None,
     url: options.Url = None,
 ) -> None:
@@ -34,7 +32,7 @@ def tree(
 
 
 def show(
-    path: Path = "",
+    path: options.AnyPath = "",
     json: Annotated[bool, Option("--json", help="Print the API's JSON.")] = False,
     url: options.Url = None,
 ) -> None:
@@ -54,13 +52,14 @@ def show(
     if node.attrs:
         print()
         rows = [
-            (k, _type(v), _cut(output.shown(pick(node.json, k)))) for k, v in node.attrs.items()
+            (k, _type(v), output.cut(output.shown(pick(node.json, k)), 200))
+            for k, v in node.attrs.items()
         ]
         output.print_table(["attribute", "type", "value"], rows)
 
 
 def du(
-    path: Path = "",
+    path: options.AnyPath = "",
     bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
     url: options.Url = None,
 ) -> None:
@@ -102,7 +101,3 @@ def _structure(node: "Node") -> str:
 def _type(value: object) -> str:
     dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", ())
     return type(value).__name__ if dtype is None else f"{dtype}{list(shape) if shape else ''}"
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= 200 else f"{text[:197]}..."

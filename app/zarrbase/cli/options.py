@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
@@ -34,6 +34,14 @@ Url = Annotated[
     str | None,
     Option("--url", metavar="URL", help="The server. Default: ZARRBASE_URL, or the saved login."),
 ]
+AnyPath = Annotated[str, Argument(metavar="[PATH]", help="Default: the root.")]
+Folder = Annotated[str, Argument(metavar="PATH", help="An array, a group or a folder.")]
+AsOf = Annotated[
+    str | None,
+    Option("--as-of", metavar="MOMENT", help="A tag, a revision, or a time as 2026-03-01T12:00."),
+]
+Message = Annotated[str | None, Option("--message", "-m", help="Why, for the history.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
 
 
 def connect(url: str | None) -> "Catalog":

@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 
@@ -34,6 +35,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(cells).rstrip())
 
 
+def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], if_none: str) -> None:
+    if rows:
+        print_table(header, rows)
+    else:
+        print(if_none, file=sys.stderr)
+
+
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout)
     writer.writerow(map(_csv_cell, header))
@@ -48,6 +56,16 @@ def _csv_cell(value: Any) -> str:
     return (
         f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
     )
+
+
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def time_text(time: datetime | str) -> str:
+    """In the local zone, in a form that --as-of takes."""
+    instant = datetime.fromisoformat(time) if isinstance(time, str) else time
+    return instant.astimezone().isoformat(timespec="seconds")
 
 
 def size_text(size: int) -> str:

@@ -25,6 +25,15 @@ def serve(
         int, Option(envvar="ZARRBASE_PORT", min=0, max=65535, help="Port; 0 takes a free one.")
     ] = 8000,
     workers: Annotated[int, Option(envvar="ZARRBASE_WORKERS", min=1, help="Processes.")] = 1,
+    retention: Annotated[
+        str | None,
+        Option(
+            envvar="ZARRBASE_RETENTION",
+            metavar="TIME",
+            help="How long history is kept, such as 90d or forever. The catalog remembers it, "
+            "and starts with 30d.",
+        ),
+    ] = None,
 ) -> None:
     """Run the server.
 
@@ -32,16 +41,22 @@ def serve(
     your login.
     """
     from zarrbase.catalog.opening import prepare
+    from zarrbase.catalog.settings import Settings
+    from zarrbase.catalog.upkeep import expiry
     from zarrbase.server import running
-    from zarrbase.server.settings import Settings
 
     settings = Settings(data, database, chunks)
+    seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with running.listen(host, port) as listener:
         url = running.url_of(listener)
         with closing(settings.open()) as catalog:
             _sign_in(catalog.database, prepare(catalog), url)
+            if retention is not None:
+                expiry.set_retention(catalog.database, seconds)
+            seconds = expiry.retention(catalog.database)
         _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
+        _say(f"History:  kept for {'ever' if seconds is None else f'{seconds / 86400:g} days'}")
         _say(f"Serving at {url}")
         running.run(settings, listener, workers)
 

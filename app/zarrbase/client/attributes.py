@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import (
+    Awaitable,
     Callable,
     ItemsView,
     Iterable,
@@ -12,11 +13,13 @@ from collections.abc import (
     MutableMapping,
     ValuesView,
 )
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from zarrbase.client import metadata
+from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import Endpoint
-from zarrbase.client.loops import blocking
+from zarrbase.client.loops import run
 from zarrbase.errors import InvalidError, InvalidValueError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.values import typed
@@ -24,7 +27,7 @@ from zarrbase.values import typed
 if TYPE_CHECKING:
     import zarr
 
-_exchange = blocking(metadata.exchange)
+type Mirror = Callable[[Mapping[str, Any], Iterable[str] | None], None]
 
 
 class Attributes(MutableMapping[str, Any]):
@@ -35,19 +38,18 @@ class Attributes(MutableMapping[str, Any]):
 
     def __init__(
         self,
-        endpoint: Endpoint,
+        channel: Channel,
         path: str,
         *,
         zarr_format: int | None = None,
         read_only: bool = False,
-        plain: dict[str, Any] | None = None,
+        mirror: Mirror | None = None,
     ) -> None:
-        self._endpoint = endpoint
+        self._channel = channel
         self._path = keys.clean_path(path)
         self._query: dict[str, str | int] = {"zarr_format": zarr_format} if zarr_format else {}
         self._read_only = read_only
-        # A zarr handle's own copy, which it writes back whole on its next change.
-        self._plain = plain
+        self._tell_handle = mirror
         self._copy: _Copy | None = None
 
     def __repr__(self) -> str:
@@ -105,7 +107,7 @@ class Attributes(MutableMapping[str, Any]):
     def put(self, values: Mapping[str, Any]) -> None:
         """Replace all the attributes at once."""
         self._call("PUT", "attributes", message={"attributes": values})
-        self._mirror(values, list(self._plain or ()))
+        self._mirror(values, None)
 
     def clear(self) -> None:
         self.put({})
@@ -140,13 +142,21 @@ class Attributes(MutableMapping[str, Any]):
         if method != "GET" and self._read_only:
             raise InvalidError(f"{self._path or '/'} was opened in read-only mode")
         query = self._query if name is None else self._query | {"name": name}
-        return _exchange(self._endpoint, method, f"/{route}/{self._path}", query, message)
 
-    def _mirror(self, values: Mapping[str, Any], removed: list[str]) -> None:
-        if self._plain is not None:
-            for name in removed:
-                self._plain.pop(name, None)
-            self._plain.update(copy.deepcopy(typed.Attributes.of(values).plain))
+        def send(endpoint: Endpoint) -> Awaitable[dict[str, Any]]:
+            return metadata.exchange(endpoint, method, f"/{route}/{self._path}", query, message)
+
+        async def call() -> dict[str, Any]:
+            if method == "GET":
+                return await send(await self._channel.ready())
+            holders = [keys.join(self._path, name) for name in (keys.ZARR_JSON, keys.ZATTRS)]
+            return await self._channel.change(holders, send)
+
+        return run(call())
+
+    def _mirror(self, values: Mapping[str, Any], removed: list[str] | None) -> None:
+        if self._tell_handle is not None:
+            self._tell_handle(copy.deepcopy(typed.Attributes.of(values).plain), removed)
 
 
 class _Copy:
@@ -179,15 +189,16 @@ def attrs(
     node: "zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup",
 ) -> Attributes:
     """The typed attributes of an array or group that was opened on a zarrbase Store."""
+    from zarrbase.client import handles
     from zarrbase.client.store import Store
 
     store = getattr(node, "store", None)
     if not isinstance(store, Store):
         raise InvalidValueError(f"{node!r} is not a zarr array or group on a zarrbase Store")
     return Attributes(
-        store.endpoint,
+        store.channel,
         keys.join(store.path, node.path),
         zarr_format=node.metadata.zarr_format,
         read_only=store.read_only,
-        plain=node.metadata.attributes,
+        mirror=partial(handles.mirror, node),
     )

@@ -9,13 +9,15 @@ from typing import Any
 import msgspec
 import numpy as np
 import numpy.typing as npt
+from cachetools import LRUCache
 
 from zarrbase.client import http
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.gathering import Call, Gatherer
 from zarrbase.client.loops import PerLoop
-from zarrbase.errors import ZarrbaseError
+from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import batch
+from zarrbase.formats.merging import Edit
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +29,27 @@ class Fetched:
 
 
 @dataclass(frozen=True, slots=True)
-class _Put:
+class Put:
+    """A write, with its bytes."""
+
     write: batch.Write
     data: memoryview
 
+    @staticmethod
+    def of(key: str, action: batch.Action, data: Buffer, types: str | None = None) -> "Put":
+        try:
+            view = memoryview(data)
+        except (TypeError, ValueError):
+            raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        return Put(batch.Write(key, action, len(view), None, types), view)
+
+    def editing(self, edit: Edit) -> "Put":
+        return Put(msgspec.structs.replace(self.write, edit=edit), self.data)
+
 
 # Shared by all Stores, since each Dask task has a Store of its own.
-_gatherers = PerLoop[dict[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]]](dict)
+_gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]](256))
 
 
 def read(endpoint: Endpoint, view: batch.View, item: batch.Read) -> asyncio.Future[Fetched | None]:
@@ -41,28 +57,35 @@ def read(endpoint: Endpoint, view: batch.View, item: batch.Read) -> asyncio.Futu
     return _gatherer(endpoint, view).submit(item, len(item.key))
 
 
-def write(endpoint: Endpoint, item: batch.Write, data: memoryview) -> asyncio.Future[None]:
-    """Done once the write is durable."""
-    return _gatherer(endpoint, None).submit(_Put(item, data), len(data))
+def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, int]]:
+    """As `send`, in one request with the other writes that are made at about this time."""
+    return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts))
+
+
+async def send(endpoint: Endpoint, puts: Sequence[Put]) -> dict[str, int]:
+    """Done once all the writes are durable. Gives the nodes that were joined."""
+    header = batch.frame(batch.WriteRequest([put.write for put in puts]))
+    body: list[Buffer] = [header, *(put.data for put in puts)]
+    request = http.Request(
+        "POST", "/batch/write", body=body, content_type=batch.MEDIA_TYPE, writes=True
+    )
+    return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
 
 
 def _gatherer(endpoint: Endpoint, view: batch.View | None) -> Gatherer[Any, Any]:
     gatherers = _gatherers.get()
     if (found := gatherers.get((endpoint, view))) is None:
-        send = partial(_send_reads, endpoint, view) if view else partial(_send_writes, endpoint)
-        found = gatherers[endpoint, view] = Gatherer[Any, Any](send)
+        deliver = partial(_send_reads, endpoint, view) if view else partial(_send_writes, endpoint)
+        found = gatherers[endpoint, view] = Gatherer[Any, Any](deliver)
     return found
 
 
-async def _send_writes(endpoint: Endpoint, calls: Sequence[Call[_Put, None]]) -> None:
-    header = batch.frame(batch.WriteRequest([call.argument.write for call in calls]))
-    body: list[Buffer] = [header, *(call.argument.data for call in calls)]
-    request = http.Request(
-        "POST", "/batch/write", body=body, content_type=batch.MEDIA_TYPE, writes=True
-    )
-    await http.call(endpoint, request, http.Body.whole)
+async def _send_writes(
+    endpoint: Endpoint, calls: Sequence[Call[Sequence[Put], dict[str, int]]]
+) -> None:
+    joined = await send(endpoint, [put for call in calls for put in call.argument])
     for call in calls:
-        call.answer(None)
+        call.answer(joined)
 
 
 async def _send_reads(

@@ -1,18 +1,27 @@
 """A handle on a whole server."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from zarrbase.client import folders, http
 from zarrbase.client.attributes import Attributes
+from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
-from zarrbase.client.loops import blocking, each_blocking
+from zarrbase.client.events import Event
+from zarrbase.client.loops import each_blocking, run
 from zarrbase.client.nodes import Node
 from zarrbase.client.search import Results
+from zarrbase.formats import keys, moments
+from zarrbase.formats.moments import Moment
+from zarrbase.formats.records import Checked, Collected, Deletion, Purged, Tag
 
 if TYPE_CHECKING:
     from zarrbase.client.store import Store
-from zarrbase.formats import keys
+    from zarrbase.client.transactions import Transaction
 
 
 class Catalog:
@@ -28,21 +37,26 @@ class Catalog:
     def url(self) -> str:
         return self.endpoint.url
 
-    def store(self, path: str = "", *, read_only: bool = False) -> "Store":
-        """A zarr Store for the keys under `path`."""
+    def store(
+        self, path: str = "", *, read_only: bool = False, as_of: Moment | None = None
+    ) -> "Store":
+        """A zarr Store for the keys under `path`, as they are or as they were at `as_of`."""
         from zarrbase.client.store import Store  # zarr takes half a second to import.
 
-        return Store(
-            self.url,
-            path,
-            token=self.endpoint.token or "",
-            read_only=read_only,
-            retry_seconds=self.endpoint.retry_seconds,
-        )
+        return Store.at(self.endpoint, path, read_only=read_only, as_of=as_of)
 
-    def attrs(self, path: str) -> Attributes:
-        """The typed attributes of the array or group at `path`."""
-        return Attributes(self.endpoint, path)
+    def transaction(self, path: str = "", *, message: str | None = None) -> "Transaction":
+        """A context with a Store at `path`, whose writes are published at its end, or never."""
+        from zarrbase.client.transactions import Transaction
+
+        return Transaction(self.endpoint, path, message)
+
+    def attrs(self, path: str, *, as_of: Moment | None = None) -> Attributes:
+        """The typed attributes of the array or group at `path`, as they are or were."""
+        if as_of is None:
+            return Attributes(Channel(self.endpoint), path)
+        then = self.endpoint.within("as_of", self.revision(path, as_of=as_of))
+        return Attributes(Channel(then), path, read_only=True)
 
     def search(
         self,
@@ -75,11 +89,99 @@ class Catalog:
         """The array, group or folder at `path`. Raises KeyError if there is nothing."""
         query = {} if attrs else {"attributes": "false"}
         request = http.Request("GET", f"/node/{keys.clean_path(path)}", query)
-        return Node(blocking(http.call_json)(self.endpoint, request)["node"])
+        return Node(run(http.call_json(self.endpoint, request))["node"])
 
     def usage(self, path: str = "") -> folders.Usage:
         """How many keys lie under `path`, and the sum of their sizes."""
-        return blocking(folders.usage)(self.endpoint, keys.clean_path(path))
+        return run(folders.usage(self.endpoint, keys.clean_path(path)))
+
+    def move(self, source: str, target: str, *, message: str | None = None) -> int:
+        """Give a folder a new path, which must be free. Like each change, returns its revision."""
+        return self._change("/move", source=source, target=target, message=message)
+
+    def copy(
+        self, source: str, target: str, *, as_of: Moment | None = None, message: str | None = None
+    ) -> int:
+        """Copy a folder, as it is or was, to a free path. The copy shares the chunks' bytes."""
+        moment = _spelled(as_of)
+        return self._change("/copy", source=source, target=target, as_of=moment, message=message)
+
+    def delete(self, path: str, *, recursive: bool = False, message: str | None = None) -> int:
+        """Put an array, a group or a folder in the trash. One with children needs `recursive`."""
+        query = {"recursive": str(bool(recursive))} | ({"message": message} if message else {})
+        request = http.Request("DELETE", f"/node/{keys.clean_path(path)}", query, writes=True)
+        return int(run(http.call_json(self.endpoint, request))["revision"])
+
+    def restore(self, path: str, *, as_of: Moment | None = None, message: str | None = None) -> int:
+        """Undo the latest deletion of `path`, or return it to how it was at `as_of`."""
+        return self._change("/restore", path=path, as_of=_spelled(as_of), message=message)
+
+    def trash(self, path: str = "") -> list[Deletion]:
+        """The deletions at, under or above `path` that can be undone, the latest first."""
+        return self._list("/trash", path, list[Deletion])
+
+    def history(self, path: str = "", *, limit: int | None = None) -> list[Event]:
+        """Who changed what at and under `path`, the latest first."""
+        return [Event.of(item) for item in self.history_json(path, limit)]
+
+    def history_json(self, path: str, limit: int | None) -> Iterator[dict[str, Any]]:
+        """As `history`, but the API's own items, fetched a page at a time."""
+        size = min(max(limit or 500, 1), 500)
+        pages = folders.pages(self.endpoint, "/history", size, path=keys.clean_path(path))
+        return islice(each_blocking(pages), limit)
+
+    def revision(self, path: str = "", *, as_of: Moment | None = None) -> int:
+        """The latest revision, or the one for a moment. Pass it as `as_of` to pin a reader."""
+        return run(folders.pin(self.endpoint, keys.clean_path(path), as_of))
+
+    def tag(
+        self, path: str, name: str, *, as_of: Moment | None = None, message: str | None = None
+    ) -> Tag:
+        """Name `path` as it is or was, and keep that for good. A tag never moves."""
+        moment = _spelled(as_of)
+        return self._post("/tags", Tag, path=path, name=name, as_of=moment, message=message)
+
+    def tags(self, path: str = "") -> list[Tag]:
+        """The tags on `path`, above it and under it."""
+        return self._list("/tags", path, list[Tag])
+
+    def untag(self, path: str, name: str) -> None:
+        """Remove a tag, and let what only it kept expire. Raises KeyError."""
+        query = {"path": keys.clean_path(path), "name": name}
+        run(http.call_json(self.endpoint, http.Request("DELETE", "/tags", query)))
+
+    def purge(
+        self, path: str, *, tags: bool = False, dry_run: bool = False, message: str | None = None
+    ) -> Purged:
+        """Erase a folder for good, with its history and bytes. What a tag keeps needs `tags`."""
+        return self._post("/purge", Purged, path=path, tags=tags, dry_run=dry_run, message=message)
+
+    def gc(self, *, retention: str | timedelta | None = None, dry_run: bool = False) -> Collected:
+        """Reclaim space now. `retention`, such as "7d", stands in for the catalog's own."""
+        if isinstance(retention, timedelta):
+            retention = f"{retention.total_seconds():f}s"
+        text = None if retention is None else str(retention)
+        return self._post("/gc", Collected, retention=text, dry_run=dry_run)
+
+    def check(self) -> Checked:
+        """Have the server read every version of every key, and verify its checksum."""
+        return self._post("/check", Checked)
+
+    def _change(self, route: str, **members: object) -> int:
+        return self._post(route, dict[str, int], **members)["revision"]
+
+    def _post[T](self, route: str, shape: type[T], /, **members: object) -> T:
+        for name in members.keys() & {"path", "source", "target"}:
+            members[name] = keys.clean_path(members[name])  # type: ignore[arg-type]
+        return msgspec.convert(run(http.post(self.endpoint, route, **members)), shape)
+
+    def _list[T](self, route: str, path: str, shape: type[T]) -> T:
+        pages = folders.pages(self.endpoint, route, path=keys.clean_path(path))
+        return msgspec.convert(list(each_blocking(pages)), shape)
+
+
+def _spelled(as_of: Moment | None) -> str | None:
+    return None if as_of is None else moments.spell(as_of)
 
 
 def connect(

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 from urllib.parse import urlsplit
 
 from zarrbase.client import logins
@@ -18,6 +19,11 @@ class Endpoint:
     url: str
     token: str | None = field(repr=False)
     retry_seconds: float = DEFAULT_RETRY_SECONDS
+    # The query parameter that makes each request see the past, or a transaction.
+    scope: tuple[tuple[str, str], ...] = ()
+
+    def within(self, name: Literal["as_of", "transaction"], value: object) -> "Endpoint":
+        return replace(self, scope=((name, str(value)),))
 
 
 def resolve(

@@ -7,6 +7,8 @@ from typing import Any
 from zarrbase import limits
 from zarrbase.client import http
 from zarrbase.client.endpoint import Endpoint
+from zarrbase.formats import moments
+from zarrbase.formats.moments import Moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +48,20 @@ async def delete(endpoint: Endpoint, path: str) -> None:
     )
 
 
+async def pin(endpoint: Endpoint, path: str, as_of: Moment | None) -> int:
+    """The revision in which to read `path` at a moment, or else the latest."""
+    query = {"path": path} if as_of is None else {"path": path, "as_of": moments.spell(as_of)}
+    return int(
+        (await http.call_json(endpoint, http.Request("GET", "/revision", query)))["revision"]
+    )
+
+
 async def pages(
-    endpoint: Endpoint, route: str, **query: str
+    endpoint: Endpoint, route: str, size: int = limits.PAGE_ITEMS, /, **query: str
 ) -> AsyncIterator[list[dict[str, Any]]]:
     after = ""
     while after is not None:
-        asked: dict[str, str | int] = {**query, "after": after, "limit": limits.PAGE_ITEMS}
+        asked: dict[str, str | int] = {**query, "after": after, "limit": size}
         found = await http.call_json(endpoint, http.Request("GET", route, asked))
         yield found["items"]
         after = found["next"]

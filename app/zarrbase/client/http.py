@@ -113,6 +113,12 @@ async def call_json(endpoint: Endpoint, request: Request) -> Any:
     return json.loads(await call(endpoint, request, Body.whole))
 
 
+async def post(endpoint: Endpoint, route: str, /, **members: object) -> Any:
+    """A write whose body and reply are JSON."""
+    body = [json.dumps(members).encode()]
+    return await call_json(endpoint, Request("POST", route, body=body, writes=True))
+
+
 async def _attempt[T](
     endpoint: Endpoint,
     request: Request,
@@ -124,7 +130,7 @@ async def _attempt[T](
         length = sum(memoryview(part).nbytes for part in request.body)
         data = b"".join(request.body) if length <= _PIECE_BYTES else _pieces(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
-    query = urlencode(request.query, errors="surrogatepass")
+    query = urlencode([*request.query.items(), *endpoint.scope], errors="surrogatepass")
     url = _url(endpoint.url, f"{quote(request.path)}?{query}" if query else quote(request.path))
     async with _sessions.get().request(
         request.method,

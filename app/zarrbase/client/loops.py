@@ -22,7 +22,7 @@ def blocking[**P, T](
 
     @functools.wraps(function)
     def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return (_on_zarrs_thread if batched else _run)(function(*args, **kwargs))
+        return (_on_zarrs_thread if batched else run)(function(*args, **kwargs))
 
     twin.__name__ = twin.__name__.removesuffix("_async")
     twin.__qualname__ = twin.__qualname__.removesuffix("_async")
@@ -35,8 +35,13 @@ def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
     async def following() -> list[T] | None:
         return await anext(pages, None)
 
-    while (items := _run(following())) is not None:
+    while (items := run(following())) is not None:
         yield from items
+
+
+async def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run `coroutine` where zarr's blocking calls run, whichever loop the caller is on."""
+    return await asyncio.to_thread(_on_zarrs_thread, coroutine)
 
 
 def _on_zarrs_thread[T](coroutine: Coroutine[Any, Any, T]) -> T:
@@ -45,8 +50,8 @@ def _on_zarrs_thread[T](coroutine: Coroutine[Any, Any, T]) -> T:
     return sync(coroutine)
 
 
-def _run[T](coroutine: Coroutine[Any, Any, T]) -> T:
-    """An idle main thread runs a loop of its own, which spares a request two changes of thread."""
+def run[T](coroutine: Coroutine[Any, Any, T]) -> T:
+    """Block on `coroutine`. An idle main thread uses its own loop, sparing two thread changes."""
     if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
         return _on_zarrs_thread(coroutine)
     if (process := os.getpid()) not in _runners:

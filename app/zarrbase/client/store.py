@@ -2,20 +2,25 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping
 from collections.abc import Buffer as BytesLike
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
-from zarrbase.client import batches, consolidation, folders, metadata
-from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, resolve
+from zarrbase.client import callers, consolidation, folders, metadata
+from zarrbase.client.batches import Fetched, Put
+from zarrbase.client.channels import Channel
+from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
+from zarrbase.client.handles import Handles
 from zarrbase.client.loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import batch, keys
+from zarrbase.formats.moments import Moment
 
 _FARTHEST = (1 << 63) - 1
+_BASES = keys.ZARR_JSON, keys.ZATTRS
 
 
 class Store(abc.Store):
@@ -23,6 +28,9 @@ class Store(abc.Store):
 
     A write returns once it is durable, and every read sees all writes that have returned. A failure
     is always an error, never an absent key. A pickled Store holds its token.
+
+    With `as_of`, which is a tag, a revision's number or a time, it is read-only and has a
+    `revision`. That raises ExpiredError for a moment that is past what is kept.
     """
 
     supports_writes = True
@@ -36,22 +44,39 @@ class Store(abc.Store):
         *,
         token: str | None = None,
         read_only: bool = False,
+        as_of: Moment | None = None,
         retry_seconds: float = DEFAULT_RETRY_SECONDS,
     ) -> None:
-        super().__init__(read_only=read_only)
-        self.endpoint = resolve(url, token, retry_seconds)
-        self.path = keys.clean_path(path)
+        super().__init__(read_only=read_only or as_of is not None)
+        endpoint, self.path = resolve(url, token, retry_seconds), keys.clean_path(path)
+        self.revision: int | None = None
+        if as_of is not None:
+            self.revision = blocking(folders.pin)(endpoint, self.path, as_of)
+            endpoint = endpoint.within("as_of", self.revision)
+        self.channel, self._handles = Channel(endpoint), Handles()
+
+    @classmethod
+    def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
+        token, seconds = endpoint.token or "", endpoint.retry_seconds
+        return cls(endpoint.url, path, token=token, retry_seconds=seconds, **options)
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.channel.endpoint
 
     def __repr__(self) -> str:
-        return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r})"
+        past = "" if self.revision is None else f", as_of={self.revision}"
+        return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r}{past})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash(self._identity())
+        return hash(self._identity()[:2])
 
     def with_read_only(self, read_only: bool = False) -> Self:
+        if self.revision is not None and not read_only:
+            raise InvalidError(f"{self!r} shows the past, which cannot be written")
         other = copy.copy(self)
         other._read_only, other._is_open = read_only, False
         return other
@@ -63,16 +88,16 @@ class Store(abc.Store):
     async def store_meta_many_async(self, documents: Mapping[str, Mapping[str, Any]]) -> None:
         """Store documents by key, all of them or none. Raises InvalidError."""
         self._check_writable()
-        await metadata.store(self.endpoint, {self._key(k): doc for k, doc in documents.items()})
+        await self.channel.store_documents({self._key(k): doc for k, doc in documents.items()})
 
     async def load_meta_async(self, key: str, *, attributes: bool = True) -> dict[str, Any]:
         """The document at a metadata key, types intact. Raises KeyError if there is none."""
-        return await metadata.load(self.endpoint, self._key(key), attributes)
+        return await metadata.load(await self.channel.ready(), self._key(key), attributes)
 
     async def load_meta_many_async(self, wanted: Iterable[str]) -> dict[str, dict[str, Any]]:
         """The documents at those of the keys that have one, as they all were at one moment."""
         names = {self._key(key): key for key in wanted}
-        found = await metadata.load_many(self.endpoint, [*names])
+        found = await metadata.load_many(await self.channel.ready(), [*names])
         return {names[key]: document for key, document in found.items()}
 
     async def store_bytes_async(self, key: str, data: BytesLike) -> None:
@@ -81,7 +106,7 @@ class Store(abc.Store):
 
     async def load_bytes_async(self, key: str) -> bytes:
         """The bytes stored at a key. Raises KeyError if there are none."""
-        fetched = await batches.read(self.endpoint, "stored", batch.Read(self._key(key)))
+        fetched = await self.channel.read("stored", batch.Read(self._key(key)))
         if fetched is None:
             raise NotFoundError(f"there is no value at {self._key(key)!r}")
         return fetched.data.tobytes()
@@ -99,10 +124,14 @@ class Store(abc.Store):
         prototype: BufferPrototype | None = None,
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
+        buffer = (prototype or default_buffer_prototype()).buffer
+        is_base = not (self._read_only or byte_range) and keys.name_of(str(key)) in _BASES
+        if is_base and callers.is_opening():
+            data = await self._handles.open(self.channel, self._key(key))
+            return None if data is None else buffer.from_bytes(data)
         fetched = await self._read(key, *_slice_of(byte_range))
         if fetched is None:
             return None
-        buffer = (prototype or default_buffer_prototype()).buffer
         if fetched.found.consolidated and byte_range is None:
             data = consolidation.usable(key, fetched.data.tobytes())
             return None if data is None else buffer.from_bytes(data)
@@ -130,38 +159,46 @@ class Store(abc.Store):
         return fetched.found.size
 
     async def getsize_prefix(self, prefix: str) -> int:
-        return (await folders.usage(self.endpoint, self._folder(prefix))).bytes
+        return (await folders.usage(await self.channel.ready(), self._folder(prefix))).bytes
 
     async def set(self, key: str, value: Buffer) -> None:
-        await self._write(key, "set", _bytes_of(value))
+        if keys.name_of(str(key)) in keys.DOCUMENT_NAMES and callers.is_saving():
+            self._check_writable()
+            await self._handles.save(self.channel, self._document(key, value), value)
+        else:
+            await self._write(key, "set", _bytes_of(value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         await self._write(key, "create", _bytes_of(value))
 
     async def delete(self, key: str) -> None:
-        await self._write(key, "delete", b"")
+        if not self._read_only and callers.is_shrinking():
+            self._handles.leave_out(self._key(key))
+        else:
+            await self._write(key, "delete", b"")
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
-        await folders.delete(self.endpoint, self._folder(prefix))
+        await self.channel.clear(self._folder(prefix))
 
     async def is_empty(self, prefix: str) -> bool:
-        return await folders.is_empty(self.endpoint, self._folder(prefix))
+        return await self.channel.is_empty(self._folder(prefix))
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         """The keys in the folder `prefix`, at any depth. Listing `a` never gives `ab`."""
         skip = len(keys.prefix_of(self.path))
-        async for key in folders.keys_under(self.endpoint, self._folder(prefix)):
+        async for key in folders.keys_under(await self.channel.ready(), self._folder(prefix)):
             yield key[skip:]
 
-    def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        return folders.names_in(self.endpoint, self._folder(prefix))
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        async for name in folders.names_in(await self.channel.ready(), self._folder(prefix)):
+            yield name
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
 
-    def _identity(self) -> tuple[str, str]:
-        return self.endpoint.url, self.path
+    def _identity(self) -> tuple[object, ...]:
+        return self.endpoint.url, self.path, self.endpoint.scope
 
     def _key(self, key: str) -> str:
         return keys.check_key(keys.prefix_of(self.path) + key if isinstance(key, str) else key)
@@ -169,23 +206,18 @@ class Store(abc.Store):
     def _folder(self, prefix: str) -> str:
         return keys.join(self.path, keys.clean_path(prefix))
 
-    def _read(
-        self, key: str, start: int, stop: int | None
-    ) -> asyncio.Future[batches.Fetched | None]:
+    def _read(self, key: str, start: int, stop: int | None) -> Awaitable[Fetched | None]:
         # A writable handle with consolidated metadata would miss new children and undo resizes.
         view: batch.View = "snapshot" if self._read_only else "live"
-        return batches.read(self.endpoint, view, batch.Read(self._key(key), start, stop))
+        return self.channel.read(view, batch.Read(self._key(key), start, stop))
 
-    async def _write(
-        self, key: str, action: Literal["set", "create", "delete"], data: BytesLike
-    ) -> None:
+    async def _write(self, key: str, action: batch.Action, data: BytesLike) -> None:
         self._check_writable()
-        try:
-            view = memoryview(data)
-        except (TypeError, ValueError):
-            raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
-        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
-        await batches.write(self.endpoint, batch.Write(self._key(key), action, len(view)), view)
+        await self.channel.write([Put.of(self._key(key), action, data)])
+
+    def _document(self, key: str, value: Buffer) -> Put:
+        """The write for a document from zarr."""
+        return Put.of(self._key(key), "set", _bytes_of(value))
 
 
 def _bytes_of(value: Buffer) -> memoryview:

@@ -7,12 +7,14 @@ import msgspec
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError, ZarrbaseError
+from zarrbase.formats.merging import Edit
 
 MEDIA_TYPE = "application/vnd.zarrbase.batch"
 LENGTH = struct.Struct("<i")
 
 # How a group's consolidated metadata is shown; see consolidated.py.
 View = Literal["stored", "live", "snapshot", "plain"]
+Action = Literal["set", "create", "delete", "clear"]
 
 
 class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -31,11 +33,16 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A value of `size` bytes, of which `length` follow the header."""
+    """A value of `size` bytes, of which `length` follow the header.
+
+    In the live view, a document has the `revision` that wrote it and its node's `identity`.
+    """
 
     size: int
     length: int
     consolidated: bool = False
+    revision: int | None = None
+    identity: int | None = None
 
 
 class ReadReply(msgspec.Struct, frozen=True):
@@ -45,11 +52,17 @@ class ReadReply(msgspec.Struct, frozen=True):
 
 
 class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """One write, whose `size` bytes follow the header. `create` leaves an existing key alone."""
+    """One write, whose `size` bytes follow the header.
+
+    `create` leaves an existing key alone, and in a transaction `clear` deletes a folder. A document
+    may have an `edit` to merge, and the JSON text of its attributes' `types`.
+    """
 
     key: str
-    action: Literal["set", "create", "delete"] = "set"
+    action: Action = "set"
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
+    edit: Edit | None = None
+    types: str | None = None
 
 
 class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,6 +70,13 @@ class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     writes: list[Write]
     message: str | None = None
+
+
+class WriteReply(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`joined` has the identity of each node that a write set out to create, and found there."""
+
+    revision: int | None
+    joined: dict[str, int] = {}
 
 
 def frame(header: msgspec.Struct) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ from zarrbase.values.misfit import Budget
 from zarrbase.values.typed import Attributes
 
 CONSOLIDATED = "consolidated_metadata"
+# The member by which a zarr handle names the read that it came from. It is never stored.
+RECEIPT = "zarrbase_receipt"
 
 _NUMERIC = ("bool", "int", "uint", "float", "complex", "tuple")
 
@@ -57,6 +59,11 @@ class Document:
     @cached_property
     def attributes_text(self) -> str:
         return jsontext.dumps(attributes_in(self.key, self.content))
+
+    @property
+    def compact(self) -> tuple[str, str]:
+        """Equal for documents that differ only in white space."""
+        return self.structure_text, self.attributes_text
 
     @cached_property
     def types_text(self) -> str:
@@ -116,8 +123,20 @@ def parse(key: str, data: bytes | bytearray) -> Document | None:
     return _document(key, content, types, text)
 
 
-def from_stored(key: str, text: str, types: str | None) -> Document:
-    return Document(key, text, json.loads(text), json.loads(types) if types else {})
+def from_stored(
+    key: str, text: str, types: str | None, consolidated: bool | None = False
+) -> Document:
+    described = json.loads(types) if types else {}
+    return Document(key, text, json.loads(text), described, bool(consolidated))
+
+
+def with_types(document: Document, types: dict[str, Type | None], budget: Budget) -> Document:
+    """`document` with its writer's types for some attributes. Raises InvalidError."""
+    given = document.types | {name: described for name, described in types.items() if described}
+    if given == document.types:
+        return document
+    typed = from_values(document.key, document.content, given, budget)
+    return replace(typed, consolidated=document.consolidated)
 
 
 def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
@@ -171,6 +190,8 @@ def _document(
     consolidated = is_group and content.get(CONSOLIDATED) is not None
     if consolidated:
         content, text = without(content, CONSOLIDATED), None
+    if RECEIPT in content and keys.name_of(key) == keys.ZARR_JSON:
+        content, text = without(content, RECEIPT), None
     if text is None:
         text = jsontext.dumps(content)
         limits.check(key, len(text), limits.METADATA_BYTES)

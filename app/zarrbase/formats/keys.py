@@ -1,6 +1,8 @@
 """Keys name values; paths name folders and nodes. The root's path is the empty text."""
 
 import re
+from collections.abc import Iterable
+from os.path import commonprefix
 
 from zarrbase import limits
 from zarrbase.errors import InvalidKeyError
@@ -62,6 +64,21 @@ def ancestors_of(key: str) -> list[str]:
     """The paths above `key`, from the root down."""
     names = key.split("/") if key else []
     return ["/".join(names[:count]) for count in range(len(names))]
+
+
+def lineage_of(path: str) -> list[str]:
+    """The paths from the root down to `path` itself."""
+    return [*ancestors_of(path), path]
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder`, or lies under it."""
+    return path == folder or path.startswith(prefix_of(folder))
+
+
+def common_folder(found: Iterable[str]) -> str:
+    """The deepest folder that all the keys lie under."""
+    return parent_of(commonprefix(list(found)))  # noqa: RUF071
 
 
 def is_metadata_key(key: str) -> bool:

@@ -1,12 +1,16 @@
-"""What becomes of attribute types when a client that knows none rewrites a document."""
+"""Which attributes a rewrite changes, and what becomes of types when its writer knows none."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from zarrbase.formats.documents import Document
 from zarrbase.values import jsontext
+from zarrbase.values.flattening import OBJECTS, Type
 from zarrbase.values.typed import Attributes
+
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document:
@@ -31,7 +35,27 @@ def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document
 
 def spelling(value: Any) -> str:
     """Equal for equal plain values. Unlike `==`, it tells 1 from 1.0 and true, and NaN is NaN."""
-    return json.dumps(value, sort_keys=True)
+    return _SORTED.encode(value)
+
+
+def changed_names(old: Attributes, new: Attributes) -> Iterator[str]:
+    """The attributes that were removed, added, or given another value or type."""
+    yield from (name for name in old.plain if name not in new.plain)
+    for name, value in new.plain.items():
+        described = new.types.get(name)
+        is_comparable = name in old.plain and old.types.get(name) == described
+        if not (is_comparable and _is_same(old.plain[name], value, described)):
+            yield name
+
+
+def _is_same(before: Any, after: Any, described: Type | None) -> bool:
+    if before is after:
+        return True
+    # Python takes true for 1. Only spelling tells them apart, which is slow for a large value.
+    is_typed_array = described and "shape" in described and described["data_type"] != OBJECTS
+    if isinstance(after, str) or is_typed_array:
+        return bool(before == after)
+    return before == after and spelling(before) == spelling(after)
 
 
 def _meaning(value: Any) -> str:

@@ -9,11 +9,28 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from zarrbase.server import attributes, batches, folders, metadata, plain, replies, search, status
-from zarrbase.server.settings import Settings
+from zarrbase.catalog.settings import Settings
+from zarrbase.server import (
+    attributes,
+    batches,
+    folders,
+    history,
+    metadata,
+    moves,
+    plain,
+    replies,
+    search,
+    status,
+    transactions,
+    upkeep,
+)
 
 # Threads mostly wait for the database or the storage.
 _THREADS = 64
+_RESOURCES = (
+    *(batches, plain, attributes, metadata, search, folders),
+    *(transactions, history, moves, upkeep, status),
+)
 
 
 class _App(FastAPI):
@@ -31,7 +48,7 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
-        with closing(settings.open()) as catalog:
+        with closing(settings.open()) as catalog, upkeep.collecting_by_itself(catalog):
             yield {"catalog": catalog}
 
     app = _App(
@@ -46,7 +63,7 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     # `include_router` would match each request against a tree of routers, which is slower.
-    for resource in (batches, plain, attributes, metadata, search, folders, status):
+    for resource in _RESOURCES:
         app.router.routes += resource.router.routes
     replies.install_error_handlers(app)
     return app

@@ -41,7 +41,7 @@ async def patch_attributes(request: Request, path: str, zarr_format: Format = No
     """Set some attributes and remove others, all at once. The rest stay as they are."""
     node = Node(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int:
+    def work(call: Call, body: Body) -> int | None:
         new, removed = (
             _given(body.get("attributes", dict), body.get("types", dict)),
             body.get("remove", list),
@@ -60,7 +60,7 @@ async def put_attributes(request: Request, path: str, zarr_format: Format = None
     """Replace all the attributes."""
     node = Node(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int:
+    def work(call: Call, body: Body) -> int | None:
         new = _given(body.get("attributes", dict), body.get("types", dict))
         return _change(call, node, ("put", body.fingerprint), lambda _: new)
 
@@ -95,7 +95,7 @@ async def put_attribute(
     """Set one attribute."""
     node = Node(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int:
+    def work(call: Call, body: Body) -> int | None:
         new = _given({name: body.members["value"]}, {name: body.members.get("type")})
         return _change(
             call, node, ("set", name, body.fingerprint), lambda old: old.patched(new, [])
@@ -127,7 +127,7 @@ async def _read(
     node, form = Node(path, zarr_format), messages.form_for(request)
 
     def work(call: Call) -> Response:
-        found = metadata.load_attributes(call.database, node)
+        found = metadata.load_attributes(call.database, call.scope, node)
         return messages.reply(request, message(found, form), form)
 
     return await calls.run(request, work)
@@ -135,7 +135,7 @@ async def _read(
 
 def _change(
     call: Call, node: Node, fingerprint: object, change: Callable[[Attributes], Attributes]
-) -> int:
+) -> int | None:
     return metadata.change_attributes(call.database, call.origin, node, fingerprint, change)
 
 

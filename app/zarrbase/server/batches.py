@@ -7,7 +7,6 @@ import msgspec
 from fastapi import Request, Response
 
 from zarrbase import limits
-from zarrbase.blobs import reading as blobs
 from zarrbase.catalog import reading
 from zarrbase.catalog.uploads import BatchUpload
 from zarrbase.formats import batch, ranges
@@ -29,7 +28,7 @@ def _read_request_schema() -> dict[str, Any]:
     "/batch/read",
     response_class=Response,
     responses={200: {"description": "A header, then the bytes in segments", **_FRAMED}},
-    openapi_extra={"requestBody": {"required": True, **_read_request_schema()}},
+    openapi_extra=routing.scoped({"requestBody": {"required": True, **_read_request_schema()}}),
 )
 async def read_batch(request: Request) -> Response:
     """Read keys, or ranges of them, as they all were at one moment."""
@@ -39,18 +38,18 @@ async def read_batch(request: Request) -> Response:
 @router.post(
     "/batch/write",
     response_model=replies.Committed,
-    openapi_extra={"requestBody": {"required": True, **_FRAMED}},
+    openapi_extra=routing.scoped({"requestBody": {"required": True, **_FRAMED}}, reads=False),
 )
 async def write_batch(request: Request) -> Response:
     """Set and delete keys as one revision: all of them, or none."""
     published = await calls.stream_into(request, BatchUpload(calls.catalog_of(request)))
-    return replies.json_reply(replies.Committed(published.revision))
+    return replies.json_reply(batch.WriteReply(published.revision, published.joined))
 
 
 def _read(call: Call, body: bytes) -> Response:
     asked = batch.parse(body, batch.ReadRequest)
     limits.check("the batch", len(asked.reads), limits.BATCH_KEYS, "keys")
-    values = reading.find(call.database, [read.key for read in asked.reads], asked.view)
+    values = reading.find(call.database, call.scope, [read.key for read in asked.reads], asked.view)
     found: list[batch.Found | None] = []
     wanted: list[tuple[reading.Value, range]] = []
     for read in asked.reads:
@@ -58,9 +57,10 @@ def _read(call: Call, body: bytes) -> Response:
             found.append(None)
         else:
             positions = ranges.clamp(read.start, read.stop, value.size)
-            found.append(batch.Found(value.size, len(positions), value.consolidated))
+            version = value.revision, value.identity
+            found.append(batch.Found(value.size, len(positions), value.consolidated, *version))
             wanted.append((value, positions))
-    rounds = blobs.read(call.catalog.storage, (value.part(at) for value, at in wanted))
+    rounds = reading.read(call.catalog, (value.part(at) for value, at in wanted))
     return replies.stream_reply(
         _segments(batch.frame(batch.ReadReply(found)), rounds),
         sum(len(positions) for _, positions in wanted),

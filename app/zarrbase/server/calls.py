@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from fastapi import Request
@@ -12,12 +12,14 @@ from zarrbase.catalog import tokens
 from zarrbase.catalog.database import Database
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.writing import Published
 from zarrbase.errors import InvalidError, MediaTypeError
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
 _FIRST_BYTES = 256 << 10
 _ROUND_BYTES = 4 * limits.MIB
+TREE = "zarrbase.tree"  # Where routing leaves `as_of` and `transaction`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,14 @@ class Call:
 
     catalog: Catalog
     origin: Origin
+    as_of: str | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.as_of, self.origin.transaction, self.origin.author.id)
+
+    def saying(self, message: str | None) -> Origin:
+        return replace(self.origin, message=message)
 
     @property
     def database(self) -> Database:
@@ -107,7 +117,9 @@ def _authenticate(request: Request, commits: bool) -> Call:
     catalog = catalog_of(request)
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     user = look_up(catalog.database, secret.strip() if scheme.lower() == "bearer" else "")
-    return Call(catalog, Origin(user, request.headers.get("idempotency-key")))
+    tree = request.scope.get(TREE, {})
+    origin = Origin(user, request.headers.get("idempotency-key"), None, tree.get("transaction"))
+    return Call(catalog, origin, tree.get("as_of"))
 
 
 async def _receive(request: Request, enough: int) -> tuple[list[bytes], bool]:

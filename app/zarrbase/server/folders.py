@@ -10,7 +10,8 @@ from zarrbase.catalog.listing import Child, Key, Page, Usage
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.server import calls, routing
-from zarrbase.server.replies import Committed, json_reply
+from zarrbase.server.envelopes import answer
+from zarrbase.server.replies import Committed
 
 router = routing.router("Folders")
 
@@ -20,40 +21,40 @@ Everything = Annotated[bool, Query(description="Needed to delete the root.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
 
 
-@router.get("/keys", response_model=Page[Key])
+@router.get("/keys", response_model=Page[Key], openapi_extra=routing.scoped())
 async def list_keys(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the keys anywhere under a folder, in the order of their UTF-8 bytes."""
-    return await calls.run(
-        request, lambda call: json_reply(listing.list_keys(call.database, path, after, limit))
+    return await answer(
+        request, lambda c: listing.list_keys(c.database, c.scope, path, after, limit)
     )
 
 
-@router.get("/children", response_model=Page[Child])
+@router.get("/children", response_model=Page[Child], openapi_extra=routing.scoped())
 async def list_children(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the keys and folders directly in a folder."""
-    return await calls.run(
-        request, lambda call: json_reply(listing.list_children(call.database, path, after, limit))
+    return await answer(
+        request, lambda call: listing.list_children(call.database, call.scope, path, after, limit)
     )
 
 
-@router.get("/usage", response_model=Usage)
+@router.get("/usage", response_model=Usage, openapi_extra=routing.scoped())
 async def get_usage(request: Request, path: Folder = "") -> Response:
     """Count the keys under a folder, and add up their sizes."""
-    return json_reply(await calls.run(request, lambda call: listing.usage(call.database, path)))
+    return await answer(request, lambda call: listing.usage(call.database, call.scope, path))
 
 
-@router.delete("/keys", response_model=Committed)
+@router.delete("/keys", response_model=Committed, openapi_extra=routing.scoped(reads=False))
 async def delete_keys(request: Request, path: Folder, all: Everything = False) -> Response:
     """Delete every key under a folder, as one revision."""
 
-    def delete(call: calls.Call) -> int:
+    def delete(call: calls.Call) -> Committed:
         # An unset variable in a script must not empty the catalog.
         if not keys.clean_path(path) and not all:
             raise InvalidError("the path is empty; to delete the whole catalog, add all=true")
-        return writing.delete_folder(call.database, call.origin, path)
+        return Committed(writing.delete_folder(call.database, call.origin, path))
 
-    return json_reply(Committed(await calls.run(request, delete)))
+    return await answer(request, delete)

@@ -12,7 +12,7 @@ from fastapi import Request, Response
 from zarrbase import limits
 from zarrbase.blobs.checksums import digest
 from zarrbase.errors import InvalidError, MediaTypeError, NotAcceptableError
-from zarrbase.server import calls
+from zarrbase.server import calls, routing
 from zarrbase.server.calls import Call
 from zarrbase.values import forms
 from zarrbase.values.typed import Attributes
@@ -49,7 +49,10 @@ class Body:
 
 
 async def write(
-    request: Request, required: set[str], optional: set[str], work: Callable[[Call, Body], int]
+    request: Request,
+    required: set[str],
+    optional: set[str],
+    work: Callable[[Call, Body], int | None],
 ) -> Response:
     """Do `work`, which gives a revision, with the request's message."""
     return await exchange(
@@ -115,8 +118,8 @@ def openapi(
     def content(members: dict[str, Any]) -> dict[str, Any]:
         return {form: {"schema": {"type": "object", "properties": members}} for form in forms.ALL}
 
-    answer = content(replies or {"revision": {"type": "integer"}})
-    described: dict[str, Any] = {"responses": {"200": {"content": answer}}}
+    answer = content(replies or {"revision": {"type": ["integer", "null"]}})
+    described = routing.scoped({"responses": {"200": {"content": answer}}}, reads=bool(replies))
     return described | (
         {"requestBody": {"required": True, "content": content(takes)}} if takes else {}
     )

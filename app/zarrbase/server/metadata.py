@@ -43,7 +43,7 @@ async def get_document(
 async def put_document(request: Request, key: str) -> Response:
     """Replace a document and its types."""
 
-    def work(call: Call, body: Body) -> int:
+    def work(call: Call, body: Body) -> int | None:
         return _store(call, body, {key: body.members["document"]}, {key: body.get("types", dict)})
 
     return await messages.write(request, {"document"}, {"types"}, work)
@@ -53,7 +53,7 @@ async def put_document(request: Request, key: str) -> Response:
 async def put_documents(request: Request) -> Response:
     """Replace many documents as one revision: all of them, or none."""
 
-    def work(call: Call, body: Body) -> int:
+    def work(call: Call, body: Body) -> int | None:
         return _store(call, body, body.get("documents", dict), body.get("types", dict))
 
     return await messages.write(request, {"documents"}, {"types"}, work)
@@ -64,7 +64,7 @@ async def get_documents(request: Request) -> Response:
     """Read the documents at those of the keys that have one, as they all were at one moment."""
 
     def work(call: Call, body: Body, form: str) -> dict[str, Any]:
-        found = metadata.load_documents(call.database, body.get("keys", list))
+        found = metadata.load_documents(call.database, call.scope, body.get("keys", list))
         if form != forms.JSON:
             return {"documents": {document.key: document.values() for document in found}}
         return {
@@ -77,13 +77,13 @@ async def get_documents(request: Request) -> Response:
 
 def _load(call: Call, key: str, attributes: bool, form: str) -> dict[str, Any] | bytes:
     if attributes and form == forms.JSON:
-        text, types = metadata.load_text(call.database, key)
+        text, types = metadata.load_text(call.database, call.scope, key)
         return f'{{"document":{jsontext.strict(text)},"types":{types or "{}"}}}'.encode()
-    document = metadata.load_document(call.database, key)
+    document = metadata.load_document(call.database, call.scope, key)
     return {"document": document.values() if attributes else document.structure}
 
 
-def _store(call: Call, body: Body, given: dict[str, Any], types: dict[str, Any]) -> int:
+def _store(call: Call, body: Body, given: dict[str, Any], types: dict[str, Any]) -> int | None:
     for key in types.keys() - given.keys():
         raise InvalidError(f"{key!r} has types but no document")
     budget = Budget()

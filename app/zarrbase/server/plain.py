@@ -5,7 +5,6 @@ import secrets
 
 from fastapi import Request, Response
 
-from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import reading, writing
 from zarrbase.catalog.uploads import ValueUpload
@@ -34,10 +33,10 @@ def _headers(*names: str) -> dict[str, object]:
     }
 
 
-_WRITE_HEADERS = ("If-Match", "If-None-Match", "Idempotency-Key")
+_WRITE = routing.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"), reads=False)
 
 
-@router.head(f"/{routing.KEY}", operation_id="describe_value", response_class=Response)
+@router.head(f"/{routing.KEY}", operation_id="describe_value", openapi_extra=routing.scoped())
 @router.get(
     f"/{routing.KEY}",
     response_class=Response,
@@ -46,7 +45,7 @@ _WRITE_HEADERS = ("If-Match", "If-None-Match", "Idempotency-Key")
         206: {"description": "The ranges asked for"},
         304: {"description": "The value has the ETag in If-None-Match"},
     },
-    openapi_extra=_headers("Range", "If-Range", "If-Match", "If-None-Match"),
+    openapi_extra=routing.scoped(_headers("Range", "If-Range", "If-Match", "If-None-Match")),
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
@@ -56,7 +55,7 @@ async def get_value(request: Request, key: str) -> Response:
 @router.put(
     f"/{routing.KEY}",
     status_code=204,
-    openapi_extra={"requestBody": _BYTES, **_headers(*_WRITE_HEADERS)},
+    openapi_extra={"requestBody": _BYTES, **_WRITE},
 )
 async def put_value(request: Request, key: str) -> Response:
     """Store the body at a key. It is durable when the reply comes."""
@@ -71,7 +70,7 @@ async def put_value(request: Request, key: str) -> Response:
     return Response(status_code=204, headers=headers)
 
 
-@router.delete(f"/{routing.KEY}", status_code=204, openapi_extra=_headers(*_WRITE_HEADERS))
+@router.delete(f"/{routing.KEY}", status_code=204, openapi_extra=_WRITE)
 async def delete_value(request: Request, key: str) -> Response:
     """Delete one key, if it exists."""
     key = keys.check_key(key)
@@ -96,7 +95,7 @@ def _etag(value: reading.Value) -> str:
 
 def _get(call: Call, request: Request, key: str) -> Response:
     is_folder = not key or key.endswith("/")
-    value = None if is_folder else reading.find(call.database, [key], "plain").get(key)
+    value = None if is_folder else reading.find(call.database, call.scope, [key], "plain").get(key)
     if value is None:
         raise NotFoundError(f"there is no value at {key!r}")
     etag, asked = _etag(value), request.headers
@@ -136,5 +135,5 @@ def _send(
         headers["content-type"] = f"multipart/byteranges; boundary={boundary}"
     length = sum(len(part if isinstance(part, bytes) else part.positions) for part in parts)
     headers["content-length"] = str(length)
-    rounds = blobs.read(call.catalog.storage, parts)
+    rounds = reading.read(call.catalog, parts)
     return replies.stream_reply(rounds, length, 206 if spans else 200, headers)

@@ -24,6 +24,10 @@ class Problem:
     code: str
     message: str
     position: int | None = None  # Where a query is wrong.
+    # What a conflict is about, and with whom.
+    path: str | None = None
+    field: str | None = None
+    author: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +39,9 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Committed:
-    """The write is durable, as this revision."""
+    """The write is durable, as this revision. Within a transaction it has none yet."""
 
-    revision: int
+    revision: int | None
 
 
 FAILURES: dict[int | str, dict[str, Any]] = {

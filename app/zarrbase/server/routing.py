@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from zarrbase.errors import InvalidError, InvalidKeyError
+from zarrbase.server.calls import TREE
 from zarrbase.server.replies import FAILURES
 
 
@@ -20,6 +21,10 @@ class _KeyConvertor(PathConvertor):
 
 
 register_url_convertor("key", _KeyConvertor())
+_SCOPES = {
+    "as_of": "Read the past: a revision's number, a time in ISO 8601, or a tag.",
+    "transaction": "Work within this transaction.",
+}
 _CONDITIONS = {"If-Match", "If-None-Match"}
 KEY = "{key:key}"
 PATH = "{path:key}"
@@ -37,6 +42,16 @@ def router(tag: str, prefix: str = "/api/v1") -> APIRouter:
     )
 
 
+def scoped(extra: dict[str, Any] | None = None, *, reads: bool = True) -> dict[str, Any]:
+    """A route's `openapi_extra`, with the parameters that choose a tree. `calls` reads them."""
+    own = [
+        {"name": name, "in": "query", "description": text, "schema": {"type": "string"}}
+        for name, text in _SCOPES.items()
+        if reads or name != "as_of"
+    ]
+    return {**(extra or {}), "parameters": [*(extra or {}).get("parameters", ()), *own]}
+
+
 class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         query = [
@@ -49,13 +64,14 @@ class _Route(APIRoute):
         declared = {
             parameter["name"] for parameter in (self.openapi_extra or {}).get("parameters", ())
         }
+        scopes = declared & _SCOPES.keys()
         # A write must not go ahead as if its condition held.
         refused = () if (self.methods or set()) & {"GET", "HEAD"} else _CONDITIONS - declared
 
         async def handle(request: Request) -> Response:
             for name in filter(request.headers.__contains__, refused):
                 raise InvalidError(f"this URL does not take {name}; writes to /zarr do")
-            given = _query(request, adapters)
+            given = _query(request, adapters, scopes)
             for name in required - given.keys():
                 raise InvalidError(f"the URL needs the parameter {name}")
             response: Response = await self.endpoint(request, **_path(request), **given)
@@ -74,17 +90,26 @@ def _path(request: Request) -> dict[str, Any]:
     return request.path_params
 
 
-def _query(request: Request, adapters: dict[str, TypeAdapter[Any]]) -> dict[str, Any]:
-    if not (adapters and request.scope["query_string"]):
+def _query(
+    request: Request, adapters: dict[str, TypeAdapter[Any]], scopes: set[str]
+) -> dict[str, Any]:
+    if not request.scope["query_string"]:
         return {}
     given: dict[str, Any] = {}
     try:
         # An attribute's name may hold a lone surrogate.
         text = request.scope["query_string"].decode()
         for name, value in parse_qsl(text, keep_blank_values=True, errors="surrogatepass"):
-            if name not in adapters:
-                raise InvalidError(f"the URL takes {', '.join(adapters)}, and not {name!r}")
-            given[name] = adapters[name].validate_python(value)
+            if name in adapters:
+                given[name] = adapters[name].validate_python(value)
+            elif name in scopes and value.isprintable():
+                request.scope.setdefault(TREE, {})[name] = value
+            # Plain Zarr's clients add parameters of their own, to get past caches.
+            elif name in _SCOPES or request.scope["path"].startswith("/api/"):
+                taken = ", ".join([*adapters, *sorted(scopes)]) or "no parameter"
+                raise InvalidError(f"the URL takes {taken}, and not {name}={value[:40]!r}")
+        if len(request.scope.get(TREE, ())) > 1:
+            raise InvalidError("a transaction has its own view, and takes no as_of")
     except UnicodeDecodeError:
         raise InvalidError("the URL's query is not UTF-8") from None
     except ValidationError as error:

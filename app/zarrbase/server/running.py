@@ -9,9 +9,9 @@ from fastapi import FastAPI
 from uvicorn.config import LOGGING_CONFIG
 from uvicorn.supervisors import Multiprocess
 
+from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
 from zarrbase.server.app import create_app
-from zarrbase.server.settings import Settings
 
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 

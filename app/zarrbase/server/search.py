@@ -1,7 +1,5 @@
 """Searching and browsing nodes."""
 
-import json
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -11,11 +9,10 @@ from fastapi import Query, Request, Response
 from zarrbase import limits
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.search import results, summaries
-from zarrbase.errors import InvalidError
-from zarrbase.server import calls, messages, routing
+from zarrbase.server import routing
 from zarrbase.server.calls import Call
+from zarrbase.server.envelopes import answer, answer_body, openapi, page_of, spliced
 from zarrbase.server.folders import After, Folder, Limit
-from zarrbase.values import forms
 
 router = routing.router("Search")
 
@@ -25,7 +22,7 @@ _NODE = {
     "description": "path, kind, format, dtype, shape, chunks, dims, codecs, modified, author, "
     "attributes and types. A folder that is no node has a path, and the kind `folder`.",
 }
-_NODES = {"items": {"type": "array", "items": _NODE}, "next": {"type": ["string", "null"]}}
+_NODES = page_of(_NODE)
 
 
 class Matching(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,37 +48,28 @@ class Facets(Matching, frozen=True):
     limit: _PageSize = 20
 
 
-def _openapi(takes: type | None, replies: dict[str, Any]) -> dict[str, Any]:
-    answer = {forms.JSON: {"schema": {"type": "object", "properties": replies}}}
-    described: dict[str, Any] = {"responses": {"200": {"content": answer}}}
-    if takes is not None:
-        schema = msgspec.json.schema(takes)["$defs"][takes.__name__]
-        described["requestBody"] = {"required": True, "content": {forms.JSON: {"schema": schema}}}
-    return described
-
-
-@router.post("/search", openapi_extra=_openapi(Search, _NODES))
+@router.post("/search", openapi_extra=openapi(Search, _NODES))
 async def search(request: Request) -> Response:
     """Find nodes, a page at a time."""
 
     def work(call: Call, asked: Search) -> bytes:
         given = msgspec.structs.asdict(asked)
-        return _page(results.search(call.database, results.Search(**given)))
+        return spliced(results.search(call.database, results.Search(**given)))
 
-    return await _answer(request, Search, work)
+    return await answer_body(request, Search, work)
 
 
-@router.post("/search/count", openapi_extra=_openapi(Matching, {"count": {"type": "integer"}}))
+@router.post("/search/count", openapi_extra=openapi(Matching, {"count": {"type": "integer"}}))
 async def count(request: Request) -> Response:
     """Count the nodes that match."""
 
     def work(call: Call, asked: Matching) -> dict[str, Any]:
         return {"count": summaries.count(call.database, asked.query, asked.under)}
 
-    return await _answer(request, Matching, work)
+    return await answer_body(request, Matching, work)
 
 
-@router.post("/search/facets", openapi_extra=_openapi(Facets, {"facets": {"type": "object"}}))
+@router.post("/search/facets", openapi_extra=openapi(Facets, {"facets": {"type": "object"}}))
 async def facets(request: Request) -> Response:
     """Give each field's commonest values among the matches, and its least and greatest."""
 
@@ -89,7 +77,7 @@ async def facets(request: Request) -> Response:
         found = summaries.facets(call.database, asked.query, asked.under, asked.fields, asked.limit)
         return {"facets": {name: asdict(facet) for name, facet in found.items()}}
 
-    return await _answer(request, Facets, work)
+    return await answer_body(request, Facets, work)
 
 
 @router.get("/search/fields", response_model=Page[summaries.FieldInUse])
@@ -97,22 +85,22 @@ async def list_fields(
     request: Request, under: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the fields in use, with the types of their values."""
-    return await _get(
+    return await answer(
         request, lambda call: asdict(summaries.fields_in_use(call.database, under, after, limit))
     )
 
 
-@router.get("/nodes", openapi_extra=_openapi(None, _NODES))
+@router.get("/nodes", openapi_extra=openapi(None, _NODES))
 async def list_nodes(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the arrays, groups and other folders directly in a folder, without attributes."""
-    return await _get(
-        request, lambda call: _page(results.list_nodes(call.database, path, after, limit))
+    return await answer(
+        request, lambda call: spliced(results.list_nodes(call.database, path, after, limit))
     )
 
 
-@router.get(f"/node/{routing.PATH}", openapi_extra=_openapi(None, {"node": _NODE}))
+@router.get(f"/node/{routing.PATH}", openapi_extra=openapi(None, {"node": _NODE}))
 async def get_node(
     request: Request,
     path: str,
@@ -124,25 +112,4 @@ async def get_node(
         node = results.describe(call.database, path, None if attributes else [])
         return f'{{"node":{node}}}'.encode()
 
-    return await _get(request, work)
-
-
-def _page(page: Page[str]) -> bytes:
-    return f'{{"items":[{",".join(page.items)}],"next":{json.dumps(page.next)}}}'.encode()
-
-
-async def _get(request: Request, work: Callable[[Call], dict[str, Any] | bytes]) -> Response:
-    return await calls.run(request, lambda call: messages.reply(request, work(call), forms.JSON))
-
-
-async def _answer[T](
-    request: Request, shape: type[T], work: Callable[[Call, T], dict[str, Any] | bytes]
-) -> Response:
-    def answer(call: Call, body: bytes) -> Response:
-        try:
-            asked = msgspec.convert(forms.loads(body, forms.JSON), shape)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise InvalidError(f"the body is invalid: {error}") from None
-        return messages.reply(request, work(call, asked), forms.JSON)
-
-    return await calls.run_with_body(request, "the body", 16 * limits.QUERY_CHARACTERS, answer)
+    return await answer(request, work)

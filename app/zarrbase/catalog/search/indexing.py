@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from itertools import batched
 from typing import Any
@@ -13,20 +13,18 @@ from cachetools import LRUCache, cached
 from zarrbase.catalog.database import Among, Row, Spread, as_list, bounds_of, is_under
 from zarrbase.catalog.revisions import Draft
 from zarrbase.catalog.schema import cards, leaves
+from zarrbase.catalog.stored import SLICE
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.documents import Document
-from zarrbase.formats.rewriting import spelling
+from zarrbase.formats.rewriting import changed_names
 from zarrbase.query import fields, terms
 from zarrbase.query.leaves import Leaf, leaves_of
 from zarrbase.values import jsontext
-from zarrbase.values.flattening import OBJECTS, Type
 from zarrbase.values.typed import Attributes
 
 # Longer attributes are not copied to the card; a search that shows them reads the document.
 _CARD_BYTES = 16 << 10
 NO_ATTRIBUTES = '"attributes":{},"types":{}'
-# Postgres indexes one slice of nodes while the next is worked out.
-_SLICE = 250
 # The owners of the leaves that no attribute owns.
 _PLACE, _OUTLINE, _STAMP = "@place", "@outline", "@stamp"
 
@@ -81,7 +79,7 @@ class _Work:
 def update(draft: Draft, edits: Iterable[Edit]) -> None:
     """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
     connection = draft.connection
-    for some in batched(edits, _SLICE):
+    for some in batched(edits, SLICE):
         stamp, work = _stamp(draft), _Work()
         for edit in some:
             _plan(work, edit, stamp)
@@ -120,7 +118,7 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
         )
     if old is None or old.outline_key != new.outline_key:
         added[_OUTLINE] = outline[1]
-    changed = list(_changed(old.attributes, attributes)) if old else list(attributes.plain)
+    changed = list(changed_names(old.attributes, attributes)) if old else list(attributes.plain)
     for name, value in attributes.only(changed).values().items():
         owner = fields.key_of("", name)
         added[owner] = leaves_of(owner, value)
@@ -133,25 +131,6 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     work.cards.append(
         (path, new.structure.key, holder, f"{outline[0]},{stamp[0]}", _copy(new.holder))
     )
-
-
-def _changed(old: Attributes, new: Attributes) -> Iterator[str]:
-    yield from old.plain.keys() - new.plain.keys()
-    for name, value in new.plain.items():
-        described = new.types.get(name)
-        is_comparable = name in old.plain and old.types.get(name) == described
-        if not (is_comparable and _is_same(old.plain[name], value, described)):
-            yield name
-
-
-def _is_same(before: Any, after: Any, described: Type | None) -> bool:
-    if before is after:
-        return True
-    # Python takes true for 1. Only spelling tells them apart, which is slow for a large value.
-    is_typed_array = described and "shape" in described and described["data_type"] != OBJECTS
-    if isinstance(after, str) or is_typed_array:
-        return bool(before == after)
-    return before == after and spelling(before) == spelling(after)
 
 
 # Most arrays share their structure with many others.

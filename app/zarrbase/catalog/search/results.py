@@ -12,8 +12,10 @@ from zarrbase.catalog import listing, stored
 from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import cards
+from zarrbase.catalog.scopes import NOW
 from zarrbase.catalog.search.indexing import NO_ATTRIBUTES
 from zarrbase.catalog.search.paging import Finder, Order
+from zarrbase.catalog.trees import Tree
 from zarrbase.errors import NoNodeError, QueryError
 from zarrbase.formats import keys
 from zarrbase.query import parsing
@@ -56,14 +58,14 @@ def describe(database: Database, path: str, attributes: list[str] | None) -> str
     path = keys.clean_path(path)
     with database.read() as connection:
         [node] = _describe(connection, [path], attributes)
-    if node is None and path and not listing.list_keys(database, path, "", 1).items:
-        raise NoNodeError(f"there is no array, group or folder at {path!r}")
+        if node is None and path and listing.is_empty(Tree(connection), path):
+            raise NoNodeError(f"there is no array, group or folder at {path!r}")
     return node or _folder(path)
 
 
 def list_nodes(database: Database, path: str, after: str, limit: int) -> Page[str]:
     """The nodes and other folders directly in `path`, without attributes."""
-    page = listing.list_children(database, path, after, limit)
+    page = listing.list_children(database, NOW, path, after, limit)
     parent = keys.clean_path(path)
     paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
     with database.read() as connection:
@@ -111,8 +113,8 @@ def _attributes(connection: Connection, key: str, copy: str | None, names: list[
         return copy
     if copy is not None:
         found = Attributes(*json.loads(f"{{{copy}}}").values())
-    elif (row := stored.find(connection, [key]).get(key)) and row.is_document:
-        found = row.document(connection).attributes
+    elif (row := stored.find(Tree(connection), [key]).get(key)) and row.is_document:
+        found = row.document(Tree(connection)).attributes
     else:
         return NO_ATTRIBUTES
     chosen = found if names is None else found.only(names)

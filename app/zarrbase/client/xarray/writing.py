@@ -6,17 +6,18 @@ them. So xarray gets plain values, and a Store of ours puts the types back as do
 
 import json
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from zarr.core.buffer import Buffer
 from zarr.core.sync import collect_aiterator
 
+from zarrbase.client.batches import Put
 from zarrbase.client.store import Store
 from zarrbase.errors import InvalidValueError
-from zarrbase.formats import documents, keys
+from zarrbase.formats import consolidated, documents, keys
 from zarrbase.formats.rewriting import spelling
+from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
 if TYPE_CHECKING:
@@ -26,31 +27,25 @@ if TYPE_CHECKING:
 _ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
 
 
-@dataclass(frozen=True, slots=True)
-class _Node:
-    """The attributes that a node is about to be given."""
-
-    values: Mapping[Hashable, Any]
-    flat: Attributes
-
-
 class _Typing(Store):
-    nodes: dict[str, _Node]
+    nodes: dict[str, Attributes]  # Those that each node is about to be given.
     consolidates: bool
 
-    async def set(self, key: str, value: Buffer) -> None:
+    def _document(self, key: str, value: Buffer) -> Put:
         node = self.nodes.get(keys.parent_of(key))
         if node is None or keys.name_of(key) not in (keys.ZARR_JSON, keys.ZATTRS):
-            return await super().set(key, value)
-        content = json.loads(value.to_bytes())
-        attributes = documents.attributes_in(key, content)
-        for name in node.flat.types.keys() & attributes.keys():
+            return super()._document(key, value)
+        text = value.to_bytes().decode()
+        attributes = documents.attributes_in(key, json.loads(text))
+        types = {
+            name: node.types.get(name)
+            for name in node.plain.keys() & attributes.keys()
             # xarray spells some values its own way, and needs to find them so.
-            if spelling(attributes[name]) == spelling(node.flat.plain[name]):
-                attributes[name] = node.values[name]
+            if spelling(attributes[name]) == spelling(node.plain[name])
+        }
         if self.consolidates and key == keys.ZARR_JSON:
-            content[documents.CONSOLIDATED] = {}
-        return await self.store_meta_async(key, content)
+            text = consolidated.attach(text, consolidated.UNLISTED)
+        return Put.of(self._key(key), "set", text.encode(), jsontext.dumps(types))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask's workers write chunks only, and need no copy of the attributes.
@@ -103,7 +98,7 @@ def _prepare(
 ) -> None:
     """Make the attributes of `dataset` plain, and tell `store` what they were."""
     store.nodes[path] = _flatten(dataset.attrs, {}, f"{path or 'dataset'}.attrs")
-    dataset.attrs = store.nodes[path].flat.plain
+    dataset.attrs = store.nodes[path].plain
     mode = options.get("mode") or (
         "a" if options.get("append_dim") or options.get("region") else "w"
     )
@@ -114,18 +109,18 @@ def _prepare(
         node = _flatten(variable.attrs, given, f"{keys.join(path, str(name))}.attrs")
         # xarray has its own spelling of a fill value, and needs the value itself to make it.
         variable.attrs = {
-            key: value if key == "_FillValue" else node.flat.plain[key]
+            key: value if key == "_FillValue" else node.plain[key]
             for key, value in variable.attrs.items()
         }
         if name not in existing:
             store.nodes[keys.join(path, str(name))] = node
 
 
-def _flatten(attrs: Mapping[Hashable, Any], encoding: Mapping[str, Any], place: str) -> _Node:
+def _flatten(attrs: Mapping[Hashable, Any], encoding: Mapping[str, Any], place: str) -> Attributes:
     encoded = {
         k: encoding[k]
         for k in _ENCODED
         if isinstance(encoding.get(k), np.generic | np.ndarray | bytes)
     }
     values: dict[Any, Any] = dict([*encoded.items(), *attrs.items()])
-    return _Node(values, Attributes.of(values, place))
+    return Attributes.of(values, place)

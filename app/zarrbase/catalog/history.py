@@ -1,0 +1,239 @@
+"""Who changed what under a path, and when. It is worked out from the rows that are kept."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import batched
+from typing import Any
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog import listing, moving, scopes, trees
+from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
+from zarrbase.catalog.listing import Page
+from zarrbase.catalog.schema import entries, past_entries, revisions, users
+from zarrbase.catalog.trees import Tree
+from zarrbase.formats import differences, documents, keys
+from zarrbase.formats.differences import Version
+from zarrbase.values import jsontext
+
+_MOST_DOCUMENTS, _MOST_CHANGES = 200, 1000  # Shown of one revision.
+_MOST_REVISIONS = 100_000  # Looked at for one page.
+_MOST_SCANS = 200
+_PAGE_BYTES = 16 * limits.MIB
+_PAUSE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Revision:
+    id: int
+    time: datetime
+    author: str
+    message: str | None
+    action: str | None
+    path: str | None
+    source: str | None
+    as_of: int | None
+    first_key: str
+    last_key: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Tally:
+    """What was done to some keys. `replaced` is the latest revision whose rows were replaced."""
+
+    written: int
+    deleted: int
+    bytes: int
+    replaced: int
+    first_key: str
+    last_key: str
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.written + other.written,
+            self.deleted + other.deleted,
+            self.bytes + other.bytes,
+            max(self.replaced, other.replaced),
+            min(self.first_key, other.first_key),
+            max(self.last_key, other.last_key),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """One revision, or several that only wrote chunks."""
+
+    last: _Revision
+    first: _Revision
+    chunks: _Tally | None
+    documents: _Tally | None
+
+    def takes(self, earlier: "_Run") -> bool:
+        """A rewrite is kept apart from what it rewrote, so that it can be undone alone."""
+        one, other = self.first, earlier.last
+        return (
+            not (self.documents or earlier.documents or one.action or other.action)
+            and (one.author, one.message) == (other.author, other.message)
+            and one.time - other.time < _PAUSE
+            and self.chunks is not None
+            and self.chunks.replaced < other.id
+        )
+
+
+_REVISIONS = (
+    sa.select(revisions.c.id, revisions.c.time, users.c.name)
+    .add_columns(*revisions.c["message", "action", "path", "source", "as_of"])
+    .add_columns(revisions.c.first_key, revisions.c.last_key)
+    .join_from(revisions, users, users.c.id == revisions.c.author_id)
+    .where(revisions.c.id < sa.bindparam("before"), listing.OVERLAPS)
+    .where(revisions.c.id > scopes.HORIZON.scalar_subquery())
+    .order_by(revisions.c.id.desc())
+    .limit(sa.bindparam("limit"))
+)
+# The columns that say when a row came, and the one that says when it went.
+_CAME, _WENT = (entries.c.revision, past_entries.c.revision), past_entries.c.replaced_by
+
+
+def _tallies() -> sa.Select[*tuple[Any, ...]]:
+    zero, one = (sa.literal_column(digit, sa.Integer) for digit in "01")
+
+    first, last = (sa.bindparam(name, type_=sa.BigInteger) for name in ("first", "last"))
+
+    def touches(when: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
+        row, came = when.table.c, when is not _WENT
+        return sa.select(
+            row.key,
+            when.label("number"),
+            sa.case((row.text.is_(None), zero), else_=one).label("is_document"),
+            (one if came else zero).label("came"),
+            (row.size if came else zero).label("size"),
+            (zero if came else row.revision).label("replaced"),
+        ).where(trees.is_inside(when.table), when.between(first, last))
+
+    touch = trees.union(map(touches, (*_CAME, _WENT))).c
+    most = (sa.func.max(touch[name]).label(name) for name in ("came", "size", "replaced"))
+    each = touch["number", "is_document", "key"]
+    key = sa.select(*each, *most).group_by(*each).subquery().c
+    return sa.select(
+        key.number,
+        key.is_document,
+        *map(sa.func.sum, (key.came, one - key.came)),
+        sa.cast(sa.func.sum(key.size), sa.BigInteger),
+        *(sa.func.max(key.replaced), sa.func.min(key.key), sa.func.max(key.key)),
+    ).group_by(key.number, key.is_document)
+
+
+def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
+    number = sa.bindparam("revision", type_=sa.BigInteger)
+    later = {past_entries.c.revision: (number < _WENT,)}  # Which the index can test.
+    sources = (trees.Source(c.table, (c == number, *later.get(c, ()))) for c in columns)
+    names = ["key", "text", "types", "identity"]
+    found = trees.first_of(tuple(sources), names, trees.is_document_inside, _MOST_DOCUMENTS)
+    return sa.select(found)
+
+
+_TALLIES, _OLD, _NEW = _tallies(), _versions(_WENT), _versions(*_CAME)
+
+
+def list_events(database: Database, path: str, after: str, limit: int) -> Page[str]:
+    """What happened at and under `path`, the latest first. An event is given as JSON text."""
+    path, events, size = keys.clean_path(path), list[str](), 0
+    with database.read() as connection:
+        for run in _runs(connection, path, listing.revision_in(after), limit):
+            if isinstance(run, int):
+                return Page(events, str(run))
+            if len(events) == limit or size > _PAGE_BYTES:
+                return Page(events, str(run.last.id + 1))
+            if event := _event(connection, path, run):
+                events.append(jsontext.strict(jsontext.dumps(event)))
+                size += len(events[-1])
+    return Page(events, None)
+
+
+def _runs(connection: Connection, path: str, before: int, limit: int) -> Iterator[_Run | int]:
+    """The runs before a revision. A number says where to go on, after the work of one page."""
+    window, seen, run = limit + 1, 0, None
+    while seen < _MOST_REVISIONS:
+        rows = connection.rows(_REVISIONS, before=before, limit=window, **bounds_of(path))
+        found = [_Revision(number, time_of(time), *rest) for number, time, *rest in rows]
+        tallies = _tally(connection, path, found)
+        for one in found:
+            earlier = _Run(one, one, tallies.get((one.id, 0)), tallies.get((one.id, 1)))
+            if run and run.chunks and earlier.chunks and run.takes(earlier):
+                run = replace(run, first=one, chunks=run.chunks + earlier.chunks)
+            elif earlier.chunks or earlier.documents or one.action == "purge":
+                yield from [run] if run else []
+                run = earlier
+        if len(found) < window:
+            yield from [run] if run else []
+            return
+        before, seen, window = found[-1].id, seen + window, min(window * 16, _MOST_REVISIONS)
+    yield from [run] if run else []
+    yield before
+
+
+def _tally(
+    connection: Connection, path: str, found: list[_Revision]
+) -> dict[tuple[int, int], _Tally]:
+    """By revision, for chunks and for documents. Only the keys that they span are scanned."""
+    low, high = bounds_of(path).values()
+    spans: list[list[str]] = []
+    ends = [(r.first_key, r.last_key) for r in found]
+    # An edit of attributes names a v3 key before it knows the node's format.
+    edited = {a for a, b in ends if a == b and keys.name_of(a) == keys.ZARR_JSON}
+    ends += [(key, key) for key in (keys.join(keys.parent_of(a), keys.ZATTRS) for a in edited)]
+    for start, end in sorted((max(a, low), min(b + "\x01", high)) for a, b in ends):
+        if spans and start <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], end)
+        else:
+            spans.append([start, end])
+    return {
+        (number, is_document): _Tally(*rest)
+        for some in batched(spans, len(spans) // _MOST_SCANS + 1)
+        for number, is_document, *rest in connection.rows(
+            _TALLIES, low=some[0][0], high=some[-1][1], first=found[-1].id, last=found[0].id
+        )
+    }
+
+
+def _event(connection: Connection, path: str, run: _Run) -> dict[str, Any] | None:
+    last, chunks = run.last, run.chunks
+    changes, has_more = _changes(connection, last, run.documents) if run.documents else ([], False)
+    if not (changes or has_more or chunks or last.action):
+        return None
+    counts = None
+    if chunks:
+        folder = keys.common_folder([chunks.first_key, chunks.last_key])
+        array = moving.array_above(Tree(connection), keys.join(folder, keys.ZARR_JSON))
+        counts = {"path": (array or folder).strip("/")}
+        counts |= {name: getattr(chunks, name) for name in ("written", "deleted", "bytes")}
+    return {
+        "revision": last.id,
+        "before": run.first.id - 1,
+        "time": last.time.isoformat(),
+        "action": last.action or "write",
+        **{name: getattr(last, name) for name in ("author", "message", "path", "source", "as_of")},
+        "changes": changes,
+        "has_more": has_more,
+        "chunks": counts,
+    }
+
+
+def _changes(
+    connection: Connection, revision: _Revision, tally: _Tally
+) -> tuple[list[dict[str, Any]], bool]:
+    asked = {"revision": revision.id, "low": tally.first_key, "high": tally.last_key + "\x01"}
+    old, new = (
+        {
+            key: Version(documents.from_stored(key, text, types), identity)
+            for key, text, types, identity in connection.rows(statement, **asked)
+        }
+        for statement in (_OLD, _NEW)
+    )
+    shown = sorted(old.keys() | new.keys())[:_MOST_DOCUMENTS]
+    pairs = {key: (old.get(key), new.get(key)) for key in shown}
+    changes = list(differences.between(pairs, revision.action not in ("move", "copy")))
+    has_more = tally.written + tally.deleted > len(shown) or len(changes) > _MOST_CHANGES
+    return changes[:_MOST_CHANGES], has_more

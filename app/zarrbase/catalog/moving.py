@@ -1,0 +1,100 @@
+"""Moving, copying and deleting whole folders, each as one revision."""
+
+from zarrbase import limits
+from zarrbase.catalog import listing, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog.database import Database, bounds_of
+from zarrbase.catalog.revisions import Draft, Origin, Plan
+from zarrbase.catalog.search import indexing
+from zarrbase.catalog.trees import Tree
+from zarrbase.errors import ExistsError, InvalidError, NoNodeError
+from zarrbase.formats import keys, nodes
+
+
+def move(database: Database, origin: Origin, source: str, target: str) -> int:
+    """Raises NoNodeError if `source` is empty, and ExistsError if `target` is not."""
+    source, target = _apart(source, target)
+
+    def work(draft: Draft) -> None:
+        if array := array_above(draft.tree, source):
+            raise InvalidError(f"{source} is a part of the array {array}; move that as a whole")
+        _copy(draft, draft.tree, source, target)
+        remove(draft, source)
+
+    plan = Plan(folders=[source, target], action="move", path=target, source=source)
+    return revisions.commit(database, origin, plan, plan, work)
+
+
+def copy(database: Database, origin: Origin, source: str, target: str, as_of: str | None) -> int:
+    """As `move`, but the source stays, and may be taken from the past."""
+    source, target = _apart(source, target)
+    revision = None if as_of is None else scopes.pin(database, as_of, source)
+
+    def work(draft: Draft) -> None:
+        if revision is None:
+            _copy(draft, draft.tree, source, target)
+        else:
+            _copy(draft, trees.past(draft.connection, revision), source, target)
+            scopes.check_kept(draft.connection, revision, source)
+
+    plan = Plan(folders=[target], action="copy", path=target, source=source, as_of=revision)
+    held = [source] if revision is None else []
+    return revisions.commit(database, origin, plan, ("copy", source, target, as_of), work, held)
+
+
+def delete(database: Database, origin: Origin, path: str, recursive: bool) -> int:
+    """Delete an array, an empty group, or if `recursive` any folder. Raises NoNodeError."""
+    if not (path := keys.clean_path(path)):
+        raise InvalidError("the path is empty; the root cannot be deleted as a node")
+
+    def work(draft: Draft) -> None:
+        if listing.is_empty(draft.tree, path):
+            raise NoNodeError(f"there is no array, group or folder at {path!r}")
+        if not recursive and kind_of(draft.tree, path) != "array":
+            page = listing.children_in(draft.tree, path, "", limits.PAGE_ITEMS)
+            if count := sum(child.name not in keys.DOCUMENT_NAMES for child in page.items):
+                amount = f"{'over ' if page.next else ''}{count:,} child{'ren' * (count > 1)}"
+                raise InvalidError(f"{path} has {amount}; pass recursive=True, or --recursive")
+        writing.clear(draft, path)
+
+    return revisions.commit(database, origin, Plan.of_folder("delete", path), ("node", path), work)
+
+
+def remove(draft: Draft, path: str) -> None:
+    """Delete a folder that gives way to another. It is in the history, and not in the trash."""
+    revisions.FOLDER.run(draft.connection, **bounds_of(path))
+    indexing.drop_folder(draft, path)
+
+
+def kind_of(tree: Tree, path: str) -> str | None:
+    return _kind_in(stored.find(tree, nodes.document_keys(path)), path)
+
+
+def array_above(tree: Tree, path: str) -> str | None:
+    """The array that `path` lies inside, with "/" for the root."""
+    above = keys.ancestors_of(path)
+    rows = stored.find(tree, [key for folder in above for key in nodes.document_keys(folder)])
+    return next((folder or "/" for folder in above if _kind_in(rows, folder) == "array"), None)
+
+
+def _kind_in(rows: dict[str, stored.Stored], path: str) -> str | None:
+    found = nodes.sources(path, {key: row.kind for key, row in rows.items()})
+    return rows[found[0]].kind if found else None
+
+
+def _apart(source: str, target: str) -> tuple[str, str]:
+    source, target = keys.clean_path(source), keys.clean_path(target)
+    if keys.is_within(target, source):
+        raise InvalidError(f"{source or '/'} cannot be put in itself, at {target or '/'}")
+    return source, target
+
+
+def _copy(draft: Draft, tree: Tree, source: str, target: str) -> None:
+    if listing.is_empty(tree, source):
+        then = "" if tree is draft.tree else f" in revision {tree.parameters['as_of']}"
+        raise NoNodeError(f"there is no array, group or folder at {source!r}{then}")
+    if not listing.is_empty(draft.tree, target):
+        inside = keys.join(target, keys.name_of(source))
+        raise ExistsError(f"{target or '/'} exists; give the whole new path, such as {inside}")
+    if array := array_above(draft.tree, target):
+        raise InvalidError(f"{target} lies inside the array {array}")
+    transplants.copy_folder(draft, tree, source, target)

@@ -1,0 +1,162 @@
+"""The trash, and bringing back what was."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from zarrbase.catalog import listing, moving, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog.database import (
+    Among,
+    Connection,
+    Database,
+    as_list,
+    bounds_of,
+    is_under,
+    time_of,
+)
+from zarrbase.catalog.listing import Page
+from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
+from zarrbase.catalog.schema import deletions, entries, past_entries, users
+from zarrbase.catalog.schema import revisions as log
+from zarrbase.catalog.trees import AS_OF, Source, Tree
+from zarrbase.catalog.writing import Change
+from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.formats import keys, nodes
+from zarrbase.formats.records import Deletion
+
+
+def _restore_of(path: sa.ColumnElement[str]) -> sa.ScalarSelect[int]:
+    """The revision that undid this deletion at `path`."""
+    other = log.alias()
+    return (
+        sa.select(sa.func.max(other.c.id))
+        .where(other.c.action == "restore", other.c.as_of == deletions.c.revision - 1)
+        .where(other.c.first_key <= path + "/", other.c.last_key > path + "/")
+        .scalar_subquery()
+    )
+
+
+def _trash(where: trees.Condition) -> sa.Select[str, int, datetime, str, int, int]:
+    row, revision = deletions.c, sa.bindparam("revision", type_=sa.BigInteger)
+    return (
+        sa.select(row.path, row.revision, log.c.time, users.c.name, row["keys"], row.bytes)
+        .join_from(deletions, log, log.c.id == row.revision)
+        .join(users, users.c.id == log.c.author_id)
+        .where(where, row.revision > scopes.HORIZON.scalar_subquery())
+        .where(_restore_of(row.path).is_(None), row.revision <= revision)
+        .where((row.revision < revision) | (row.path > sa.bindparam("after")))
+        .order_by(row.revision.desc(), row.path)
+        .limit(sa.bindparam("limit"))
+    )
+
+
+_COVERS = Among(deletions.c.path, sa.bindparam("paths"))
+_TRASH = _trash(_COVERS | is_under(deletions.c.path))
+_COVERING = (
+    sa.select(deletions.c.revision, _restore_of(sa.bindparam("path", type_=sa.Text)))
+    .where(_COVERS)
+    .order_by(deletions.c.revision.desc())
+)
+
+_NEWER = Source(entries, (entries.c.revision > AS_OF,))
+_NEWER_ROWS = Removal(sa.and_(*_NEWER.conditions, trees.is_inside(entries)))
+_HAD_KEY = sa.exists().where(past_entries.c.key == entries.c.key, *trees.REPLACED.conditions)
+_COLLIDING = Source(entries, (_HAD_KEY,))
+_COLLIDING_ROWS = Removal(_HAD_KEY & trees.is_inside(entries))
+
+
+def list_trash(database: Database, path: str, after: str, limit: int) -> Page[Deletion]:
+    """The deletions at, under or above `path` that can be undone, the latest first."""
+    path = keys.clean_path(path)
+    with database.read() as connection:
+        found = _deletions(connection, path, after, limit + 1)
+        items = [
+            item
+            for item in found[:limit]
+            if keys.is_within(item.path, path) or _had_keys(connection, path, item.as_of)
+        ]
+    last = found[limit - 1] if len(found) > limit else None
+    return Page(items, f"{last.revision}/{last.path}" if last else None)
+
+
+def restore(database: Database, origin: Origin, path: str, as_of: str | None) -> int:
+    """Return `path` to a moment, or else undo its latest deletion. Raises NotFoundError."""
+    path = keys.clean_path(path)
+    fingerprint = "restore", path, as_of
+    with database.read() as connection:
+        if (earlier := revisions.made_before(connection, origin, fingerprint)) is not None:
+            return earlier
+        moment = str(_last_deletion(connection, path) - 1) if as_of is None else as_of
+        revision = scopes.resolve(connection, moment, path)
+
+    def work(draft: Draft) -> None:
+        connection, then = draft.connection, trees.past(draft.connection, revision)
+        if listing.is_empty(then, path):
+            scopes.check_kept(connection, revision, path)
+            raise NotFoundError(f"there was nothing at {path!r} in revision {revision}")
+        if (array := moving.array_above(draft.tree, path)) or moving.array_above(then, path):
+            where = f"the array {array}" if array else "an array that has gone"
+            raise InvalidError(f"{path} lies inside {where}; restore that as a whole")
+        if as_of is None:
+            _make_room(draft, then, path)
+        source, rows = (_COLLIDING, _COLLIDING_ROWS) if as_of is None else (_NEWER, _NEWER_ROWS)
+        transplants.delete_documents(draft, trees.past(connection, revision, (source,)), path)
+        rows.run(connection, as_of=revision, **bounds_of(path))
+        old = trees.past(connection, revision, (trees.REPLACED,))
+        transplants.copy_folder(draft, old, path, path)
+        scopes.check_kept(connection, revision, path)
+
+    plan = Plan.of_folder("restore", path, revision)
+    return revisions.commit(database, origin, plan, fingerprint, work)
+
+
+def _make_room(draft: Draft, then: Tree, path: str) -> None:
+    """Remove the nodes made since the deletion that stand where an old one will."""
+    if listing.is_empty(draft.tree, path):
+        return
+    for tree, other in ((draft.tree, then), (then, draft.tree)):
+        for some in stored.document_keys(tree, path):
+            for row in stored.find(tree, some).values():
+                # The chunks of two arrays must never mix.
+                folder = keys.parent_of(row.key)
+                if row.kind == "array" and not listing.is_empty(other, folder):
+                    moving.remove(draft, folder)
+                elif row.kind and other is then and moving.kind_of(then, folder):
+                    own = nodes.document_keys(folder)
+                    writing.look_and_apply(draft, [Change(key, None) for key in own])
+
+
+def _last_deletion(connection: Connection, path: str) -> int:
+    for revision, undone in connection.rows(
+        _COVERING, path=path, paths=as_list(keys.lineage_of(path))
+    ):
+        if _had_keys(connection, path, revision - 1):
+            if undone is not None:
+                raise NotFoundError(
+                    f"the latest deletion of {path or '/'} was undone in revision {undone}; to go "
+                    "back further, take an as_of from the trash or the history"
+                )
+            return int(revision)
+    inside = [d.path for d in _deletions(connection, path, "", 20) if keys.is_within(d.path, path)]
+    hint = f", but it has {', '.join(list(dict.fromkeys(inside))[:5])}" if inside else ""
+    raise NotFoundError(
+        f"the trash does not have {path or '/'}{hint}; to undo other changes, take an as_of from "
+        "the history"
+    )
+
+
+def _had_keys(connection: Connection, path: str, revision: int) -> bool:
+    return not listing.is_empty(trees.past(connection, revision, (trees.REPLACED,)), path)
+
+
+def _deletions(connection: Connection, path: str, after: str, limit: int) -> list[Deletion]:
+    number, _, last = after.partition("/")
+    rows = connection.rows(
+        _TRASH,
+        revision=listing.revision_in(number),
+        after=keys.clean_path(last),
+        limit=limit,
+        paths=as_list(keys.lineage_of(path)),
+        **bounds_of(path),
+    )
+    return [Deletion(p, r, r - 1, time_of(time), *rest) for p, r, time, *rest in rows]

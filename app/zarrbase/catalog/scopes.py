@@ -1,0 +1,178 @@
+"""Which tree a request means, and whether that tree can be read whole."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from cachetools import LRUCache
+
+from zarrbase import limits
+from zarrbase.catalog import trees
+from zarrbase.catalog.database import Among, Connection, Database, as_list, time_of, time_text
+from zarrbase.catalog.schema import catalog, revisions, tags, transactions
+from zarrbase.catalog.trees import Tree
+from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
+from zarrbase.formats import keys, moments
+
+LATEST = sa.select(sa.func.coalesce(sa.func.max(revisions.c.id), 0))
+HORIZON = sa.select(catalog.c.horizon)
+AT_TIME = (
+    sa.select(revisions.c.id)
+    .where(revisions.c.time <= sa.bindparam("time"))
+    .order_by(revisions.c.time.desc(), revisions.c.id.desc())
+    .limit(1)
+)
+_OLDEST = (
+    sa.select(revisions.c.id, revisions.c.time)
+    .where(revisions.c.id >= HORIZON.scalar_subquery())
+    .order_by(revisions.c.id)
+    .limit(1)
+)
+_COVERS = Among(tags.c.path, sa.bindparam("paths"))
+_IS_NAMED = tags.c.name == sa.bindparam("name")
+_NEAREST_TAG = sa.select(tags.c.revision).where(_COVERS, _IS_NAMED).order_by(tags.c.path.desc())
+_ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1)
+_IS_KEPT = sa.select(
+    sa.or_(
+        catalog.c.horizon <= trees.AS_OF, sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
+    )
+)
+_TRANSACTION = sa.select(
+    *transactions.c["path", "base", "message", "ended"],
+).where(transactions.c.id == trees.TRANSACTION, transactions.c.author_id == sa.bindparam("user"))
+
+# Up to which revision every write under a path is known to have ended. That never goes back.
+_settled = LRUCache[tuple[Database, str], int](10_000)
+_settled_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The present, unless it names a moment or one of the user's transactions."""
+
+    as_of: str | None = None
+    transaction: str | None = None
+    user_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    path: str
+    base: int
+    message: str | None
+    ended: bool
+
+
+NOW = Scope()
+
+
+@contextmanager
+def looking(database: Database, scope: Scope, folder: str) -> Iterator[Tree]:
+    """The tree for reading under `folder`. Raises NoMomentError or ExpiredError.
+
+    It is checked again afterwards, so that rows which went during the reading are not missed.
+    """
+    with database.read() as connection:
+        if scope.transaction is not None:
+            base = open_transaction(connection, scope, folder).base
+            try:
+                yield trees.pending(connection, scope.transaction, base)
+            finally:
+                open_transaction(connection, scope, folder)
+        elif scope.as_of is not None:
+            revision = resolve(connection, scope.as_of, folder)
+            try:
+                yield trees.past(connection, revision)
+            finally:
+                check_kept(connection, revision, folder)
+        else:
+            yield Tree(connection)
+
+
+def pin(database: Database, as_of: str | None, path: str) -> int:
+    """The revision for a moment, or the latest. What it holds under `path` will never change."""
+    with database.read() as connection:
+        return resolve(connection, as_of, keys.clean_path(path))
+
+
+def resolve(connection: Connection, as_of: str | None, path: str) -> int:
+    """As `pin`. It waits for writers, so the caller must not be one."""
+    match None if as_of is None else moments.parse(as_of):
+        case None:
+            revision: int = connection.value(LATEST)
+        case int(revision):
+            check_kept(connection, revision, path)
+        case datetime() as time:
+            revision = _at_time(connection, time if time.tzinfo else time.replace(tzinfo=UTC))
+        case str(name):
+            revision = _tagged(connection, name, path)
+    _settle(connection, revision, path)
+    return revision
+
+
+def check_kept(connection: Connection, revision: int, path: str) -> None:
+    """Raise ExpiredError unless all that lay under `path` at `revision` is kept."""
+    if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
+        raise _expired(connection, f"revision {revision}")
+
+
+def find_transaction(connection: Connection, scope: Scope) -> Transaction:
+    for row in connection.rows(_TRANSACTION, transaction=scope.transaction, user=scope.user_id):
+        return Transaction(*row)
+    raise ExpiredError(
+        "the transaction has ended, or is not yours; one ends with its block, after "
+        f"{limits.IDLE_TRANSACTION_DAYS} days without a write, and by a purge"
+    )
+
+
+def open_transaction(connection: Connection, scope: Scope, folder: str | None) -> Transaction:
+    """Raises ExpiredError if it has ended, and InvalidError if `folder` is not in it."""
+    found = find_transaction(connection, scope)
+    if found.ended:
+        raise ExpiredError(f"the transaction at {found.path or '/'} has ended, and stored nothing")
+    if folder is not None and not keys.is_within(folder, found.path):
+        raise InvalidError(f"the transaction covers {found.path}, and not {folder or '/'}")
+    return found
+
+
+def _at_time(connection: Connection, time: datetime) -> int:
+    try:
+        revision: int | None = connection.value(AT_TIME, time=time_text(time))
+    except OverflowError:
+        raise InvalidError(f"{time} is out of the range of times") from None
+    if revision is None or revision < connection.value(HORIZON):
+        raise _expired(connection, time.isoformat())
+    return revision
+
+
+def _tagged(connection: Connection, name: str, path: str) -> int:
+    revision = connection.value(_NEAREST_TAG, name=name, paths=as_list(keys.lineage_of(path)))
+    if revision is None:
+        other = connection.value(_ANY_TAG, name=name)
+        hint = "" if other is None else f"; there is one on {other}"
+        raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
+    return int(revision)
+
+
+def _expired(connection: Connection, what: str) -> ExpiredError:
+    for revision, time in connection.rows(_OLDEST):
+        start = f"revision {revision}, at {time_of(time).isoformat(timespec='seconds')}"
+        return ExpiredError(f"{what} is older than the history, which starts with {start}")
+    return ExpiredError(f"there is no history at {what}, since nothing has been written yet")
+
+
+def _settle(connection: Connection, revision: int, path: str) -> None:
+    """A write with a lower number may still be under way, since commits land in any order."""
+    database = connection.database
+    with _settled_lock:
+        if any(_settled.get((database, above), -1) >= revision for above in keys.lineage_of(path)):
+            return
+    latest = connection.value(LATEST)
+    if revision > latest:
+        raise NoMomentError(f"there is no revision {revision} yet; the latest is {latest}")
+    is_everywhere = database.wait_for_writers(connection, path)
+    with _settled_lock:
+        _settled[database, "" if is_everywhere else path] = latest

@@ -1,0 +1,54 @@
+"""Where a catalog keeps its data."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from zarrbase.blobs.opening import make_private_folder
+from zarrbase.catalog import opening
+from zarrbase.catalog.opening import Catalog
+from zarrbase.errors import SetupError
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """`data` holds whichever of the database and the chunks is not given a place of its own."""
+
+    data: Path
+    database: str | None = None
+    chunks: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.data.expanduser().absolute()
+
+    @property
+    def embedded(self) -> Path:
+        """The file of the SQLite database that is used by default."""
+        return self.folder / "catalog.sqlite"
+
+    def open(self) -> Catalog:
+        if not (self.database and self.chunks):
+            make_private_folder(self.folder)
+        return self._open()
+
+    @contextmanager
+    def existing(self) -> Iterator[Catalog]:
+        """A catalog that a server has made. Raises SetupError, and makes nothing."""
+        scheme, _, file = (self.database or f"sqlite:///{self.embedded}").partition(":///")
+        if scheme == "sqlite" and not Path(file).is_file():
+            raise SetupError(f"there is no catalog at {file}; pass the options that `serve` has")
+        with closing(self._open()) as catalog:
+            opening.check_version(catalog.database)
+            yield catalog
+
+    def _open(self) -> Catalog:
+        database = self.database or sqlite_url(self.embedded)
+        return opening.open_catalog(database, self.chunks or str(self.folder / "chunks"))
+
+
+def sqlite_url(file: Path) -> sa.URL:
+    return sa.URL.create("sqlite", database=str(file))

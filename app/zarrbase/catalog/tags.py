@@ -1,0 +1,96 @@
+"""A tag names a folder as it was in one revision, and keeps it for good."""
+
+import sqlalchemy as sa
+
+from zarrbase.catalog import listing, scopes, trees
+from zarrbase.catalog.database import (
+    Among,
+    Connection,
+    Database,
+    as_list,
+    bounds_of,
+    is_under,
+    time_of,
+)
+from zarrbase.catalog.listing import Page
+from zarrbase.catalog.revisions import Origin, check_message
+from zarrbase.catalog.schema import tags, users
+from zarrbase.errors import ExistsError, NoNodeError, NotFoundError
+from zarrbase.formats import keys, moments
+from zarrbase.formats.records import Tag
+
+_IS_IT = sa.and_(tags.c.path == sa.bindparam("folder"), tags.c.name == sa.bindparam("tag"))
+_TAGS = sa.select(
+    *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
+).join_from(tags, users, users.c.id == tags.c.author_id)
+_ONE = _TAGS.where(_IS_IT)
+_AROUND = (
+    _TAGS.where(Among(tags.c.path, sa.bindparam("paths")) | is_under(tags.c.path))
+    .where(sa.tuple_(*tags.primary_key) > sa.tuple_(sa.bindparam("folder"), sa.bindparam("tag")))
+    .order_by(*tags.primary_key)
+    .limit(sa.bindparam("limit"))
+)
+_ADD = tags.insert().values(
+    {name: sa.bindparam(name) for name in tags.c.keys()}  # noqa: SIM118
+    | {"time": sa.func.clock_timestamp()}
+)
+_DELETE = tags.delete().where(_IS_IT)
+
+
+def add(database: Database, origin: Origin, path: str, name: str, as_of: str | None) -> Tag:
+    """Raises ExistsError if the folder has this tag for other contents."""
+    path, name = keys.clean_path(path), moments.check_tag_name(name)
+    revision, message = scopes.pin(database, as_of, path), check_message(origin.message)
+    # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
+    with database.write([f"\x01{path}"]) as connection:
+        scopes.check_kept(connection, revision, path)
+        if (found := _find(connection, path, name)) is None:
+            if listing.is_empty(trees.past(connection, revision), path):
+                raise NoNodeError(f"there is nothing to tag at {path!r} in revision {revision}")
+            given = {"revision": revision, "author_id": origin.author.id, "message": message}
+            connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
+        elif listing.has_changed(connection, path, *sorted((found.revision, revision))):
+            raise ExistsError(
+                f"{path or '/'} has the tag {name!r} already, at revision {found.revision}; "
+                "a tag never moves, so choose another name"
+            )
+        return _having(connection, path, name)
+
+
+def delete(database: Database, path: str, name: str) -> Tag:
+    """What only this tag kept goes with the next gc. Raises NotFoundError."""
+    path, name = keys.clean_path(path), moments.check_tag_name(name)
+    with database.write([f"\x01{path}"]) as connection:
+        found = _having(connection, path, name)
+        connection.run(_DELETE, folder=path, tag=name)
+        return found
+
+
+def list_tags(database: Database, path: str, after: str, limit: int) -> Page[Tag]:
+    """The tags on `path`, above it and under it."""
+    with database.read() as connection:
+        found = around(connection, keys.clean_path(path), after, limit + 1)
+    last = found[limit - 1] if len(found) > limit else None
+    return Page(found[:limit], f"{last.path}\n{last.name}" if last else None)
+
+
+def around(connection: Connection, path: str, after: str = "", limit: int = 1 << 30) -> list[Tag]:
+    folder, _, name = after.partition("\n")
+    start = {"folder": keys.clean_path(folder), "tag": name and moments.check_tag_name(name)}
+    paths = as_list(keys.lineage_of(path))
+    rows = connection.rows(_AROUND, paths=paths, limit=limit, **start, **bounds_of(path))
+    return [_tag(*row) for row in rows]
+
+
+def _having(connection: Connection, path: str, name: str) -> Tag:
+    if (found := _find(connection, path, name)) is None:
+        raise NotFoundError(f"{path or '/'} has no tag {name!r}")
+    return found
+
+
+def _find(connection: Connection, path: str, name: str) -> Tag | None:
+    return next((_tag(*row) for row in connection.rows(_ONE, folder=path, tag=name)), None)
+
+
+def _tag(path: str, name: str, revision: int, time: str, author: str, message: str | None) -> Tag:
+    return Tag(path, name, revision, time_of(time), author, message)

@@ -1,0 +1,202 @@
+"""A transaction reads one revision and its own writes, and publishes those all at once."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import batched
+
+import sqlalchemy as sa
+
+from zarrbase.catalog import (
+    conflicts,
+    listing,
+    revisions,
+    scopes,
+    staging,
+    stored,
+    transplants,
+    trees,
+    writing,
+)
+from zarrbase.catalog.database import Connection, Database, bounds_of
+from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
+from zarrbase.catalog.schema import entries, past_entries, staged_entries, stagings, transactions
+from zarrbase.catalog.schema import revisions as log
+from zarrbase.catalog.staging import CLEARED, IS_STAGED
+from zarrbase.catalog.stored import Stored
+from zarrbase.catalog.trees import AS_OF, TRANSACTION, Tree
+from zarrbase.catalog.writing import Change
+from zarrbase.errors import ConflictError, ExpiredError
+from zarrbase.formats import keys, merging
+from zarrbase.formats.merging import Clash
+
+# With the keys of a folder this small, a client can tell by itself that a key is absent.
+_MOST_KEYS = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Begun:
+    """`keys` are all those under the path in the revision `base`, or null if there are many."""
+
+    transaction: str
+    base: int
+    keys: list[str] | None
+
+
+_BEGIN = transactions.insert().values(
+    {name: sa.bindparam(name) for name in ("id", "path", "base", "author_id", "message")}
+    | {"began": sa.func.clock_timestamp(), "ended": sa.false()}
+)
+_IS_IT = transactions.c.id == TRANSACTION
+_END = transactions.update().where(_IS_IT).values(ended=sa.true())
+_FORGET = [
+    *(t.delete().where(t.c.transaction_id == TRANSACTION) for t in (staged_entries, stagings)),
+    transactions.delete().where(_IS_IT),
+]
+_CLEARED = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.kind == CLEARED)
+# The keys that were deleted or given bytes, and those of them that hold a document now.
+_PLAIN = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.text.is_(None))
+_OVERWRITTEN = Removal(entries.c.key.in_(_PLAIN))
+_LOST_DOCUMENTS = _PLAIN.where(
+    sa.select(entries.c.size)
+    .where(entries.c.key == staged_entries.c.key, entries.c.text.is_not(None))
+    .scalar_subquery()
+    .is_not(None)
+)
+
+_RIVAL = (
+    sa.select(log.c.id)
+    .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, listing.OVERLAPS)
+    .limit(1)
+)
+
+
+def _changed_values(table: sa.Table, revision: sa.Column[int]) -> sa.Select[str, int]:
+    """A staged value that is no document, at a key that another revision has changed."""
+    return (
+        sa.select(table.c.key, revision)
+        .join_from(staged_entries, table, table.c.key == staged_entries.c.key)
+        .where(IS_STAGED, staged_entries.c.text.is_(None), revision > AS_OF)
+        .limit(1)
+    )
+
+
+_CHANGED_VALUES = [
+    _changed_values(entries, entries.c.revision),
+    _changed_values(past_entries, past_entries.c.replaced_by),
+]
+_NEW_INSIDE = (
+    sa.select(entries.c.key, entries.c.revision)
+    .where(trees.is_inside(entries), entries.c.revision > AS_OF)
+    .limit(1)
+)
+_LOST_NODES = trees.REPLACED.select(["key"], trees.is_document_inside).where(
+    past_entries.c.kind.is_not(None),
+    ~sa.exists().where(
+        entries.c.key == past_entries.c.key, entries.c.identity == past_entries.c.identity
+    ),
+)
+_STAGED_INSIDE = (
+    sa.select(staged_entries.c.key).where(IS_STAGED, trees.is_inside(staged_entries)).limit(1)
+)
+
+
+def begin(database: Database, origin: Origin, path: str) -> Begun:
+    path, transaction = keys.clean_path(path), secrets.token_hex(16)
+    given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
+    while True:
+        base = scopes.pin(database, None, path)
+        with database.write([staging.claim_of(transaction)]) as connection:
+            # gc moves the horizon while no one writes, and never past an open transaction.
+            if base >= connection.value(scopes.HORIZON):
+                connection.run(_BEGIN, id=transaction, path=path, base=base, **given)
+                page = listing.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
+                return Begun(transaction, base, None if page.next else [k.key for k in page.items])
+
+
+def abort(database: Database, origin: Origin) -> int | None:
+    """End the origin's transaction, if it is open. Returns its revision if it has committed."""
+    with database.write([staging.claim_of(str(origin.transaction))]) as connection:
+        with suppress(ExpiredError):
+            scopes.find_transaction(connection, origin.scope)
+            connection.run(_END, transaction=origin.transaction)
+        return revisions.made_before(connection, Origin(origin.author, origin.transaction), None)
+
+
+def commit(database: Database, origin: Origin) -> int:
+    """Publish the origin's transaction, once however often it is asked. Raises ConflictError."""
+    transaction = str(origin.transaction)
+    once = Origin(origin.author, transaction)
+    with database.read() as connection:
+        try:
+            found = scopes.find_transaction(connection, origin.scope)
+        except ExpiredError:
+            if (earlier := revisions.made_before(connection, once, None)) is None:
+                raise
+            return earlier
+    path, known = found.path, {"transaction": transaction, "as_of": found.base}
+
+    def work(draft: Draft) -> None:
+        connection = draft.connection
+        scopes.open_transaction(connection, origin.scope, path)
+        ours = Tree(connection, (trees.STAGED,), known)
+        cleared = [key.removesuffix("/") for (key,) in connection.rows(_CLEARED, **known)]
+        is_contested = connection.value(_RIVAL, **known, **bounds_of(path)) is not None
+        if is_contested:
+            _check(ours, path, cleared)
+        for folder in cleared:
+            writing.clear(draft, folder)
+        for lost in batched(connection.rows(_LOST_DOCUMENTS, **known), stored.SLICE):
+            writing.look_and_apply(draft, [Change(key, None) for (key,) in lost])
+        _OVERWRITTEN.run(connection, **known)
+        for some in stored.document_keys(ours, path):
+            rows = stored.find(ours, some)
+            changes = {k: Change(k, r.document(ours), identity=r.identity) for k, r in rows.items()}
+            if is_contested:
+                changes |= _rebased(draft, ours, found.base, rows)
+            writing.look_and_apply(draft, list(changes.values()))
+        transplants.copy_bytes(ours, path, path)
+        for statement in _FORGET:
+            connection.run(statement, **known)
+
+    once, plan = replace(once, message=found.message), Plan.of_folder("transaction", path)
+    return revisions.commit(database, once, plan, None, work, [staging.claim_of(transaction)])
+
+
+def _check(ours: Tree, path: str, cleared: list[str]) -> None:
+    """Raise ConflictError for the changes of others that no merging of documents can take in."""
+    connection, known = ours.connection, ours.parameters
+    for (key,) in connection.rows(_LOST_NODES, **known, **bounds_of(path)):
+        if connection.rows(_STAGED_INSIDE, **known, **bounds_of(keys.parent_of(key))):
+            raise conflicts.blame(connection, key, Clash("deleted, moved or replaced"))
+    probes = [(statement, bounds_of(path)) for statement in _CHANGED_VALUES]
+    for statement, bounds in probes + [(_NEW_INSIDE, bounds_of(folder)) for folder in cleared]:
+        for key, revision in connection.rows(statement, **known, **bounds):
+            raise conflicts.by(connection, revision, key, Clash("changed"))
+
+
+def _rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dict[str, Change]:
+    """The staged documents that others have changed too, with both changes."""
+    then = trees.past(draft.connection, base)
+    old, changes = stored.find(then, rows), {}
+    for key, theirs in stored.find(draft.tree, rows).items():
+        if theirs.revision > base:
+            was, mine = old.get(key), rows[key]
+            try:
+                if not theirs.is_document or (was and was.identity != mine.identity):
+                    raise Clash("changed")
+                merged = merging.rebase(
+                    was.document(then) if was and was.is_document else None,
+                    mine.document(ours),
+                    theirs.document(draft.tree),
+                )
+            except Clash as clash:
+                raise _blame(draft.connection, theirs, clash) from None
+            changes[key] = Change(key, merged, identity=theirs.identity)
+    return changes
+
+
+def _blame(connection: Connection, theirs: Stored, clash: Clash) -> ConflictError:
+    if clash.verb == "changed" and clash.attribute is None:
+        return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), clash)
+    return conflicts.blame(connection, theirs.key, clash)

@@ -1,0 +1,62 @@
+"""Putting the rows of one tree into the present. No chunk's bytes are touched."""
+
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog import stored, trees, writing
+from zarrbase.catalog.database import bounds_of
+from zarrbase.catalog.revisions import THIS_REVISION, Draft
+from zarrbase.catalog.schema import entries
+from zarrbase.catalog.trees import Sources, Tree
+from zarrbase.catalog.writing import Change
+from zarrbase.formats import keys
+
+_LOCATION = ("size", "checksum", "blob_offset", "blob")
+
+
+def _insert_bytes(sources: Sources) -> sa.ClauseElement:
+    found = trees.rows_of(
+        sources, ["key", *_LOCATION], lambda t: trees.is_inside(t) & t.c.text.is_(None)
+    )
+    rest = sa.func.substr(found.c.key, sa.bindparam("start", type_=sa.Integer), type_=sa.Text)
+    key = sa.bindparam("prefix", type_=sa.Text) + rest
+    rows = sa.select(key, THIS_REVISION, *(found.c[name] for name in _LOCATION))
+    return entries.insert().from_select(["key", "revision", *_LOCATION], rows)
+
+
+def _long_keys(sources: Sources) -> sa.ClauseElement:
+    def is_long(table: sa.Table) -> trees.Condition:
+        return trees.is_inside(table) & (sa.func.length(table.c.key) > sa.bindparam("characters"))
+
+    return sa.select(trees.rows_of(sources, ["key"], is_long))
+
+
+def copy_folder(draft: Draft, tree: Tree, source: str, target: str) -> None:
+    """Give each key under `source` in `tree` a twin under `target`, where there must be none."""
+    skip, prefix = len(keys.prefix_of(source)), keys.prefix_of(target)
+    if (growth := len(prefix.encode()) - len(keys.prefix_of(source).encode())) > 0:
+        characters = (limits.KEY_BYTES - growth) // 4
+        for (key,) in tree.run(_long_keys, characters=characters, **bounds_of(source)).fetchall():
+            keys.check_key(prefix + key[skip:])
+    for some in stored.document_keys(tree, source):
+        found = [(prefix + key[skip:], row) for key, row in stored.find(tree, some).items()]
+        changes = [
+            Change(key, replace(row.document(tree), key=key), identity=row.identity)
+            for key, row in found
+        ]
+        writing.look_and_apply(draft, changes)
+    copy_bytes(tree, source, target)
+
+
+def copy_bytes(tree: Tree, source: str, target: str) -> None:
+    """As `copy_folder`, for the values that are not documents."""
+    start, prefix = len(keys.prefix_of(source)) + 1, keys.prefix_of(target)
+    tree.run(_insert_bytes, start=start, prefix=prefix, **bounds_of(source))
+
+
+def delete_documents(draft: Draft, tree: Tree, path: str) -> None:
+    """Delete the present values at the keys of the documents under `path` in `tree`."""
+    for some in stored.document_keys(tree, path):
+        writing.look_and_apply(draft, [Change(key, None) for key in some])

@@ -1,0 +1,114 @@
+"""The tree of keys as it is, as it was, or as a transaction has it. Each is a union of sources."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.database import Among, Connection, Row, is_under
+from zarrbase.catalog.schema import entries, past_entries, staged_entries
+
+type Condition = sa.ColumnElement[bool]
+type Filter = Callable[[sa.Table], Condition]
+type Sources = tuple["Source", ...]
+
+AS_OF = sa.bindparam("as_of", type_=sa.BigInteger)
+TRANSACTION = sa.bindparam("transaction", type_=sa.Text)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    """Some rows of a table. No key is in two sources of one tree."""
+
+    table: sa.Table
+    conditions: tuple[Condition, ...] = ()
+
+    def select(self, names: Iterable[str], where: Filter) -> sa.Select[*tuple[Any, ...]]:
+        columns = (self.table.c[name] for name in names)
+        return sa.select(*columns).where(*self.conditions, where(self.table))
+
+
+def _unless_staged(source: Source) -> Source:
+    staged = staged_entries.alias()
+    # As a scalar it is a probe for each row, where a planner might hash all that is staged.
+    hit = sa.select(staged.c.deleted).where(
+        staged.c.transaction_id == TRANSACTION, staged.c.key == source.table.c.key
+    )
+    return Source(source.table, (*source.conditions, hit.scalar_subquery().is_(None)))
+
+
+UNCHANGED = Source(entries, (entries.c.revision <= AS_OF,))
+REPLACED = Source(
+    past_entries, (past_entries.c.revision <= AS_OF, past_entries.c.replaced_by > AS_OF)
+)
+STAGED = Source(
+    staged_entries, (staged_entries.c.transaction_id == TRANSACTION, ~staged_entries.c.deleted)
+)
+PRESENT: Sources = (Source(entries),)
+PAST: Sources = (UNCHANGED, REPLACED)
+PENDING: Sources = (*map(_unless_staged, PAST), STAGED)
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """A connection that sees one tree."""
+
+    connection: Connection
+    sources: Sources = PRESENT
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def run(self, build: Callable[[Sources], sa.ClauseElement], **parameters: Any) -> Any:
+        """`build` is called once for each kind of tree."""
+        statement = _built(build, self.sources)
+        return self.connection.run(statement, **self.parameters, **parameters)
+
+    def rows(self, build: Callable[[Sources], sa.ClauseElement], **parameters: Any) -> list[Row]:
+        return list(self.run(build, **parameters).fetchall())
+
+
+def past(connection: Connection, revision: int, sources: Sources = PAST) -> Tree:
+    return Tree(connection, sources, {"as_of": revision})
+
+
+def pending(connection: Connection, transaction: str, base: int) -> Tree:
+    return Tree(connection, PENDING, {"as_of": base, "transaction": transaction})
+
+
+def rows_of(sources: Sources, names: Iterable[str], where: Filter) -> sa.Subquery:
+    names = list(names)
+    return union(source.select(names, where) for source in sources)
+
+
+def first_of(sources: Sources, names: Iterable[str], where: Filter, limit: Any) -> sa.Subquery:
+    """The first rows in the order of their keys. No source is read past `limit` rows."""
+    names = list(names)
+    found = union(
+        sa.select(source.select(names, where).order_by(source.table.c.key).limit(limit).subquery())
+        for source in sources
+    )
+    return sa.select(found).order_by(found.c.key).limit(limit).subquery()
+
+
+def union(selects: Iterable[sa.Select[*tuple[Any, ...]]]) -> sa.Subquery:
+    first, *others = selects
+    return (sa.union_all(first, *others) if others else first).subquery()
+
+
+def is_listed(table: sa.Table) -> Condition:
+    """The key is in the parameter `keys`, from `as_list`."""
+    return Among(table.c.key, sa.bindparam("keys"))
+
+
+def is_inside(table: sa.Table) -> Condition:
+    return is_under(table.c.key)
+
+
+def is_document_inside(table: sa.Table) -> Condition:
+    return sa.and_(is_under(table.c.key), table.c.text.is_not(None))
+
+
+@cache
+def _built(build: Callable[[Sources], sa.ClauseElement], sources: Sources) -> sa.ClauseElement:
+    return build(sources)

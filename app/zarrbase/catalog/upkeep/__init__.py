@@ -1,0 +1,1 @@
+"""Keeping a catalog in order: gc, purging, checking and backups."""

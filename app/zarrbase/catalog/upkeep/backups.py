@@ -1,0 +1,137 @@
+"""A backup is a data folder: a SQLite database and its chunks, whatever the catalog runs on."""
+
+import uuid
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from zarrbase.blobs import opening as blobs
+from zarrbase.blobs.directory import Directory, sync_folder
+from zarrbase.blobs.storage import Storage
+from zarrbase.catalog import opening, scopes
+from zarrbase.catalog.database import Database
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.settings import Settings, sqlite_url
+from zarrbase.catalog.upkeep import copying
+from zarrbase.errors import SetupError
+from zarrbase.formats.records import Checked
+
+_LABEL = "zarrbase-backup.json"
+
+
+class _Label(msgspec.Struct):
+    """Marks a folder as a backup. A later one than `revision` means that it has been written to."""
+
+    catalog: str
+    revision: int = 0
+    is_sound: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    """The latest revision in a copy, and the check of the blobs that were copied to it."""
+
+    revision: int
+    checked: Checked
+
+
+def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
+    """Copy a live catalog as it is at one moment. Raises SetupError.
+
+    An earlier backup in `folder` is brought up to date, and stays whole until the new one is.
+    """
+    place = Settings(folder)
+    with catalog.database.upkeep(patience):
+        label = _claim(place, opening.check_storage(catalog).id)
+        storage = Directory(place.folder / "chunks")
+        partial = place.embedded.with_suffix(".partial")
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{partial}{suffix}").unlink(missing_ok=True)
+        with closing(opening.open_database(sqlite_url(partial))) as copy:
+            opening.migrate(copy)
+            copying.copy_rows(catalog.database, copy, _marked(storage), storage.location)
+            # Until this backup is known to be sound, the next takes no blob on trust.
+            _write_label(place, msgspec.structs.replace(label, is_sound=False))
+            checked, unused = copying.copy_blobs(copy, catalog.storage, storage, label.is_sound)
+            revision = _latest(copy)
+    newest = max(revision, label.revision)
+    _write_label(place, _Label(label.catalog, newest, not checked.damaged))
+    partial.replace(place.embedded)
+    sync_folder(str(place.folder))
+    storage.delete(unused)
+    return Copied(revision, checked)
+
+
+def recover(folder: Path, target: Settings) -> Copied:
+    """Fill a new catalog from a backup, or from the data folder of a stopped server.
+
+    If the target's chunks are the source's own, they stay in place and change owner.
+    """
+    place = Settings(folder)
+    with place.existing() as source, closing(target.open()) as new:
+        _check_unused(place, source.database)
+        own, theirs = opening.pairing(source.database), opening.migrate(new.database)
+        if _latest(new.database):
+            raise SetupError(f"{new.database.name} holds a catalog; recover into a new database")
+        marker = blobs.read_marker(new.storage)
+        is_in_place, checked = marker == own.storage_id, Checked()
+        if is_in_place and (place.folder / _LABEL).exists():
+            raise SetupError(f"{new.storage.location} is a part of the backup; pass other --chunks")
+        if not is_in_place:
+            if marker not in (None, theirs.storage_id):
+                raise SetupError(f"{new.storage.location} holds other chunks; pass new --chunks")
+            if blobs.read_marker(source.storage) is None and own.chunks:
+                source = replace(source, storage=blobs.open_storage(own.chunks))
+            opening.check_storage(source)
+            blobs.write_marker(new.storage, theirs.storage_id)
+            checked, _ = copying.copy_blobs(source.database, source.storage, new.storage, False)
+        storage_id = own.storage_id if is_in_place else theirs.storage_id
+        copying.copy_rows(source.database, new.database, storage_id, new.storage.location)
+        if is_in_place:
+            # Or the old database's gc would take the new one's blobs for abandoned.
+            opening.unpair(source.database)
+        return Copied(_latest(new.database), checked)
+
+
+def _claim(place: Settings, catalog_id: str) -> _Label:
+    """The label of the backup that may be replaced in this folder."""
+    blobs.make_private_folder(place.folder)
+    try:
+        label = msgspec.json.decode((place.folder / _LABEL).read_bytes(), type=_Label)
+    except (OSError, msgspec.DecodeError):
+        if any(path.name != "lost+found" for path in place.folder.iterdir()):
+            raise SetupError(f"{place.folder} is not empty, and is no backup") from None
+        _write_label(place, label := _Label(catalog_id))
+    if label.catalog != catalog_id:
+        raise SetupError(f"{place.folder} is a backup of another catalog")
+    if place.embedded.exists():
+        with closing(opening.open_database(sqlite_url(place.embedded))) as earlier:
+            if _latest(earlier) > label.revision:
+                raise SetupError(f"{place.folder} has been written to since it was a backup")
+            _check_unused(place, earlier)
+    return label
+
+
+def _check_unused(place: Settings, database: Database) -> None:
+    database.close()  # The last connection to close takes the log file with it.
+    if Path(f"{place.embedded}-wal").exists():
+        raise SetupError(f"{place.embedded} is in use; stop its server first")
+
+
+def _write_label(place: Settings, label: _Label) -> None:
+    written = place.folder / f"{_LABEL}.partial"
+    written.write_bytes(msgspec.json.encode(label))
+    written.replace(place.folder / _LABEL)
+
+
+def _marked(storage: Storage) -> str:
+    if (marker := blobs.read_marker(storage)) is None:
+        blobs.write_marker(storage, marker := str(uuid.uuid4()))
+    return marker
+
+
+def _latest(database: Database) -> int:
+    with database.read() as connection:
+        return int(connection.value(scopes.LATEST))

@@ -1,0 +1,65 @@
+"""Verifying that every row has its bytes, and that they match its checksum."""
+
+from collections.abc import Iterable, Iterator
+from itertools import batched
+
+import sqlalchemy as sa
+
+from zarrbase.blobs import reading
+from zarrbase.blobs.checksums import digest
+from zarrbase.blobs.storage import Storage
+from zarrbase.catalog import opening, schema
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.upkeep import values
+from zarrbase.catalog.upkeep.values import Value
+from zarrbase.errors import CorruptionError
+from zarrbase.formats.records import Checked, Damage
+
+_MOST_PROBLEMS = 1000
+_STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), strict=True))
+
+
+def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checked:
+    """Read the values, and add the outcome to `checked`."""
+    for some in batched(found, 500):
+        checked.versions += sum(len(value.holders) for value in some)
+        checked.bytes += sum(value.location.size for value in some)
+        for value, error in _damaged(storage, some):
+            for holder in value.holders:
+                message = holder.key + str(error).removeprefix(value.part.key)
+                _note(checked, holder.table, holder.key, holder.revision, message)
+    return checked
+
+
+def _note(checked: Checked, table: sa.Table, key: str, revision: int, message: str) -> None:
+    checked.damaged += 1
+    if len(checked.problems) < _MOST_PROBLEMS:
+        checked.problems.append(Damage(key, revision, _STATES[table], message))
+
+
+def check(catalog: Catalog, patience: float) -> Checked:
+    """Read everything that is kept, the history too. Raises BusyError."""
+    checked = Checked()
+    # With the lock, a blob that is missing has not just been compacted.
+    with catalog.database.upkeep(patience), catalog.database.snapshot() as snapshot:
+        opening.check_storage(catalog)
+        for table in schema.VALUE_TABLES:
+            rows = sa.select(*table.c["key", "revision", "size", "checksum", "text"])
+            documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
+            for key, revision, size, checksum, text in snapshot.execute(documents):
+                checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
+                if (len(data := text.encode()), digest(data)) != (size, checksum):
+                    _note(checked, table, key, revision, f"{key} is damaged: it fails its checksum")
+        return verify(checked, catalog.storage, values.values(snapshot))
+
+
+def _damaged(storage: Storage, some: tuple[Value, ...]) -> Iterator[tuple[Value, CorruptionError]]:
+    try:
+        for _ in reading.read(storage, (value.part for value in some)):
+            pass
+    except CorruptionError as error:
+        if len(some) == 1:
+            yield some[0], error
+        else:
+            for half in batched(some, (len(some) + 1) // 2):
+                yield from _damaged(storage, half)

@@ -1,0 +1,90 @@
+"""Copying a catalog's rows to another database of either kind, and its blobs to other storage."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
+from typing import Any
+
+import sqlalchemy as sa
+
+from zarrbase.blobs.reading import ROUND_BYTES
+from zarrbase.blobs.storage import Span, Storage
+from zarrbase.catalog import schema
+from zarrbase.catalog.database import Database, time_of
+from zarrbase.catalog.upkeep import values
+from zarrbase.catalog.upkeep.checking import verify
+from zarrbase.catalog.upkeep.values import Value
+from zarrbase.formats.records import Checked
+
+_BLOBS_AT_ONCE = 8
+# The catalog's own row is merged, and the others hold only work under way.
+_LEFT_OUT = {"catalog", "transactions", "stagings", "staged_entries", "condemned"}
+_TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
+
+
+def copy_rows(source: Database, target: Database, storage_id: str, chunks: str) -> None:
+    """Replace the target's rows with those of one moment, all or none."""
+    with source.snapshot() as reading, target.setup() as writing:
+        own = reading.execute(sa.select(*schema.catalog.c["id", "horizon", "retention"])).one()
+        paired = {"storage_id": storage_id, "chunks": chunks}
+        writing.execute(schema.catalog.update().values(own._asdict() | paired))
+        for table in reversed(_TABLES):
+            writing.execute(table.delete())
+        for table in _TABLES:
+            # JSON travels as text, so that neither driver parses it.
+            texts = [column for column in table.c if column.type is schema.JSON]
+            chosen = [sa.cast(c, sa.Text) if c.type is schema.JSON else c for c in table.c]
+            insert = table.insert().values(
+                {c: sa.cast(sa.bindparam(f"{c.name}_text", type_=sa.Text), c.type) for c in texts}
+            )
+            rows = reading.execute(sa.select(*chosen).execution_options(yield_per=200))
+            for some in rows.partitions():
+                writing.execute(insert, [_parameters(table, row) for row in some])
+        target.after_loading(writing)
+
+
+def copy_blobs(
+    database: Database, source: Storage, target: Storage, is_trusted: bool
+) -> tuple[Checked, list[str]]:
+    """Copy the blobs that `database` refers to, unless the target has them, and verify the copies.
+
+    What the target has is verified too, unless it `is_trusted`. Also returns its unused blobs.
+    """
+    present, checked = {blob.name: blob.size for blob in target.blobs()}, Checked()
+
+    def lacking(snapshot: sa.Connection) -> Iterator[tuple[str, int, list[Value]]]:
+        for name, held in values.by_blob(values.values(snapshot)):
+            size = max(value.location.end for value in held)
+            is_there = present.pop(name, -1) >= size
+            if not is_there or (not is_trusted and verify(Checked(), target, held).damaged):
+                yield name, size, held
+
+    with database.snapshot() as snapshot, ThreadPoolExecutor(_BLOBS_AT_ONCE) as pool:
+        for some in batched(lacking(snapshot), 4 * _BLOBS_AT_ONCE):
+            list(pool.map(lambda blob: _copy(source, target, *blob[:2]), some))
+            verify(checked, target, (value for _, _, held in some for value in held))
+    return checked, list(present)
+
+
+def _parameters(table: sa.Table, row: sa.Row[*tuple[Any, ...]]) -> dict[str, Any]:
+    return {
+        f"{column.name}_text" if column.type is schema.JSON else column.name: (
+            time_of(value) if column.type is schema.TIME else value
+        )
+        for column, value in zip(table.c, row, strict=True)
+    }
+
+
+def _copy(source: Storage, target: Storage, name: str, size: int) -> None:
+    """What the source lacks is left out, for the verification to find."""
+    writer, last = target.create(name), list[memoryview]()
+    try:
+        for start in range(0, size, ROUND_BYTES):
+            if last:
+                writer.write(last)
+            [data] = source.read([Span(name, start, min(ROUND_BYTES, size - start))])
+            last = [data] if data else []
+        writer.finish(last)
+    except BaseException:
+        writer.abandon()
+        raise

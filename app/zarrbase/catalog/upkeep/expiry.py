@@ -1,0 +1,162 @@
+"""Dropping the rows that are past their retention. The caller holds the upkeep lock."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog import schema, scopes, trees
+from zarrbase.catalog.database import Connection, Database, bounds_of, time_text
+from zarrbase.catalog.schema import (
+    catalog,
+    condemned,
+    deletions,
+    entries,
+    past_entries,
+    revisions,
+    staged_entries,
+    stagings,
+    tags,
+    transactions,
+)
+from zarrbase.catalog.upkeep.remains import note_remains
+from zarrbase.errors import InvalidError
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400}
+_LONGEST_SECONDS = 36_500 * 86400
+_ROWS_PER_WRITE = 20_000
+CLAIM = "\x01upkeep"  # For writes that no other writer can meet.
+
+_HORIZON = sa.bindparam("new_horizon", type_=sa.BigInteger)
+_past = past_entries.c
+IS_EXPIRED = sa.and_(
+    _past.replaced_by <= _HORIZON,
+    sa.select(tags.c.revision)
+    .where(tags.c.revision >= _past.revision, tags.c.revision < _past.replaced_by)
+    .where(tags.c.low <= _past.key, _past.key < tags.c.high)
+    .limit(sa.literal_column("1"))
+    .scalar_subquery()
+    .is_(None),
+)
+_idle_since = sa.bindparam("idle_since", type_=schema.TIME)
+IS_ALIVE = sa.and_(
+    ~transactions.c.ended,
+    sa.or_(
+        transactions.c.began > _idle_since,
+        sa.exists().where(
+            stagings.c.transaction_id == transactions.c.id, stagings.c.time > _idle_since
+        ),
+    ),
+)
+
+_RETENTION = sa.select(catalog.c.retention)
+_SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
+_OLDEST_BASE = sa.select(sa.func.min(transactions.c.base)).where(IS_ALIVE)
+_END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
+_ADVANCE = catalog.update().values(horizon=_HORIZON)
+_RANGE_END = (
+    sa.select(_past.key)
+    .where(trees.is_inside(past_entries))
+    .order_by(_past.key)
+    .limit(1)
+    .offset(_ROWS_PER_WRITE)
+)
+_NOTE_EXPIRED = note_remains(past_entries, trees.is_inside(past_entries), IS_EXPIRED)
+_DROP_EXPIRED = past_entries.delete().where(trees.is_inside(past_entries), IS_EXPIRED)
+_ended = sa.select(transactions.c.id).where(transactions.c.ended)
+_DROP_ENDED = [
+    note_remains(staged_entries, staged_entries.c.transaction_id.in_(_ended)),
+    *(t.delete().where(t.c.transaction_id.in_(_ended)) for t in (staged_entries, stagings)),
+    transactions.delete().where(transactions.c.ended),
+]
+# A revision outlasts retention for a while, so that a late copy of its request is still known, and
+# for as long as the view `nodes` needs its time.
+_unused = sa.except_(
+    sa.select(revisions.c.id).where(revisions.c.id < _HORIZON, revisions.c.time < _idle_since),
+    sa.select(entries.c.revision).where(schema.IS_DOCUMENT),
+)
+_DROP_RECORDS = [
+    deletions.delete().where(deletions.c.revision <= _HORIZON),
+    # A purge follows moves, however old.
+    revisions.delete().where(
+        revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
+    ),
+    condemned.delete().where(condemned.c.deleted, condemned.c.time < _idle_since),
+]
+
+
+def parse_retention(text: str) -> int | None:
+    """Seconds, or None for ever. Raises InvalidError."""
+    if text.strip().lower() == "forever":
+        return None
+    if found := re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*([smhd]?)\s*", text):
+        return min(round(float(found[1]) * _UNITS[found[2]]), _LONGEST_SECONDS)
+    raise InvalidError(f"a retention is written as 30d, 12h, 5m, 0 or forever, not {text!r}")
+
+
+def retention(database: Database) -> int | None:
+    with database.read() as connection:
+        seconds: int | None = connection.value(_RETENTION)
+    return seconds
+
+
+def set_retention(database: Database, seconds: int | None) -> None:
+    with database.write([CLAIM]) as connection:
+        connection.run(_SET_RETENTION, seconds=seconds)
+
+
+def idle_since() -> datetime:
+    return datetime.now(UTC) - timedelta(days=limits.IDLE_TRANSACTION_DAYS)
+
+
+def next_horizon(connection: Connection, seconds: int | None) -> int:
+    """The oldest revision that must stay whole."""
+    horizon: int = connection.value(scopes.HORIZON)
+    if seconds is None:
+        return horizon
+    cutoff = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
+    # The database's clock made the times, and may be ahead of this one.
+    wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=cutoff) or 0
+    base: int | None = connection.value(_OLDEST_BASE, idle_since=time_text(idle_since()))
+    return max(horizon, wanted if base is None else min(wanted, base))
+
+
+def expire(database: Database, seconds: int | None) -> tuple[int, int]:
+    """Drop what is older than `seconds`. Returns the horizon, and how many versions went."""
+    known = {"idle_since": time_text(idle_since())}
+    with alone(database) as connection:
+        connection.run(_END_IDLE, **known)
+        horizon = next_horizon(connection, seconds)
+        connection.run(_ADVANCE, new_horizon=horizon)
+    drop_ended_transactions(database)
+    bounds, count, is_last = bounds_of(""), 0, False
+    while not is_last:
+        with database.write([CLAIM]) as connection:
+            is_last = (end := connection.value(_RANGE_END, **bounds)) is None
+            some = bounds if is_last else bounds | {"high": end + "\x01"}
+            connection.run(_NOTE_EXPIRED, new_horizon=horizon, **some)
+            dropped = connection.run(_DROP_EXPIRED, new_horizon=horizon, **some)
+        bounds["low"], count = some["high"], count + dropped.rowcount
+    with database.write([CLAIM]) as connection:
+        for statement in _DROP_RECORDS:
+            connection.run(statement, new_horizon=horizon, **known)
+    return horizon, count
+
+
+def drop_ended_transactions(database: Database) -> None:
+    with database.write([CLAIM]) as connection:
+        for statement in _DROP_ENDED:
+            connection.run(statement)
+
+
+@contextmanager
+def alone(database: Database) -> Iterator[Connection]:
+    """A short write with no other beside it, so that every earlier one has ended."""
+    with database.read() as connection:
+        # Or new writers would queue behind this one for as long as the slowest of these takes.
+        database.wait_for_writers(connection, "")
+    with database.write([""]) as connection:
+        yield connection

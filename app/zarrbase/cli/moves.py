@@ -1,0 +1,99 @@
+"""`zarrbase move`, `copy`, `delete`, `trash`, `restore` and `purge`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from zarrbase.cli import options, output
+
+Source = Annotated[str, Argument(metavar="SOURCE", help="An array, a group or a folder.")]
+Target = Annotated[str, Argument(metavar="TARGET", help="The whole new path. It must be free.")]
+
+
+def move(
+    source: Source, target: Target, message: options.Message = None, url: options.Url = None
+) -> None:
+    """Give a folder another path, all at once."""
+    print(f"Moved in revision {options.connect(url).move(source, target, message=message)}.")
+
+
+def copy(
+    source: Source,
+    target: Target,
+    as_of: options.AsOf = None,
+    message: options.Message = None,
+    url: options.Url = None,
+) -> None:
+    """Copy a folder, as it is or was. The copy shares the bytes of its chunks."""
+    revision = options.connect(url).copy(source, target, as_of=as_of, message=message)
+    print(f"Copied in revision {revision}.")
+
+
+def delete(
+    path: options.Folder,
+    recursive: Annotated[bool, Option("--recursive", "-r", help="With its children.")] = False,
+    message: options.Message = None,
+    url: options.Url = None,
+) -> None:
+    """Put an array, a group or a folder in the trash."""
+    revision = options.connect(url).delete(path, recursive=recursive, message=message)
+    undo = output.shown(f"zarrbase restore {shlex.quote(path)}")
+    print(f"Deleted in revision {revision}. To undo it: {undo}")
+
+
+def trash(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """List the deletions that can be undone, the latest first."""
+    rows = [
+        (
+            d.path or "/",
+            output.time_text(d.time),
+            d.author,
+            f"{d.keys:,}",
+            output.size_text(d.bytes),
+            d.as_of,
+        )
+        for d in options.connect(url).trash(path)
+    ]
+    header = ["path", "deleted", "by", "keys", "size", "as of"]
+    output.print_rows(header, rows, "The trash is empty.")
+
+
+def restore(
+    path: options.Folder,
+    as_of: options.AsOf = None,
+    message: options.Message = None,
+    url: options.Url = None,
+) -> None:
+    """Undo the latest deletion of a folder, or with --as-of return it to that moment."""
+    revision = options.connect(url).restore(path, as_of=as_of, message=message)
+    print(f"Restored in revision {revision}. What it replaced is kept, as of {revision - 1}.")
+
+
+def purge(
+    path: options.Folder,
+    tags: Annotated[bool, Option("--tags", help="Erase what tags keep too.")] = False,
+    dry_run: options.DryRun = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    message: options.Message = None,
+    url: options.Url = None,
+) -> None:
+    """Erase a folder for good, with its history and its bytes."""
+    lab = options.connect(url)
+    found = lab.purge(path, dry_run=True)
+    lines = [
+        f"{path} has {found.versions:,} versions of keys, with {output.size_text(found.bytes)}.",
+        *(
+            f"It was moved from {former}, whose history of it goes too."
+            for former in found.former_paths
+        ),
+        *(f"The tag {tag.name} on {tag.path or '/'} keeps some of it." for tag in found.tags),
+        *(f"It was copied to {other}, which stays." for other in found.copies),
+    ]
+    print(*map(output.shown, lines), sep="\n")
+    if dry_run:
+        return
+    if not yes and (tags or not found.tags):
+        typer.confirm("Erase it? This cannot be undone.", abort=True)
+    print(f"Purged in revision {lab.purge(path, tags=tags, message=message).revision}.")

@@ -1,0 +1,202 @@
+"""A transaction's channel. Nothing is promised before the commit, so a write does not wait."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from msgspec.structs import replace
+
+from zarrbase import limits
+from zarrbase.client import batches
+from zarrbase.client.batches import Fetched, Put
+from zarrbase.client.channels import Channel
+from zarrbase.client.endpoint import Endpoint
+from zarrbase.client.loops import blocking
+from zarrbase.client.overlay import Overlay, Unknown, part_of
+from zarrbase.errors import ExpiredError, ZarrbaseError
+from zarrbase.formats import batch, documents, keys, merging
+from zarrbase.values.misfit import Budget
+
+# Writes are sent once this many have gathered, and a writer waits once there are many more.
+_ENOUGH_PUTS, _ENOUGH_BYTES = 32, limits.MIB
+_MOST_PUTS, _MOST_BYTES = 2000, 16 * limits.MIB
+
+_unshared = WeakSet["Buffered"]()
+
+
+class Buffered(Channel):
+    """Its state belongs to the loop that made it, to which calls from other loops are passed.
+
+    Pickling or forking shares it: from then on, every copy goes straight to the server.
+    """
+
+    def __init__(self, endpoint: Endpoint, overlay: Overlay) -> None:
+        super().__init__(endpoint)
+        self._overlay, self._loop = overlay, asyncio.get_running_loop()
+        self._queue: list[Put] = []
+        self._queued_bytes = 0
+        self._sending: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+        self._is_direct = self._has_ended = False
+        _unshared.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.share()
+        return Channel, (self.endpoint,)
+
+    def share(self) -> None:
+        if not self._is_direct:
+            blocking(self.flush_for_good, batched=True)()
+
+    async def flush_for_good(self) -> None:
+        """Raises the error of any write that failed."""
+        await self._at_home(self._flush(for_good=True))
+
+    def end(self, afterwards: Endpoint) -> None:
+        """Drop what has not been sent, refuse writes, and read from `afterwards`."""
+        self.endpoint, self._queue = afterwards, []
+        self._is_direct = self._has_ended = True
+        self._overlay = Overlay("", None)
+        _unshared.discard(self)
+
+    def read(self, view: batch.View, item: batch.Read) -> Awaitable[Fetched | None]:
+        return self._at_home(self._read(view, item))
+
+    def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
+        return self._at_home(self._write(puts))
+
+    async def store_documents(self, given: Mapping[str, Any]) -> None:
+        limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
+        budget, puts = Budget(), []
+        for key, values in given.items():
+            made = documents.from_values(documents.check_document_key(key), values, None, budget)
+            puts.append(Put.of(key, "set", made.text.encode(), types=made.types_text))
+        await self.write(puts)
+
+    async def clear(self, path: str) -> None:
+        await self.write([Put.of(path, "clear", b"")])
+
+    async def is_empty(self, path: str) -> bool:
+        is_known = not self._is_direct and self._overlay.is_surely_empty(path)
+        return is_known or await super().is_empty(path)
+
+    async def ready(self) -> Endpoint:
+        await self._at_home(self._flush())
+        return self.endpoint
+
+    async def change[T](self, keys: Collection[str], call: Callable[[Endpoint], Awaitable[T]]) -> T:
+        async def changed() -> None:
+            for key in keys:
+                self._overlay.note(key, Unknown.UNSENT)
+
+        self._check_open()
+        try:
+            return await call(await self.ready())
+        finally:
+            await self._at_home(changed())
+
+    def _at_home[T](self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        if self._is_direct or asyncio.get_running_loop() is self._loop:
+            return work
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def _read(self, view: batch.View, item: batch.Read) -> Fetched | None:
+        if self._is_direct:
+            return await super().read(view, item)
+        is_document, overlay = keys.is_metadata_key(item.key), self._overlay
+        # Only the server makes the other views of a document.
+        known = Unknown.UNSENT if is_document and view != "live" else overlay.get(item.key)
+        if not isinstance(known, Unknown):
+            return known and part_of(known, item)
+        version = overlay.version
+        if known is Unknown.UNSENT:
+            await self._flush()
+        if not (is_document and view == "live"):
+            return await super().read(view, item)
+        whole = await super().read(view, batch.Read(item.key))
+        if overlay.version == version and not overlay.is_full:
+            overlay.note(item.key, whole)
+            overlay.version = version
+        return whole and part_of(whole, item)
+
+    async def _write(self, puts: Sequence[Put]) -> dict[str, int]:
+        self._check_open()
+        while not self._is_direct and (self._is_crowded(len(puts)) or self._overlay.is_full):
+            await self._flush()
+            if self._overlay.is_full:
+                self._overlay.forget()
+        if self._is_direct:
+            return await super().write(puts)
+        if self._failure is not None:
+            raise self._failure
+        written = [put.write for put in puts]
+        if any(w.edit and w.edit.creates and self._overlay.get(w.key) is not None for w in written):
+            # It may join a node, and must then learn its identity.
+            return await self.change([w.key for w in written], lambda e: batches.write(e, puts))
+        for put in filter(None, map(self._settled, puts)):
+            self._overlay.take(put)
+            self._queue.append(put)
+            self._queued_bytes += len(put.data)
+        if len(self._queue) >= _ENOUGH_PUTS or self._queued_bytes >= _ENOUGH_BYTES:
+            self._start_sending()
+        return {}
+
+    def _settled(self, put: Put) -> Put | None:
+        """A copy of `put`, whose writer may reuse its bytes, or None if it would do nothing."""
+        write, known = put.write, self._overlay.get(put.write.key)
+        if write.action == "create" and isinstance(known, Fetched):
+            return None
+        data = put.data.tobytes()
+        if write.action == "create" and known is None:
+            is_node = keys.name_of(write.key) in keys.DOCUMENT_NAMES and documents.parse(
+                write.key, data
+            )
+            edit = merging.Edit(merging.new_identity(), creates=True) if is_node else None
+            write = replace(write, action="set", edit=edit)
+        return Put(write, memoryview(data))
+
+    def _is_crowded(self, more: int) -> bool:
+        is_long = len(self._queue) + more > _MOST_PUTS or self._queued_bytes >= _MOST_BYTES
+        return is_long and bool(self._queue)
+
+    def _start_sending(self) -> None:
+        if self._sending is None and self._queue and self._failure is None:
+            puts, self._queue, self._queued_bytes = self._queue, [], 0
+            self._sending = self._loop.create_task(self._send(puts))
+
+    async def _send(self, puts: list[Put]) -> None:
+        try:
+            await batches.send(self.endpoint, puts)
+        except Exception as error:
+            self._failure = error
+        else:
+            for put in puts:
+                self._overlay.release(put)
+        self._sending = None
+
+    async def _flush(self, for_good: bool = False) -> None:
+        while not self._is_direct:
+            self._start_sending()
+            if self._sending is None:
+                if self._failure is not None:
+                    raise self._failure
+                self._is_direct = for_good
+                return
+            await asyncio.shield(self._sending)
+
+    def _check_open(self) -> None:
+        if self._has_ended:
+            raise ExpiredError("the transaction has ended; its Store takes no more writes")
+
+
+def _share_all() -> None:
+    for channel in list(_unshared):
+        with suppress(ZarrbaseError):  # The commit raises it again.
+            channel.share()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_share_all)

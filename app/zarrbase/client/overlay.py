@@ -1,0 +1,99 @@
+"""What the one writer of a transaction can tell of its keys without asking the server."""
+
+from enum import Enum
+
+import numpy as np
+
+from zarrbase import limits
+from zarrbase.client.batches import Fetched, Put
+from zarrbase.formats import batch, documents, keys, ranges
+
+_MOST_KEYS, _MOST_BYTES = 200_000, 32 * limits.MIB
+# The server does not keep a document with these as it was written.
+_REWRITTEN = documents.CONSOLIDATED.encode(), documents.RECEIPT.encode()
+
+
+class Unknown(Enum):
+    SENT = "The server has it, if it exists."
+    UNSENT = "The server will have it once all writes have been sent."
+
+
+class Overlay:
+    """Under a `complete` folder, a key that is not known is absent."""
+
+    def __init__(self, path: str, listed: list[str] | None) -> None:
+        self._known: dict[str, Fetched | Unknown | None] = {}
+        self._complete = set() if listed is None else {path}
+        self._used: set[str] = set()  # The folders that may have a known key.
+        self._bytes = 0
+        self.version = 0
+        for key in listed or ():
+            self.note(key, Unknown.SENT)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._known) > _MOST_KEYS or self._bytes > _MOST_BYTES
+
+    def get(self, key: str) -> Fetched | Unknown | None:
+        if key in self._known:
+            return self._known[key]
+        return None if self._is_complete(keys.parent_of(key)) else Unknown.SENT
+
+    def is_surely_empty(self, path: str) -> bool:
+        return path not in self._used and self._is_complete(path)
+
+    def note(self, key: str, value: Fetched | Unknown | None) -> None:
+        self._known[key] = value
+        if keys.is_metadata_key(key):
+            self.version += 1
+            self._bytes += value.found.size if isinstance(value, Fetched) else 0
+        if value is not None and (folder := keys.parent_of(key)) not in self._used:
+            self._used.update(keys.lineage_of(folder))
+
+    def take(self, put: Put) -> None:
+        """Note a write that has yet to be sent."""
+        write, value = put.write, None
+        if write.action == "clear":
+            self._clear(write.key)
+            return
+        if write.action != "delete":
+            is_new = write.edit and write.edit.creates and self.get(write.key) is None
+            is_verbatim = not keys.is_metadata_key(write.key) or (
+                is_new and not any(mark in put.data.tobytes() for mark in _REWRITTEN)
+            )
+            if write.action == "create" or not is_verbatim:
+                self.note(write.key, Unknown.UNSENT)
+                return
+            identity = write.edit.identity if write.edit else None
+            found = batch.Found(write.size, write.size, False, 0, identity)
+            value = Fetched(found, np.frombuffer(put.data, np.uint8))
+        self.note(write.key, value)
+
+    def release(self, put: Put) -> None:
+        """Let go of the bytes of a chunk that has been sent, unless it has been written again."""
+        key = put.write.key
+        value = None if keys.is_metadata_key(key) else self._known.get(key)
+        if isinstance(value, Fetched) and getattr(value.data.base, "obj", None) is put.data.obj:
+            self._known[key] = Unknown.SENT
+
+    def forget(self) -> None:
+        """Only once all writes have been sent."""
+        self._known, self._complete, self._used, self._bytes = {}, set(), set(), 0
+        self.version += 1
+
+    def _clear(self, path: str) -> None:
+        if path in self._used:
+            prefix = keys.prefix_of(path)
+            self._known = {k: v for k, v in self._known.items() if not k.startswith(prefix)}
+            self._used = {folder for folder in self._used if not keys.is_within(folder, path)}
+        self._complete.add(path)
+        self.version += 1
+
+    def _is_complete(self, path: str) -> bool:
+        return not self._complete.isdisjoint(keys.lineage_of(path))
+
+
+def part_of(whole: Fetched, item: batch.Read) -> Fetched:
+    """A copy, since its reader may write to it."""
+    span = ranges.clamp(item.start, item.stop, whole.found.size)
+    return Fetched(whole.found, whole.data[span.start : span.stop].copy())
