@@ -86,15 +86,16 @@ def shared_servers(request, tmp_path_factory):
 
 
 def start_server(request, folder, database, chunks="directory", *arguments):
-    url, environment = None, {}
+    url, prefix, environment = None, None, {}
     if database == "postgres":
         url = request.getfixturevalue("postgres").new_database()
         arguments += ("--database", url)
     if chunks == "s3":
         bucket = request.getfixturevalue("s3")
-        arguments, environment = (*arguments, "--chunks", bucket.new_prefix()), bucket.environment
+        prefix, environment = bucket.new_prefix(), bucket.environment
+        arguments += ("--chunks", prefix)
     program = Zarrbase(folder, *arguments, **environment)
-    program.database_url = url
+    program.database_url, program.chunks_url = url, prefix
     return program
 
 
@@ -141,7 +142,7 @@ def ana(server):
 
 
 def settings_of(server):
-    return Settings(server.folder / "data", server.database_url)
+    return Settings(server.folder / "data", server.database_url, server.chunks_url)
 
 
 @pytest.fixture

@@ -54,11 +54,11 @@ class Catalog(RuleBasedStateMachine):
         self.store, self.now, self.count = lab.store(self.top), {}, 0
         self.past, self.times, self.tags, self.trash = {}, {}, {}, []
         self.horizon, self.open = 0, None
-        self.touched = set()  # By others, since the open transaction began.
+        # By others, since the open transaction began. A restore may rewrite a key as it is.
+        self.touched, self.maybe_touched = set(), set()
 
-    def record(self, state, touched=()):
+    def record(self, state):
         self.touched |= {
-            *touched,
             *(k for k in self.now | state if self.now.get(k) != state.get(k)),
         }
         self.now, revision = state, self.lab.revision()
@@ -92,14 +92,14 @@ class Catalog(RuleBasedStateMachine):
             self.trash.append((folder, self.lab.delete(self.at(folder), recursive=True), self.now))
             self.record(outside(self.now, folder))
 
-    @rule(source=FOLDERS, target=FOLDERS, verb=st.sampled_from(["move", "copy"]))
-    def move_or_copy(self, source, target, verb):
-        moved = {target + key[len(source) :]: v for key, v in under(self.now, source).items()}
-        if not moved or under(self.now, target) or f"{target}/".startswith(f"{source}/"):
+    @rule(source=FOLDERS, goal=FOLDERS, verb=st.sampled_from(["move", "copy"]))
+    def move_or_copy(self, source, goal, verb):
+        moved = {goal + key[len(source) :]: v for key, v in under(self.now, source).items()}
+        if not moved or under(self.now, goal) or f"{goal}/".startswith(f"{source}/"):
             with pytest.raises((InvalidError, ConflictError, NotFoundError)):
-                getattr(self.lab, verb)(self.at(source), self.at(target))
+                getattr(self.lab, verb)(self.at(source), self.at(goal))
         else:
-            getattr(self.lab, verb)(self.at(source), self.at(target))
+            getattr(self.lab, verb)(self.at(source), self.at(goal))
             self.record((outside(self.now, source) if verb == "move" else self.now) | moved)
 
     @precondition(lambda self: self.past)
@@ -116,17 +116,8 @@ class Catalog(RuleBasedStateMachine):
                 self.lab.restore(self.at(folder), as_of=revision)
         else:
             self.lab.restore(self.at(folder), as_of=revision)
-            rewritten = {
-                k
-                for r, state in self.past.items()
-                if r > revision
-                for k in old
-                if state.get(k) != old[k]
-            }
-            self.maybe_touched |= old.keys() | rewritten
+            self.maybe_touched |= old.keys()
             self.record(outside(self.now, folder) | old)
-
-    maybe_touched = frozenset()
 
     @precondition(lambda self: self.trash and self.trash[-1][1] == max(self.past) > self.horizon)
     @rule(writes=WRITES)

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 import zarr
 import zarr.api.asynchronous as async_zarr
+from zarr.core.buffer import cpu
 from zarr.core.sync import sync
 
 import zarrbase
@@ -168,14 +169,15 @@ def test_it_holds_after_the_store_has_read_the_node_again(mine, theirs, store, v
     assert now(store)[:].tolist() == list(range(11))
 
 
-def test_a_reread_hides_no_conflict_in_v3(store, ana, path):
-    zarr.create_group(store, attributes={"gain": 1})
-    mine = zarr.open_group(store)
-    ana.attrs(path)["gain"] = 2
-    mine.create_group("child")
-    assert zarr.open_group(store).attrs["gain"] == 2
-    with pytest.raises(ConflictError):
-        mine.attrs["gain"] = 3
+def test_a_reread_hides_no_conflict(store, ana, path, version):
+    zarr.create_group(store, zarr_format=version).create_group("g", attributes={"gain": 1})
+    handles = [zarr.open_group(store, path="g"), dict(zarr.open_group(store).members())["g"]]
+    ana.attrs(f"{path}/g")["gain"] = 2
+    handles[0].create_group("child")
+    assert zarr.open_group(store)["g"].attrs["gain"] == 2
+    for mine in handles:
+        with pytest.raises(ConflictError):
+            mine.attrs["gain"] = 3
 
 
 def test_two_handles_on_one_store(mine, store):
@@ -205,7 +207,9 @@ def test_a_handle_whose_base_is_forgotten_changes_only_what_it_names(
     created, theirs, store, monkeypatch
 ):
     monkeypatch.setattr(bases, "_MOST_PICKLED", 0)
-    mine = pickle.loads(pickle.dumps(zarr.open_array(store, path="a")))
+    mine = pickle.loads(
+        pickle.dumps(zarr.Array(asyncio.run(async_zarr.open_array(store=store, path="a"))))
+    )
     theirs.attrs["b"] = 2
     mine.attrs["gain"] = 5
     del mine.attrs["kept"]
@@ -267,7 +271,7 @@ def test_a_users_own_set_replaces_the_document(created, store, version):
     key = "a/zarr.json" if version == 3 else "a/.zarray"
     document = json.loads(sync(store.get(key)).to_bytes()) | {"shape": [3]}
     sync(store.clear())
-    sync(store.set(key, zarr.buffer.cpu.Buffer.from_bytes(json.dumps(document).encode())))
+    sync(store.set(key, cpu.Buffer.from_bytes(json.dumps(document).encode())))
     assert store.load_meta(key) == document
 
 

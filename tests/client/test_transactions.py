@@ -177,8 +177,8 @@ def test_creating_nodes_waits_for_no_round_trip(proxy, path):
         root = zarr.create_group(store)
         for number in range(100):
             root.create_array(f"g{number % 5}/a{number}", data=np.ones(2)).attrs["n"] = number
-    assert proxy.count(b"/batch/read") == 0
-    assert proxy.count(b"/batch/write") < 20
+    assert not any("/batch/read" in request for request in proxy.requests)
+    assert len(proxy.requests) < 20
     assert proxy.lab.search("n >= 0", under=path).count() == 100
 
 

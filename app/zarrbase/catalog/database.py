@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -186,8 +186,12 @@ class Database(ABC):
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """SQLAlchemy's own connection, for whole tables. It streams rows, all from one moment."""
-        with self.translated_errors(), self.engine.connect() as connection:
+        with self.translated_errors(), self.engine.connect() as connection, ExitStack() as exits:
             connection.exec_driver_sql(self.snapshot_sql)
+            # A result that is not read to its end would keep the snapshot open.
+            sa.event.listen(
+                connection, "after_execute", lambda *given: exits.enter_context(given[-1])
+            )
             yield connection.execution_options(yield_per=1000)
 
     @contextmanager

@@ -70,15 +70,13 @@ class _Run:
     chunks: _Tally | None
     documents: _Tally | None
 
-    def takes(self, earlier: "_Run") -> bool:
-        """A rewrite is kept apart from what it rewrote, so that it can be undone alone."""
+    def follows(self, earlier: "_Run") -> bool:
+        """Whether both only wrote chunks, for one author and with no pause between."""
         one, other = self.first, earlier.last
         return (
             not (self.documents or earlier.documents or one.action or other.action)
             and (one.author, one.message) == (other.author, other.message)
             and one.time - other.time < _PAUSE
-            and self.chunks is not None
-            and self.chunks.replaced < other.id
         )
 
 
@@ -154,24 +152,36 @@ def list_events(database: Database, path: str, after: str, limit: int) -> Page[s
 
 def _runs(connection: Connection, path: str, before: int, limit: int) -> Iterator[_Run | int]:
     """The runs before a revision. A number says where to go on, after the work of one page."""
-    window, seen, run = limit + 1, 0, None
+    window, seen, stretch = limit + 1, 0, list[_Run]()
     while seen < _MOST_REVISIONS:
         rows = connection.rows(_REVISIONS, before=before, limit=window, **bounds_of(path))
         found = [_Revision(number, time_of(time), *rest) for number, time, *rest in rows]
         tallies = _tally(connection, path, found)
         for one in found:
-            earlier = _Run(one, one, tallies.get((one.id, 0)), tallies.get((one.id, 1)))
-            if run and run.chunks and earlier.chunks and run.takes(earlier):
-                run = replace(run, first=one, chunks=run.chunks + earlier.chunks)
-            elif earlier.chunks or earlier.documents or one.action == "purge":
-                yield from [run] if run else []
-                run = earlier
+            run = _Run(one, one, tallies.get((one.id, 0)), tallies.get((one.id, 1)))
+            if run.chunks or run.documents or one.action == "purge":
+                if stretch and not stretch[-1].follows(run):
+                    yield from _joined(stretch)
+                    stretch = []
+                stretch.append(run)
         if len(found) < window:
-            yield from [run] if run else []
+            yield from _joined(stretch)
             return
         before, seen, window = found[-1].id, seen + window, min(window * 16, _MOST_REVISIONS)
-    yield from [run] if run else []
+    yield from _joined(stretch)
     yield before
+
+
+def _joined(stretch: list[_Run]) -> Iterator[_Run]:
+    """A rewrite is kept apart from what it rewrote, so that it can be undone alone."""
+    runs: list[_Run] = []
+    for run in reversed(stretch):
+        chunks = runs[-1].chunks if runs else None
+        if chunks and run.chunks and run.chunks.replaced < runs[-1].first.id:
+            runs[-1] = replace(runs[-1], last=run.last, chunks=chunks + run.chunks)
+        else:
+            runs.append(run)
+    return reversed(runs)
 
 
 def _tally(

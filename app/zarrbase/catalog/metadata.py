@@ -83,6 +83,8 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
     """The documents at those of the keys that have one, in the order asked for."""
     limits.check("the batch", len(wanted), limits.BATCH_KEYS, "keys")
     names = dict.fromkeys(map(documents.check_document_key, wanted))
+    if not names:
+        return []
     with looking(database, scope, keys.common_folder(names)) as tree:
         found = {row[0]: row for row in tree.rows(_fetch_many, keys=as_list(names))}
     return [documents.from_stored(*found[key]) for key in names if key in found]

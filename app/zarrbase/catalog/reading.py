@@ -84,6 +84,8 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
         if view in ("snapshot", "plain") and keys.name_of(key) == keys.ZMETADATA
     }
     values: dict[str, Value] = {}
+    if not names:
+        return values
     with looking(database, scope, keys.common_folder(names)) as tree:
         rows = tree.rows(_values, keys=as_list(names | makers.keys()))
         for key, blob, offset, size, checksum, kind, was_consolidated, text, *version in rows:

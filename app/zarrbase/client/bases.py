@@ -1,7 +1,7 @@
 """What a zarr handle saw when it was opened, which is the base of its first change.
 
 A v3 document carries a receipt that names the read. v2 has no room for one, so the Store remembers
-what it has given out, and takes the latest that fits the handle.
+what it has given out. A handle gets its base as it is returned, or else the latest that fits it.
 """
 
 import json
@@ -112,6 +112,12 @@ class Memory:
             self._is_whole &= len(versions) <= _MOST_VERSIONS and self._weight <= _MOST_KEPT
             while self._weight > _MOST_KEPT and len(self._nodes) > 1:
                 self._weight -= _weight(self._nodes.pop(next(iter(self._nodes))))
+
+    def latest(self, path: str, shape: list[int] | None, attributes: Prints) -> Base | None:
+        """The base of a handle that has just been opened."""
+        with _lock:
+            versions = reversed(self._nodes.get(path, []))
+        return next((b for b in versions if (b.shape, b.attributes) == (shape, attributes)), None)
 
     def match(self, path: str, held: Base, changed: set[int] | None) -> Base | None:
         """The base of a handle that holds `held` after changing these attributes, or all."""

@@ -7,11 +7,12 @@ are not recognised, the document is taken for a new node's, which never overwrit
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from zarr import AsyncArray, AsyncGroup
 from zarr.core.buffer import Buffer
 from zarr.storage import StorePath
 
@@ -48,6 +49,18 @@ def is_saving() -> bool:
     return any(_is_core(f) or _name(f) == "set_or_delete" for f in _stack(sys._getframe()))
 
 
+def is_requiring_group() -> bool:
+    """Whether zarr, asked for a group that it found missing, is looking again before it makes it.
+
+    It would fail if another writer has just made it. Told that it is still missing, it joins that.
+    """
+    frames = {_name(f): f for f in _stack(sys._getframe()) if _module(f).startswith("zarr.")}
+    if "ensure_no_existing_node" not in frames:
+        return False
+    opening = frames.get("open_group")
+    return "require_group" in frames or bool(opening and opening.f_locals.get("mode") == "a")
+
+
 def is_shrinking() -> bool:
     """Whether this delete is of a chunk that a resize, which is yet to be saved, leaves out."""
     return any(_name(f) == "_delete_chunk" and _is_core(f) for f in _stack(sys._getframe()))
@@ -74,6 +87,31 @@ def saver_of(value: Buffer) -> Saver | None:
     return Saver(handle.store_path, documents, handle, not _RESIZES.isdisjoint(names), assigned)
 
 
+def when_opened(then: Callable[[Any], None]) -> None:
+    """Call `then` with each handle that a blocking call, which is under way, comes to return."""
+    if not (running := _blocking.get()):
+        running += (
+            t for t in asyncio.all_tasks() if getattr(t.get_coro(), "__name__", "") == "_runner"
+        )
+        asyncio.get_running_loop().call_soon(running.clear)
+    for task in running:
+        if task not in _listeners:
+            task.add_done_callback(_tell)
+        _listeners.setdefault(task, set()).add(then)
+
+
+def _tell(task: asyncio.Task[Any]) -> None:
+    listeners = _listeners.pop(task)
+    result = None if task.cancelled() or task.exception() else task.result()
+    # `members` gives pairs of a name and a handle.
+    for item in result if isinstance(result, list | tuple) else [result]:
+        handle = item[-1] if isinstance(item, tuple) and item else item
+        for listener in listeners if isinstance(handle, AsyncArray | AsyncGroup) else ():
+            listener(handle)
+
+
+_blocking = PerLoop[list[asyncio.Task[Any]]](list)
+_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
 _waiting = PerLoop[dict[int, tuple[list[FrameType], dict[str, Buffer]]]](dict)
 
 

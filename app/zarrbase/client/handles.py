@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import batched
 from typing import Any
@@ -22,9 +22,13 @@ from zarrbase.errors import ConflictError
 from zarrbase.formats import batch, documents, keys, merging
 from zarrbase.formats.merging import Clash, Edit, fingerprint
 
+type Puts = dict[str, Put]  # A node's writes and its parsed documents, by the last names of keys.
+type Contents = dict[str, dict[str, Any]]
+
+_RECORD = "_zarrbase_record"
 _V2 = (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
 # Threads that share a handle take turns, so that each edit builds on the one before.
-_turns = PerLoop[WeakValueDictionary[tuple[int, str], asyncio.Lock]](WeakValueDictionary)
+_turns = PerLoop[WeakValueDictionary[int, asyncio.Lock]](WeakValueDictionary)
 
 
 @dataclass(slots=True)
@@ -38,10 +42,19 @@ class _Record:
     stored: dict[int, int | None] = field(default_factory=dict)
     refused: dict[int, int | None] = field(default_factory=dict)
 
+    def changes(
+        self, seen: dict[int, int | None], held: merging.Prints, named: set[int] | None
+    ) -> dict[int, int | None]:
+        """What the user named, and what else differs, as after a change in place."""
+        differing = {a for a in seen | held if seen.get(a) != held.get(a)}
+        if named is not None:
+            differing -= {a for a, value in self.refused.items() if value == held.get(a)}
+        return {attribute: held.get(attribute) for attribute in differing | (named or set())}
+
 
 def _record(place: StorePath) -> _Record:
     """It is kept on the handle's own path object, so that it is pickled and freed with it."""
-    record: _Record = vars(place).setdefault("_zarrbase_record", _Record())
+    record: _Record = vars(place).setdefault(_RECORD, _Record())
     return record
 
 
@@ -72,76 +85,83 @@ class Handles:
         found = await _fetch(channel, path, name)
         if name == keys.ZATTRS and (base := Base.read(found)):
             self._memory.add(path, base)
+            callers.when_opened(self._adopt)
         if (own := found[name]) is None:
             return None
-        data, is_node = own.data.tobytes(), own.found.identity is not None
-        return bases.with_receipt(data, own.found) if is_node and name == keys.ZARR_JSON else data
+        data = own.data.tobytes()
+        if name == keys.ZATTRS or own.found.identity is None:
+            return data
+        if callers.is_requiring_group() and json.loads(data)["node_type"] == "group":
+            return None
+        return bases.with_receipt(data, own.found)
 
     def leave_out(self, key: str) -> None:
         """Delete a chunk with the resize that follows, so that a refused resize deletes none."""
         self._left_out.append(key)
 
-    async def save(self, channel: Channel, put: Put, value: Buffer) -> None:
-        """Store a document that zarr wrote as `value`. Raises ConflictError."""
-        key, saver = put.write.key, callers.saver_of(value)
-        given = saver.documents if saver else {keys.name_of(key): value}
-        contents = {n: json.loads(v.to_bytes()) for n, v in given.items() if n != keys.ZMETADATA}
-        if saver is None or saver.handle is None:
-            await self._create(channel, put, _record(saver.place) if saver else None, contents)
-        elif contents.keys() == {keys.ZATTRS}:
-            pass  # Only a repair saves one v2 document alone, and it has no attribute to mend.
+    async def save(
+        self, channel: Channel, key: str, value: Buffer, make: Callable[[str, Buffer], Put]
+    ) -> None:
+        """Store a document from zarr. `make` gives the write for one of its node's, by name.
+
+        The two documents of a v2 node are stored together, by the call for the first.
+        """
+        path, name, saver = keys.parent_of(key), keys.name_of(key), callers.saver_of(value)
+        given = saver.documents if saver else {name: value}
+        if name == keys.ZATTRS and len(given) > 1:
+            return
+        puts = {n: make(n, v) for n, v in given.items() if n in keys.DOCUMENT_NAMES}
+        contents = {n: json.loads(given[n].to_bytes()) for n in puts}
+        if contents.keys() == {keys.ZATTRS}:
+            await channel.write([puts[name].editing(Edit(merging.new_identity(), creates=True))])
+        elif saver is None or saver.handle is None:
+            await self._create(channel, path, puts, contents, saver)
         else:
-            async with _turns.get().setdefault((id(saver.place), key), asyncio.Lock()):
-                await self._edit(channel, put, saver, contents)
+            async with _turns.get().setdefault(id(saver.place), asyncio.Lock()):
+                await self._edit(channel, path, puts, contents, saver)
+
+    def _adopt(self, handle: Any) -> None:
+        """Give a new v2 handle its base now, before a later read can be mistaken for it."""
+        store, record = handle.store, _record(handle.store_path)
+        is_own = getattr(store, "handles", None) is self and handle.metadata.zarr_format == 2
+        if is_own and record.base is None:
+            shape = list(handle.shape) if hasattr(handle, "shape") else None
+            held = merging.prints_of(handle.metadata.attributes)
+            record.base = self._memory.latest(keys.join(store.path, handle.path), shape, held)
 
     async def _create(
-        self, channel: Channel, put: Put, record: _Record | None, contents: dict[str, Any]
+        self, channel: Channel, path: str, puts: Puts, contents: Contents, saver: Saver | None
     ) -> None:
-        path, name = keys.parent_of(put.write.key), keys.name_of(put.write.key)
-        if name == keys.ZATTRS:
-            identity = record.base.identity if record and record.base else merging.new_identity()
-            await channel.write([put.editing(Edit(identity, creates=True))])
-            return
-        base = Base.of(merging.new_identity(), contents)
-        if record:
-            record.base, record.stored, record.refused = base, {}, {}
-        joined = await channel.write([put.editing(Edit(base.identity, creates=True))])
-        base = replace(base, identity=joined.get(path, base.identity))
-        if record:
-            record.base = base
-        elif name == keys.ZARR_JSON:
-            self._memory.add(_filed(path, contents[name].get(documents.RECEIPT)), base)
+        edit = Edit(merging.new_identity(), creates=True)
+        joined = await channel.write([put.editing(edit) for put in puts.values()])
+        base = Base.of(joined.get(path, edit.identity), contents)
+        if saver:
+            vars(saver.place)[_RECORD] = _Record(base)
+        elif keys.ZARR_JSON in contents:
+            self._memory.add(_filed(path, contents), base)
 
     async def _edit(
-        self, channel: Channel, put: Put, saver: Saver, contents: dict[str, Any]
+        self, channel: Channel, path: str, puts: Puts, contents: Contents, saver: Saver
     ) -> None:
-        key, record = put.write.key, _record(saver.place)
-        held, name = Base.of(0, contents), keys.name_of(key)
+        record, held = _record(saver.place), Base.of(0, contents)
         shape = list(saver.handle.shape) if saver.resizes else held.shape
         named = None if saver.names is None else set(map(fingerprint, saver.names))
-        deletes = self._take_left_out(key) if saver.resizes and name != keys.ZATTRS else []
+        deletes = self._take_left_out(path) if saver.resizes else []
         if record.base is None:
-            receipt = contents.get(keys.ZARR_JSON, {}).get(documents.RECEIPT)
             mine = None if named is None else named | record.stored.keys()
-            record.base = await self._base(channel, key, receipt, replace(held, shape=shape), mine)
-        seen: dict[int, Any] = {**record.base.attributes, **record.stored}
-        changes = {
-            attribute: now
-            for attribute in (
-                seen | held.attributes if name in (keys.ZARR_JSON, keys.ZATTRS) else ()
+            record.base = await self._base(
+                channel, path, contents, replace(held, shape=shape), mine
             )
-            if (
-                (now := held.attributes.get(attribute)) != seen.get(attribute)
-                and (named is None or record.refused.get(attribute, -1) != now)
-            )
-            or attribute in (named or ())
-        }
-        is_resize = shape != held.shape and name != keys.ZATTRS
+        # A repair saves a v2 array's structure alone.
+        has_attributes = not contents.keys().isdisjoint((keys.ZARR_JSON, keys.ZATTRS))
+        seen: dict[int, int | None] = {**record.base.attributes, **record.stored}
+        changes = record.changes(seen, held.attributes, named) if has_attributes else {}
         expected = {attribute: seen.get(attribute) for attribute in changes}
-        edit = Edit(record.base.identity, False, expected, shape if is_resize else None)
+        edit = Edit(record.base.identity, False, expected, None if shape == held.shape else shape)
+        writes = [*(put.editing(edit) for put in puts.values()), *deletes]
         try:
-            for puts in batched([put.editing(edit), *deletes], limits.BATCH_KEYS // 2):
-                await channel.write(puts)
+            for some in batched(writes, limits.BATCH_KEYS // 2):
+                await channel.write(some)
         except ConflictError:
             record.refused |= changes
             raise
@@ -149,16 +169,16 @@ class Handles:
         record.refused = {a: now for a, now in record.refused.items() if a not in changes}
 
     async def _base(
-        self, channel: Channel, key: str, receipt: Any, held: Base, changed: set[int] | None
+        self, channel: Channel, path: str, contents: Contents, held: Base, changed: set[int] | None
     ) -> Base:
-        path, identity = keys.parent_of(key), None
-        base = self._memory.match(_filed(path, receipt), held, changed)
-        if receipt is not None and base is None:
-            identity, base = await bases.redeem(channel.endpoint, key, receipt)
+        base, identity = self._memory.match(_filed(path, contents), held, changed), None
+        name = next(iter(contents))
+        if base is None and (receipt := contents[name].get(documents.RECEIPT)):
+            identity, base = await bases.redeem(channel.endpoint, keys.join(path, name), receipt)
         if base is not None:
             return base
         # With no base, the handle changes only what its user named, from how that is now.
-        now = Base.read(await _fetch(channel, path, keys.name_of(key)))
+        now = Base.read(await _fetch(channel, path, name))
         if now is None or now.layout != held.layout:
             raise Clash("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
@@ -167,15 +187,16 @@ class Handles:
             now = replace(now, attributes=others | named)
         return now if identity is None else replace(now, identity=identity)
 
-    def _take_left_out(self, key: str) -> list[Put]:
-        prefix = keys.prefix_of(keys.parent_of(key))
+    def _take_left_out(self, path: str) -> list[Put]:
+        prefix = keys.prefix_of(path)
         taken = [chunk for chunk in self._left_out if chunk.startswith(prefix)]
         self._left_out = [chunk for chunk in self._left_out if not chunk.startswith(prefix)]
         return [Put.of(chunk, "delete", b"") for chunk in taken]
 
 
-def _filed(path: str, receipt: Any) -> str:
+def _filed(path: str, contents: Contents) -> str:
     """A node that is made from another's metadata has that one's receipt, and is told by it."""
+    receipt = contents.get(keys.ZARR_JSON, {}).get(documents.RECEIPT)
     return path if receipt is None else f"{path}\n{receipt}"
 
 

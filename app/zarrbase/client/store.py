@@ -20,7 +20,6 @@ from zarrbase.formats import batch, keys
 from zarrbase.formats.moments import Moment
 
 _FARTHEST = (1 << 63) - 1
-_BASES = keys.ZARR_JSON, keys.ZATTRS
 
 
 class Store(abc.Store):
@@ -53,7 +52,7 @@ class Store(abc.Store):
         if as_of is not None:
             self.revision = blocking(folders.pin)(endpoint, self.path, as_of)
             endpoint = endpoint.within("as_of", self.revision)
-        self.channel, self._handles = Channel(endpoint), Handles()
+        self.channel, self.handles = Channel(endpoint), Handles()
 
     @classmethod
     def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
@@ -125,9 +124,9 @@ class Store(abc.Store):
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
-        is_base = not (self._read_only or byte_range) and keys.name_of(str(key)) in _BASES
-        if is_base and callers.is_opening():
-            data = await self._handles.open(self.channel, self._key(key))
+        name = None if self._read_only or byte_range else keys.name_of(str(key))
+        if name == keys.ZATTRS or (name == keys.ZARR_JSON and callers.is_opening()):
+            data = await self.handles.open(self.channel, self._key(key))
             return None if data is None else buffer.from_bytes(data)
         fetched = await self._read(key, *_slice_of(byte_range))
         if fetched is None:
@@ -151,6 +150,8 @@ class Store(abc.Store):
             yield key, value
 
     async def exists(self, key: str) -> bool:
+        if keys.name_of(str(key)) == keys.ZGROUP and callers.is_requiring_group():
+            return False
         return await self._read(key, 0, 0) is not None
 
     async def getsize(self, key: str) -> int:
@@ -164,7 +165,13 @@ class Store(abc.Store):
     async def set(self, key: str, value: Buffer) -> None:
         if keys.name_of(str(key)) in keys.DOCUMENT_NAMES and callers.is_saving():
             self._check_writable()
-            await self._handles.save(self.channel, self._document(key, value), value)
+            folder = keys.parent_of(key)
+            await self.handles.save(
+                self.channel,
+                self._key(key),
+                value,
+                lambda n, v: self._document(keys.join(folder, n), v),
+            )
         else:
             await self._write(key, "set", _bytes_of(value))
 
@@ -173,7 +180,7 @@ class Store(abc.Store):
 
     async def delete(self, key: str) -> None:
         if not self._read_only and callers.is_shrinking():
-            self._handles.leave_out(self._key(key))
+            self.handles.leave_out(self._key(key))
         else:
             await self._write(key, "delete", b"")
 

@@ -104,7 +104,7 @@ def merge(
         [name for name in changed if name not in ours.plain],
     )
     content = written.content
-    if edit.shape is not None and present.structure.get("shape") != edit.shape:
+    if edit.shape is not None and written.kind and present.structure.get("shape") != edit.shape:
         # Even to the same shape: two appends of one length would fill the same cells.
         raise Clash("resized")
     if edit.shape is None and present.structure.get("shape") != written.structure.get("shape"):

@@ -66,6 +66,7 @@ _ERASE = [
         dict.fromkeys(("message", "action", "path", "source")) | {"first_key": "", "last_key": ""}
     ),
 ]
+_ERASE.append(log.update().where(log.c.id == sa.bindparam("until")).values(message=None))
 _staged = sa.select(staged_entries.c.transaction_id).where(trees.is_inside(staged_entries))
 _END_TRANSACTIONS = (
     tables.transactions.update()
