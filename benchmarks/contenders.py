@@ -92,10 +92,13 @@ def peers(folder, s3):
 
 
 def start_server(name, folder, postgres, s3=None):
-    arguments = [] if name == SQLITE else ["--database", postgres.new_database()]
+    url = None if name == SQLITE else postgres.new_database()
+    arguments, environment = ["--database", url] if url else [], {}
     if name == POSTGRES_S3:
-        return Zarrbase(folder / name, *arguments, "--chunks", s3.new_prefix(), **s3.environment)
-    return Zarrbase(folder / name, *arguments)
+        arguments, environment = [*arguments, "--chunks", s3.new_prefix()], s3.environment
+    server = Zarrbase(folder / name, *arguments, **environment)
+    server.database_url = url
+    return server
 
 
 def ours(server):

@@ -28,13 +28,17 @@ def chunks(label, count, size, compressors):
     return work
 
 
+def create_tree(store):
+    root = zarr.create_group(store)
+    for run in range(10):
+        group = root.create_group(f"run{run}", attributes={"run": run})
+        for scan in range(20):
+            group.create_array(f"scan{scan}", shape=(100,), dtype="f4", attributes={"n": scan})
+
+
 def tree(contender, name, timed):
     with timed("create 211 nodes"), contender.open(name, True) as store:
-        root = zarr.create_group(store)
-        for run in range(10):
-            group = root.create_group(f"run{run}", attributes={"run": run})
-            for scan in range(20):
-                group.create_array(f"scan{scan}", shape=(100,), dtype="f4", attributes={"n": scan})
+        create_tree(store)
     with timed("open and walk them"), contender.open(name, False) as store:
         members = zarr.open_group(store, mode="r").members(max_depth=None)
     assert sum(node.attrs.get("n", 0) for _, node in members) == 1900

@@ -38,14 +38,23 @@ class Timings:
         """How many times as fast `ours` is as the best of `peers`, with the rounds' spread."""
         theirs = self.rows[row]
         best = min(peers, key=lambda peer: statistics.median(theirs[peer]))
-        ratios = [a / b for a, b in zip(theirs[best], self.rows[row][ours], strict=True)]
-        ratio = statistics.median(ratios)
-        text = f"{figure(ratio)}x ({figure(min(ratios))} to {figure(max(ratios))})"
-        if target is None:
-            return text
-        if ratio < target:
+        ratio, text = self._quotient((row, best), (row, ours))
+        if target is not None and ratio < target:
             self.missed.append(f"{row}, {ours}: {text} against a target of {target}x")
-        return f"{text}, target {target}x"
+        return text if target is None else f"{text}, target {target}x"
+
+    def cost(self, ours, limit, most):
+        """How many times as long one row and contender takes as another."""
+        ratio, text = self._quotient(ours, limit)
+        if ratio > most:
+            self.missed.append(f"{', '.join(ours)}: {text} against at most {most}x")
+        return f"{text}, at most {most}x"
+
+    def _quotient(self, *cells):
+        times = (self.rows[row][contender] for row, contender in cells)
+        ratios = [a / b for a, b in zip(*times, strict=True)]
+        ratio = statistics.median(ratios)
+        return ratio, f"{figure(ratio)}x ({figure(min(ratios))} to {figure(max(ratios))})"
 
 
 def figure(number):

@@ -11,16 +11,19 @@ from zarrbase.values import jsontext
 type Row = dict[str, Any]
 
 
-def row_of(key: str, value: Location | Document | None) -> Row | None:
-    if value is None:
-        return None
-    return document_row(value) if isinstance(value, Document) else _bytes_row(key, value)
+def row_of(key: str, value: Location | Document | None, is_staged: bool = False) -> Row | None:
+    """A row that is staged in a transaction has no copies for SQL."""
+    if not isinstance(value, Document):
+        return None if value is None else _bytes_row(key, value)
+    return _record(value) if is_staged else document_row(value)
 
 
 def document_row(document: Document) -> Row:
+    return (row := _record(document)) | _copies(document, row["size"] > limits.SQL_VALUE_BYTES)
+
+
+def _record(document: Document) -> Row:
     data = document.text.encode()
-    is_large = len(data) > limits.SQL_VALUE_BYTES
-    types = document.types_text
     return {
         "key": document.key,
         "size": len(data),
@@ -28,7 +31,13 @@ def document_row(document: Document) -> Row:
         "kind": document.kind,
         "consolidated": document.consolidated,
         "text": document.text,
-        "types": types if document.types else None,
+        "types": document.types_text if document.types else None,
+    }
+
+
+def _copies(document: Document, is_large: bool) -> Row:
+    types = document.types_text
+    return {
         "structure": jsontext.for_sql(
             _small(document.structure) if is_large else document.structure_text
         ),

@@ -97,6 +97,8 @@ def document_keys(tree: Tree, path: str) -> Iterator[list[str]]:
         totals = accumulate((size for _, size in rows), initial=0)
         some = [row[0] for row, total in zip(rows, totals, strict=False) if total < _SLICE_BYTES]
         yield some
+        if len(some) == len(rows) < SLICE:
+            return
         bounds["low"] = some[-1] + "\x01"
 
 

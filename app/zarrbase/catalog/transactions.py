@@ -138,19 +138,23 @@ def commit(database: Database, origin: Origin) -> int:
 
     def work(draft: Draft) -> None:
         connection = draft.connection
+        folders, rivals, lost = (
+            connection.later(statement, **known, **bounds_of(path))
+            for statement in (_CLEARED, _RIVAL, _LOST_DOCUMENTS)
+        )
         scopes.open_transaction(connection, origin.scope, path)
         ours = Tree(connection, (trees.STAGED,), known)
-        cleared = [key.removesuffix("/") for (key,) in connection.rows(_CLEARED, **known)]
-        is_contested = connection.value(_RIVAL, **known, **bounds_of(path)) is not None
-        if is_contested:
+        cleared = {key.removesuffix("/") for (key,) in folders.rows}
+        overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
+        if is_contested := bool(rivals.rows):
             _check(ours, path, cleared)
         for folder in cleared:
             writing.clear(draft, folder)
-        for lost in batched(connection.rows(_LOST_DOCUMENTS, **known), stored.SLICE):
-            writing.look_and_apply(draft, [Change(key, None) for (key,) in lost])
+        for some in batched(overwritten, stored.SLICE):
+            writing.look_and_apply(draft, [Change(key, None) for key in some])
         _OVERWRITTEN.run(connection, **known)
-        for some in stored.document_keys(ours, path):
-            rows = stored.find(ours, some)
+        for names in stored.document_keys(ours, path):
+            rows = stored.find(ours, names)
             changes = {k: Change(k, r.document(ours), identity=r.identity) for k, r in rows.items()}
             if is_contested:
                 changes |= _rebased(draft, ours, found.base, rows)
@@ -163,7 +167,7 @@ def commit(database: Database, origin: Origin) -> int:
     return revisions.commit(database, once, plan, None, work, [staging.claim_of(transaction)])
 
 
-def _check(ours: Tree, path: str, cleared: list[str]) -> None:
+def _check(ours: Tree, path: str, cleared: set[str]) -> None:
     """Raise ConflictError for the changes of others that no merging of documents can take in."""
     connection, known = ours.connection, ours.parameters
     for (key,) in connection.rows(_LOST_NODES, **known, **bounds_of(path)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import batched, chain, groupby
 
 from zarrbase.blobs.packing import Location
 from zarrbase.catalog import conflicts, revisions, staging, stored
@@ -21,6 +21,8 @@ from zarrbase.formats.ranges import Precondition
 from zarrbase.formats.rewriting import carry_types
 
 type Target = Draft | Stage
+
+_NODES_AT_ONCE = 32  # Postgres stores these while the next are worked out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +92,7 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
     if folders and origin.transaction is None:
         raise InvalidError("a batch can clear a folder only within a transaction")
     # Rows take time to make, so they are made before any lock is held.
-    rows = [row_of(change.key, change.value) for change in changes]
+    rows = [row_of(c.key, c.value, origin.transaction is not None) for c in changes]
     fingerprint = [
         (c.key, r and (r["checksum"], r.get("types"))) for c, r in zip(changes, rows, strict=True)
     ]
@@ -135,8 +137,13 @@ def look(target: Target, wanted: Iterable[str]) -> dict[str, Stored]:
 
 
 def look_and_apply(target: Target, changes: Sequence[Change]) -> None:
-    rows = [row_of(change.key, change.value) for change in changes]
-    apply(target, look(target, (change.key for change in changes)), changes, rows)
+    """For changes to different keys."""
+    before, by_node = look(target, (c.key for c in changes)), dict[str, list[Change]]()
+    for change in changes:
+        by_node.setdefault(keys.parent_of(change.key), []).append(change)
+    for nodes_changes in batched(by_node.values(), _NODES_AT_ONCE):
+        some = list(chain(*nodes_changes))
+        apply(target, before, some, [row_of(change.key, change.value) for change in some])
 
 
 def apply(

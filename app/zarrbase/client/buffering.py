@@ -21,7 +21,7 @@ from zarrbase.formats import batch, documents, keys, merging
 from zarrbase.values.misfit import Budget
 
 # Writes are sent once this many have gathered, and a writer waits once there are many more.
-_ENOUGH_PUTS, _ENOUGH_BYTES = 32, limits.MIB
+_ENOUGH_PUTS, _ENOUGH_BYTES = 64, limits.MIB
 _MOST_PUTS, _MOST_BYTES = 2000, 16 * limits.MIB
 
 _unshared = WeakSet["Buffered"]()
@@ -132,11 +132,11 @@ class Buffered(Channel):
             return await super().write(puts)
         if self._failure is not None:
             raise self._failure
-        written = [put.write for put in puts]
-        if any(w.edit and w.edit.creates and self._overlay.get(w.key) is not None for w in written):
+        first = puts[0].write if puts else None
+        if first and first.edit and first.edit.creates and self._overlay.get(first.key) is not None:
             # It may join a node, and must then learn its identity.
-            return await self.change([w.key for w in written], lambda e: batches.write(e, puts))
-        for put in filter(None, map(self._settled, puts)):
+            return await self.change([p.write.key for p in puts], lambda e: batches.write(e, puts))
+        for put in map(self._settled, puts):
             self._overlay.take(put)
             self._queue.append(put)
             self._queued_bytes += len(put.data)
@@ -144,13 +144,13 @@ class Buffered(Channel):
             self._start_sending()
         return {}
 
-    def _settled(self, put: Put) -> Put | None:
-        """A copy of `put`, whose writer may reuse its bytes, or None if it would do nothing."""
-        write, known = put.write, self._overlay.get(put.write.key)
-        if write.action == "create" and isinstance(known, Fetched):
-            return None
-        data = put.data.tobytes()
-        if write.action == "create" and known is None:
+    def is_known(self, key: str) -> bool:
+        return not self._is_direct and isinstance(self._overlay.get(key), Fetched)
+
+    def _settled(self, put: Put) -> Put:
+        """A copy of `put`, whose writer may reuse its bytes."""
+        write, data = put.write, put.data.tobytes()
+        if write.action == "create" and self._overlay.get(write.key) is None:
             is_node = keys.name_of(write.key) in keys.DOCUMENT_NAMES and documents.parse(
                 write.key, data
             )

@@ -9,6 +9,8 @@ import asyncio
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -18,6 +20,8 @@ from zarr.storage import StorePath
 
 from zarrbase.client.loops import PerLoop
 
+_PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
+_STEP = asyncio.Handle._run.__code__
 _RESIZES = {"resize", "append"}
 _REPLACES = "update_attributes_async"
 _UPDATES = "update_attributes"
@@ -39,31 +43,39 @@ class Saver:
     names: frozenset[str] | None = frozenset()
 
 
-def is_opening() -> bool:
-    """Whether this read is zarr's own, and not a user's."""
-    return any(_is_core(f) or _module(f) == "zarr.storage._common" for f in _stack(sys._getframe()))
+class Reading(Enum):
+    """Why a document is being read."""
+
+    BY_USER = auto()
+    TO_OPEN = auto()
+    TO_CHECK = auto()
+    # zarr found a group missing, and looks again before it makes it. It would fail if another
+    # writer has just made it. Told that it is still missing, it goes on and joins that group.
+    TO_REQUIRE_GROUP = auto()
+
+
+def reading() -> Reading:
+    found = Reading.BY_USER
+    for frame, role in _roles():
+        if role == "ensure_no_existing_node":
+            found = Reading.TO_CHECK
+        elif found is Reading.BY_USER:
+            found = Reading.TO_OPEN
+        elif found is Reading.TO_CHECK and (
+            role == "require_group" or (role == "open_group" and frame.f_locals.get("mode") == "a")
+        ):
+            return Reading.TO_REQUIRE_GROUP
+    return found
 
 
 def is_saving() -> bool:
     """Whether this write is zarr's own, and not a user's."""
-    return any(_is_core(f) or _name(f) == "set_or_delete" for f in _stack(sys._getframe()))
-
-
-def is_requiring_group() -> bool:
-    """Whether zarr, asked for a group that it found missing, is looking again before it makes it.
-
-    It would fail if another writer has just made it. Told that it is still missing, it joins that.
-    """
-    frames = {_name(f): f for f in _stack(sys._getframe()) if _module(f).startswith("zarr.")}
-    if "ensure_no_existing_node" not in frames:
-        return False
-    opening = frames.get("open_group")
-    return "require_group" in frames or bool(opening and opening.f_locals.get("mode") == "a")
+    return any(role != _PASSING for _, role in _roles())
 
 
 def is_shrinking() -> bool:
     """Whether this delete is of a chunk that a resize, which is yet to be saved, leaves out."""
-    return any(_name(f) == "_delete_chunk" and _is_core(f) for f in _stack(sys._getframe()))
+    return any(role == "_delete_chunk" for _, role in _roles())
 
 
 def saver_of(value: Buffer) -> Saver | None:
@@ -76,7 +88,7 @@ def saver_of(value: Buffer) -> Saver | None:
     if id(value) not in waiting:
         return None
     frames, documents = waiting[id(value)]
-    methods = [f for f in frames if _name(f) in _SAVES and _is_core(f) and "self" in f.f_locals]
+    methods = [f for f in frames if _name(f) in _SAVES and _role(f) and "self" in f.f_locals]
     if not methods:
         place = frames[-1].f_locals.get("store_path")
         return Saver(place, documents) if isinstance(place, StorePath) else None
@@ -119,6 +131,8 @@ def _look() -> Iterator[tuple[int, tuple[list[FrameType], dict[str, Buffer]]]]:
     """For each document that some task waits to have stored: its frames, and its fellows."""
     for task in asyncio.all_tasks():
         frames, step = [], task.get_coro()
+        if not getattr(step, "cr_await", None):
+            continue
         while frame := getattr(step, "cr_frame", None):
             frames.append(frame)
             step = getattr(step, "cr_await", None)
@@ -150,8 +164,29 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_core(frame: FrameType) -> bool:
-    return _module(frame).startswith("zarr.core.") and _module(frame) != "zarr.core.sync"
+def _roles() -> Iterator[tuple[FrameType, str]]:
+    """The frames of zarr that are running, from the innermost out."""
+    frame: FrameType | None = sys._getframe(2)
+    # What lies outside the loop is not waiting for this call.
+    while frame is not None and frame.f_code is not _STEP:
+        if role := _role(frame):
+            yield frame, role
+        frame = frame.f_back
+
+
+def _role(frame: FrameType) -> str:
+    """The name of a function with which zarr works on nodes, and else the empty text."""
+    module = frame.f_globals.get("__name__")
+    if module == "zarr.storage._common":
+        return _PASSING if frame.f_code.co_qualname.startswith("StorePath.") else _name(frame)
+    if module == "zarr.abc.store":
+        return _name(frame) if _name(frame) == "set_or_delete" else ""
+    return _name(frame) if _is_at_work(module) else ""
+
+
+@cache
+def _is_at_work(module: str | None) -> bool:
+    return str(module).startswith(("zarr.core.", "zarr.api.")) and module != "zarr.core.sync"
 
 
 def _module(frame: FrameType) -> str:

@@ -22,6 +22,10 @@ class Channel:
         """All or none. Gives the nodes that were joined, as in WriteReply."""
         return batches.write(self.endpoint, puts)
 
+    def is_known(self, key: str) -> bool:
+        """Whether `key` surely exists, as far as can be told without the server."""
+        return False
+
     async def store_documents(self, documents: Mapping[str, Any]) -> None:
         await metadata.store(self.endpoint, documents)
 

@@ -15,7 +15,7 @@ from zarrbase import limits
 from zarrbase.client import bases, callers
 from zarrbase.client.bases import Base, Memory
 from zarrbase.client.batches import Fetched, Put
-from zarrbase.client.callers import Saver
+from zarrbase.client.callers import Reading, Saver
 from zarrbase.client.channels import Channel
 from zarrbase.client.loops import PerLoop
 from zarrbase.errors import ConflictError
@@ -39,6 +39,8 @@ class _Record:
     """
 
     base: Base | None = None
+    # Most new nodes are never edited, so their base is not worked out before.
+    created: tuple[int, dict[str, bytes]] | None = None
     stored: dict[int, int | None] = field(default_factory=dict)
     refused: dict[int, int | None] = field(default_factory=dict)
 
@@ -69,6 +71,14 @@ def mirror(node: Any, values: Mapping[str, Any], removed: Iterable[str] | None) 
     _record(node.store_path).stored |= merging.prints_of(values)
 
 
+def open_v3(node: Fetched) -> bytes | None:
+    """A node's `zarr.json` as the caller gets it: with a receipt if it may make a handle."""
+    data, why = node.data.tobytes(), callers.reading()
+    if why is Reading.TO_REQUIRE_GROUP and json.loads(data)["node_type"] == "group":
+        return None
+    return bases.with_receipt(data, node.found) if why is Reading.TO_OPEN else data
+
+
 class Handles:
     """The handles of one Store. Keys are whole."""
 
@@ -79,21 +89,13 @@ class Handles:
     def __reduce__(self) -> tuple[Any, ...]:
         return Handles, (self._memory,)
 
-    async def open(self, channel: Channel, key: str) -> bytes | None:
-        """The `zarr.json` or `.zattrs` from which zarr may make a handle."""
-        path, name = keys.parent_of(key), keys.name_of(key)
-        found = await _fetch(channel, path, name)
-        if name == keys.ZATTRS and (base := Base.read(found)):
-            self._memory.add(path, base)
+    async def open_v2(self, channel: Channel, key: str) -> Fetched | None:
+        """The `.zattrs` from which zarr may make a handle."""
+        found = await _fetch(channel, keys.parent_of(key), keys.ZATTRS)
+        if base := Base.read(found):
+            self._memory.add(keys.parent_of(key), base)
             callers.when_opened(self._adopt)
-        if (own := found[name]) is None:
-            return None
-        data = own.data.tobytes()
-        if name == keys.ZATTRS or own.found.identity is None:
-            return data
-        if callers.is_requiring_group() and json.loads(data)["node_type"] == "group":
-            return None
-        return bases.with_receipt(data, own.found)
+        return found[keys.ZATTRS]
 
     def leave_out(self, key: str) -> None:
         """Delete a chunk with the resize that follows, so that a refused resize deletes none."""
@@ -111,42 +113,44 @@ class Handles:
         if name == keys.ZATTRS and len(given) > 1:
             return
         puts = {n: make(n, v) for n, v in given.items() if n in keys.DOCUMENT_NAMES}
-        contents = {n: json.loads(given[n].to_bytes()) for n in puts}
-        if contents.keys() == {keys.ZATTRS}:
+        if puts.keys() == {keys.ZATTRS}:
             await channel.write([puts[name].editing(Edit(merging.new_identity(), creates=True))])
         elif saver is None or saver.handle is None:
-            await self._create(channel, path, puts, contents, saver)
+            await self._create(channel, path, puts, saver)
         else:
             async with _turns.get().setdefault(id(saver.place), asyncio.Lock()):
-                await self._edit(channel, path, puts, contents, saver)
+                await self._edit(channel, path, puts, saver)
 
     def _adopt(self, handle: Any) -> None:
         """Give a new v2 handle its base now, before a later read can be mistaken for it."""
         store, record = handle.store, _record(handle.store_path)
         is_own = getattr(store, "handles", None) is self and handle.metadata.zarr_format == 2
-        if is_own and record.base is None:
+        if is_own and not (record.base or record.created):
             shape = list(handle.shape) if hasattr(handle, "shape") else None
             held = merging.prints_of(handle.metadata.attributes)
             record.base = self._memory.latest(keys.join(store.path, handle.path), shape, held)
 
-    async def _create(
-        self, channel: Channel, path: str, puts: Puts, contents: Contents, saver: Saver | None
-    ) -> None:
+    async def _create(self, channel: Channel, path: str, puts: Puts, saver: Saver | None) -> None:
         edit = Edit(merging.new_identity(), creates=True)
         joined = await channel.write([put.editing(edit) for put in puts.values()])
-        base = Base.of(joined.get(path, edit.identity), contents)
+        identity, texts = joined.get(path, edit.identity), _texts(puts)
         if saver:
-            vars(saver.place)[_RECORD] = _Record(base)
-        elif keys.ZARR_JSON in contents:
-            self._memory.add(_filed(path, contents), base)
+            vars(saver.place)[_RECORD] = _Record(created=(identity, texts))
+        elif keys.ZARR_JSON in texts:
+            contents = _parsed(texts)
+            self._memory.add(_filed(path, contents), Base.of(identity, contents))
 
-    async def _edit(
-        self, channel: Channel, path: str, puts: Puts, contents: Contents, saver: Saver
-    ) -> None:
-        record, held = _record(saver.place), Base.of(0, contents)
+    async def _edit(self, channel: Channel, path: str, puts: Puts, saver: Saver) -> None:
+        record, contents = _record(saver.place), _parsed(_texts(puts))
+        held = Base.of(0, contents)
         shape = list(saver.handle.shape) if saver.resizes else held.shape
         named = None if saver.names is None else set(map(fingerprint, saver.names))
         deletes = self._take_left_out(path) if saver.resizes else []
+        if record.created:
+            record.base, record.created = (
+                Base.of(record.created[0], _parsed(record.created[1])),
+                None,
+            )
         if record.base is None:
             mine = None if named is None else named | record.stored.keys()
             record.base = await self._base(
@@ -192,6 +196,14 @@ class Handles:
         taken = [chunk for chunk in self._left_out if chunk.startswith(prefix)]
         self._left_out = [chunk for chunk in self._left_out if not chunk.startswith(prefix)]
         return [Put.of(chunk, "delete", b"") for chunk in taken]
+
+
+def _texts(puts: Puts) -> dict[str, bytes]:
+    return {name: put.data.tobytes() for name, put in puts.items()}
+
+
+def _parsed(texts: dict[str, bytes]) -> Contents:
+    return {name: json.loads(text) for name, text in texts.items()}
 
 
 def _filed(path: str, contents: Contents) -> str:

@@ -90,10 +90,14 @@ class Overlay:
         self.version += 1
 
     def _is_complete(self, path: str) -> bool:
-        return not self._complete.isdisjoint(keys.lineage_of(path))
+        while path and path not in self._complete:
+            path = keys.parent_of(path)
+        return path in self._complete
 
 
 def part_of(whole: Fetched, item: batch.Read) -> Fetched:
-    """A copy, since its reader may write to it."""
+    if item.stop is None and not item.start and keys.is_metadata_key(item.key):
+        return whole
+    # A copy, since a codec may write to it.
     span = ranges.clamp(item.start, item.stop, whole.found.size)
     return Fetched(whole.found, whole.data[span.start : span.stop].copy())

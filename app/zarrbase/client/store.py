@@ -9,11 +9,11 @@ from typing import Any, Self
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
-from zarrbase.client import callers, consolidation, folders, metadata
+from zarrbase.client import callers, consolidation, folders, handles, metadata
 from zarrbase.client.batches import Fetched, Put
+from zarrbase.client.callers import Reading
 from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
-from zarrbase.client.handles import Handles
 from zarrbase.client.loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import batch, keys
@@ -52,7 +52,7 @@ class Store(abc.Store):
         if as_of is not None:
             self.revision = blocking(folders.pin)(endpoint, self.path, as_of)
             endpoint = endpoint.within("as_of", self.revision)
-        self.channel, self.handles = Channel(endpoint), Handles()
+        self.channel, self.handles = Channel(endpoint), handles.Handles()
 
     @classmethod
     def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
@@ -125,12 +125,15 @@ class Store(abc.Store):
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
         name = None if self._read_only or byte_range else keys.name_of(str(key))
-        if name == keys.ZATTRS or (name == keys.ZARR_JSON and callers.is_opening()):
-            data = await self.handles.open(self.channel, self._key(key))
-            return None if data is None else buffer.from_bytes(data)
-        fetched = await self._read(key, *_slice_of(byte_range))
+        if name == keys.ZATTRS:
+            fetched = await self.handles.open_v2(self.channel, self._key(key))
+        else:
+            fetched = await self._read(key, *_slice_of(byte_range))
         if fetched is None:
             return None
+        if name == keys.ZARR_JSON and fetched.found.identity is not None:
+            data = handles.open_v3(fetched)
+            return None if data is None else buffer.from_bytes(data)
         if fetched.found.consolidated and byte_range is None:
             data = consolidation.usable(key, fetched.data.tobytes())
             return None if data is None else buffer.from_bytes(data)
@@ -150,7 +153,7 @@ class Store(abc.Store):
             yield key, value
 
     async def exists(self, key: str) -> bool:
-        if keys.name_of(str(key)) == keys.ZGROUP and callers.is_requiring_group():
+        if keys.name_of(str(key)) == keys.ZGROUP and callers.reading() is Reading.TO_REQUIRE_GROUP:
             return False
         return await self._read(key, 0, 0) is not None
 
@@ -176,7 +179,10 @@ class Store(abc.Store):
             await self._write(key, "set", _bytes_of(value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
-        await self._write(key, "create", _bytes_of(value))
+        self._check_writable()
+        # zarr offers each new node's parents again.
+        if not self.channel.is_known(self._key(key)):
+            await self._write(key, "create", _bytes_of(value))
 
     async def delete(self, key: str) -> None:
         if not self._read_only and callers.is_shrinking():

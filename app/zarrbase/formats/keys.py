@@ -16,6 +16,8 @@ DOCUMENT_NAMES = (ZARR_JSON, ZARRAY, ZGROUP, ZATTRS)
 _METADATA_NAMES = frozenset((*DOCUMENT_NAMES, ZMETADATA))
 
 _BAD_CHARACTER = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# Most keys are like this, which is quick to see.
+_PLAIN_KEY = re.compile(r"(?:\.?+[\w-][\w.-]*+/)*+\.?+[\w-][\w.-]*+", re.ASCII)
 _BAD_NAMES = frozenset(("", ".", ".."))
 
 
@@ -23,6 +25,8 @@ def check_key(key: str) -> str:
     """Return `key`, or raise InvalidKeyError with the key and the reason."""
     if not isinstance(key, str):
         raise InvalidKeyError(f"the key {key!r} is not text")
+    if len(key) <= limits.KEY_BYTES and _PLAIN_KEY.fullmatch(key):
+        return key
     if found := _BAD_CHARACTER.search(key):
         reason = f"it holds the character {found[0]!r}"
     elif len(key.encode()) > limits.KEY_BYTES:

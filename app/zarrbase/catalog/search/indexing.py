@@ -119,7 +119,8 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     if old is None or old.outline_key != new.outline_key:
         added[_OUTLINE] = outline[1]
     changed = list(changed_names(old.attributes, attributes)) if old else list(attributes.plain)
-    for name, value in attributes.only(changed).values().items():
+    chosen = attributes.only(changed) if old else attributes
+    for name, value in (chosen.values() if chosen.types else chosen.plain).items():
         owner = fields.key_of("", name)
         added[owner] = leaves_of(owner, value)
     if old is not None:
