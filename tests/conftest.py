@@ -71,6 +71,7 @@ def corpus():
 
 @pytest.fixture(scope="session")
 def shared_servers(request, tmp_path_factory):
+    """They may link to any test's own files."""
     running = {}
     with ExitStack() as exits:
 
@@ -78,7 +79,7 @@ def shared_servers(request, tmp_path_factory):
             if (database, chunks) not in running:
                 folder = tmp_path_factory.mktemp(f"{database}-{chunks}")
                 running[database, chunks] = exits.enter_context(
-                    start_server(request, folder, database, chunks)
+                    start_server(request, folder, database, chunks, "--link-root", folder.parent)
                 )
             return running[database, chunks]
 

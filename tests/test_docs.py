@@ -75,7 +75,7 @@ def test_every_command_and_setting_is_listed():
         for inner in getattr(command, "commands", [""]):
             assert f"`zarrbase {name} {inner}".strip() in text_of("reference")
     for option in commands["serve"].params:
-        assert f"| `--{option.name}` |" in text_of("operations")
+        assert f"| `{option.opts[0]}` |" in text_of("operations")
         assert option.envvar == f"ZARRBASE_{option.name.upper()}"
 
 

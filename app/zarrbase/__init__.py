@@ -8,6 +8,7 @@ from zarrbase.errors import (
     ConflictError,
     CorruptionError,
     ExpiredError,
+    IncompleteError,
     InvalidError,
     LimitError,
     NotFoundError,
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from zarrbase.client.nodes import Node
     from zarrbase.client.store import Store
     from zarrbase.client.xarray.writing import to_zarr
+    from zarrbase.transfer.exporting import export_data
+    from zarrbase.transfer.importing import import_data
+    from zarrbase.transfer.migrating import migrate
 
 __all__ = [
     "AccessError",
@@ -30,6 +34,7 @@ __all__ = [
     "ConflictError",
     "CorruptionError",
     "ExpiredError",
+    "IncompleteError",
     "InvalidError",
     "LimitError",
     "Node",
@@ -40,6 +45,9 @@ __all__ = [
     "ZarrbaseError",
     "attrs",
     "connect",
+    "export_data",
+    "import_data",
+    "migrate",
     "to_zarr",
 ]
 
@@ -51,6 +59,9 @@ _HOMES = {
     "Node": "zarrbase.client.nodes",
     "Store": "zarrbase.client.store",
     "connect": "zarrbase.client.catalog",
+    "export_data": "zarrbase.transfer.exporting",
+    "import_data": "zarrbase.transfer.importing",
+    "migrate": "zarrbase.transfer.migrating",
     "to_zarr": "zarrbase.client.xarray.writing",
 }
 

@@ -1,7 +1,7 @@
 """The error tree, grouped by what the caller does next. Each class has a stable code."""
 
 import json
-from typing import ClassVar
+from typing import Any, ClassVar
 
 _BY_CODE: dict[str, type["ZarrbaseError"]] = {}
 
@@ -186,6 +186,13 @@ class PreconditionError(ConflictError):
 
     code = "precondition_failed"
     status = 412
+
+
+class IncompleteError(ZarrbaseError):
+    """An import, an export or a migration left something out. Its `report` says what and why."""
+
+    code = "incomplete"
+    report: Any = None
 
 
 class UnavailableError(ZarrbaseError):

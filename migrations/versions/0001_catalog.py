@@ -112,6 +112,7 @@ def _add_transactions() -> None:
         sa.Column("base", sa.BigInteger, nullable=False),
         sa.Column("author_id", sa.Integer, nullable=False),
         sa.Column("message", sa.Text),
+        sa.Column("resume", sa.Text),
         sa.Column("began", TIME, nullable=False),
         sa.Column("ended", sa.Boolean, nullable=False),
     )
@@ -199,6 +200,7 @@ def _value_columns() -> list[sa.Column[Any]]:
         sa.Column("blob", KEY),
         sa.Column("kind", sa.Text),
         sa.Column("consolidated", sa.Boolean),
+        sa.Column("provenance", sa.Text),
         sa.Column("types", sa.Text),
         sa.Column("text", sa.Text),
     ]

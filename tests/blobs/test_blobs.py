@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from zarrbase import CorruptionError, UnavailableError
 from zarrbase.blobs import reading
-from zarrbase.blobs.checksums import BLOCK_BYTES
 from zarrbase.blobs.directory import Directory
 from zarrbase.blobs.packing import Packer
 from zarrbase.blobs.reading import Part
+from zarrbase.formats.checksums import BLOCK_BYTES
 
 sizes = st.builds(
     lambda blocks, rest: max(0, blocks * BLOCK_BYTES + rest), st.integers(0, 3), st.integers(-2, 2)

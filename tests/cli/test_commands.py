@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import pytest
-import zarr
 
 from tests.support.values import assert_same
 
@@ -21,20 +20,6 @@ def test_keys(command, path, tmp_path):
         "",
         f"Error: there is no value at '{path}/a b'\n",
     )
-
-
-def test_a_real_store_is_copied_in_and_reads_back_equal(command, store, corpus):
-    source = corpus / "zarr-java/ome_v0.5"
-    assert command("key", "put", store.path, source) == (0, "", "")
-    original, copy = (
-        dict(zarr.open_group(s, mode="r").members(max_depth=None)) for s in (source, store)
-    )
-    assert copy.keys() == original.keys()
-    for name, node in original.items():
-        assert copy[name].attrs.asdict() == node.attrs.asdict()
-        if isinstance(node, zarr.Array):
-            np.testing.assert_array_equal(copy[name][:], node[:], strict=True)
-    assert "already holds keys" in command("key", "put", store.path, source)[2]
 
 
 @pytest.mark.parametrize(

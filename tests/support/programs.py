@@ -156,6 +156,13 @@ class S3(Program):
             "AWS_ALLOW_HTTP": "true",
         }
 
+    def put_marker(self, url):
+        """An empty object whose name ends in a slash, which obstore cannot write."""
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{self.key}:{self.secret}"]
+        empty = ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-X", "PUT", "--data", ""]
+        target = url.replace("s3:/", self.endpoint)
+        subprocess.run(["curl", "-fsS", "--noproxy", "*", *signed, *empty, target], check=True)
+
     def new_prefix(self):
         return f"s3://{self.bucket}/{secrets.token_hex(6)}"
 

@@ -47,7 +47,7 @@ class Bucket:
                         yield Blob(found["path"], found["size"], found["last_modified"].timestamp())
 
     def delete(self, names: Sequence[str]) -> None:
-        list(self._readers.map(self._delete, names))
+        list(self._readers.map(self._delete, filter(is_blob_name, names)))
 
     def stop_appending(self) -> None:
         pass  # An object is written once.

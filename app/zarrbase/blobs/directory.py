@@ -58,7 +58,7 @@ class Directory:
 
     def delete(self, names: Sequence[str]) -> None:
         with _translated():
-            for name in names:
+            for name in filter(is_blob_name, names):
                 Path(self.location, name).unlink(missing_ok=True)
             for folder in {name.rpartition("/")[0] for name in names}:
                 with suppress(FileNotFoundError):

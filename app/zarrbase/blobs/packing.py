@@ -4,8 +4,8 @@ from collections.abc import Buffer
 from dataclasses import dataclass
 
 from zarrbase import limits
-from zarrbase.blobs.checksums import Checksummer, table_bytes
 from zarrbase.blobs.storage import Storage, Writer
+from zarrbase.formats.checksums import Checksummer, table_bytes
 
 # A blob this full takes no further value, so that a few live values cannot hold a huge blob.
 FULL_BLOB_BYTES = 64 * limits.MIB
@@ -20,6 +20,11 @@ class Location:
     offset: int
     size: int
     checksum: int
+
+    @property
+    def is_link(self) -> bool:
+        """Whether the blob is the path of a file that is not ours."""
+        return self.blob.startswith("/")
 
     @property
     def end(self) -> int:

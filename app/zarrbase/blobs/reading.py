@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from zarrbase import limits
-from zarrbase.blobs import checksums
-from zarrbase.blobs.checksums import BLOCK_BYTES, ENTRY_BYTES
+from zarrbase.blobs.links import Links
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import CorruptionError
+from zarrbase.formats import checksums
+from zarrbase.formats.checksums import BLOCK_BYTES, ENTRY_BYTES
 
 # What one reader holds in memory. A multiple of the block size.
 ROUND_BYTES = 8 * limits.MIB
 # Reading through a gap this long is cheaper than another request.
 _GAP_BYTES = 64 << 10
+_NO_LINKS = Links()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +31,10 @@ type Locate = Callable[[list[Part]], list[Location]]
 
 
 def read(
-    storage: Storage, parts: Iterable[Part | bytes], locate: Locate | None = None
+    storage: Storage,
+    parts: Iterable[Part | bytes],
+    locate: Locate | None = None,
+    links: Links = _NO_LINKS,
 ) -> Iterator[list[memoryview]]:
     """The bytes of `parts` in order, in rounds of bounded size. Literal bytes pass through.
 
@@ -43,6 +48,8 @@ def read(
             if total >= ROUND_BYTES:
                 yield _read_following(storage, pieces, locate)
                 pieces, total = [], 0
+            if isinstance(piece, Part) and piece.location.is_link:
+                piece = links.read(piece.key, piece.location, piece.positions)
             pieces.append(piece)
             total += len(piece if isinstance(piece, bytes) else _blocks(piece))
     yield _read_following(storage, pieces, locate)

@@ -13,13 +13,18 @@ from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
+from zarrbase.formats.checksums import etag_of
 
 
 @dataclass(frozen=True, slots=True)
 class Key:
+    """Within a transaction, a key that it has written has the revision 0."""
+
     key: str
     size: int
     revision: int
+    etag: str
+    linked: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +68,7 @@ _CHANGED = sa.select(
 
 
 def _keys(sources: Sources) -> sa.ClauseElement:
-    names = ["key", "size", "revision"]
+    names = ["key", "size", "revision", "checksum", "blob"]
     found = trees.first_of(sources, names, trees.is_inside, sa.bindparam("limit"))
     return sa.select(found).order_by(found.c.key)
 
@@ -129,7 +134,10 @@ def keys_in(tree: Tree, path: str, after: str, limit: int) -> Page[Key]:
     bounds = bounds_of(path)
     if after:
         bounds["low"] = max(bounds["low"], keys.check_key(after) + "\x01")
-    found = [Key(*row) for row in tree.rows(_keys, limit=limit + 1, **bounds)]
+    found = [
+        Key(key, size, revision, etag_of(checksum), bool(blob and blob[0] == "/"))
+        for key, size, revision, checksum, blob in tree.rows(_keys, limit=limit + 1, **bounds)
+    ]
     return Page(found[:limit], found[limit - 1].key if len(found) > limit else None)
 
 

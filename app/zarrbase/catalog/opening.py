@@ -1,13 +1,16 @@
 """Opening a catalog: its database, migrated, with the chunk storage that belongs to it."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from zarrbase.blobs import opening as blobs
+from zarrbase.blobs.links import Links
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import Database
@@ -35,15 +38,16 @@ class Catalog:
 
     database: Database
     storage: Storage
+    links: Links
 
     def close(self) -> None:
         self.database.close()
 
 
-def open_catalog(database_url: str | sa.URL, chunks: str) -> Catalog:
+def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[Path]) -> Catalog:
     """Connect lazily. Call `prepare` once before serving. Raises SetupError."""
     storage = blobs.open_storage(chunks)
-    return Catalog(open_database(database_url), storage)
+    return Catalog(open_database(database_url), storage, Links(link_roots))
 
 
 def prepare(catalog: Catalog) -> str:

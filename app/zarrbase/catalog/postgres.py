@@ -12,7 +12,6 @@ import psycopg
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import (
     Connection,
@@ -29,6 +28,7 @@ from zarrbase.errors import (
     ZarrbaseError,
 )
 from zarrbase.formats import keys
+from zarrbase.formats.checksums import digest
 
 _CONNECTIONS, _SEARCH_CONNECTIONS = 16, 4
 # Postgres has room for 64 locks per connection by default.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,7 +15,7 @@ from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import UnavailableError
-from zarrbase.formats import consolidated, keys
+from zarrbase.formats import consolidated, keys, portable
 from zarrbase.formats.batch import View
 from zarrbase.values import jsontext
 
@@ -25,7 +26,7 @@ _ANYWHERE = sa.select(
 
 
 def _values(sources: Sources) -> sa.ClauseElement:
-    names = [*_PLACE, "kind", "consolidated", "text", "revision", "identity"]
+    names = [*_PLACE, "kind", "consolidated", "text", "provenance", "revision", "identity"]
     return sa.select(trees.rows_of(sources, names, trees.is_listed))
 
 
@@ -61,8 +62,7 @@ class Value:
     content: bytes | Location
     # `content` includes the documents of other keys, which `checksum` does not cover.
     consolidated: bool = False
-    revision: int | None = None
-    identity: int | None = None
+    facts: dict[str, Any] | None = None  # What this view tells of a document; see `batch.Found`.
 
     @property
     def size(self) -> int:
@@ -83,22 +83,13 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
         for key in names
         if view in ("snapshot", "plain") and keys.name_of(key) == keys.ZMETADATA
     }
-    values: dict[str, Value] = {}
     if not names:
-        return values
+        return {}
     with looking(database, scope, keys.common_folder(names)) as tree:
         rows = tree.rows(_values, keys=as_list(names | makers.keys()))
-        for key, blob, offset, size, checksum, kind, was_consolidated, text, *version in rows:
-            if text is None:
-                values[key] = Value(key, checksum, Location(blob, offset, size, checksum))
-                continue
-            is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
-            members = _inline(tree, key, view, was_consolidated) if is_group else None
-            data = _encode(consolidated.attach(text, members) if members else text, view)
-            has_members = members not in (None, consolidated.UNLISTED)
-            values[key] = Value(key, checksum, data, has_members, *version * (view == "live"))
+        values = {row[0]: _value(tree, view, *row) for row in rows}
         for key in [makers[group] for group in makers.keys() & values.keys()]:
-            text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key)))
+            text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key), view))
             if text is not None and key not in values:
                 values[key] = Value(key, 0, _encode(text, view), consolidated=True)
     return values
@@ -123,20 +114,39 @@ def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memor
             found.append(part.location if part.location in known else known[0])
         return found
 
-    return blobs.read(catalog.storage, parts, locate)
+    return blobs.read(catalog.storage, parts, locate, catalog.links)
+
+
+def _value(
+    tree: Tree, view: View, key: str, blob: str, offset: int, size: int, checksum: int, *rest: Any
+) -> Value:
+    kind, was_consolidated, text, provenance, revision, identity = rest
+    if text is None:
+        return Value(key, checksum, Location(blob, offset, size, checksum))
+    text = portable.with_readable_fill(key, text) if view == "plain" else text
+    is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
+    members = _inline(tree, key, view, was_consolidated) if is_group else None
+    data = _encode(consolidated.attach(text, members) if members else text, view)
+    facts = {
+        "live": {"revision": revision, "identity": identity},
+        "stored": {"provenance": provenance, "was_consolidated": bool(was_consolidated)},
+    }
+    return Value(key, checksum, data, members not in (None, consolidated.UNLISTED), facts.get(view))
 
 
 def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | None:
     """What a v3 group shows as its `consolidated_metadata` in this view."""
     if view == "snapshot" or (view == "plain" and was_consolidated):
-        members = consolidated.inline(_members_of(tree, keys.parent_of(key)))
+        members = consolidated.inline(_members_of(tree, keys.parent_of(key), view))
         return members or (consolidated.UNLISTED if view == "snapshot" else None)
     return consolidated.UNLISTED if view == "live" and was_consolidated else None
 
 
-def _members_of(tree: Tree, path: str) -> list[consolidated.Member]:
+def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
     rows = tree.rows(_members, **bounds_of(path))
+    if view == "plain":
+        rows = [(key, kind, portable.with_readable_fill(key, text)) for key, kind, text in rows]
     return [consolidated.Member(key[skip:], kind, text) for key, kind, text in rows]
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from zarrbase import limits
-from zarrbase.blobs.checksums import digest
 from zarrbase.blobs.packing import Location
+from zarrbase.formats.checksums import digest
 from zarrbase.formats.documents import Document
 from zarrbase.values import jsontext
 

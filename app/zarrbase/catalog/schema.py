@@ -80,9 +80,15 @@ def _value_columns() -> list[sa.Column[Any]]:
         sa.Column("blob", KEY),
         sa.Column("kind", sa.Text),
         sa.Column("consolidated", sa.Boolean),
+        sa.Column("provenance", sa.Text),
         sa.Column("types", sa.Text),
         sa.Column("text", sa.Text),
     ]
+
+
+def is_own_blob(table: sa.Table) -> sa.ColumnElement[bool]:
+    """The row has bytes in the chunk storage. A linked file's path sorts before any blob's name."""
+    return table.c.blob >= sa.literal_column("'0'")
 
 
 VALUE_COLUMNS = [column.name for column in _value_columns()]
@@ -143,6 +149,7 @@ transactions = sa.Table(
     sa.Column("base", sa.BigInteger, nullable=False),
     sa.Column("author_id", sa.Integer, nullable=False),
     sa.Column("message", sa.Text),
+    sa.Column("resume", sa.Text),
     sa.Column("began", TIME, nullable=False),
     sa.Column("ended", sa.Boolean, nullable=False),
 )

@@ -20,6 +20,7 @@ class Settings:
     data: Path
     database: str | None = None
     chunks: str | None = None
+    link_roots: tuple[Path, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -47,7 +48,9 @@ class Settings:
 
     def _open(self) -> Catalog:
         database = self.database or sqlite_url(self.embedded)
-        return opening.open_catalog(database, self.chunks or str(self.folder / "chunks"))
+        return opening.open_catalog(
+            database, self.chunks or str(self.folder / "chunks"), self.link_roots
+        )
 
 
 def sqlite_url(file: Path) -> sa.URL:

@@ -20,7 +20,7 @@ from zarrbase.formats.documents import Document
 # Postgres stores one slice of documents while the next is worked out.
 SLICE = 250
 _SLICE_BYTES = 16 * limits.MIB
-_OUTLINE = ("key", "revision", "checksum", "kind", "consolidated", "identity")
+_OUTLINE = ("key", "revision", "checksum", "kind", "consolidated", "identity", "provenance")
 
 # Large documents as parsed, so that reading their attributes one by one does not parse each time.
 # One is used only while the database says that its revision is the present one.
@@ -40,6 +40,7 @@ class Stored:
     kind: str | None
     consolidated: bool | None
     identity: int | None
+    provenance: str | None
     is_document: bool
     text: str | None = None
     types: str | None = None

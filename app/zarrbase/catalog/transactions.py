@@ -44,8 +44,12 @@ class Begun:
 
 
 _BEGIN = transactions.insert().values(
-    {name: sa.bindparam(name) for name in ("id", "path", "base", "author_id", "message")}
+    {name: sa.bindparam(name) for name in ("id", "path", "base", "author_id", "message", "resume")}
     | {"began": sa.func.clock_timestamp(), "ended": sa.false()}
+)
+_TO_RESUME = sa.select(transactions.c.id, transactions.c.base).where(
+    ~transactions.c.ended,
+    *(transactions.c[name] == sa.bindparam(name) for name in ("path", "author_id", "resume")),
 )
 _IS_IT = transactions.c.id == TRANSACTION
 _END = transactions.update().where(_IS_IT).values(ended=sa.true())
@@ -101,9 +105,14 @@ _STAGED_INSIDE = (
 )
 
 
-def begin(database: Database, origin: Origin, path: str) -> Begun:
+def begin(database: Database, origin: Origin, path: str, resume: str | None = None) -> Begun:
+    """Begin a transaction, or go on with the user's open one that has this path and `resume`."""
     path, transaction = keys.clean_path(path), secrets.token_hex(16)
     given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
+    given["resume"] = revisions.check_message(resume)
+    with database.read() as connection:
+        for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
+            return Begun(earlier, base, None)
     while True:
         base = scopes.pin(database, None, path)
         with database.write([staging.claim_of(transaction)]) as connection:
@@ -155,7 +164,10 @@ def commit(database: Database, origin: Origin) -> int:
         _OVERWRITTEN.run(connection, **known)
         for names in stored.document_keys(ours, path):
             rows = stored.find(ours, names)
-            changes = {k: Change(k, r.document(ours), identity=r.identity) for k, r in rows.items()}
+            changes = {
+                k: Change(k, r.document(ours), identity=r.identity, provenance=r.provenance)
+                for k, r in rows.items()
+            }
             if is_contested:
                 changes |= _rebased(draft, ours, found.base, rows)
             writing.look_and_apply(draft, list(changes.values()))
@@ -196,7 +208,7 @@ def _rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> di
                 )
             except Clash as clash:
                 raise _blame(draft.connection, theirs, clash) from None
-            changes[key] = Change(key, merged, identity=theirs.identity)
+            changes[key] = Change(key, merged, identity=theirs.identity, provenance=mine.provenance)
     return changes
 
 

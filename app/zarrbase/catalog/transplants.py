@@ -43,7 +43,12 @@ def copy_folder(draft: Draft, tree: Tree, source: str, target: str) -> None:
     for some in stored.document_keys(tree, source):
         found = [(prefix + key[skip:], row) for key, row in stored.find(tree, some).items()]
         changes = [
-            Change(key, replace(row.document(tree), key=key), identity=row.identity)
+            Change(
+                key,
+                replace(row.document(tree), key=key),
+                identity=row.identity,
+                provenance=row.provenance,
+            )
             for key, row in found
         ]
         writing.look_and_apply(draft, changes)

@@ -156,13 +156,15 @@ class BatchUpload:
         if write.action == "delete":
             return Change(write.key, None)
         change = self._intake.end()
-        if write.edit is not None or write.types is not None:
-            change = self._described(change, write)
+        if write.edit or write.types is not None or write.provenance:
+            change = replace(self._described(change, write), provenance=write.provenance)
         return replace(change, only_if_absent=True) if write.action == "create" else change
 
     def _described(self, change: Change, write: batch.Write) -> Change:
         if not isinstance(change.value, documents.Document):
-            raise InvalidError(f"{write.key} is no document, so it takes no edit and no types")
+            raise InvalidError(
+                f"{write.key} is no document, so it takes no edit, types or provenance"
+            )
         if write.types is None:
             return replace(change, edit=write.edit)
         try:

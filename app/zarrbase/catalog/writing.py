@@ -15,6 +15,7 @@ from zarrbase.catalog.stored import Stored
 from zarrbase.errors import InvalidError, PreconditionError
 from zarrbase.formats import keys, merging, nodes
 from zarrbase.formats.batch import View
+from zarrbase.formats.checksums import etag_of
 from zarrbase.formats.documents import Document
 from zarrbase.formats.merging import Clash, Edit
 from zarrbase.formats.ranges import Precondition
@@ -38,6 +39,7 @@ class Change:
     edit: Edit | None = None
     typed: Collection[str] = ()  # The attributes whose types an edit's writer knows.
     identity: int | None = None  # Set for a node that comes from elsewhere in the catalog.
+    provenance: str | None = None  # If None, a document keeps the one that it has.
 
     @property
     def is_blind(self) -> bool:
@@ -62,10 +64,6 @@ class Published:
     revision: int | None
     checksums: list[int | None]
     joined: dict[str, int] = field(default_factory=dict)
-
-
-def etag_of(checksum: int) -> str:
-    return f'"{checksum % (1 << 64):016x}"'
 
 
 def write(
@@ -196,6 +194,8 @@ class _Outcome:
             if change.edit and old and _is_same(old, new):
                 return row
             row = row if new is document else row_of(change.key, document := new)
+            if row and (source := change.provenance or (present and present.provenance)):
+                row["provenance"] = source
             if row and new.kind:
                 row["identity"] = _identity(change, present, old, new)
                 # A group that was consolidated stays so, since its writer never saw the members.

@@ -14,6 +14,7 @@ from zarrbase.cli import (
     searching,
     serving,
     tokens,
+    transfer,
     upkeep,
 )
 from zarrbase.errors import ZarrbaseError
@@ -29,10 +30,12 @@ for command in (
     *(serving.serve, searching.search, searching.facets, searching.fields),
     *(browsing.ls, browsing.tree, browsing.show, browsing.du),
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
+    *(transfer.export, transfer.migrate),
     *(history.log, history.tag, history.tags, history.untag),
     *(upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):
     app.command()(command)
+app.command("import")(transfer.import_)
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
 app.add_typer(tokens.app, name="token")

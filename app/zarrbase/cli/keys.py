@@ -1,14 +1,12 @@
 """`zarrbase key`: values as bytes."""
 
 import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from zarrbase.cli import options
-from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.errors import NotFoundError
 
 app = typer.Typer(help="Read, write, list and delete keys.", no_args_is_help=True)
 
@@ -28,31 +26,12 @@ def get(key: Key, as_of: options.AsOf = None, url: options.Url = None) -> None:
 def put(
     key: Key,
     source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="SOURCE", exists=True, allow_dash=True, help="A file, a folder, or -."
-        ),
+        typer.FileBinaryRead, typer.Argument(metavar="FILE", help="Or - for standard input.")
     ],
     url: options.Url = None,
 ) -> None:
-    """Store a file's bytes at a key, or all the files of a folder below the key, or none."""
-    from zarrbase.client.loops import blocking
-
-    lab = options.connect(url)
-    try:
-        if source.is_dir():
-            with lab.transaction(key) as store:
-                # Mixed with an older copy, chunks that this one lacks would keep their old values.
-                if not blocking(store.is_empty)(""):
-                    raise InvalidError(f"{key} already holds keys; choose a new path")
-                for file in _files(source):
-                    store.store_bytes(file.relative_to(source).as_posix(), file.read_bytes())
-        else:
-            lab.store().store_bytes(
-                key, sys.stdin.buffer.read() if str(source) == "-" else source.read_bytes()
-            )
-    except OSError as error:
-        raise InvalidError(f"cannot read {error.filename}: {error.strerror}") from error
+    """Store a file's bytes at a key. For a folder, see `import`."""
+    options.connect(url).store().store_bytes(key, source.read())
 
 
 @app.command()
@@ -82,11 +61,3 @@ def list_keys(
             print(f"{store.path}/{key}".lstrip("/"))
 
     blocking(print_all)()
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, _, names in folder.walk(on_error=fail, follow_symlinks=True):
-        yield from map(parent.joinpath, names)

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -25,6 +26,16 @@ def serve(
         int, Option(envvar="ZARRBASE_PORT", min=0, max=65535, help="Port; 0 takes a free one.")
     ] = 8000,
     workers: Annotated[int, Option(envvar="ZARRBASE_WORKERS", min=1, help="Processes.")] = 1,
+    link_root: Annotated[
+        list[Path] | None,
+        Option(
+            envvar="ZARRBASE_LINK_ROOT",
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="A folder whose files `import --link` may point at. It may be repeated.",
+        ),
+    ] = None,
     retention: Annotated[
         str | None,
         Option(
@@ -45,7 +56,7 @@ def serve(
     from zarrbase.catalog.upkeep import expiry
     from zarrbase.server import running
 
-    settings = Settings(data, database, chunks)
+    settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with running.listen(host, port) as listener:

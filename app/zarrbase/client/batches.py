@@ -62,12 +62,17 @@ def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, i
     return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts))
 
 
-async def send(endpoint: Endpoint, puts: Sequence[Put]) -> dict[str, int]:
-    """Done once all the writes are durable. Gives the nodes that were joined."""
+async def send(
+    endpoint: Endpoint, puts: Sequence[Put], stream: http.Stream | None = None
+) -> dict[str, int]:
+    """Done once all the writes are durable. Gives the nodes that were joined.
+
+    The last write's bytes may come from `stream`.
+    """
     header = batch.frame(batch.WriteRequest([put.write for put in puts]))
     body: list[Buffer] = [header, *(put.data for put in puts)]
     request = http.Request(
-        "POST", "/batch/write", body=body, content_type=batch.MEDIA_TYPE, writes=True
+        "POST", "/batch/write", body=body, stream=stream, content_type=batch.MEDIA_TYPE, writes=True
     )
     return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
 

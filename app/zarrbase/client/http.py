@@ -6,7 +6,7 @@ import json
 import os
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -37,6 +37,14 @@ _sessions = PerLoop(
 
 
 @dataclass(frozen=True, slots=True)
+class Stream:
+    """A part of a body that is too long to hold. Each attempt opens it anew."""
+
+    nbytes: int
+    open: Callable[[], Iterator[bytes]]
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """A call below /api/v1, and the media type that its reply must have."""
 
@@ -44,6 +52,7 @@ class Request:
     path: str
     query: Mapping[str, str | int] = field(default_factory=dict)
     body: Sequence[Buffer] = ()
+    stream: Stream | None = None  # It follows the body.
     content_type: str = "application/json"
     accept: str = "application/json"
     # Gives the request an idempotency key, so that all attempts together are applied once.
@@ -98,6 +107,8 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
         except UnavailableError as error:
             failure: Exception = error
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error.__cause__, ZarrbaseError):
+                raise error.__cause__ from None  # The stream failed, and not the connection.
             failure = error
             if endpoint.url not in _answered and isinstance(error, aiohttp.ClientConnectorError):
                 patience = min(patience, _FIRST_CONTACT_SECONDS)
@@ -128,7 +139,10 @@ async def _attempt[T](
     data: bytes | AsyncIterator[memoryview] | None = None
     if request.body:
         length = sum(memoryview(part).nbytes for part in request.body)
-        data = b"".join(request.body) if length <= _PIECE_BYTES else _pieces(request.body)
+        if request.stream:
+            data, length = _streamed(request.body, request.stream), length + request.stream.nbytes
+        else:
+            data = b"".join(request.body) if length <= _PIECE_BYTES else _pieces(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
     query = urlencode([*request.query.items(), *endpoint.scope], errors="surrogatepass")
     url = _url(endpoint.url, f"{quote(request.path)}?{query}" if query else quote(request.path))
@@ -144,6 +158,13 @@ async def _attempt[T](
         if response.status != 200 or response.headers.get("Content-Type") != request.accept:
             raise await _error(endpoint, response)
         return await read(Body(response))
+
+
+async def _streamed(start: Sequence[Buffer], stream: Stream) -> AsyncIterator[memoryview]:
+    yield memoryview(b"".join(start))
+    pieces = stream.open()
+    while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+        yield memoryview(piece)
 
 
 async def _pieces(parts: Sequence[Buffer]) -> AsyncIterator[memoryview]:

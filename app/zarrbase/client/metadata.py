@@ -39,5 +39,5 @@ async def exchange(
     """Raises InvalidValueError, before any request, for a value that cannot be stored."""
     body = [] if message is None else [forms.dumps(message, form)]
     limits.check("the request", sum(map(len, body)), limits.METADATA_BYTES)
-    request = http.Request(method, path, query, body, form, form, writes=method != "GET")
+    request = http.Request(method, path, query, body, None, form, form, writes=method != "GET")
     return forms.loads(await http.call(endpoint, request, http.Body.whole), form)

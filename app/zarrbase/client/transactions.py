@@ -1,14 +1,12 @@
 """`with lab.transaction(path) as store`."""
 
-from contextlib import suppress
-from dataclasses import replace
 from types import TracebackType
 
-from zarrbase.client import http
 from zarrbase.client.buffering import Buffered
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import blocking, on_zarrs_loop
 from zarrbase.client.overlay import Overlay
+from zarrbase.client.staging import Staging
 from zarrbase.client.store import Store
 from zarrbase.errors import InvalidError, ZarrbaseError
 
@@ -23,7 +21,7 @@ class Transaction:
     def __init__(self, endpoint: Endpoint, path: str, message: str | None) -> None:
         self._endpoint, self._message = endpoint, message
         self._store = Store.at(endpoint, path)
-        self._route = ""
+        self._is_used = False
 
     async def __aenter__(self) -> Store:
         return await on_zarrs_loop(self._begin())
@@ -42,13 +40,12 @@ class Transaction:
         blocking(self._end, batched=True)(is_wanted=kind is None)
 
     async def _begin(self) -> Store:
-        if self._route:
+        if self._is_used:
             raise InvalidError("a transaction is entered once; call `transaction` again")
-        path = self._store.path
-        begun = await http.post(self._endpoint, "/transactions", path=path, message=self._message)
-        self._route = f"/transactions/{begun['transaction']}"
-        within = self._endpoint.within("transaction", begun["transaction"])
-        self._store.channel = self._channel = Buffered(within, Overlay(path, begun["keys"]))
+        path, self._is_used = self._store.path, True
+        self._staging = await Staging.begin(self._endpoint, path, self._message)
+        overlay = Overlay(path, self._staging.keys)
+        self._store.channel = self._channel = Buffered(self._staging.within, overlay)
         return self._store
 
     async def _end(self, is_wanted: bool) -> None:
@@ -56,24 +53,14 @@ class Transaction:
         try:
             if is_wanted:
                 await self._channel.flush_for_good()
-                revision = (await http.post(self._endpoint, f"{self._route}/commit"))["revision"]
+                revision = await self._staging.commit()
         except ZarrbaseError:
             # A commit whose replies were all lost has been made all the same.
-            if (revision := await self._abort()) is None:
+            if (revision := await self._staging.abort()) is None:
                 raise
         finally:
             self._store.revision = revision
             after = self._endpoint.within("as_of", revision)
-            self._channel.end(self._channel.endpoint if revision is None else after)
+            self._channel.end(self._staging.within if revision is None else after)
         if not is_wanted:
-            await self._abort()
-
-    async def _abort(self) -> int | None:
-        """The revision, if it is too late. If the server is away, the transaction will expire."""
-        once = replace(self._endpoint, retry_seconds=0)
-        with suppress(ZarrbaseError):
-            revision: int | None = (
-                await http.call_json(once, http.Request("DELETE", self._route))
-            )["revision"]
-            return revision
-        return None
+            await self._staging.abort()

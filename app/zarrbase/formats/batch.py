@@ -35,7 +35,9 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     """A value of `size` bytes, of which `length` follow the header.
 
-    In the live view, a document has the `revision` that wrote it and its node's `identity`.
+    In the live view, a document has the `revision` that wrote it and its node's `identity`. In
+    the stored view, it has any `provenance` that an import gave it, and says if it
+    `was_consolidated`.
     """
 
     size: int
@@ -43,6 +45,8 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     consolidated: bool = False
     revision: int | None = None
     identity: int | None = None
+    provenance: str | None = None
+    was_consolidated: bool = False
 
 
 class ReadReply(msgspec.Struct, frozen=True):
@@ -55,7 +59,8 @@ class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     """One write, whose `size` bytes follow the header.
 
     `create` leaves an existing key alone, and in a transaction `clear` deletes a folder. A document
-    may have an `edit` to merge, and the JSON text of its attributes' `types`.
+    may have an `edit` to merge, the JSON text of its attributes' `types`, and a `provenance`,
+    which is text that stays with it through edits.
     """
 
     key: str
@@ -63,6 +68,7 @@ class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     edit: Edit | None = None
     types: str | None = None
+    provenance: Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")] | None = None
 
 
 class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,15 +7,21 @@ import msgspec
 from fastapi import Request, Response
 
 from zarrbase import limits
-from zarrbase.catalog import reading
+from zarrbase.catalog import linking, reading
 from zarrbase.catalog.uploads import BatchUpload
 from zarrbase.formats import batch, ranges
-from zarrbase.server import calls, replies, routing
+from zarrbase.server import calls, envelopes, replies, routing
 from zarrbase.server.calls import Call
 
 router = routing.router("Batches")
 
 _FRAMED = {"content": {batch.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+class Linking(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The absolute paths of files on the server's machine, by key."""
+
+    files: dict[str, str]
 
 
 def _read_request_schema() -> dict[str, Any]:
@@ -46,6 +52,20 @@ async def write_batch(request: Request) -> Response:
     return replies.json_reply(batch.WriteReply(published.revision, published.joined))
 
 
+@router.post(
+    "/links",
+    response_model=replies.Committed,
+    openapi_extra=routing.scoped(envelopes.openapi(Linking), reads=False),
+)
+async def link_files(request: Request) -> Response:
+    """Point keys at files under the server's link roots: all of them, or none."""
+    return await envelopes.answer_body(
+        request,
+        Linking,
+        lambda c, asked: replies.Committed(linking.link(c.catalog, c.origin, asked.files)),
+    )
+
+
 def _read(call: Call, body: bytes) -> Response:
     asked = batch.parse(body, batch.ReadRequest)
     limits.check("the batch", len(asked.reads), limits.BATCH_KEYS, "keys")
@@ -57,8 +77,8 @@ def _read(call: Call, body: bytes) -> Response:
             found.append(None)
         else:
             positions = ranges.clamp(read.start, read.stop, value.size)
-            version = value.revision, value.identity
-            found.append(batch.Found(value.size, len(positions), value.consolidated, *version))
+            facts = value.facts or {}
+            found.append(batch.Found(value.size, len(positions), value.consolidated, **facts))
             wanted.append((value, positions))
     rounds = reading.read(call.catalog, (value.part(at) for value, at in wanted))
     return replies.stream_reply(

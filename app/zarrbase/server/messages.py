@@ -10,8 +10,8 @@ from typing import Any
 from fastapi import Request, Response
 
 from zarrbase import limits
-from zarrbase.blobs.checksums import digest
 from zarrbase.errors import InvalidError, MediaTypeError, NotAcceptableError
+from zarrbase.formats.checksums import digest
 from zarrbase.server import calls, routing
 from zarrbase.server.calls import Call
 from zarrbase.values import forms

@@ -5,11 +5,11 @@ import secrets
 
 from fastapi import Request, Response
 
-from zarrbase.blobs.checksums import digest
 from zarrbase.catalog import reading, writing
 from zarrbase.catalog.uploads import ValueUpload
 from zarrbase.errors import NotFoundError, PreconditionError, RangeError
 from zarrbase.formats import keys, ranges
+from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.ranges import Precondition
 from zarrbase.server import calls, replies, routing
 from zarrbase.server.calls import Call
@@ -66,7 +66,7 @@ async def put_value(request: Request, key: str) -> Response:
         _write_precondition(request),
     )
     [checksum] = (await calls.stream_into(request, upload)).checksums
-    headers = {} if checksum is None else {"etag": writing.etag_of(checksum)}
+    headers = {} if checksum is None else {"etag": etag_of(checksum)}
     return Response(status_code=204, headers=headers)
 
 
@@ -87,9 +87,9 @@ def _write_precondition(request: Request) -> Precondition:
 
 
 def _etag(value: reading.Value) -> str:
-    etag = writing.etag_of(value.checksum)
+    etag = etag_of(value.checksum)
     if value.consolidated and isinstance(value.content, bytes):
-        return f"{etag[:-1]}+{writing.etag_of(digest(value.content))[1:]}"
+        return f"{etag[:-1]}+{etag_of(digest(value.content))[1:]}"
     return etag
 
 

@@ -18,17 +18,20 @@ router = routing.router("Transactions")
 
 
 class Begin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The transaction reads and writes under `path`."""
+    """The transaction reads and writes under `path`. An open one with this `resume` is reused."""
 
     path: str
     message: str | None = None
+    resume: str | None = None
 
 
 @router.post("/transactions", response_model=Begun, openapi_extra=openapi(Begin))
 async def begin_transaction(request: Request) -> Response:
     """Begin a transaction. Pass its id as `transaction` to read and write within it."""
     return await answer_body(
-        request, Begin, lambda c, b: transactions.begin(c.database, c.saying(b.message), b.path)
+        request,
+        Begin,
+        lambda c, b: transactions.begin(c.database, c.saying(b.message), b.path, b.resume),
     )
 
 

@@ -5,17 +5,21 @@ from itertools import batched
 
 import sqlalchemy as sa
 
-from zarrbase.blobs import reading
-from zarrbase.blobs.checksums import digest
+from zarrbase.blobs import links, reading
+from zarrbase.blobs.packing import Location
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import opening, schema
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.upkeep import values
 from zarrbase.catalog.upkeep.values import Value
 from zarrbase.errors import CorruptionError
+from zarrbase.formats.checksums import digest
 from zarrbase.formats.records import Checked, Damage
 
 _MOST_PROBLEMS = 1000
+_LINKS = sa.select(
+    *schema.entries.c["key", "revision", "blob", "blob_offset", "size", "checksum"]
+).where(~schema.is_own_blob(schema.entries))
 _STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), strict=True))
 
 
@@ -50,6 +54,13 @@ def check(catalog: Catalog, patience: float) -> Checked:
                 checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
                 if (len(data := text.encode()), digest(data)) != (size, checksum):
                     _note(checked, table, key, revision, f"{key} is damaged: it fails its checksum")
+        # A link in the history is expected to go stale.
+        for key, revision, *place in snapshot.execute(_LINKS):
+            checked.versions += 1
+            try:
+                links.verify(key, Location(*place))
+            except CorruptionError as error:
+                _note(checked, schema.entries, key, revision, str(error))
         return verify(checked, catalog.storage, values.values(snapshot))
 
 

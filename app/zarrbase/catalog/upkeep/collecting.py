@@ -28,7 +28,7 @@ def _survey() -> sa.Select[str, int, int, int]:
     def rows(table: sa.Table, is_wanted: trees.Condition) -> sa.Select[*tuple[Any, ...]]:
         wanted = sa.case((is_wanted, one), else_=zero).label("wanted")
         chosen = sa.select(*table.c["blob", "blob_offset", "size"], wanted)
-        return chosen.where(table.c.blob.is_not(None))
+        return chosen.where(schema.is_own_blob(table))
 
     alive = sa.select(transactions.c.id).where(expiry.IS_ALIVE)
     row = trees.union(

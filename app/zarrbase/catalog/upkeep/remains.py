@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.schema import remains
+from zarrbase.catalog.schema import is_own_blob, remains
 from zarrbase.catalog.trees import Condition
 
 
@@ -11,5 +11,5 @@ def note_remains(table: sa.Table, *conditions: Condition) -> sa.Insert:
     key, blob = table.c.key, table.c.blob
     found = sa.select(blob, sa.func.min(key), sa.func.max(key))
     return remains.insert().from_select(
-        remains.c.keys(), found.where(*conditions, blob.is_not(None)).group_by(blob)
+        remains.c.keys(), found.where(*conditions, is_own_blob(table)).group_by(blob)
     )

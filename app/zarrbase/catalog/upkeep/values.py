@@ -42,7 +42,7 @@ def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -
         own = (table.c.get(c.name, sa.cast(sa.null(), c.type).label(c.name)) for c in extra)
         home = sa.literal_column(str(number), sa.Integer).label("home")
         chosen = sa.select(*table.c[*_PLACE, "key", "revision"], *own, home)
-        return chosen.where(table.c.blob.is_not(None), where(table))
+        return chosen.where(schema.is_own_blob(table), where(table))
 
     found = trees.union(rows(*numbered) for numbered in enumerate(schema.VALUE_TABLES))
     ordered = snapshot.execute(sa.select(found).order_by(*found.c[_PLACE]))

@@ -5,6 +5,7 @@ blocks' digests, and is followed in its blob by a table with an entry per block:
 XOR the value's checksum. The XOR ties the table to the row that points at it.
 """
 
+import os
 import struct
 from collections.abc import Buffer
 
@@ -17,6 +18,20 @@ ENTRY_BYTES = 8
 def digest(data: Buffer) -> int:
     """XXH3 of `data`, as the signed 64-bit integer that databases hold."""
     return _signed(xxh3_64_intdigest(data))
+
+
+def etag_of(checksum: int) -> str:
+    return f'"{checksum % (1 << 64):016x}"'
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """What changes when a file does. No program can write one and keep its change time."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def of_link(path: str, stamp: str) -> int:
+    """The checksum of a linked file, which is not read to find it."""
+    return digest(f"{path} {stamp}".encode(errors="surrogateescape"))
 
 
 def table_bytes(size: int) -> int:

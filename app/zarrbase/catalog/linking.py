@@ -1,0 +1,31 @@
+"""Pointing keys at files that stay where they are."""
+
+from collections.abc import Mapping
+
+from zarrbase import limits
+from zarrbase.catalog import stored, writing
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.revisions import Origin, Plan
+from zarrbase.catalog.rows import row_of
+from zarrbase.catalog.writing import Change, Target
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys
+
+
+def link(catalog: Catalog, origin: Origin, files: Mapping[str, str]) -> int | None:
+    """Link each key to a file, all or none. A link that is up to date is left as it is."""
+    limits.check("the batch", len(files), limits.BATCH_KEYS, "keys")
+    for key in filter(keys.is_metadata_key, map(keys.check_key, files)):
+        raise InvalidError(f"{key} is metadata, which is stored and cannot be linked")
+    places = dict(zip(files, catalog.links.locate(files.values()), strict=True))
+
+    def work(target: Target) -> None:
+        before = stored.find(target.tree, places)
+        changes = [
+            Change(key, at)
+            for key, at in places.items()
+            if key not in before or before[key].checksum != at.checksum
+        ]
+        writing.apply(target, before, changes, [row_of(c.key, c.value) for c in changes])
+
+    return writing.write(catalog.database, origin, Plan(files), list(files.items()), work)

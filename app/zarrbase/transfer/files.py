@@ -1,0 +1,201 @@
+"""Where a store's files may lie: in a directory, a zip file or a bucket."""
+
+import os
+import zipfile
+import zlib
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from zarrbase.errors import InvalidError, UnavailableError
+from zarrbase.formats.checksums import stamp_of
+from zarrbase.transfer.report import Report, brief
+from zarrbase.transfer.trees import PIECE_BYTES, Source, Value
+
+_TOOL_FOLDERS = {"__MACOSX", ".git", ".ipynb_checkpoints"}
+
+
+class Files(Source):
+    """`unreadable` has the reason for each file, or folder with a slash, that was not listed."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.unreadable: dict[str, str] = {}
+
+    @abstractmethod
+    def walk(self, report: Report) -> Iterator[Value]:
+        """The files in the order of their keys, which may be no valid keys."""
+
+    def close(self) -> None:
+        pass
+
+    def _changed(self, value: Value) -> InvalidError:
+        return InvalidError(f"{value.name} changed while it was being read; run the command again")
+
+
+class Directory(Files):
+    """Symlinks are followed."""
+
+    def walk(self, report: Report) -> Iterator[Value]:
+        return self._walk(self.location, "", (os.path.realpath(self.location),), report)
+
+    def pieces(self, value: Value) -> Iterator[bytes]:
+        try:
+            descriptor = os.open(value.name, os.O_RDONLY)
+            try:
+                for start in range(0, value.size, PIECE_BYTES):
+                    piece = os.read(descriptor, length := min(PIECE_BYTES, value.size - start))
+                    if len(piece) != length or stamp_of(os.fstat(descriptor)) != value.stamp:
+                        raise self._changed(value)
+                    yield piece
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise InvalidError(f"cannot read {value.name}: {error.strerror}") from None
+
+    def _walk(
+        self, folder: str, prefix: str, above: tuple[str, ...], report: Report
+    ) -> Iterator[Value]:
+        try:
+            with os.scandir(folder) as listed:
+                found = sorted((e.name + "/" if e.is_dir() else e.name, e) for e in listed)
+        except OSError as error:
+            self.unreadable[prefix] = f"it cannot be listed: {error.strerror}"
+            return
+        for name, entry in found:
+            key = prefix + name
+            if entry.name in _TOOL_FOLDERS:
+                report.note(key, "skipped: it belongs to another program")
+            elif name.endswith("/"):
+                real = (
+                    os.path.realpath(entry) if entry.is_symlink() else f"{above[-1]}/{entry.name}"
+                )
+                if real in above:
+                    report.note(key, "skipped: it is a symlink to a folder that it lies in")
+                else:
+                    yield from self._walk(entry.path, key, (*above, real), report)
+            elif not entry.is_file():
+                self.unreadable[key] = "it is a broken symlink, or no regular file"
+            elif not os.access(entry, os.R_OK):
+                self.unreadable[key] = "it cannot be read: Permission denied"
+            else:
+                status = entry.stat()
+                yield Value(key, status.st_size, stamp_of(status), entry.path, self)
+
+
+class Zip(Files):
+    """Of entries with one name the last counts, as in zarr. A lone top folder is left off."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        with self._translated(location):
+            self._zip = zipfile.ZipFile(location)
+
+    def walk(self, report: Report) -> Iterator[Value]:
+        names = {i.filename.replace("\\", "/").removeprefix("./"): i for i in self._zip.infolist()}
+        for folder in {name.partition("/")[0] for name in names} & _TOOL_FOLDERS:
+            report.note(f"{folder}/", "skipped: it belongs to another program")
+            names = {n: info for n, info in names.items() if not n.startswith(f"{folder}/")}
+        tops = {"".join(name.partition("/")[:2]) for name in names if name} - {".DS_Store"}
+        top = tops.pop() if len(tops) == 1 and next(iter(tops)).endswith("/") else ""
+        for key, info in sorted((name.removeprefix(top), i) for name, i in names.items() if name):
+            if key and not key.endswith("/"):
+                yield Value(key, info.file_size, str(info.CRC), info.filename, self)
+
+    def pieces(self, value: Value) -> Iterator[bytes]:
+        with (
+            self._translated(f"{value.name} in {self.location}"),
+            self._zip.open(value.name) as file,
+        ):
+            rest = value.size
+            while piece := file.read(PIECE_BYTES):
+                rest -= len(piece)
+                yield piece
+            if rest:
+                raise EOFError("it is shorter than the zip file says")
+
+    def close(self) -> None:
+        self._zip.close()
+
+    @contextmanager
+    def _translated(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+            raise InvalidError(f"cannot read {what}: {brief(error)}") from None
+
+
+class Bucket(Files):
+    """Credentials and endpoints come from the provider's usual environment variables."""
+
+    def __init__(self, location: str) -> None:
+        from obstore.store import from_url
+
+        super().__init__(location)
+        with self._translated():
+            self._store = from_url(location)
+        self._readers = ThreadPoolExecutor(32, "zarrbase-import")
+
+    def walk(self, report: Report) -> Iterator[Value]:
+        previous = ""
+        with self._translated():
+            for found in (found for page in self._store.list(chunk_size=1000) for found in page):
+                key, stamp = found["path"], str(found["e_tag"] or found["last_modified"])
+                # A directory's marker is an empty object, whose slash obstore leaves off.
+                if not found["size"] and not key.rpartition("/")[2].startswith((".z", "zarr.json")):
+                    continue
+                if key < previous:
+                    raise InvalidError(f"{self.location} does not list its objects in order")
+                yield Value(previous := key, found["size"], stamp, key, self)
+
+    def pieces(self, value: Value) -> Iterator[bytes]:
+        with self._translated():
+            reply = self._store.get(value.name)
+            if str(reply.meta["e_tag"] or reply.meta["last_modified"]) != value.stamp:
+                raise self._changed(value)
+            yield from map(bytes, reply.stream(PIECE_BYTES))
+
+    def read_many(self, values: Sequence[Value]) -> list[bytes]:
+        return list(self._readers.map(Value.read, values))
+
+    def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            if isinstance(error, InvalidError):
+                raise
+            reason = str(error).partition("\n\nDebug source")[0]
+            raise UnavailableError(
+                f"cannot read {self.location}: {' '.join(reason.split())}"
+            ) from None
+
+
+def open_files(location: str) -> Files | None:
+    """The files at a path or URL, or None if it is a single file of another kind."""
+    scheme, is_url, rest = location.partition("://")
+    if is_url and scheme != "file":
+        if scheme.startswith("http"):
+            raise InvalidError(f"{location} cannot be listed; give an s3://, gs:// or az:// URL")
+        return Bucket(location.rstrip("/"))
+    path = Path(os.path.abspath(Path(rest or location).expanduser()))  # noqa: PTH100
+    if not location or not path.exists():
+        raise InvalidError(f"there is no file or folder at {location!r}")
+    if path.is_dir():
+        return Directory(str(path))
+    return Zip(str(path)) if signature_of(path).startswith(b"PK") else None
+
+
+def signature_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(8)
+    except OSError as error:
+        raise InvalidError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,129 @@
+"""The groups and variables of an HDF5 or netCDF file, as a v3 tree."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.errors import InvalidError, SetupError
+from zarrbase.formats import keys
+from zarrbase.formats.checksums import stamp_of
+from zarrbase.formats.documents import Document
+from zarrbase.transfer import arrays, v2types
+from zarrbase.transfer.arrays import Coder, Encoded, Position, Region
+from zarrbase.transfer.files import signature_of
+from zarrbase.transfer.report import Report, Unfit, brief
+from zarrbase.transfer.trees import Tree, Value
+from zarrbase.values.datatypes import DType
+from zarrbase.values.elements import Array
+from zarrbase.values.typed import Attributes
+
+_CHUNK_BYTES = limits.MIB  # A smaller chunk is doubled until it is this long.
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """`corners` gives the first cell of each chunk that is stored, if not all cells are."""
+
+    shape: Sequence[int]
+    dtype: DType
+    objects: str | None
+    fill: Any
+    read: Callable[[Region], Array]
+    chunks: Sequence[int] | None = None
+    dimensions: Sequence[str | None] = ()
+    corners: Callable[[], Iterable[Position]] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A group, if it has no variable."""
+
+    path: str
+    attributes: dict[str, Any]
+    variable: Variable | None = None
+
+
+def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
+    """Raises InvalidError if it is neither kind of file."""
+    try:
+        if signature_of(file).startswith(b"CDF"):
+            from zarrbase.transfer.netcdf import walk
+        else:
+            from zarrbase.transfer.hdf5 import walk
+    except ImportError:
+        raise SetupError(
+            f"{file} is no folder and no zip file. For HDF5 and netCDF, install zarrbase[hdf5]"
+        ) from None
+    tree, makers = Tree(stamp_of(file.stat())), {}
+    for node in walk(file, report, exits):
+        try:
+            key = keys.check_key(keys.join(node.path, keys.ZARR_JSON))
+            content: dict[str, Any] = {"zarr_format": 3, "node_type": "group"}
+            if node.variable:
+                content, makers[node.path] = _array(node.path, node.variable)
+            tree.documents[key] = Document(key, "", content).replacing(_attributes(node, report))
+        except (Unfit, InvalidError) as error:
+            makers.pop(node.path, None)
+            report.leave_out(node.path, str(error))
+    tree.values = lambda: chain.from_iterable(
+        makers[p]() for p in sorted(makers, key=keys.prefix_of)
+    )
+    return tree
+
+
+def _attributes(node: Node, report: Report) -> Attributes:
+    found = Attributes({})
+    for name, value in node.attributes.items():
+        try:
+            one = Attributes.of({name: value})
+        except InvalidError as error:
+            report.leave_out(f"{node.path}@{name}", str(error).partition(": ")[2])
+        else:
+            found.plain.update(one.plain)
+            found.types.update(one.types)
+    return found
+
+
+def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], Iterator[Value]]]:
+    shape, chunks = variable.shape, _chunk_shape(variable)
+    content = arrays.structure(shape, chunks, variable.dtype, variable.objects, variable.fill)
+    content |= {"dimension_names": list(variable.dimensions)} if any(variable.dimensions) else {}
+    coder = Coder(content)
+
+    def load(position: Position) -> Array:
+        values = variable.read(coder.region(position))
+        return values if variable.objects else values.astype(v2types.little(variable.dtype))
+
+    def positions() -> Iterable[Position]:
+        if variable.corners is None:
+            return product(
+                *(range(-(-end // step)) for end, step in zip(shape, chunks, strict=True))
+            )
+        inside = (c for c in variable.corners() if all(map(int.__lt__, c, shape)))
+        return {tuple(map(int.__floordiv__, corner, chunks)) for corner in inside}
+
+    try:
+        # A filter that is not installed shows here, while the array can still be left out.
+        for position in positions():
+            load(position)
+            break
+    except (OSError, RuntimeError, ValueError) as error:
+        raise Unfit(f"it cannot be read: {brief(error)}") from None
+    size = prod(chunks) * variable.dtype.itemsize
+    return content, lambda: Encoded(path, coder, load, False).values(positions(), size)
+
+
+def _chunk_shape(variable: Variable) -> list[int]:
+    """A multiple of the file's own chunks, so that each of those is decoded once."""
+    shape, item = variable.shape, 64 if variable.objects else variable.dtype.itemsize
+    chunks = list(variable.chunks or [1] * len(shape))
+    for axis in reversed(range(len(shape))):
+        while prod(chunks) * item < _CHUNK_BYTES and chunks[axis] < shape[axis]:
+            chunks[axis] *= 2
+        chunks[axis] = max(min(chunks[axis], shape[axis]), 1)
+    return chunks

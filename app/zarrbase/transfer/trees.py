@@ -1,0 +1,115 @@
+"""A source as it will be stored: its documents, and its other values in the order of their keys."""
+
+import heapq
+import marshal
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import batched
+from operator import attrgetter
+
+from xxhash import xxh3_128
+
+from zarrbase import limits
+from zarrbase.formats import keys
+from zarrbase.formats.documents import Document
+
+PIECE_BYTES = 4 * limits.MIB
+
+
+@dataclass(slots=True)
+class Value:
+    """`name` is how its source knows it, and `stamp` changes when it does."""
+
+    key: str
+    size: int
+    stamp: str
+    name: str
+    source: "Source"
+
+    def read(self) -> bytes:
+        return b"".join(self.source.pieces(self))
+
+
+class Source(ABC):
+    """Reads may come from several threads. They raise InvalidError, naming the value."""
+
+    # False if values are made on demand, so that their sizes are only estimates.
+    is_stored = True
+
+    @abstractmethod
+    def pieces(self, value: Value) -> Iterator[bytes]: ...
+
+    def read_many(self, values: Sequence[Value]) -> list[bytes]:
+        return [value.read() for value in values]
+
+
+@dataclass(slots=True)
+class Tree:
+    """`fingerprint` changes with the source."""
+
+    fingerprint: str
+    documents: dict[str, Document] = field(default_factory=dict)
+    values: Callable[[], Iterator[Value]] = lambda: iter(())
+
+    def kinds(self) -> dict[str, str]:
+        """The kind of each node, by its path. v3 hides v2."""
+        found = ((key, self.documents[key].kind) for key in sorted(self.documents))
+        return {keys.parent_of(key): kind for key, kind in found if kind}
+
+
+class Listing:
+    """A source's values, listed once and kept on disk if there are many."""
+
+    def __init__(self, source: Source, values: Iterable[Value]) -> None:
+        self._source, self._ends = source, [0]
+        self._file = tempfile.SpooledTemporaryFile(16 * limits.MIB)  # noqa: SIM115
+        digest = xxh3_128()
+        for some in batched(values, 5000):
+            data = marshal.dumps([(v.key, v.size, v.stamp, v.name) for v in some], 2)
+            digest.update(data)
+            self._ends.append(self._ends[-1] + self._file.write(data))
+        self.fingerprint = digest.hexdigest()
+
+    def __iter__(self) -> Iterator[Value]:
+        for start, end in zip(self._ends, self._ends[1:], strict=False):
+            self._file.seek(start)
+            for key, size, stamp, name in marshal.loads(self._file.read(end - start)):
+                yield Value(key, size, stamp, name, self._source)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Owners[T]:
+    """Finds the nearest of some paths that lies above a key."""
+
+    def __init__(self, by_path: dict[str, T]) -> None:
+        self._by_path = by_path
+        self._last: tuple[str | None, str | None] = None, None
+
+    def of(self, key: str) -> str | None:
+        if (folder := keys.parent_of(key)) != self._last[0]:
+            above = (path for path in reversed(keys.lineage_of(folder)) if path in self._by_path)
+            self._last = folder, next(above, None)
+        return self._last[1]
+
+
+def in_order(*sorted_values: Iterable[Value]) -> Iterator[Value]:
+    return heapq.merge(*sorted_values, key=attrgetter("key"))
+
+
+def batches_of(values: Iterable[Value]) -> Iterator[list[Value]]:
+    """Runs from one source that fit a request. A long value is alone."""
+    batch: list[Value] = []
+    size = 0
+    for value in values:
+        is_full = len(batch) >= 1000 or size + value.size > 2 * PIECE_BYTES
+        if batch and (is_full or value.source is not batch[0].source):
+            yield batch
+            batch, size = [], 0
+        batch.append(value)
+        size += value.size
+    if batch:
+        yield batch
