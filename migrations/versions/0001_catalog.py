@@ -61,10 +61,11 @@ def _add_entries() -> None:
         sa.Column("path", KEY),
         sa.Column("source", KEY),
         sa.Column("as_of", sa.BigInteger),
+        sa.Column("call", sa.BigInteger),
         sqlite_autoincrement=True,
     )
     op.create_index("revisions_by_time", "revisions", ["time"])
-    _partial_index("revisions_by_action", "revisions", ["action"], "action IS NOT NULL")
+    _partial_index("revisions_by_action", "revisions", ["action", "as_of"], "action IS NOT NULL")
     op.create_table(
         "entries",
         sa.Column("key", KEY, primary_key=True),
@@ -95,12 +96,18 @@ def _add_history() -> None:
         "tags",
         sa.Column("path", KEY, primary_key=True),
         sa.Column("name", KEY, primary_key=True),
-        sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+        sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("low", KEY, nullable=False),
-        sa.Column("high", KEY, nullable=False),
         sa.Column("time", TIME, nullable=False),
         sa.Column("author_id", sa.Integer, nullable=False),
         sa.Column("message", sa.Text),
+    )
+    op.create_index("tags_by_folder", "tags", ["low", "revision"])
+    op.create_table(
+        "erasures",
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("since", sa.BigInteger, nullable=False),
+        sa.Column("until", sa.BigInteger, nullable=False, index=True),
     )
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from zarrbase import AccessError
 from zarrbase.blobs.packing import Location
 from zarrbase.catalog import listing, schema, tokens, trees, writing
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.scopes import NOW
-from zarrbase.catalog.writing import Change
 
 
 def put(catalog, origin, *keys, size=1):

@@ -8,14 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
+import zarr
 
 import zarrbase
 from tests.conftest import settings_of, start_server
 from zarrbase import ConflictError, ExpiredError, NotFoundError, UnavailableError
 from zarrbase.blobs.storage import Span
 from zarrbase.catalog import reading, schema, scopes, writing
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.upkeep import collecting, expiry
 from zarrbase.catalog.uploads import ValueUpload
 from zarrbase.client.batches import Put
@@ -129,7 +132,7 @@ def test_an_idle_transaction_expires_with_its_bytes(site):
 def test_an_upload_into_a_blob_that_gc_takes_is_refused(catalog, origin):
     upload(catalog, "a", b"first").publish(origin)
     pending = upload(catalog, "b", b"into the same file")
-    writing.publish(catalog.database, origin, [writing.Change("a", None)])
+    writing.publish(catalog.database, origin, [Change("a", None)])
     assert collecting.collect(catalog, "0").deleted_blobs == 1
     with pytest.raises(UnavailableError, match="send it again"):
         pending.publish(origin)
@@ -142,7 +145,7 @@ def test_a_read_that_began_before_a_compaction_follows_its_value(catalog, origin
     value, dead = map(
         reading.find(catalog.database, scopes.NOW, ["a", "dead"], "stored").get, ["a", "dead"]
     )
-    writing.publish(catalog.database, origin, [writing.Change("dead", None)])
+    writing.publish(catalog.database, origin, [Change("dead", None)])
     assert collecting.collect(catalog, "0").compacted_blobs == 1
     assert list(reading.read(catalog, [value.part(range(6))])) == [[b"wanted"]]
     with pytest.raises(UnavailableError, match="erased while"):
@@ -256,9 +259,46 @@ def test_a_purge_leaves_no_trace_even_in_shared_blobs(site):
     ]
     assert (lab.trash(), lab.check().damaged) == ([], 0)
     assert [event.action for event in lab.history("p")] == ["purge"]
-    for undo in (lambda: lab.restore("p", as_of=revision), lambda: lab.purge("p")):
-        with pytest.raises(NotFoundError):
-            undo()
+    with pytest.raises(ExpiredError, match="has been purged"):
+        lab.restore("p", as_of=revision)
+    with pytest.raises(NotFoundError):
+        lab.purge("p")
+
+
+def test_a_purge_follows_the_data_and_leaves_what_else_was_at_its_paths(own_lab):
+    lab = own_lab
+    together(lab, {"scratch/k": b"cited"})
+    lab.tag("scratch", "paper")
+    lab.delete("scratch", recursive=True)
+    together(lab, {"scratch/k": b"secret", "raw/k": b"first", "note": b"alone"})
+    early = lab.revision()
+    lab.delete("scratch", recursive=True)
+    lab.restore("scratch")
+    together(lab, {"raw/k": b"second"})
+    for source, target in [("scratch", "junk/a"), ("raw", "junk/b"), ("junk/b", "raw")]:
+        lab.move(source, target)
+    found = lab.purge("junk")
+    assert (found.tags, found.former_paths, found.copies) == ([], ["scratch"], ["raw"])
+    assert lab.store("scratch", as_of="paper").load_bytes("k") == b"cited"
+    assert lab.store("raw", as_of=early).load_bytes("k") == b"first"
+    with pytest.raises(ExpiredError, match="has been purged"):
+        lab.store(as_of=early).load_bytes("scratch/k")
+    assert (lab.purge("note").versions, lab.usage().keys) == (1, 1)
+
+
+def test_a_reader_of_what_is_purged_gets_an_error_and_no_fill_values(own_lab):
+    lab = own_lab
+    zarr.create_array(lab.store("t/a"), data=np.ones(4))
+    with pytest.raises(zarrbase.InvalidError, match="part of the array"):
+        lab.purge("t/a/c")
+    with lab.transaction("t") as store:
+        readers = [
+            zarr.open_array(s, path="a") for s in (store, lab.store("t", as_of=lab.revision()))
+        ]
+        lab.purge("t/a")
+        for reader in readers:
+            with pytest.raises(ExpiredError, match="has been purged"):
+                reader[:]
 
 
 def test_a_purge_spares_tags_unless_told_and_names_the_copies_that_stay(own_lab):

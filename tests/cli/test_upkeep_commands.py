@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,7 +57,7 @@ def test_a_lab_moves_from_sqlite_to_postgres_with_its_chunks_in_place(tmp_path, 
         expected = fill(zarrbase.connect(old.url, old.token))
         assert "stop its server" in old.run("recover", "data", "--data", "data", *place).stderr
     assert "0 bytes of chunks" in old.run("recover", "data", "--data", "data", *place).stdout
-    assert "belongs to another catalog" in upkeep(old, "gc").stderr
+    assert "has moved to postgresql" in upkeep(old, "gc").stderr
     with Zarrbase(tmp_path, *place, token=None) as new:
         assert_whole(zarrbase.connect(new.url, old.token), expected)
         assert "xrd" in new.run("ls").stdout
@@ -114,6 +115,35 @@ def test_check_and_backup_fail_on_damage_and_gc_reports(own_server, own_lab, tmp
     for command in (["check"], ["backup", tmp_path / "b"], ["backup", tmp_path / "b"]):
         done = upkeep(own_server, *command)
         assert (done.returncode, "k is damaged" in done.stdout) == (1, True)
+
+
+def test_a_backup_never_gives_way_to_a_damaged_or_an_older_catalog(own_server, own_lab, tmp_path):
+    own_lab.store().store_bytes("first", b"only copy")
+    assert upkeep(own_server, "backup", tmp_path / "b").returncode == 0
+    assert own_server.run("recover", tmp_path / "b", "--data", "drill").returncode == 0
+    assert "another copy" in own_server.run("backup", tmp_path / "b", "--data", "drill").stderr
+    own_lab.store().store_bytes("second", b"in the same blob, if it is young")
+    for blob in (own_server.folder / "data" / "chunks").glob("*/*/*"):
+        blob.unlink()
+    assert "the earlier backup is kept" in upkeep(own_server, "backup", tmp_path / "b").stderr
+    assert "All 1 versions" in own_server.run("check", "--data", tmp_path / "b").stdout
+
+
+def test_a_backup_that_cannot_be_written_is_checked_and_one_that_is_cut_short_fails(
+    own_server, own_lab, tmp_path, command, monkeypatch
+):
+    own_lab.store().store_bytes("k", b"v")
+    backup = tmp_path / "b é"
+    assert upkeep(own_server, "backup", backup).returncode == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("os.access", lambda *asked: asked != (backup, os.W_OK))  # Root may write.
+        before = sorted(backup.iterdir())
+        assert command("check", "--data", backup)[0] == 0
+        assert command("recover", backup, "--data", tmp_path / "new")[0] == 0
+        assert sorted(backup.iterdir()) == before
+    (file := backup / "catalog.sqlite").write_bytes(file.read_bytes()[:9000])
+    code, _, errors = command("check", "--data", backup)
+    assert (code, "is damaged" in errors) == (1, True)
 
 
 @pytest.mark.parametrize("name", ["gc", "check"])

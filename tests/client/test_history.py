@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from zarr.core.sync import collect_aiterator
 
 import zarrbase
+from tests.support.stores import contents
 from zarrbase import ConflictError, ExpiredError, InvalidError, NotFoundError
 
 
@@ -20,10 +20,6 @@ def root(request, store):
     for name in ("one", "two"):
         group.create_array(f"{name}/data", data=np.arange(6), chunks=(2,), attributes={"of": name})
     return group
-
-
-def contents(store):
-    return {key: store.load_bytes(key) for key in collect_aiterator(store.list())}
 
 
 def told(event):
@@ -138,6 +134,7 @@ def test_the_past_cannot_be_written(root, lab, path, http):
     ("as_of", "kind", "message"),
     [
         (datetime(2001, 1, 1), ExpiredError, "older than the history"),
+        (datetime(2999, 1, 1), InvalidError, "has not come yet"),
         (10**12, InvalidError, "no revision"),
         (-1, InvalidError, "not a revision"),
         ("nothing", InvalidError, "no tag 'nothing'"),
@@ -159,6 +156,8 @@ def test_a_tag_never_moves(root, lab, path):
     root["one"].attrs["x"] = 1
     with pytest.raises(ConflictError, match="never moves"):
         lab.tag(f"{path}/one", "v1")
+    with pytest.raises(ConflictError, match="never moves"):
+        lab.tag(path, "v1")
     with pytest.raises(InvalidError, match="there is one on"):
         lab.store(path, as_of="v1")
     for name in ("12", "2026-03-01", "a\n"):
@@ -222,7 +221,19 @@ def test_a_part_of_a_deleted_folder_is_restored(root, lab, path):
     assert [item.path for item in lab.trash(f"{path}/two")] == [path]
     assert lab.trash(f"{path}/never") == []
     lab.restore(f"{path}/two")
-    assert contents(lab.store(path)) == {f"two/{key}": data for key, data in before.items()}
+    assert contents(lab.store(f"{path}/two")) == before
+    assert list(zarr.open_group(lab.store(path))) == ["two"]
+    root["two/data"][:] = 9
+    lab.restore(path)
+    assert (root["one/data"][5], root["two/data"][5], lab.trash(path)) == (5, 9, [])
+
+
+def test_a_write_that_runs_on_into_an_earlier_ones_chunks_is_undone_whole(store, lab, path):
+    array = zarr.create_array(store, shape=(200,), chunks=(1,), dtype="i1")
+    array[100:] = 7
+    array[:] = -1
+    lab.restore(path, as_of=lab.history(path)[0].before)
+    assert array[:].tolist() == [0] * 100 + [7] * 100
 
 
 def test_a_move_and_a_copy_write_no_bytes_and_leave_the_original_alone(own_lab, own_server):

@@ -117,7 +117,14 @@ class Catalog(RuleBasedStateMachine):
         else:
             self.lab.restore(self.at(folder), as_of=revision)
             self.maybe_touched |= old.keys()
-            self.record(outside(self.now, folder) | old)
+            self.record(
+                self.groups_above(
+                    folder,
+                    self.past[revision] if self.is_kept(revision, folder.split("/")[0]) else {},
+                )
+                | outside(self.now, folder)
+                | old
+            )
 
     @precondition(lambda self: self.trash and self.trash[-1][1] == max(self.past) > self.horizon)
     @rule(writes=WRITES)
@@ -125,7 +132,7 @@ class Catalog(RuleBasedStateMachine):
         folder, _, before = self.trash.pop()
         self.write(writes)
         self.lab.restore(self.at(folder))
-        self.record(self.now | under(before, folder))
+        self.record(self.groups_above(folder, before) | self.now | under(before, folder))
 
     @rule(folder=FOLDERS)
     def tag(self, folder):
@@ -148,6 +155,7 @@ class Catalog(RuleBasedStateMachine):
         if self.open is None:
             self.open = self.lab.transaction(self.top)
             self.inside, self.view, self.base = self.open.__enter__(), self.now, self.lab.revision()
+            self.began = self.now
             self.touched, self.maybe_touched, self.staged, self.cleared = set(), set(), set(), set()
         if cleared:
             sync(self.inside.delete_dir(cleared))
@@ -181,9 +189,8 @@ class Catalog(RuleBasedStateMachine):
             )
             return
         assert not any(under(self.now, c).keys() & self.touched for c in self.cleared)
-        assert not {
-            key for key in self.staged & self.touched if key in self.now and key in self.view
-        }
+        both = self.staged & self.now.keys() & self.view.keys()
+        assert all(self.now[key] == self.began.get(key) for key in both)
         kept = {key: value for key, value in self.now.items() if key not in self.staged}
         self.record(kept | {key: self.view[key] for key in self.staged & self.view.keys()})
 
@@ -199,6 +206,10 @@ class Catalog(RuleBasedStateMachine):
         if not dry_run:
             self.horizon = done.horizon
             self.every_revision_reads_as_it_was()
+
+    def groups_above(self, folder, state):
+        key = folder.rpartition("/")[0] + "/zarr.json"
+        return {key: state[key]} if key in state else {}
 
     def is_kept(self, revision, folder):
         pins = [
@@ -241,5 +252,6 @@ def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, data
         lab = zarrbase.connect(server.url, server.token)
         examples = 25 if chunks == "directory" else 6
         run_state_machine_as_test(
-            lambda: Catalog(lab), settings=settings(max_examples=examples, stateful_step_count=40)
+            lambda: Catalog(lab),
+            settings=settings(max_examples=examples, stateful_step_count=40, phases=["generate"]),
         )

@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,10 +14,21 @@ import zarr
 import zarr.api.asynchronous as async_zarr
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
+from zarr.storage import LocalStore, WrapperStore
 
 import zarrbase
 from zarrbase import ConflictError
 from zarrbase.client import bases
+
+
+class Relay(WrapperStore):
+    """Passes on copies of what it is given, from tasks of its own."""
+
+    async def set(self, key, value):
+        await asyncio.gather(self._store.set(key, type(value).from_bytes(value.to_bytes())))
+
+    async def get(self, *arguments, **options):
+        return await asyncio.create_task(self._store.get(*arguments, **options))
 
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])
@@ -31,14 +43,15 @@ def created(store, version):
     return zarr.create_array(store, name="a", data=data, **options)
 
 
-@pytest.fixture(params=["created", "opened", "unpickled"])
+@pytest.fixture(params=["created", "opened", "unpickled", "wrapped", "async"])
 def mine(request, created, store):
     """A handle, got in each of the ways that give it a different base."""
     if request.param == "created":
         return created
-    opened = zarr.open_group(store)["a"]
+    if request.param == "async":
+        return zarr.Array(asyncio.run(async_zarr.open_array(store=store, path="a")))
+    opened = zarr.open_group(Relay(store) if request.param == "wrapped" else store)["a"]
     if request.param == "unpickled":
-        bases._read.clear()  # As in another process.
         return pickle.loads(pickle.dumps(opened))
     return opened
 
@@ -135,6 +148,7 @@ def test_a_handle_does_not_outlive_its_own_stores_overwrite(mine, store, version
     assert dict(now(store).attrs) == {"d": 4}
 
 
+@pytest.mark.parametrize("mine", ["created", "opened", "unpickled", "async"], indirect=True)
 def test_a_writer_never_conflicts_with_itself(mine, theirs, store):
     steps = [
         (lambda: mine.attrs.update(x=1), {"kept": 0, "gain": 1, "x": 1}),
@@ -206,7 +220,7 @@ def test_a_fresh_handle_for_each_step_acts_as_in_plain_zarr(created, store):
 def test_a_handle_whose_base_is_forgotten_changes_only_what_it_names(
     created, theirs, store, monkeypatch
 ):
-    monkeypatch.setattr(bases, "_MOST_PICKLED", 0)
+    monkeypatch.setattr(bases, "_MOST_PICKLED_BYTES", 0)
     mine = pickle.loads(
         pickle.dumps(zarr.Array(asyncio.run(async_zarr.open_array(store=store, path="a"))))
     )
@@ -265,6 +279,87 @@ def test_nothing_of_the_mechanism_is_stored_or_given_out(store, lab, http, path)
         forms += [sync(s.get(key)).to_bytes() for s in (store, store.with_read_only(True))]
         assert not any(b"zarrbase" in form or b'must_understand":false}' in form for form in forms)
     assert zarr.open_array(store, path="a", mode="r").metadata.extra_fields == {}
+
+
+def test_handles_equal_each_other_and_their_metadata_is_plain(created, store, tmp_path):
+    opened = zarr.open_group(store)["a"]
+    assert opened.metadata == created.metadata == now(store).metadata
+    dict(zarr.create_hierarchy(store=LocalStore(tmp_path), nodes={"a": opened.metadata}))
+    assert not any(b"zarrbase" in file.read_bytes() for file in tmp_path.glob("a/*"))
+
+
+def test_the_handles_of_a_consolidated_group_build_on_each_other(created, store):
+    group = zarr.consolidate_metadata(store)
+    for value in (2, 3):
+        group["a"].attrs["gain"] = value
+    assert now(store).attrs["gain"] == 3
+
+
+def test_an_edit_whose_outcome_is_unknown_is_no_conflict_for_the_next(created, proxy, path):
+    impatient = zarrbase.connect(proxy.url, proxy.lab.endpoint.token, retry_seconds=0)
+    mine = zarr.open_array(impatient.store(path), path="a")
+    proxy.cut_after = 1
+    with pytest.raises(zarrbase.UnavailableError):
+        mine.attrs["gain"] = 2
+    mine.attrs["gain"] = 3
+    assert proxy.lab.attrs(f"{path}/a")["gain"] == 3
+
+
+def test_a_cancelled_shrink_deletes_nothing_then_or_later(created, store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(store.handles, "save", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            created.resize((2,))
+    created.resize((8,))
+    assert now(store)[:].tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+@pytest.mark.parametrize("mine", ["created", "opened", "unpickled"], indirect=True)
+def test_chunks_do_not_go_into_another_array(mine, ana, store, path, version, fate):
+    ana.delete(f"{path}/a")
+    if fate == "replaced":
+        zarr.create_array(ana.store(path), name="a", shape=10, dtype="f4", zarr_format=version)
+    before = ana.usage(path)
+    with pytest.raises(ConflictError, match=f"{ana.user} {fate}"):
+        mine[:] = 9
+    assert ana.usage(path) == before
+
+
+def test_an_old_handle_does_not_blank_the_cells_that_were_appended(store, ana, path):
+    mine = zarr.create_array(store, data=np.array([1, 2, 3]), chunks=(10,))
+    mine[:] = 8
+    zarr.open_array(ana.store(path)).append(np.array([4, 5]))
+    with pytest.raises(ConflictError, match=f"{ana.user} has written other cells"):
+        mine[:] = 9
+    mine[:2] = 9
+    assert zarr.open_array(store)[:].tolist() == [9, 9, 8, 4, 5]
+
+
+@pytest.mark.parametrize("layout", [{"chunks": (60,)}, {"chunks": (1,), "shards": (60,)}])
+def test_no_write_to_a_shared_chunk_is_lost_without_an_error(lab, path, layout):
+    zarr.create_array(lab.store(path), shape=(60,), dtype="i4", **layout)
+
+    def work(first):
+        array = zarr.open_array(lab.store(path))
+        for index in range(first, 60, 4):
+            for _ in range(1000):
+                with suppress(ConflictError):
+                    array[index] = index + 1
+                    break
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert zarr.open_array(lab.store(path))[:].tolist() == list(range(1, 61))
+
+
+def test_a_v2_group_and_array_are_not_both_made_at_one_path(lab, path):
+    async def race():
+        options = {"store": lab.store(path), "zarr_format": 2}
+        made = async_zarr.create_group(**options), async_zarr.create(shape=1, **options)
+        return await asyncio.gather(*made, return_exceptions=True)
+
+    assert sum(isinstance(each, ConflictError) for each in sync(race())) == 1
 
 
 def test_a_users_own_set_replaces_the_document(created, store, version):

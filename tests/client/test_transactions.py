@@ -147,6 +147,9 @@ def create(dtype):
         (delete, add_one),
         (overwrite, write_chunk),
         (create("i1"), create("f4")),
+        (lambda group: group.create_group("new/child"), create("f4")),
+        (write_chunk, lambda group: group["a"].resize((3,))),
+        (lambda group: zarrbase.attrs(group["a"]).update(n=np.int8(0)), add_one),
     ],
 )
 def test_a_conflict_publishes_nothing(root, lab, ana, path, mine, theirs):
@@ -223,17 +226,50 @@ async def test_it_works_in_async_code(lab, path):
     assert lab.usage(path).keys == 100
 
 
-def test_a_failed_write_fails_the_commit_even_if_it_is_caught(root, lab, path):
+def test_a_conflict_between_its_own_handles_is_raised_at_once(root, lab, path):
+    with lab.transaction(path) as store:
+        first, second = zarr.open_group(store), zarr.open_group(store)
+        array, first.attrs["x"] = first["a"], 1
+        del first["a"]
+        for edit in (lambda: second.attrs.update(x=2), lambda: array.attrs.update(x=2)):
+            with pytest.raises(ConflictError, match="another handle in this transaction"):
+                edit()
+    assert lab.attrs(path).asdict() == {"x": 1}
+
+
+def test_a_failed_write_fails_the_commit_even_if_it_is_caught(lab, path):
     def work():
         with lab.transaction(path) as store:
-            first, second = zarr.open_group(store), zarr.open_group(store)
-            first.attrs["x"], second.attrs["x"] = 1, 2
-            with pytest.raises(ConflictError):
+            store.store_bytes("fine", b"")
+            store.store_bytes("zarr.json", b"[" * 200 + b"]" * 200)
+            with pytest.raises(zarrbase.LimitError):
                 sync(store.getsize_prefix(""))
 
-    with pytest.raises(ConflictError, match="another handle in this transaction"):
+    with pytest.raises(zarrbase.LimitError):
         work()
-    assert "x" not in lab.attrs(path)
+    assert lab.usage(path).keys == 0
+
+
+def test_an_interrupt_at_its_end_leaves_the_outcome_known(lab, path):
+    transaction = lab.transaction(path)
+    store = transaction.__enter__()
+    store.store_meta_many({f"{n}/.zattrs": {"n": n} for n in range(5000)})
+    threading.Timer(
+        0.02, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)
+    ).start()
+    with pytest.raises(KeyboardInterrupt):
+        transaction.__exit__(None, None, None)
+    assert lab.usage(path).keys == (0 if store.revision is None else 5000)
+
+
+def test_it_is_refused_if_a_group_above_it_has_gone(root, lab, path):
+    def work():
+        with lab.transaction(f"{path}/new") as store:
+            zarr.create_group(store)
+            lab.move(path, f"{path}-moved")
+
+    with pytest.raises(ConflictError, match=f"moved or replaced {path} "):
+        work()
 
 
 def test_it_is_its_owners_and_covers_only_its_path(http, ana, path):

@@ -55,10 +55,14 @@ def blame(connection: Connection, key: str, clash: Clash) -> ConflictError:
 
 
 def by(connection: Connection, revision: int | None, path: str, clash: Clash) -> ConflictError:
+    return clash.error(path, *author_of(connection, revision))
+
+
+def author_of(connection: Connection, revision: int | None) -> tuple[str | None, str]:
+    """Who made a revision, and words that say when."""
     for name, time in connection.rows(_AUTHOR, revision=revision):
-        when = time_of(time).isoformat(timespec="seconds")
-        return clash.error(path, name, f" at {when} (revision {revision})")
-    return clash.error(path)
+        return name, f" at {time_of(time).isoformat(timespec='seconds')} (revision {revision})"
+    return None, ""
 
 
 def _versions(connection: Connection, key: str) -> Iterator[tuple[int, int, int, str | None]]:

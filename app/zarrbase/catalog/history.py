@@ -1,6 +1,6 @@
 """Who changed what under a path, and when. It is worked out from the rows that are kept."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import batched
@@ -37,6 +37,7 @@ class _Revision:
     as_of: int | None
     first_key: str
     last_key: str
+    call: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ class _Run:
 _REVISIONS = (
     sa.select(revisions.c.id, revisions.c.time, users.c.name)
     .add_columns(*revisions.c["message", "action", "path", "source", "as_of"])
-    .add_columns(revisions.c.first_key, revisions.c.last_key)
+    .add_columns(revisions.c.first_key, revisions.c.last_key, revisions.c.call)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
     .where(revisions.c.id < sa.bindparam("before"), listing.OVERLAPS)
     .where(revisions.c.id > scopes.HORIZON.scalar_subquery())
@@ -132,7 +133,21 @@ def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(found)
 
 
-_TALLIES, _OLD, _NEW = _tallies(), _versions(_WENT), _versions(*_CAME)
+def _of_one_key(table: sa.Table, *conditions: trees.Condition) -> sa.Select[*tuple[Any, ...]]:
+    """Its first row that fits, which spares a look at all the other versions of a busy node."""
+    rows = sa.select(*table.c["key", "text", "types", "identity", "revision"])
+    rows = rows.where(table.c.key == sa.bindparam("low"), *conditions)
+    found = rows.order_by(*table.primary_key).limit(1).subquery()
+    return sa.select(found).where(found.c.text.is_not(None))
+
+
+_TALLIES, _OF_MANY = _tallies(), (_versions(_WENT), _versions(*_CAME))
+_number = sa.bindparam("revision", type_=sa.BigInteger)
+_later = trees.union([_of_one_key(entries), _of_one_key(past_entries, _number < _WENT)])
+_OF_ONE = (
+    _of_one_key(past_entries, _number == _WENT),
+    sa.select(_later).where(_later.c.revision == _number),
+)
 
 
 def list_events(database: Database, path: str, after: str, limit: int) -> Page[str]:
@@ -174,14 +189,21 @@ def _runs(connection: Connection, path: str, before: int, limit: int) -> Iterato
 
 def _joined(stretch: list[_Run]) -> Iterator[_Run]:
     """A rewrite is kept apart from what it rewrote, so that it can be undone alone."""
-    runs: list[_Run] = []
-    for run in reversed(stretch):
-        chunks = runs[-1].chunks if runs else None
-        if chunks and run.chunks and run.chunks.replaced < runs[-1].first.id:
-            runs[-1] = replace(runs[-1], last=run.last, chunks=chunks + run.chunks)
+    calls = _merged(
+        stretch[::-1], lambda a, b, _: a.last.call == b.first.call and bool(a.last.call)
+    )
+    return reversed(_merged(calls, lambda run, _, chunks: chunks.replaced < run.first.id))
+
+
+def _merged(runs: list[_Run], belong: Callable[[_Run, _Run, _Tally], bool]) -> list[_Run]:
+    merged: list[_Run] = []
+    for run in runs:
+        chunks = merged[-1].chunks if merged else None
+        if chunks and run.chunks and belong(merged[-1], run, run.chunks):
+            merged[-1] = replace(merged[-1], last=run.last, chunks=chunks + run.chunks)
         else:
-            runs.append(run)
-    return reversed(runs)
+            merged.append(run)
+    return merged
 
 
 def _tally(
@@ -238,9 +260,9 @@ def _changes(
     old, new = (
         {
             key: Version(documents.from_stored(key, text, types), identity)
-            for key, text, types, identity in connection.rows(statement, **asked)
+            for key, text, types, identity, *_ in connection.rows(statement, **asked)
         }
-        for statement in (_OLD, _NEW)
+        for statement in (_OF_ONE if tally.first_key == tally.last_key else _OF_MANY)
     )
     shown = sorted(old.keys() | new.keys())[:_MOST_DOCUMENTS]
     pairs = {key: (old.get(key), new.get(key)) for key in shown}

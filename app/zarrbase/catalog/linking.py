@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from zarrbase import limits
 from zarrbase.catalog import stored, writing
+from zarrbase.catalog.changes import Change, Target
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin, Plan
 from zarrbase.catalog.rows import row_of
-from zarrbase.catalog.writing import Change, Target
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 

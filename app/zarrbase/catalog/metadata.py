@@ -8,13 +8,13 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import stored, trees, writing
+from zarrbase.catalog.changes import Change, Target
 from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.revisions import Origin, Plan, claim_of
 from zarrbase.catalog.rows import Row, document_row
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.stored import SLICE, Stored
 from zarrbase.catalog.trees import Sources, Tree
-from zarrbase.catalog.writing import Target
 from zarrbase.errors import NoNodeError
 from zarrbase.formats import documents, keys, nodes
 from zarrbase.formats.documents import Document
@@ -47,10 +47,10 @@ def store_documents(
     for key in wanted:
         by_node.setdefault(claim_of(documents.check_document_key(key)), []).append(key)
 
-    def prepared() -> Iterator[tuple[list[writing.Change], list[Row | None]]]:
+    def prepared() -> Iterator[tuple[list[Change], list[Row | None]]]:
         for some in batched(by_node.values(), SLICE):
             made = [make(key) for own in some for key in own]
-            yield [writing.Change(d.key, d) for d in made], list(map(document_row, made))
+            yield [Change(d.key, d) for d in made], list(map(document_row, made))
 
     # One slice is made before any lock is held, and each other while Postgres stores the last.
     slices = prepared()
@@ -85,7 +85,7 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
     names = dict.fromkeys(map(documents.check_document_key, wanted))
     if not names:
         return []
-    with looking(database, scope, keys.common_folder(names)) as tree:
+    with looking(database, scope, keys.common_folder(names), names) as tree:
         found = {row[0]: row for row in tree.rows(_fetch_many, keys=as_list(names))}
     return [documents.from_stored(*found[key]) for key in names if key in found]
 
@@ -108,7 +108,7 @@ def change_attributes(
     def apply(target: Target) -> None:
         old, before = _holder(target.tree, node)
         new = old.replacing(change(old.attributes))
-        writing.apply(target, before, [writing.Change(new.key, new)], [document_row(new)])
+        writing.apply(target, before, [Change(new.key, new)], [document_row(new)])
 
     plan = Plan([keys.join(keys.clean_path(node.path), keys.ZARR_JSON)])  # It stands for v2 too.
     return writing.write(database, origin, plan, (node, fingerprint), apply)

@@ -49,6 +49,8 @@ def delete(database: Database, origin: Origin, path: str, recursive: bool) -> in
     def work(draft: Draft) -> None:
         if listing.is_empty(draft.tree, path):
             raise NoNodeError(f"there is no array, group or folder at {path!r}")
+        if array := array_above(draft.tree, path):
+            raise InvalidError(f"{path} is a part of the array {array}; delete that as a whole")
         if not recursive and kind_of(draft.tree, path) != "array":
             page = listing.children_in(draft.tree, path, "", limits.PAGE_ITEMS)
             if count := sum(child.name not in keys.DOCUMENT_NAMES for child in page.items):
@@ -97,4 +99,4 @@ def _copy(draft: Draft, tree: Tree, source: str, target: str) -> None:
         raise ExistsError(f"{target or '/'} exists; give the whole new path, such as {inside}")
     if array := array_above(draft.tree, target):
         raise InvalidError(f"{target} lies inside the array {array}")
-    transplants.copy_folder(draft, tree, source, target)
+    transplants.copy_folder(draft, tree, source, target, bounds_of(source))

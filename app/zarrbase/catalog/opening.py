@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 _RETENTION_SECONDS = 30 * 86400
+_MOVED = "moved to "
 _PAIRING = sa.select(*schema.catalog.c["id", "storage_id", "chunks"])
 
 
@@ -99,10 +100,10 @@ def pairing(database: Database) -> Pairing:
         return Pairing(*connection.rows(_PAIRING)[0])
 
 
-def unpair(database: Database) -> None:
+def unpair(database: Database, heir: str) -> None:
     """Give up the storage, so that the database cannot be served with it."""
     with database.setup() as connection:
-        connection.execute(schema.catalog.update().values(storage_id=str(uuid.uuid4())))
+        connection.execute(schema.catalog.update().values(storage_id=_MOVED + heir))
 
 
 def open_database(text: str | sa.URL) -> Database:
@@ -148,6 +149,8 @@ def _migrations(connection: sa.Connection, name: str) -> tuple["Config", bool]:
 
 def _check_marker(catalog: Catalog, found: Pairing) -> None:
     name, location = catalog.database.name, catalog.storage.location
+    if found.storage_id.startswith(_MOVED):
+        raise SetupError(f"the catalog in {name} has {found.storage_id}; pass that as --database")
     if (marker := blobs.read_marker(catalog.storage)) is None:
         raise SetupError(
             f"{location} is not the chunk storage of {name}: it has no {blobs.MARKER} "

@@ -62,7 +62,7 @@ class Value:
     content: bytes | Location
     # `content` includes the documents of other keys, which `checksum` does not cover.
     consolidated: bool = False
-    facts: dict[str, Any] | None = None  # What this view tells of a document; see `batch.Found`.
+    facts: dict[str, Any] | None = None  # What this view tells of it; see `batch.Found`.
 
     @property
     def size(self) -> int:
@@ -85,7 +85,7 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
     }
     if not names:
         return {}
-    with looking(database, scope, keys.common_folder(names)) as tree:
+    with looking(database, scope, keys.common_folder(names), names) as tree:
         rows = tree.rows(_values, keys=as_list(names | makers.keys()))
         values = {row[0]: _value(tree, view, *row) for row in rows}
         for key in [makers[group] for group in makers.keys() & values.keys()]:
@@ -122,7 +122,8 @@ def _value(
 ) -> Value:
     kind, was_consolidated, text, provenance, revision, identity = rest
     if text is None:
-        return Value(key, checksum, Location(blob, offset, size, checksum))
+        at = Location(blob, offset, size, checksum)
+        return Value(key, checksum, at, False, {"checksum": checksum} if view == "live" else None)
     text = portable.with_readable_fill(key, text) if view == "plain" else text
     is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
     members = _inline(tree, key, view, was_consolidated) if is_group else None

@@ -1,10 +1,13 @@
 """The trash, and bringing back what was."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 import sqlalchemy as sa
 
 from zarrbase.catalog import listing, moving, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.database import (
     Among,
     Connection,
@@ -18,9 +21,9 @@ from zarrbase.catalog.listing import Page
 from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
 from zarrbase.catalog.schema import deletions, entries, past_entries, users
 from zarrbase.catalog.schema import revisions as log
+from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import AS_OF, Source, Tree
-from zarrbase.catalog.writing import Change
-from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.errors import ExpiredError, InvalidError, NotFoundError
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.records import Deletion
 
@@ -28,10 +31,11 @@ from zarrbase.formats.records import Deletion
 def _restore_of(path: sa.ColumnElement[str]) -> sa.ScalarSelect[int]:
     """The revision that undid this deletion at `path`."""
     other = log.alias()
+    is_within = (path + "/" >= other.c.path + "/") & (path + "/" < other.c.path + "0")
     return (
         sa.select(sa.func.max(other.c.id))
         .where(other.c.action == "restore", other.c.as_of == deletions.c.revision - 1)
-        .where(other.c.first_key <= path + "/", other.c.last_key > path + "/")
+        .where((other.c.path == "") | is_within)
         .scalar_subquery()
     )
 
@@ -88,6 +92,11 @@ def restore(database: Database, origin: Origin, path: str, as_of: str | None) ->
             return earlier
         moment = str(_last_deletion(connection, path) - 1) if as_of is None else as_of
         revision = scopes.resolve(connection, moment, path)
+        missing = _missing_groups(Tree(connection), trees.past(connection, revision), path)
+        try:
+            scopes.check_kept(connection, revision, keys.common_folder([*missing, f"{path}/"]))
+        except ExpiredError:
+            missing = {}  # Only a tag keeps the folder.
 
     def work(draft: Draft) -> None:
         connection, then = draft.connection, trees.past(draft.connection, revision)
@@ -97,33 +106,62 @@ def restore(database: Database, origin: Origin, path: str, as_of: str | None) ->
         if (array := moving.array_above(draft.tree, path)) or moving.array_above(then, path):
             where = f"the array {array}" if array else "an array that has gone"
             raise InvalidError(f"{path} lies inside {where}; restore that as a whole")
-        if as_of is None:
-            _make_room(draft, then, path)
         source, rows = (_COLLIDING, _COLLIDING_ROWS) if as_of is None else (_NEWER, _NEWER_ROWS)
-        transplants.delete_documents(draft, trees.past(connection, revision, (source,)), path)
-        rows.run(connection, as_of=revision, **bounds_of(path))
-        old = trees.past(connection, revision, (trees.REPLACED,))
-        transplants.copy_folder(draft, old, path, path)
+        old, in_the_way = (trees.past(connection, revision, (s,)) for s in (trees.REPLACED, source))
+        for bounds in _gaps(path, _make_room(draft, then, path) if as_of is None else []):
+            transplants.delete_documents(draft, in_the_way, bounds)
+            rows.run(connection, as_of=revision, **bounds)
+            transplants.copy_folder(draft, old, path, path, bounds)
+        # Without them, zarr would not find it from above.
+        groups = _missing_groups(draft.tree, then, path).items()
+        writing.look_and_apply(
+            draft, [transplants.change_for(row, then, key) for key, row in groups if key in missing]
+        )
         scopes.check_kept(connection, revision, path)
 
-    plan = Plan.of_folder("restore", path, revision)
+    plan = replace(Plan.of_folder("restore", path, revision), keys=list(missing))
     return revisions.commit(database, origin, plan, fingerprint, work)
 
 
-def _make_room(draft: Draft, then: Tree, path: str) -> None:
-    """Remove the nodes made since the deletion that stand where an old one will."""
-    if listing.is_empty(draft.tree, path):
-        return
-    for tree, other in ((draft.tree, then), (then, draft.tree)):
-        for some in stored.document_keys(tree, path):
-            for row in stored.find(tree, some).values():
-                # The chunks of two arrays must never mix.
+def _make_room(draft: Draft, then: Tree, path: str) -> list[tuple[str, str]]:
+    """Remove the nodes made since the deletion that stand where an old one will.
+
+    Returns the ranges of keys to leave alone: those of old nodes that are back already.
+    """
+    back: list[tuple[str, str]] = []
+    for tree, other in (
+        () if listing.is_empty(draft.tree, path) else ((draft.tree, then), (then, draft.tree))
+    ):
+        for some in stored.document_keys(tree, bounds_of(path)):
+            twins = stored.find(other, some)
+            for row in (row for row in stored.find(tree, some).values() if row.kind):
                 folder = keys.parent_of(row.key)
-                if row.kind == "array" and not listing.is_empty(other, folder):
-                    moving.remove(draft, folder)
-                elif row.kind and other is then and moving.kind_of(then, folder):
-                    own = nodes.document_keys(folder)
+                own = nodes.document_keys(folder)
+                if row.key in twins and twins[row.key].identity == row.identity:
+                    whole = [(keys.prefix_of(folder), bounds_of(folder)["high"])]
+                    back += whole if row.kind == "array" else [(key, key + "\x01") for key in own]
+                elif row.kind == "array" and not listing.is_empty(other, folder):
+                    moving.remove(draft, folder)  # The chunks of two arrays must never mix.
+                elif other is then and moving.kind_of(then, folder):
                     writing.look_and_apply(draft, [Change(key, None) for key in own])
+    return back
+
+
+def _gaps(path: str, ranges: list[tuple[str, str]]) -> Iterator[dict[str, str]]:
+    """The bounds of what lies under `path`, and in none of the ranges."""
+    low, high = bounds_of(path).values()
+    for start, end in [*sorted(ranges), (high, high)]:
+        if low < start:
+            yield {"low": low, "high": start}
+        low = max(low, end)
+
+
+def _missing_groups(now: Tree, then: Tree, path: str) -> dict[str, Stored]:
+    """The documents of the groups that were above `path`, where there is none now."""
+    wanted = [key for folder in keys.ancestors_of(path) for key in nodes.document_keys(folder)]
+    taken = set(map(keys.parent_of, stored.find(now, wanted)))
+    found = stored.find(then, wanted).items()
+    return {k: row for k, row in found if row.is_document and keys.parent_of(k) not in taken}
 
 
 def _last_deletion(connection: Connection, path: str) -> int:

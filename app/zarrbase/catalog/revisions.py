@@ -60,11 +60,27 @@ _ADD_TO_TRASH = deletions.insert().from_select(
 )
 _IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs")))
 _CONDEMNED = sa.select(_IS_CONDEMNED)
-_GIVEN = ("message", "request", "first_key", "last_key", "action", "path", "source", "as_of")
+_identity = sa.bindparam("identity", type_=sa.BigInteger)
+_HAS_NODE = _identity.is_(None) | sa.exists().where(
+    entries.c.key == sa.bindparam("node"), entries.c.identity == _identity
+)
+_GIVEN = (
+    "message",
+    "request",
+    "first_key",
+    "last_key",
+    "action",
+    "path",
+    "source",
+    "as_of",
+    "call",
+)
 _ADD_REVISION = (
     revisions.insert()
-    # A NULL author fails the write, which spares these two checks a round trip of their own.
-    .values(time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED, HOLDER_ID)))
+    # A NULL author fails the write, which spares these checks a round trip of their own.
+    .values(
+        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, HOLDER_ID))
+    )
     .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
 )
@@ -113,6 +129,8 @@ class Plan:
     path: str | None = None
     source: str | None = None
     as_of: int | None = None
+    call: int | None = None
+    node: tuple[str, int | None] = "", None  # A document that must have this identity, if any.
 
     @staticmethod
     def of_folder(action: Action, path: str, as_of: int | None = None) -> "Plan":
@@ -184,9 +202,12 @@ def commit(
     A write that changes nothing is recorded too, or a late copy of it could undo a later write.
     """
     request, ends = origin.request(fingerprint), plan.ends
-    described = {name: getattr(plan, name) for name in ("action", "path", "source", "as_of")}
+    described = {
+        name: getattr(plan, name) for name in ("action", "path", "source", "as_of", "call")
+    }
     described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
     described |= {"message": check_message(origin.message), "request": request}
+    described |= {"node": plan.node[0], "identity": plan.node[1]}
     try:
         with database.write({*plan.claims, *also_claimed}) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.

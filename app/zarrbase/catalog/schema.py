@@ -43,6 +43,7 @@ tokens = sa.Table(
 
 # `author_id` has no foreign key: checking it would make every write lock the author's row.
 # The keys that it changed lie from `first_key` to `last_key`. A plain write has no `action`.
+# Revisions with one `call` are the batches of one assignment to an array.
 revisions = sa.Table(
     "revisions",
     metadata,
@@ -57,6 +58,7 @@ revisions = sa.Table(
     sa.Column("path", KEY),
     sa.Column("source", KEY),
     sa.Column("as_of", sa.BigInteger),
+    sa.Column("call", sa.BigInteger),
     sa.Index("revisions_by_time", "time"),
     sqlite_autoincrement=True,
 )
@@ -66,7 +68,9 @@ def _partial_index(name: str, where: sa.ColumnElement[bool], *columns: sa.Column
     sa.Index(name, *columns, postgresql_where=where, sqlite_where=where)
 
 
-_partial_index("revisions_by_action", revisions.c.action.is_not(None), revisions.c.action)
+_partial_index(
+    "revisions_by_action", revisions.c.action.is_not(None), *revisions.c["action", "as_of"]
+)
 
 
 def _value_columns() -> list[sa.Column[Any]]:
@@ -126,18 +130,27 @@ deletions = sa.Table(
     sa.Column("bytes", sa.BigInteger, nullable=False),
 )
 
-# A tag keeps what lay from `low` to `high`, the bounds of its path, at its revision.
+# A tag keeps the keys that start with `low`, its path and a slash, at its revision.
 tags = sa.Table(
     "tags",
     metadata,
     sa.Column("path", KEY, primary_key=True),
     sa.Column("name", KEY, primary_key=True),
-    sa.Column("revision", sa.BigInteger, nullable=False, index=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("low", KEY, nullable=False),
-    sa.Column("high", KEY, nullable=False),
     sa.Column("time", TIME, nullable=False),
     sa.Column("author_id", sa.Integer, nullable=False),
     sa.Column("message", sa.Text),
+    sa.Index("tags_by_folder", "low", "revision"),
+)
+
+# A purge took what lay at `path` from the revision `since`, until just before `until`.
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("path", KEY, nullable=False),
+    sa.Column("since", sa.BigInteger, nullable=False),
+    sa.Column("until", sa.BigInteger, nullable=False, index=True),
 )
 
 # A transaction reads the revision `base`. One that has ended without a commit waits for gc.

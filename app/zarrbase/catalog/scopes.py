@@ -1,10 +1,10 @@
 """Which tree a request means, and whether that tree can be read whole."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from cachetools import LRUCache
@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from zarrbase import limits
 from zarrbase.catalog import trees
 from zarrbase.catalog.database import Among, Connection, Database, as_list, time_of, time_text
-from zarrbase.catalog.schema import catalog, revisions, tags, transactions
+from zarrbase.catalog.schema import catalog, erasures, revisions, tags, transactions
 from zarrbase.catalog.trees import Tree
 from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
 from zarrbase.formats import keys, moments
@@ -40,6 +40,10 @@ _IS_KEPT = sa.select(
         catalog.c.horizon <= trees.AS_OF, sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
     )
 )
+_ERASED = sa.select(erasures.c.path).where(
+    erasures.c.since <= trees.AS_OF, erasures.c.until > trees.AS_OF
+)
+_CLOCK_SKEW = timedelta(minutes=5)
 _TRANSACTION = sa.select(
     *transactions.c["path", "base", "message", "ended"],
 ).where(transactions.c.id == trees.TRANSACTION, transactions.c.author_id == sa.bindparam("user"))
@@ -70,10 +74,13 @@ NOW = Scope()
 
 
 @contextmanager
-def looking(database: Database, scope: Scope, folder: str) -> Iterator[Tree]:
-    """The tree for reading under `folder`. Raises NoMomentError or ExpiredError.
+def looking(
+    database: Database, scope: Scope, folder: str, wanted: Collection[str] = ()
+) -> Iterator[Tree]:
+    """The tree for reading under `folder`, or just the `wanted` keys there.
 
-    It is checked again afterwards, so that rows which went during the reading are not missed.
+    Raises NoMomentError or ExpiredError. It is checked again afterwards, so that rows which went
+    during the reading are not missed.
     """
     with database.read() as connection:
         if scope.transaction is not None:
@@ -82,12 +89,13 @@ def looking(database: Database, scope: Scope, folder: str) -> Iterator[Tree]:
                 yield trees.pending(connection, scope.transaction, base)
             finally:
                 open_transaction(connection, scope, folder)
+                _check_not_purged(connection, base, wanted or [folder])
         elif scope.as_of is not None:
             revision = resolve(connection, scope.as_of, folder)
             try:
                 yield trees.past(connection, revision)
             finally:
-                check_kept(connection, revision, folder)
+                check_kept(connection, revision, folder, wanted)
         else:
             yield Tree(connection)
 
@@ -113,10 +121,20 @@ def resolve(connection: Connection, as_of: str | None, path: str) -> int:
     return revision
 
 
-def check_kept(connection: Connection, revision: int, path: str) -> None:
+def check_kept(
+    connection: Connection, revision: int, path: str, wanted: Collection[str] = ()
+) -> None:
     """Raise ExpiredError unless all that lay under `path` at `revision` is kept."""
     if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
         raise _expired(connection, f"revision {revision}")
+    _check_not_purged(connection, revision, wanted or [path])
+
+
+def _check_not_purged(connection: Connection, revision: int, wanted: Collection[str]) -> None:
+    erased = {path for (path,) in connection.rows(_ERASED, as_of=revision)}
+    for name in wanted if erased else ():
+        for path in erased.intersection(keys.lineage_of(name)):
+            raise ExpiredError(f"what was at {path} in revision {revision} has been purged")
 
 
 def find_transaction(connection: Connection, scope: Scope) -> Transaction:
@@ -139,6 +157,8 @@ def open_transaction(connection: Connection, scope: Scope, folder: str | None) -
 
 
 def _at_time(connection: Connection, time: datetime) -> int:
+    if time > datetime.now(UTC) + _CLOCK_SKEW:
+        raise NoMomentError(f"{time.isoformat()} has not come yet")
     try:
         revision: int | None = connection.value(AT_TIME, time=time_text(time))
     except OverflowError:

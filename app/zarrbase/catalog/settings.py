@@ -1,5 +1,6 @@
 """Where a catalog keeps its data."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ class Settings:
 
     @property
     def folder(self) -> Path:
-        return self.data.expanduser().absolute()
+        return Path(os.path.expanduser(self.data)).absolute()  # noqa: PTH111  # Path's own can raise.
 
     @property
     def embedded(self) -> Path:

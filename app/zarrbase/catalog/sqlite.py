@@ -1,5 +1,6 @@
 """All that is particular to SQLite."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -24,7 +25,13 @@ from zarrbase.catalog.database import (
     Row,
     too_slow,
 )
-from zarrbase.errors import SetupError, StorageFullError, UnavailableError, ZarrbaseError
+from zarrbase.errors import (
+    CorruptionError,
+    SetupError,
+    StorageFullError,
+    UnavailableError,
+    ZarrbaseError,
+)
 
 _BUSY_SECONDS = 120
 _THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
@@ -49,6 +56,12 @@ class SQLite(Database):
                 path.touch(mode=0o600)
         except OSError as error:
             raise SetupError(f"cannot make the database {path}: {error.strerror}") from error
+        # A backup may lie where it cannot be written. With no log beside it, it cannot change.
+        self._is_frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        if self._is_frozen:
+            url = url.set(
+                database=path.absolute().as_uri(), query={"immutable": "1", "uri": "true"}
+            )
         engine = sa.create_engine(
             url,
             isolation_level="AUTOCOMMIT",
@@ -105,6 +118,9 @@ class SQLite(Database):
 
     @contextmanager
     def _try_upkeep(self) -> Iterator[bool]:
+        if self._is_frozen:
+            yield True
+            return
         lock = FileLock(f"{self.engine.url.database}-upkeep", blocking=False)
         with suppress(Timeout):
             lock.acquire()
@@ -134,6 +150,8 @@ class SQLite(Database):
             return ConstraintError(str(error))
         if name == "SQLITE_INTERRUPT":
             return too_slow()
+        if name.startswith("SQLITE_CORRUPT"):
+            return CorruptionError(f"{self.name} is damaged: {error}")
         if name == "SQLITE_FULL":
             return StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from zarrbase import limits
 from zarrbase.catalog import trees
-from zarrbase.catalog.database import Database, as_list, bounds_of
+from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.trees import Sources, Tree
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import documents
@@ -91,9 +91,9 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
     return rows[0]
 
 
-def document_keys(tree: Tree, path: str) -> Iterator[list[str]]:
-    """The keys of the documents under `path`, in slices that fit in memory."""
-    bounds = bounds_of(path)
+def document_keys(tree: Tree, bounds: dict[str, str]) -> Iterator[list[str]]:
+    """The keys of the documents within `bounds`, in slices that fit in memory."""
+    bounds = dict(bounds)
     while rows := tree.rows(_sizes, **bounds):
         totals = accumulate((size for _, size in rows), initial=0)
         some = [row[0] for row, total in zip(rows, totals, strict=False) if total < _SLICE_BYTES]

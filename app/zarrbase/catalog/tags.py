@@ -42,25 +42,28 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
     path, name = keys.clean_path(path), moments.check_tag_name(name)
     revision, message = scopes.pin(database, as_of, path), check_message(origin.message)
     # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
-    with database.write([f"\x01{path}"]) as connection:
+    with database.write([f"\x01{name}"]) as connection:
         scopes.check_kept(connection, revision, path)
-        if (found := _find(connection, path, name)) is None:
+        # One above or below serves the same keys, so it would seem to have moved too.
+        for other in (tag for tag in around(connection, path) if tag.name == name):
+            shared = max(path, other.path, key=len)
+            if listing.has_changed(connection, shared, *sorted((other.revision, revision))):
+                raise ExistsError(
+                    f"{other.path or '/'} has the tag {name!r} already, at revision "
+                    f"{other.revision}; a tag never moves, so choose another name"
+                )
+        if _find(connection, path, name) is None:
             if listing.is_empty(trees.past(connection, revision), path):
                 raise NoNodeError(f"there is nothing to tag at {path!r} in revision {revision}")
             given = {"revision": revision, "author_id": origin.author.id, "message": message}
             connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
-        elif listing.has_changed(connection, path, *sorted((found.revision, revision))):
-            raise ExistsError(
-                f"{path or '/'} has the tag {name!r} already, at revision {found.revision}; "
-                "a tag never moves, so choose another name"
-            )
         return _having(connection, path, name)
 
 
 def delete(database: Database, path: str, name: str) -> Tag:
     """What only this tag kept goes with the next gc. Raises NotFoundError."""
     path, name = keys.clean_path(path), moments.check_tag_name(name)
-    with database.write([f"\x01{path}"]) as connection:
+    with database.write([f"\x01{name}"]) as connection:
         found = _having(connection, path, name)
         connection.run(_DELETE, folder=path, tag=name)
         return found

@@ -8,7 +8,7 @@ from itertools import batched
 import sqlalchemy as sa
 
 from zarrbase.catalog import (
-    conflicts,
+    contests,
     listing,
     revisions,
     scopes,
@@ -18,17 +18,15 @@ from zarrbase.catalog import (
     trees,
     writing,
 )
-from zarrbase.catalog.database import Connection, Database, bounds_of
+from zarrbase.catalog.changes import Change
+from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
-from zarrbase.catalog.schema import entries, past_entries, staged_entries, stagings, transactions
+from zarrbase.catalog.schema import entries, staged_entries, stagings, transactions
 from zarrbase.catalog.schema import revisions as log
 from zarrbase.catalog.staging import CLEARED, IS_STAGED
-from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import AS_OF, TRANSACTION, Tree
-from zarrbase.catalog.writing import Change
-from zarrbase.errors import ConflictError, ExpiredError
-from zarrbase.formats import keys, merging
-from zarrbase.formats.merging import Clash
+from zarrbase.errors import ExpiredError
+from zarrbase.formats import keys
 
 # With the keys of a folder this small, a client can tell by itself that a key is absent.
 _MOST_KEYS = 2000
@@ -72,36 +70,6 @@ _RIVAL = (
     sa.select(log.c.id)
     .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, listing.OVERLAPS)
     .limit(1)
-)
-
-
-def _changed_values(table: sa.Table, revision: sa.Column[int]) -> sa.Select[str, int]:
-    """A staged value that is no document, at a key that another revision has changed."""
-    return (
-        sa.select(table.c.key, revision)
-        .join_from(staged_entries, table, table.c.key == staged_entries.c.key)
-        .where(IS_STAGED, staged_entries.c.text.is_(None), revision > AS_OF)
-        .limit(1)
-    )
-
-
-_CHANGED_VALUES = [
-    _changed_values(entries, entries.c.revision),
-    _changed_values(past_entries, past_entries.c.replaced_by),
-]
-_NEW_INSIDE = (
-    sa.select(entries.c.key, entries.c.revision)
-    .where(trees.is_inside(entries), entries.c.revision > AS_OF)
-    .limit(1)
-)
-_LOST_NODES = trees.REPLACED.select(["key"], trees.is_document_inside).where(
-    past_entries.c.kind.is_not(None),
-    ~sa.exists().where(
-        entries.c.key == past_entries.c.key, entries.c.identity == past_entries.c.identity
-    ),
-)
-_STAGED_INSIDE = (
-    sa.select(staged_entries.c.key).where(IS_STAGED, trees.is_inside(staged_entries)).limit(1)
 )
 
 
@@ -156,63 +124,21 @@ def commit(database: Database, origin: Origin) -> int:
         cleared = {key.removesuffix("/") for (key,) in folders.rows}
         overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
         if is_contested := bool(rivals.rows):
-            _check(ours, path, cleared)
+            contests.check(ours, path, cleared)
         for folder in cleared:
             writing.clear(draft, folder)
         for some in batched(overwritten, stored.SLICE):
             writing.look_and_apply(draft, [Change(key, None) for key in some])
         _OVERWRITTEN.run(connection, **known)
-        for names in stored.document_keys(ours, path):
+        for names in stored.document_keys(ours, bounds_of(path)):
             rows = stored.find(ours, names)
-            changes = {
-                k: Change(k, r.document(ours), identity=r.identity, provenance=r.provenance)
-                for k, r in rows.items()
-            }
+            changes = {key: transplants.change_for(row, ours, key) for key, row in rows.items()}
             if is_contested:
-                changes |= _rebased(draft, ours, found.base, rows)
+                changes |= contests.rebased(draft, ours, found.base, rows)
             writing.look_and_apply(draft, list(changes.values()))
-        transplants.copy_bytes(ours, path, path)
+        transplants.copy_bytes(ours, path, path, bounds_of(path))
         for statement in _FORGET:
             connection.run(statement, **known)
 
     once, plan = replace(once, message=found.message), Plan.of_folder("transaction", path)
     return revisions.commit(database, once, plan, None, work, [staging.claim_of(transaction)])
-
-
-def _check(ours: Tree, path: str, cleared: set[str]) -> None:
-    """Raise ConflictError for the changes of others that no merging of documents can take in."""
-    connection, known = ours.connection, ours.parameters
-    for (key,) in connection.rows(_LOST_NODES, **known, **bounds_of(path)):
-        if connection.rows(_STAGED_INSIDE, **known, **bounds_of(keys.parent_of(key))):
-            raise conflicts.blame(connection, key, Clash("deleted, moved or replaced"))
-    probes = [(statement, bounds_of(path)) for statement in _CHANGED_VALUES]
-    for statement, bounds in probes + [(_NEW_INSIDE, bounds_of(folder)) for folder in cleared]:
-        for key, revision in connection.rows(statement, **known, **bounds):
-            raise conflicts.by(connection, revision, key, Clash("changed"))
-
-
-def _rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dict[str, Change]:
-    """The staged documents that others have changed too, with both changes."""
-    then = trees.past(draft.connection, base)
-    old, changes = stored.find(then, rows), {}
-    for key, theirs in stored.find(draft.tree, rows).items():
-        if theirs.revision > base:
-            was, mine = old.get(key), rows[key]
-            try:
-                if not theirs.is_document or (was and was.identity != mine.identity):
-                    raise Clash("changed")
-                merged = merging.rebase(
-                    was.document(then) if was and was.is_document else None,
-                    mine.document(ours),
-                    theirs.document(draft.tree),
-                )
-            except Clash as clash:
-                raise _blame(draft.connection, theirs, clash) from None
-            changes[key] = Change(key, merged, identity=theirs.identity, provenance=mine.provenance)
-    return changes
-
-
-def _blame(connection: Connection, theirs: Stored, clash: Clash) -> ConflictError:
-    if clash.verb == "changed" and clash.attribute is None:
-        return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), clash)
-    return conflicts.blame(connection, theirs.key, clash)

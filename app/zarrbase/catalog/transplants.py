@@ -6,11 +6,11 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import stored, trees, writing
-from zarrbase.catalog.database import bounds_of
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.revisions import THIS_REVISION, Draft
 from zarrbase.catalog.schema import entries
+from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import Sources, Tree
-from zarrbase.catalog.writing import Change
 from zarrbase.formats import keys
 
 _LOCATION = ("size", "checksum", "blob_offset", "blob")
@@ -33,35 +33,34 @@ def _long_keys(sources: Sources) -> sa.ClauseElement:
     return sa.select(trees.rows_of(sources, ["key"], is_long))
 
 
-def copy_folder(draft: Draft, tree: Tree, source: str, target: str) -> None:
-    """Give each key under `source` in `tree` a twin under `target`, where there must be none."""
+def copy_folder(draft: Draft, tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
+    """Give each key within `bounds`, under `source`, a twin under `target` where there is none."""
     skip, prefix = len(keys.prefix_of(source)), keys.prefix_of(target)
     if (growth := len(prefix.encode()) - len(keys.prefix_of(source).encode())) > 0:
         characters = (limits.KEY_BYTES - growth) // 4
-        for (key,) in tree.run(_long_keys, characters=characters, **bounds_of(source)).fetchall():
+        for (key,) in tree.run(_long_keys, characters=characters, **bounds).fetchall():
             keys.check_key(prefix + key[skip:])
-    for some in stored.document_keys(tree, source):
-        found = [(prefix + key[skip:], row) for key, row in stored.find(tree, some).items()]
+    for some in stored.document_keys(tree, bounds):
         changes = [
-            Change(
-                key,
-                replace(row.document(tree), key=key),
-                identity=row.identity,
-                provenance=row.provenance,
-            )
-            for key, row in found
+            change_for(r, tree, prefix + k[skip:]) for k, r in stored.find(tree, some).items()
         ]
         writing.look_and_apply(draft, changes)
-    copy_bytes(tree, source, target)
+    copy_bytes(tree, source, target, bounds)
 
 
-def copy_bytes(tree: Tree, source: str, target: str) -> None:
+def change_for(row: Stored, tree: Tree, key: str) -> Change:
+    """Puts a document of `tree` at `key`, as the same node."""
+    document = replace(row.document(tree), key=key) if key != row.key else row.document(tree)
+    return Change(key, document, identity=row.identity, provenance=row.provenance)
+
+
+def copy_bytes(tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
     """As `copy_folder`, for the values that are not documents."""
     start, prefix = len(keys.prefix_of(source)) + 1, keys.prefix_of(target)
-    tree.run(_insert_bytes, start=start, prefix=prefix, **bounds_of(source))
+    tree.run(_insert_bytes, start=start, prefix=prefix, **bounds)
 
 
-def delete_documents(draft: Draft, tree: Tree, path: str) -> None:
-    """Delete the present values at the keys of the documents under `path` in `tree`."""
-    for some in stored.document_keys(tree, path):
+def delete_documents(draft: Draft, tree: Tree, bounds: dict[str, str]) -> None:
+    """Delete the present values at the keys of the documents within `bounds` in `tree`."""
+    for some in stored.document_keys(tree, bounds):
         writing.look_and_apply(draft, [Change(key, None) for key in some])

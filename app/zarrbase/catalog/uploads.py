@@ -8,9 +8,10 @@ from dataclasses import replace
 from zarrbase import limits
 from zarrbase.blobs.packing import Packer
 from zarrbase.catalog import writing
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import CondemnedError, Origin
-from zarrbase.catalog.writing import Change, Clearing, Published
+from zarrbase.catalog.writing import Clearing, Published
 from zarrbase.errors import InvalidError
 from zarrbase.formats import batch, documents, keys
 from zarrbase.formats.ranges import Precondition
@@ -45,7 +46,7 @@ class _Intake:
             self._metadata += piece
             self._metadata_size += len(piece)
 
-    def end(self) -> Change:
+    def end(self, guard: batch.Guard | None = None) -> Change:
         key = self._key
         if self._metadata is not None:
             document = documents.parse(key, self._metadata)
@@ -54,7 +55,7 @@ class _Intake:
             if document is not None:
                 return Change(key, document, plain_view=self._view)
             self.packer.write(memoryview(self._metadata))
-        return Change(key, self.packer.end_value())
+        return Change(key, self.packer.end_value(), guard=guard)
 
     def publish(self, origin: Origin, changes: Sequence[Change | Clearing]) -> Published:
         self.packer.finish()
@@ -154,8 +155,8 @@ class BatchUpload:
         if write.action == "clear":
             return Clearing(keys.clean_path(write.key))
         if write.action == "delete":
-            return Change(write.key, None)
-        change = self._intake.end()
+            return Change(write.key, None, guard=_checked(write.guard))
+        change = self._intake.end(_checked(write.guard))
         if write.edit or write.types is not None or write.provenance:
             change = replace(self._described(change, write), provenance=write.provenance)
         return replace(change, only_if_absent=True) if write.action == "create" else change
@@ -177,3 +178,9 @@ class BatchUpload:
             raise InvalidError(f"the types of {write.key} must be the text of a JSON object")
         typed = documents.with_types(change.value, types, self._budget)
         return Change(write.key, typed, edit=write.edit, typed=types.keys())
+
+
+def _checked(guard: batch.Guard | None) -> batch.Guard | None:
+    if guard is not None:
+        documents.check_document_key(guard.node)
+    return guard

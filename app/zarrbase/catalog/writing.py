@@ -1,50 +1,23 @@
 """Setting and deleting keys, as a revision or within a transaction."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import batched, chain, groupby
 
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog import conflicts, revisions, staging, stored
-from zarrbase.catalog.database import Database
+from zarrbase.catalog import revisions, staging, stored
+from zarrbase.catalog.changes import Change, Outcome, Target
+from zarrbase.catalog.database import ConstraintError, Database
 from zarrbase.catalog.revisions import Draft, Origin, Plan
 from zarrbase.catalog.rows import Row, row_of
 from zarrbase.catalog.search import indexing
-from zarrbase.catalog.staging import Stage
 from zarrbase.catalog.stored import Stored
-from zarrbase.errors import InvalidError, PreconditionError
-from zarrbase.formats import keys, merging, nodes
-from zarrbase.formats.batch import View
-from zarrbase.formats.checksums import etag_of
-from zarrbase.formats.documents import Document
-from zarrbase.formats.merging import Clash, Edit
-from zarrbase.formats.ranges import Precondition
-from zarrbase.formats.rewriting import carry_types
-
-type Target = Draft | Stage
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys, nodes
 
 _NODES_AT_ONCE = 32  # Postgres stores these while the next are worked out.
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    """A key's new value, or None to delete it."""
-
-    key: str
-    value: Location | Document | None
-    only_if_absent: bool = False
-    precondition: Precondition | None = None
-    # Set for a writer that knows nothing of types: how it was shown the document that it rewrites.
-    plain_view: View | None = None
-    edit: Edit | None = None
-    typed: Collection[str] = ()  # The attributes whose types an edit's writer knows.
-    identity: int | None = None  # Set for a node that comes from elsewhere in the catalog.
-    provenance: str | None = None  # If None, a document keeps the one that it has.
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether the outcome is the same whatever the key holds."""
-        return not (self.only_if_absent or self.precondition or keys.is_metadata_key(self.key))
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,23 +68,48 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
         (c.key, r and (r["checksum"], r.get("types"))) for c, r in zip(changes, rows, strict=True)
     ]
     blobs = {change.value.blob for change in changes if isinstance(change.value, Location)}
-    joined: dict[str, int] = {}
-
-    def work(target: Target) -> None:
-        start = 0
-        for is_change, some in groupby(steps, lambda step: isinstance(step, Change)):
-            if is_change:
-                run = slice(start, start := start + len(list(some)))
-                # Plain chunks need no look at what is there, so their revision is one round trip.
-                before = look(target, (c.key for c in changes[run] if not c.is_blind))
-                joined.update(apply(target, before, changes[run], own := rows[run]))
-                rows[run] = own
-            for path in (step.path for step in some if isinstance(step, Clearing)):
-                clear(target, path)
-
-    plan = Plan([change.key for change in changes], folders, blobs)
-    revision = write(database, origin, plan, (fingerprint, folders), work)
+    guarded = [change.guard for change in changes if change.guard]
+    plan = Plan([c.key for c in changes], folders, blobs, call=guarded[0].call if guarded else None)
+    joined, revision = dict[str, int](), None
+    attempt = partial(write, database, origin, fingerprint=(fingerprint, folders))
+    is_usual = origin.transaction is None and all(change.is_blind for change in changes)
+    if is_usual and len(arrays := {(guard.node, guard.identity) for guard in guarded}) == 1:
+        # Its array is checked along with its revision, and looked at only if that fails.
+        written = dict(zip(plan.keys, rows, strict=True))
+        with suppress(ConstraintError):
+            revision = attempt(
+                replace(plan, node=arrays.pop()), work=lambda t: _store(t, written, set(written))
+            )
+    if revision is None:
+        revision = attempt(plan, work=lambda target: joined.update(_take(target, steps, rows)))
     return Published(revision, [row["checksum"] if row else None for row in rows], joined)
+
+
+def _take(
+    target: Target, steps: Sequence[Change | Clearing], rows: list[Row | None]
+) -> dict[str, int]:
+    """As `apply`, with a look first. `rows` are those of the changes among the steps."""
+    start, joined = 0, dict[str, int]()
+    for _, group in groupby(steps, type):
+        some = list(group)
+        if changes := [step for step in some if isinstance(step, Change)]:
+            # Plain chunks need no look at what is there, so their revision is one round trip.
+            wanted = {c.key for c in changes if not c.is_blind} | {
+                c.guard.node for c in changes if c.guard
+            }
+            run = slice(start, start := start + len(changes))
+            joined |= apply(target, look(target, wanted), changes, own := rows[run])
+            rows[run] = own
+        for path in (step.path for step in some if isinstance(step, Clearing)):
+            clear(target, path)
+    return joined
+
+
+def _store(target: Target, written: dict[str, Row | None], replaced: set[str]) -> None:
+    """`replaced` are the keys that may have a row."""
+    target.archive(replaced)
+    target.put([row for row in written.values() if row is not None])
+    target.delete([key for key in replaced if written[key] is None])
 
 
 def delete_folder(database: Database, origin: Origin, path: str) -> int | None:
@@ -152,7 +150,7 @@ def apply(
     `before` comes from a `look` at those keys, or at least at those whose changes are not blind.
     Returns the nodes that were joined, as in Published.
     """
-    outcome = _Outcome(target, before)
+    outcome = Outcome(target, before)
     for index, change in enumerate(changes):
         rows[index] = outcome.add(change, rows[index])
     written = outcome.written
@@ -163,109 +161,7 @@ def apply(
     # The old documents are loaded here, before their rows are replaced.
     edits = [outcome.edit_of(path) for path in paths] if isinstance(target, Draft) else []
     replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_blind}
-    target.archive(replaced)
-    target.put([row for row in written.values() if row is not None])
-    target.delete([key for key in replaced if written[key] is None])
+    _store(target, written, replaced)
     if isinstance(target, Draft):
         indexing.update(target, edits)
     return outcome.joined
-
-
-class _Outcome:
-    """What a run of changes comes to, worked out before anything is written."""
-
-    def __init__(self, target: Target, before: Mapping[str, Stored]) -> None:
-        self._target, self._before = target, before
-        self._state: dict[str, Stored | None] = {}
-        self.written: dict[str, Row | None] = {}
-        self.joined: dict[str, int] = {}
-
-    def add(self, change: Change, row: Row | None) -> Row | None:
-        """Take a change and its row. Returns the row as it will be stored."""
-        present = self._at(change.key)
-        if change.precondition is not None:
-            _check(change.key, change.precondition, present)
-        if present and change.only_if_absent:
-            return row
-        document = change.value if isinstance(change.value, Document) else None
-        if document and row:
-            old = self._document(present)
-            new = self._merged(change, change.edit, old, document)
-            if change.edit and old and _is_same(old, new):
-                return row
-            row = row if new is document else row_of(change.key, document := new)
-            if row and (source := change.provenance or (present and present.provenance)):
-                row["provenance"] = source
-            if row and new.kind:
-                row["identity"] = _identity(change, present, old, new)
-                # A group that was consolidated stays so, since its writer never saw the members.
-                row["consolidated"] |= bool(new.kind == "group" and old and old.consolidated)
-        self.written[change.key] = row
-        self._state[change.key] = Stored.of(row, document) if row else None
-        return row
-
-    def edit_of(self, path: str) -> indexing.Edit:
-        own = nodes.document_keys(path)
-        old = {key: self._before[key] for key in own if key in self._before}
-        new = {key: row for key in own if (row := self._at(key))}
-        return indexing.Edit(path, self._node(path, old), self._node(path, new))
-
-    def _merged(
-        self, change: Change, edit: Edit | None, old: Document | None, new: Document
-    ) -> Document:
-        if edit is None:
-            is_plain = old and old.types and change.plain_view
-            return carry_types(old, new, change.plain_view == "plain") if old and is_plain else new
-        path, at_fault = keys.parent_of(change.key), change.key
-        makers = [change.key]
-        if keys.name_of(change.key) == keys.ZATTRS:
-            makers = [keys.join(path, name) for name in (keys.ZARRAY, keys.ZGROUP)]
-        node = next((row for key in makers if (row := self._at(key)) and row.kind), None)
-        try:
-            if edit.creates and (node is None or node.identity == edit.identity):
-                return new
-            if node is None or not (edit.creates or node.identity == edit.identity):
-                at_fault = node.key if node else change.key
-                raise Clash("replaced" if node else "deleted or moved")
-            merged = merging.merge(old, new, edit, change.typed)
-        except Clash as clash:
-            if isinstance(self._target, Stage):
-                raise clash.error(path, "another handle in this transaction") from None
-            raise conflicts.blame(self._target.connection, at_fault, clash) from None
-        if edit.creates and node.identity is not None:
-            self.joined[path] = node.identity
-        return merged
-
-    def _at(self, key: str) -> Stored | None:
-        return self._state.get(key, self._before.get(key))
-
-    def _document(self, row: Stored | None) -> Document | None:
-        return row.document(self._target.tree) if row and row.is_document else None
-
-    def _node(self, path: str, rows: Mapping[str, Stored]) -> indexing.Node | None:
-        found = rows and nodes.sources(path, {key: row.kind for key, row in rows.items()})
-        if not found:
-            return None
-        structure = rows[found[0]].document(self._target.tree)
-        return indexing.Node(structure, self._document(rows.get(found[1])))
-
-
-def _is_same(old: Document, new: Document) -> bool:
-    is_as_consolidated = old.consolidated or not new.consolidated
-    return is_as_consolidated and old.types == new.types and old.compact == new.compact
-
-
-def _identity(change: Change, present: Stored | None, old: Document | None, new: Document) -> int:
-    if change.identity is not None:
-        return change.identity
-    is_kept = old and old.kind and (change.edit or merging.has_same_layout(old, new))
-    if is_kept and present and present.identity is not None:
-        return present.identity
-    return change.edit.identity if change.edit else merging.new_identity()
-
-
-def _check(key: str, precondition: Precondition, present: Stored | None) -> None:
-    etag = None if present is None else etag_of(present.checksum)
-    if precondition.fails_match(etag) or precondition.fails_none_match(etag):
-        state = "does not exist" if etag is None else f"exists with the ETag {etag}"
-        raise PreconditionError(f"{key} {state}, which the request's condition rules out")

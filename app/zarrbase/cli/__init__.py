@@ -61,6 +61,6 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="zarrbase")
-    except ZarrbaseError as error:
+    except (ZarrbaseError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -89,7 +89,7 @@ def purge(
             for former in found.former_paths
         ),
         *(f"The tag {tag.name} on {tag.path or '/'} keeps some of it." for tag in found.tags),
-        *(f"It was copied to {other}, which stays." for other in found.copies),
+        *(f"It has been copied or moved to {other or '/'}, which stays." for other in found.copies),
     ]
     print(*map(output.shown, lines), sep="\n")
     if dry_run:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from zarrbase.cli import options, output
-from zarrbase.errors import BusyError, CorruptionError, SetupError
+from zarrbase.errors import BusyError, CorruptionError
 
 if TYPE_CHECKING:
     from zarrbase.catalog.opening import Catalog
@@ -73,10 +73,11 @@ def backup(
     from zarrbase.catalog.upkeep.backups import back_up
 
     with _existing(data, database, chunks) as catalog:
-        try:
-            done = _in_turn(lambda patience: back_up(catalog, folder, patience))
-        except OSError as error:
-            raise SetupError(f"cannot write the backup in {folder}: {error.strerror}") from error
+        done = _in_turn(lambda patience: back_up(catalog, folder, patience))
+    if done.revision is None:
+        _fail_if_damaged(
+            done.checked, "so the earlier backup is kept; use a new folder for this one"
+        )
     size = output.size_text(done.checked.bytes)
     print(f"Backed up to revision {done.revision} in {folder}. {size} of chunks were copied.")
     _fail_if_damaged(done.checked, "in the catalog, and so in the backup")

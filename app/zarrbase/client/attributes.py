@@ -189,7 +189,7 @@ def attrs(
     node: "zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup",
 ) -> Attributes:
     """The typed attributes of an array or group that was opened on a zarrbase Store."""
-    from zarrbase.client import handles
+    from zarrbase.client import records
     from zarrbase.client.store import Store
 
     store = getattr(node, "store", None)
@@ -200,5 +200,5 @@ def attrs(
         keys.join(store.path, node.path),
         zarr_format=node.metadata.zarr_format,
         read_only=store.read_only,
-        mirror=partial(handles.mirror, node),
+        mirror=partial(records.mirror, node),
     )

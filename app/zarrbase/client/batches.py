@@ -17,7 +17,6 @@ from zarrbase.client.gathering import Call, Gatherer
 from zarrbase.client.loops import PerLoop
 from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import batch
-from zarrbase.formats.merging import Edit
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +41,11 @@ class Put:
         except (TypeError, ValueError):
             raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
-        return Put(batch.Write(key, action, len(view), None, types), view)
+        return Put(batch.Write(key, action, len(view), types=types), view)
 
-    def editing(self, edit: Edit) -> "Put":
-        return Put(msgspec.structs.replace(self.write, edit=edit), self.data)
+    def but(self, **members: Any) -> "Put":
+        """The same bytes, with other members in the write."""
+        return Put(msgspec.structs.replace(self.write, **members), self.data)
 
 
 # Shared by all Stores, since each Dask task has a Store of its own.

@@ -90,7 +90,7 @@ class Buffered(Channel):
     async def change[T](self, keys: Collection[str], call: Callable[[Endpoint], Awaitable[T]]) -> T:
         async def changed() -> None:
             for key in keys:
-                self._overlay.note(key, Unknown.UNSENT)
+                self._overlay.note_change(key)
 
         self._check_open()
         try:
@@ -132,9 +132,7 @@ class Buffered(Channel):
             return await super().write(puts)
         if self._failure is not None:
             raise self._failure
-        first = puts[0].write if puts else None
-        if first and first.edit and first.edit.creates and self._overlay.get(first.key) is not None:
-            # It may join a node, and must then learn its identity.
+        if puts and self._overlay.needs_answer(puts[0].write):
             return await self.change([p.write.key for p in puts], lambda e: batches.write(e, puts))
         for put in map(self._settled, puts):
             self._overlay.take(put)
@@ -149,7 +147,11 @@ class Buffered(Channel):
 
     def _settled(self, put: Put) -> Put:
         """A copy of `put`, whose writer may reuse its bytes."""
-        write, data = put.write, put.data.tobytes()
+        # The commit looks for other writers, and within this process the overlay has no checksums.
+        write, data = (
+            replace(put.write, guard=None) if put.write.guard else put.write,
+            put.data.tobytes(),
+        )
         if write.action == "create" and self._overlay.get(write.key) is None:
             is_node = keys.name_of(write.key) in keys.DOCUMENT_NAMES and documents.parse(
                 write.key, data

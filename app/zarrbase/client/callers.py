@@ -1,14 +1,14 @@
 """What zarr is doing when it calls the Store.
 
-zarr writes a node's whole document for any change, and passes nothing that says which handle it is
-from or what was changed. The frames that wait for the call say both. They are only read. If they
-are not recognised, the document is taken for a new node's, which never overwrites a difference.
+zarr writes a node's whole document for any change, and passes nothing that says which handle a
+write is from or what was changed. The frames that wait for the call say both. They are only read.
 """
 
 import asyncio
+import random
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from types import FrameType
@@ -19,9 +19,10 @@ from zarr.core.buffer import Buffer
 from zarr.storage import StorePath
 
 from zarrbase.client.loops import PerLoop
+from zarrbase.formats import keys
 
-_PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
 _STEP = asyncio.Handle._run.__code__
+_PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
 _RESIZES = {"resize", "append"}
 _REPLACES = "update_attributes_async"
 _UPDATES = "update_attributes"
@@ -41,6 +42,15 @@ class Saver:
     handle: Any = None
     resizes: bool = False
     names: frozenset[str] | None = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    """One assignment to an array's cells. `call` tells it from others."""
+
+    place: StorePath
+    metadata: Any
+    call: int
 
 
 class Reading(Enum):
@@ -68,26 +78,48 @@ def reading() -> Reading:
     return found
 
 
-def is_saving() -> bool:
-    """Whether this write is zarr's own, and not a user's."""
+def is_zarr() -> bool:
+    """Whether this call is zarr's own, and not a user's."""
     return any(role != _PASSING for _, role in _roles())
 
 
-def is_shrinking() -> bool:
-    """Whether this delete is of a chunk that a resize, which is yet to be saved, leaves out."""
-    return any(role == "_delete_chunk" for _, role in _roles())
+def chunk_place() -> StorePath | None:
+    """The object through which zarr makes this call. It reads and rewrites a chunk through one."""
+    for frame, role in _roles():
+        return frame.f_locals.get("self") if role == _PASSING else None
+    return None
 
 
-def saver_of(value: Buffer) -> Saver | None:
-    """The saving that `value` is a document of."""
-    waiting = _waiting.get()
-    if id(value) not in waiting:
-        # One look serves all the writes of this turn of the loop.
-        waiting.update(_look())
-        asyncio.get_running_loop().call_soon(waiting.clear)
-    if id(value) not in waiting:
+def shrinking() -> tuple[Any, tuple[int, ...]] | None:
+    """The array and the chunk, if this delete is for a resize that is yet to be saved."""
+    for frame, role in _roles():
+        if role == "_delete_chunk" and {"array", "coords"} <= frame.f_locals.keys():
+            return frame.f_locals["array"], frame.f_locals["coords"]
+    return None
+
+
+def writer_of(chunk: StorePath) -> Writer | None:
+    """The assignment that writes this chunk, unless several handles are writing its array."""
+    writers = _turn().writers
+    for path in reversed(keys.ancestors_of(chunk.path)):
+        if found := writers.get((id(chunk.store), path)):
+            return found[0] if all(other.place is found[0].place for other in found) else None
+    return None
+
+
+def saver_of(key: str, value: Buffer) -> Saver | None:
+    """The saving that `value` is a document of. A wrapper of the Store may have copied it."""
+    saves = _turn().saves
+    if (found := saves.get(id(value))) is None:
+        name, data = keys.name_of(key), value.to_bytes()
+        for frames, documents in saves.values():
+            place = frames[-1].f_locals.get("store_path")
+            is_here = isinstance(place, StorePath) and place.path == keys.parent_of(key)
+            if is_here and name in documents and documents[name].to_bytes() == data:
+                found = frames, documents
+    if found is None:
         return None
-    frames, documents = waiting[id(value)]
+    frames, documents = found
     methods = [f for f in frames if _name(f) in _SAVES and _role(f) and "self" in f.f_locals]
     if not methods:
         place = frames[-1].f_locals.get("store_path")
@@ -99,17 +131,58 @@ def saver_of(value: Buffer) -> Saver | None:
     return Saver(handle.store_path, documents, handle, not _RESIZES.isdisjoint(names), assigned)
 
 
-def when_opened(then: Callable[[Any], None]) -> None:
-    """Call `then` with each handle that a blocking call, which is under way, comes to return."""
-    if not (running := _blocking.get()):
-        running += (
-            t for t in asyncio.all_tasks() if getattr(t.get_coro(), "__name__", "") == "_runner"
-        )
-        asyncio.get_running_loop().call_soon(running.clear)
-    for task in running:
+def when_opened(then: Callable[[Any], None]) -> bool:
+    """Call `then` with each handle that a blocking call returns, and say if one is under way."""
+    for task in (running := _turn().blocking):
         if task not in _listeners:
             task.add_done_callback(_tell)
         _listeners.setdefault(task, set()).add(then)
+    return bool(running)
+
+
+@dataclass(slots=True)
+class _Turn:
+    """What the tasks of a loop wait for. One look serves all the calls of a turn of the loop."""
+
+    blocking: list[asyncio.Task[Any]] = field(default_factory=list)
+    # By the id of each document: the frames that wait for it, and its fellows.
+    saves: dict[int, tuple[list[FrameType], dict[str, Buffer]]] = field(default_factory=dict)
+    writers: dict[tuple[int, str], list[Writer]] = field(default_factory=dict)
+
+
+_turns = PerLoop[list[_Turn]](list)
+_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
+_SALT = random.getrandbits(52)
+
+
+def _turn() -> _Turn:
+    if not (current := _turns.get()):
+        current.append(turn := _Turn())
+        asyncio.get_running_loop().call_soon(current.clear)
+        for task in asyncio.all_tasks():
+            _look(turn, task)
+    return current[0]
+
+
+def _look(turn: _Turn, task: asyncio.Task[Any]) -> None:
+    frames, step = [], task.get_coro()
+    if (top := getattr(step, "cr_frame", None)) is None or _module(top) == "zarr.core.common":
+        return  # It only runs a part of some other task's work.
+    if _module(top) == "zarr.core.sync":
+        turn.blocking.append(task)
+    while frame := getattr(step, "cr_frame", None):
+        frames.append(frame)
+        step = getattr(step, "cr_await", None)
+        if _name(frame) == "_set_selection" and "metadata" in (local := frame.f_locals):
+            place = local["store_path"]
+            call = hash((_SALT, task.get_name(), id(frame))) % (1 << 53)
+            writer = Writer(place, local["metadata"], call)
+            turn.writers.setdefault((id(place.store), place.path), []).append(writer)
+            return
+    if _module(frames[-1]) in ("zarr.core.metadata.io", "zarr.core.group"):
+        for local in frames[-1].f_locals.values():
+            if type(local) is dict and isinstance(next(iter(local.values()), None), Buffer):
+                turn.saves |= {id(document): (frames, local) for document in local.values()}
 
 
 def _tell(task: asyncio.Task[Any]) -> None:
@@ -122,26 +195,6 @@ def _tell(task: asyncio.Task[Any]) -> None:
             listener(handle)
 
 
-_blocking = PerLoop[list[asyncio.Task[Any]]](list)
-_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
-_waiting = PerLoop[dict[int, tuple[list[FrameType], dict[str, Buffer]]]](dict)
-
-
-def _look() -> Iterator[tuple[int, tuple[list[FrameType], dict[str, Buffer]]]]:
-    """For each document that some task waits to have stored: its frames, and its fellows."""
-    for task in asyncio.all_tasks():
-        frames, step = [], task.get_coro()
-        if not getattr(step, "cr_await", None):
-            continue
-        while frame := getattr(step, "cr_frame", None):
-            frames.append(frame)
-            step = getattr(step, "cr_await", None)
-        if frames and _module(frames[-1]) in ("zarr.core.metadata.io", "zarr.core.group"):
-            for local in frames[-1].f_locals.values():
-                if type(local) is dict and isinstance(next(iter(local.values()), None), Buffer):
-                    yield from ((id(document), (frames, local)) for document in local.values())
-
-
 def _assigned(handle: Any, given: dict[str, Any]) -> frozenset[str] | None:
     """`attrs` passes all the attributes on. Which one was meant shows in the thread that waits."""
     names: set[str] = set()
@@ -150,7 +203,8 @@ def _assigned(handle: Any, given: dict[str, Any]) -> frozenset[str] | None:
             frame.f_locals
             for frame in _stack(top)
             if _module(frame) == "zarr.core.attributes"
-            and getattr(frame.f_locals["self"]._obj, "store_path", None) is handle.store_path
+            and getattr(getattr(frame.f_locals.get("self"), "_obj", None), "store_path", None)
+            is handle.store_path
         ]
         if calls and "key" not in calls[-1]:
             return None  # `put`

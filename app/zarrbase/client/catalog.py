@@ -15,6 +15,7 @@ from zarrbase.client.events import Event
 from zarrbase.client.loops import each_blocking, run
 from zarrbase.client.nodes import Node
 from zarrbase.client.search import Results
+from zarrbase.errors import InvalidError
 from zarrbase.formats import keys, moments
 from zarrbase.formats.moments import Moment
 from zarrbase.formats.records import Checked, Collected, Deletion, Purged, Tag
@@ -126,6 +127,8 @@ class Catalog:
 
     def history_json(self, path: str, limit: int | None) -> Iterator[dict[str, Any]]:
         """As `history`, but the API's own items, fetched a page at a time."""
+        if limit is not None and not 0 <= limit < 1 << 60:
+            raise InvalidError(f"the limit must be a count, not {limit}")
         size = min(max(limit or 500, 1), 500)
         pages = folders.pages(self.endpoint, "/history", size, path=keys.clean_path(path))
         return islice(each_blocking(pages), limit)

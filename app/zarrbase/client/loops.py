@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -39,9 +40,16 @@ def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
         yield from items
 
 
-async def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run `coroutine` where zarr's blocking calls run, whichever loop the caller is on."""
-    return await asyncio.to_thread(_on_zarrs_thread, coroutine)
+def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start `coroutine` where zarr's blocking calls run."""
+
+    async def running() -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    loop = asyncio._get_running_loop()
+    if loop is None or threading.current_thread().name != "zarr_io":
+        loop = _on_zarrs_thread(running())
+    return asyncio.run_coroutine_threadsafe(coroutine, loop)
 
 
 def _on_zarrs_thread[T](coroutine: Coroutine[Any, Any, T]) -> T:

@@ -26,13 +26,15 @@ class Overlay:
         self._complete = set() if listed is None else {path}
         self._used: set[str] = set()  # The folders that may have a known key.
         self._bytes = 0
+        self._expected: set[tuple[object, ...]] = set()
+        self._identities: dict[str, int | None] = {}  # Of the nodes that only edits have changed.
         self.version = 0
         for key in listed or ():
             self.note(key, Unknown.SENT)
 
     @property
     def is_full(self) -> bool:
-        return len(self._known) > _MOST_KEYS or self._bytes > _MOST_BYTES
+        return len(self._known) + len(self._expected) > _MOST_KEYS or self._bytes > _MOST_BYTES
 
     def get(self, key: str) -> Fetched | Unknown | None:
         if key in self._known:
@@ -42,6 +44,25 @@ class Overlay:
     def is_surely_empty(self, path: str) -> bool:
         return path not in self._used and self._is_complete(path)
 
+    def needs_answer(self, write: batch.Write) -> bool:
+        """Whether an edit may join a node or conflict, so that its writer must wait to hear.
+
+        What a stale handle expects was expected before, by the edit that made it stale.
+        """
+        if (edit := write.edit) is None:
+            return False
+        known = self.get(write.key)
+        if edit.creates:
+            return known is not None
+        expected: set[tuple[object, ...]] = {(write.key, *item) for item in edit.attributes.items()}
+        expected |= set() if edit.shape is None else {(write.key, *edit.shape, None)}
+        is_repeated = not self._expected.isdisjoint(expected)
+        self._expected |= expected
+        if isinstance(known, Fetched):
+            self._identities[write.key] = known.found.identity
+        is_same_node = known is not None and self._identities.get(write.key) == edit.identity
+        return is_repeated or not is_same_node
+
     def note(self, key: str, value: Fetched | Unknown | None) -> None:
         self._known[key] = value
         if keys.is_metadata_key(key):
@@ -49,6 +70,11 @@ class Overlay:
             self._bytes += value.found.size if isinstance(value, Fetched) else 0
         if value is not None and (folder := keys.parent_of(key)) not in self._used:
             self._used.update(keys.lineage_of(folder))
+
+    def note_change(self, key: str) -> None:
+        """Note a write whose effect only the server knows."""
+        self._identities.pop(key, None)
+        self.note(key, Unknown.UNSENT)
 
     def take(self, put: Put) -> None:
         """Note a write that has yet to be sent."""
@@ -62,7 +88,10 @@ class Overlay:
                 is_new and not any(mark in put.data.tobytes() for mark in _REWRITTEN)
             )
             if write.action == "create" or not is_verbatim:
-                self.note(write.key, Unknown.UNSENT)
+                if write.edit and not write.edit.creates:
+                    self.note(write.key, Unknown.UNSENT)
+                else:
+                    self.note_change(write.key)
                 return
             identity = write.edit.identity if write.edit else None
             found = batch.Found(write.size, write.size, False, 0, identity)
@@ -79,6 +108,7 @@ class Overlay:
     def forget(self) -> None:
         """Only once all writes have been sent."""
         self._known, self._complete, self._used, self._bytes = {}, set(), set(), 0
+        self._expected, self._identities = set(), {}
         self.version += 1
 
     def _clear(self, path: str) -> None:

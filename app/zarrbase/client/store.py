@@ -9,11 +9,12 @@ from typing import Any, Self
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
-from zarrbase.client import callers, consolidation, folders, handles, metadata
+from zarrbase.client import callers, chunks, consolidation, folders, metadata
 from zarrbase.client.batches import Fetched, Put
 from zarrbase.client.callers import Reading
 from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
+from zarrbase.client.handles import Handles
 from zarrbase.client.loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import batch, keys
@@ -52,7 +53,7 @@ class Store(abc.Store):
         if as_of is not None:
             self.revision = blocking(folders.pin)(endpoint, self.path, as_of)
             endpoint = endpoint.within("as_of", self.revision)
-        self.channel, self.handles = Channel(endpoint), handles.Handles()
+        self.channel, self.handles = Channel(endpoint), Handles(self.path)
 
     @classmethod
     def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
@@ -126,13 +127,15 @@ class Store(abc.Store):
         buffer = (prototype or default_buffer_prototype()).buffer
         name = None if self._read_only or byte_range else keys.name_of(str(key))
         if name == keys.ZATTRS:
-            fetched = await self.handles.open_v2(self.channel, self._key(key))
+            fetched = await self.handles.open_v2(self.channel, keys.check_key(key))
         else:
             fetched = await self._read(key, *_slice_of(byte_range))
+        if name is not None:
+            chunks.note_read(fetched)
         if fetched is None:
             return None
         if name == keys.ZARR_JSON and fetched.found.identity is not None:
-            data = handles.open_v3(fetched)
+            data = self.handles.open_v3(key, fetched)
             return None if data is None else buffer.from_bytes(data)
         if fetched.found.consolidated and byte_range is None:
             data = consolidation.usable(key, fetched.data.tobytes())
@@ -166,17 +169,13 @@ class Store(abc.Store):
         return (await folders.usage(await self.channel.ready(), self._folder(prefix))).bytes
 
     async def set(self, key: str, value: Buffer) -> None:
-        if keys.name_of(str(key)) in keys.DOCUMENT_NAMES and callers.is_saving():
-            self._check_writable()
-            folder = keys.parent_of(key)
-            await self.handles.save(
-                self.channel,
-                self._key(key),
-                value,
-                lambda n, v: self._document(keys.join(folder, n), v),
-            )
+        self._check_writable()
+        if keys.name_of(whole := self._key(key)) in keys.DOCUMENT_NAMES and isinstance(
+            value, Buffer
+        ):
+            await self.handles.save(self.channel, key, value, self._document)
         else:
-            await self._write(key, "set", _bytes_of(value))
+            await self._write(key, "set", _bytes_of(value), chunks.guard_for(whole))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         self._check_writable()
@@ -185,10 +184,9 @@ class Store(abc.Store):
             await self._write(key, "create", _bytes_of(value))
 
     async def delete(self, key: str) -> None:
-        if not self._read_only and callers.is_shrinking():
-            self.handles.leave_out(self._key(key))
-        else:
-            await self._write(key, "delete", b"")
+        self._check_writable()
+        if not chunks.hold_back(whole := self._key(key)):
+            await self._write(key, "delete", b"", chunks.guard_for(whole))
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
@@ -224,12 +222,15 @@ class Store(abc.Store):
         view: batch.View = "snapshot" if self._read_only else "live"
         return self.channel.read(view, batch.Read(self._key(key), start, stop))
 
-    async def _write(self, key: str, action: batch.Action, data: BytesLike) -> None:
+    async def _write(
+        self, key: str, action: batch.Action, data: BytesLike, guard: batch.Guard | None = None
+    ) -> None:
         self._check_writable()
-        await self.channel.write([Put.of(self._key(key), action, data)])
+        put = Put.of(self._key(key), action, data)
+        await self.channel.write([put.but(guard=guard) if guard else put])
 
     def _document(self, key: str, value: Buffer) -> Put:
-        """The write for a document from zarr."""
+        """The write for a value at a document's key."""
         return Put.of(self._key(key), "set", _bytes_of(value))
 
 

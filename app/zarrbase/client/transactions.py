@@ -1,10 +1,14 @@
 """`with lab.transaction(path) as store`."""
 
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from types import TracebackType
 
 from zarrbase.client.buffering import Buffered
 from zarrbase.client.endpoint import Endpoint
-from zarrbase.client.loops import blocking, on_zarrs_loop
+from zarrbase.client.loops import on_zarrs_loop
 from zarrbase.client.overlay import Overlay
 from zarrbase.client.staging import Staging
 from zarrbase.client.store import Store
@@ -24,20 +28,38 @@ class Transaction:
         self._is_used = False
 
     async def __aenter__(self) -> Store:
-        return await on_zarrs_loop(self._begin())
+        return await asyncio.wrap_future(on_zarrs_loop(self._begin()))
 
     async def __aexit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        await on_zarrs_loop(self._end(is_wanted=kind is None))
+        with self._ending(kind) as ended:
+            await asyncio.shield(asyncio.wrap_future(ended))
 
     def __enter__(self) -> Store:
-        return blocking(self._begin, batched=True)()
+        return on_zarrs_loop(self._begin()).result()
 
     def __exit__(
         self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
     ) -> None:
-        blocking(self._end, batched=True)(is_wanted=kind is None)
+        with self._ending(kind) as ended:
+            ended.result()
+
+    @contextmanager
+    def _ending(self, kind: type[BaseException] | None) -> Iterator[Future[None]]:
+        """An interrupt stops the commit if it can, and otherwise waits to say that it was made."""
+        self._is_wanted = kind is None
+        ended = on_zarrs_loop(self._end())
+        try:
+            yield ended
+        except (KeyboardInterrupt, asyncio.CancelledError) as interrupt:
+            self._is_wanted = False
+            ended.exception()
+            if self._store.revision is not None:
+                interrupt.add_note(
+                    f"The transaction was committed, as revision {self._store.revision}."
+                )
+            raise
 
     async def _begin(self) -> Store:
         if self._is_used:
@@ -48,12 +70,12 @@ class Transaction:
         self._store.channel = self._channel = Buffered(self._staging.within, overlay)
         return self._store
 
-    async def _end(self, is_wanted: bool) -> None:
+    async def _end(self) -> None:
         revision = None
         try:
-            if is_wanted:
+            if self._is_wanted:
                 await self._channel.flush_for_good()
-                revision = await self._staging.commit()
+            revision = await (self._staging.commit() if self._is_wanted else self._staging.abort())
         except ZarrbaseError:
             # A commit whose replies were all lost has been made all the same.
             if (revision := await self._staging.abort()) is None:
@@ -62,5 +84,3 @@ class Transaction:
             self._store.revision = revision
             after = self._endpoint.within("as_of", revision)
             self._channel.end(self._staging.within if revision is None else after)
-        if not is_wanted:
-            await self._staging.abort()

@@ -7,7 +7,7 @@ import msgspec
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError, ZarrbaseError
-from zarrbase.formats.merging import Edit
+from zarrbase.formats.merging import Edit, Identity
 
 MEDIA_TYPE = "application/vnd.zarrbase.batch"
 LENGTH = struct.Struct("<i")
@@ -47,12 +47,32 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     identity: int | None = None
     provenance: str | None = None
     was_consolidated: bool = False
+    checksum: int | None = None  # Of any other value, in the live view.
 
 
 class ReadReply(msgspec.Struct, frozen=True):
     """The header of a batch read's reply: an item per read, None where the key is absent."""
 
     values: list[Found | None]
+
+
+class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a chunk's writer takes for granted, and the assignment, or `call`, that it is a part of.
+
+    The document at `node` has this `identity`. The chunk has the checksum `seen`, or `was_absent`.
+    Or else it was not read, and the array has not grown past `ends` where those are not 0.
+    """
+
+    node: str
+    identity: Identity | None
+    call: Identity
+    seen: int | None = None
+    was_absent: bool = False
+    ends: list[int] | None = None
+
+    @property
+    def needs_a_look(self) -> bool:
+        return self.seen is not None or self.was_absent or self.ends is not None
 
 
 class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -67,6 +87,7 @@ class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     action: Action = "set"
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     edit: Edit | None = None
+    guard: Guard | None = None
     types: str | None = None
     provenance: Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")] | None = None
 

@@ -124,7 +124,8 @@ def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Do
     now = theirs.attributes.plain if theirs else {}
     seen: dict[int, int | None] = {}
     for name in old.plain | new.plain:
-        if (before := _print(old.plain, name)) != _print(new.plain, name):
+        before = _print(old.plain, name)
+        if before != _print(new.plain, name) or old.types.get(name) != new.types.get(name):
             # Even to the same value: both may have added one to a count.
             if _print(now, name) != before:
                 raise Clash("changed", name)

@@ -33,7 +33,8 @@ class Tag:
 class Purged:
     """What a purge erased or would erase, counting every version of every key.
 
-    The folder was moved from `former_paths`, whose history of it goes too. Its `copies` stay.
+    The folder was moved from `former_paths`, whose history of it goes too. Its `copies` stay: the
+    folders elsewhere that have its nodes or its bytes, by a copy or a move.
     """
 
     revision: int | None

@@ -6,6 +6,7 @@ import secrets
 from fastapi import Request, Response
 
 from zarrbase.catalog import reading, writing
+from zarrbase.catalog.changes import Change
 from zarrbase.catalog.uploads import ValueUpload
 from zarrbase.errors import NotFoundError, PreconditionError, RangeError
 from zarrbase.formats import keys, ranges
@@ -74,7 +75,7 @@ async def put_value(request: Request, key: str) -> Response:
 async def delete_value(request: Request, key: str) -> Response:
     """Delete one key, if it exists."""
     key = keys.check_key(key)
-    change = writing.Change(key, None, precondition=_write_precondition(request))
+    change = Change(key, None, precondition=_write_precondition(request))
     await calls.run(request, lambda call: writing.publish(call.database, call.origin, [change]))
     return Response(status_code=204)
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import batched
 
-from msgspec.structs import replace
-
 from zarrbase import limits
 from zarrbase.client import batches, http
 from zarrbase.client.batches import Put
@@ -57,7 +55,7 @@ class Uploader:
             if puts and (size + put.write.size > 2 * PIECE_BYTES or len(puts) >= 1000):
                 run(batches.send(self._endpoint, puts))
                 puts, size = [], 0
-            puts.append(Put(replace(put.write, provenance=provenances.get(key)), put.data))
+            puts.append(put.but(provenance=provenances.get(key)))
             size += put.write.size
         if puts:
             run(batches.send(self._endpoint, puts))
@@ -70,8 +68,7 @@ class Uploader:
     def _send(self, some: list[Value]) -> None:
         first, stream = some[0], None
         if first.size > 2 * PIECE_BYTES and first.source.is_stored:
-            put = Put.of(self._prefix + first.key, "set", b"")
-            puts = [Put(replace(put.write, size=first.size), put.data)]
+            puts = [Put.of(self._prefix + first.key, "set", b"").but(size=first.size)]
             stream = http.Stream(first.size, lambda: first.source.pieces(first))
         else:
             read = zip(some, first.source.read_many(some), strict=True)

@@ -1,5 +1,6 @@
 """A backup is a data folder: a SQLite database and its chunks, whatever the catalog runs on."""
 
+import os
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -22,18 +23,21 @@ _LABEL = "zarrbase-backup.json"
 
 
 class _Label(msgspec.Struct):
-    """Marks a folder as a backup. A later one than `revision` means that it has been written to."""
+    """Marks a folder as a backup of the catalog with this storage, up to `revision`."""
 
-    catalog: str
+    storage_id: str
     revision: int = 0
-    is_sound: bool = True
+    is_sound: bool = False  # If not, the next backup takes none of its blobs on trust.
 
 
 @dataclass(frozen=True, slots=True)
 class Copied:
-    """The latest revision in a copy, and the check of the blobs that were copied to it."""
+    """The latest revision in a copy, and the check of the blobs that were copied to it.
 
-    revision: int
+    It has no revision if damage was found, and an earlier backup was kept in its place.
+    """
+
+    revision: int | None
     checked: Checked
 
 
@@ -44,7 +48,9 @@ def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
     """
     place = Settings(folder)
     with catalog.database.upkeep(patience):
-        label = _claim(place, opening.check_storage(catalog).id)
+        label = _claim(place, opening.check_storage(catalog).storage_id)
+        if _latest(catalog.database) < label.revision:
+            raise SetupError(f"{place.folder} is newer than the catalog; back up to a new folder")
         storage = Directory(place.folder / "chunks")
         partial = place.embedded.with_suffix(".partial")
         for suffix in ("", "-wal", "-shm"):
@@ -52,12 +58,13 @@ def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
         with closing(opening.open_database(sqlite_url(partial))) as copy:
             opening.migrate(copy)
             copying.copy_rows(catalog.database, copy, _marked(storage), storage.location)
-            # Until this backup is known to be sound, the next takes no blob on trust.
-            _write_label(place, msgspec.structs.replace(label, is_sound=False))
+            _write_label(place, _Label(label.storage_id, label.revision))
             checked, unused = copying.copy_blobs(copy, catalog.storage, storage, label.is_sound)
             revision = _latest(copy)
-    newest = max(revision, label.revision)
-    _write_label(place, _Label(label.catalog, newest, not checked.damaged))
+    if checked.damaged and place.embedded.exists():
+        partial.unlink()
+        return Copied(None, checked)
+    _write_label(place, _Label(label.storage_id, revision, not checked.damaged))
     partial.replace(place.embedded)
     sync_folder(str(place.folder))
     storage.delete(unused)
@@ -72,6 +79,8 @@ def recover(folder: Path, target: Settings) -> Copied:
     place = Settings(folder)
     with place.existing() as source, closing(target.open()) as new:
         _check_unused(place, source.database)
+        if target.database is None:
+            _check_unused(target, new.database)
         own, theirs = opening.pairing(source.database), opening.migrate(new.database)
         if _latest(new.database):
             raise SetupError(f"{new.database.name} holds a catalog; recover into a new database")
@@ -91,21 +100,23 @@ def recover(folder: Path, target: Settings) -> Copied:
         copying.copy_rows(source.database, new.database, storage_id, new.storage.location)
         if is_in_place:
             # Or the old database's gc would take the new one's blobs for abandoned.
-            opening.unpair(source.database)
+            opening.unpair(source.database, new.database.name)
         return Copied(_latest(new.database), checked)
 
 
-def _claim(place: Settings, catalog_id: str) -> _Label:
+def _claim(place: Settings, storage_id: str) -> _Label:
     """The label of the backup that may be replaced in this folder."""
     blobs.make_private_folder(place.folder)
     try:
         label = msgspec.json.decode((place.folder / _LABEL).read_bytes(), type=_Label)
     except (OSError, msgspec.DecodeError):
-        if any(path.name != "lost+found" for path in place.folder.iterdir()):
+        if any(
+            path.name not in ("lost+found", f"{_LABEL}.partial") for path in place.folder.iterdir()
+        ):
             raise SetupError(f"{place.folder} is not empty, and is no backup") from None
-        _write_label(place, label := _Label(catalog_id))
-    if label.catalog != catalog_id:
-        raise SetupError(f"{place.folder} is a backup of another catalog")
+        _write_label(place, label := _Label(storage_id))
+    if label.storage_id != storage_id:
+        raise SetupError(f"{place.folder} is a backup of another catalog, or of another copy of it")
     if place.embedded.exists():
         with closing(opening.open_database(sqlite_url(place.embedded))) as earlier:
             if _latest(earlier) > label.revision:
@@ -121,8 +132,10 @@ def _check_unused(place: Settings, database: Database) -> None:
 
 
 def _write_label(place: Settings, label: _Label) -> None:
-    written = place.folder / f"{_LABEL}.partial"
-    written.write_bytes(msgspec.json.encode(label))
+    with (written := place.folder / f"{_LABEL}.partial").open("wb") as file:
+        file.write(msgspec.json.encode(label))
+        file.flush()
+        os.fsync(file.fileno())
     written.replace(place.folder / _LABEL)
 
 

@@ -35,6 +35,16 @@ def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checke
     return checked
 
 
+def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
+    for table in schema.VALUE_TABLES:
+        rows = sa.select(*table.c["key", "revision", "size", "checksum", "text"])
+        documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
+        for key, revision, size, checksum, text in snapshot.execute(documents):
+            checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
+            if (len(data := text.encode()), digest(data)) != (size, checksum):
+                _note(checked, table, key, revision, f"{key} is damaged: it fails its checksum")
+
+
 def _note(checked: Checked, table: sa.Table, key: str, revision: int, message: str) -> None:
     checked.damaged += 1
     if len(checked.problems) < _MOST_PROBLEMS:
@@ -47,13 +57,7 @@ def check(catalog: Catalog, patience: float) -> Checked:
     # With the lock, a blob that is missing has not just been compacted.
     with catalog.database.upkeep(patience), catalog.database.snapshot() as snapshot:
         opening.check_storage(catalog)
-        for table in schema.VALUE_TABLES:
-            rows = sa.select(*table.c["key", "revision", "size", "checksum", "text"])
-            documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
-            for key, revision, size, checksum, text in snapshot.execute(documents):
-                checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
-                if (len(data := text.encode()), digest(data)) != (size, checksum):
-                    _note(checked, table, key, revision, f"{key} is damaged: it fails its checksum")
+        verify_documents(checked, snapshot)
         # A link in the history is expected to go stale.
         for key, revision, *place in snapshot.execute(_LINKS):
             checked.versions += 1

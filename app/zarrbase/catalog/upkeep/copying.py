@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import batched
 from typing import Any
 
@@ -12,7 +13,7 @@ from zarrbase.blobs.storage import Span, Storage
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import Database, time_of
 from zarrbase.catalog.upkeep import values
-from zarrbase.catalog.upkeep.checking import verify
+from zarrbase.catalog.upkeep.checking import verify, verify_documents
 from zarrbase.catalog.upkeep.values import Value
 from zarrbase.formats.records import Checked
 
@@ -55,15 +56,22 @@ def copy_blobs(
     def lacking(snapshot: sa.Connection) -> Iterator[tuple[str, int, list[Value]]]:
         for name, held in values.by_blob(values.values(snapshot)):
             size = max(value.location.end for value in held)
-            is_there = present.pop(name, -1) >= size
-            if not is_there or (not is_trusted and verify(Checked(), target, held).damaged):
+            has_some, is_there = name in present, present.pop(name, -1) >= size
+            if is_there and (is_trusted or not verify(Checked(), target, held).damaged):
+                continue
+            # What an earlier backup has of this blob must not give way to damage.
+            before = checked.damaged
+            if not has_some or verify(checked, source, held).damaged == before:
                 yield name, size, held
 
     with database.snapshot() as snapshot, ThreadPoolExecutor(_BLOBS_AT_ONCE) as pool:
+        verify_documents(checked, snapshot)
+        copied = 0
         for some in batched(lacking(snapshot), 4 * _BLOBS_AT_ONCE):
             list(pool.map(lambda blob: _copy(source, target, *blob[:2]), some))
             verify(checked, target, (value for _, _, held in some for value in held))
-    return checked, list(present)
+            copied += sum(value.location.size for _, _, held in some for value in held)
+    return replace(checked, bytes=copied), list(present)
 
 
 def _parameters(table: sa.Table, row: sa.Row[*tuple[Any, ...]]) -> dict[str, Any]:

@@ -25,22 +25,31 @@ from zarrbase.catalog.schema import (
 from zarrbase.catalog.upkeep.remains import note_remains
 from zarrbase.errors import InvalidError
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400}
+_UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400}
 _LONGEST_SECONDS = 36_500 * 86400
 _ROWS_PER_WRITE = 20_000
 CLAIM = "\x01upkeep"  # For writes that no other writer can meet.
 
 _HORIZON = sa.bindparam("new_horizon", type_=sa.BigInteger)
 _past = past_entries.c
-IS_EXPIRED = sa.and_(
-    _past.replaced_by <= _HORIZON,
-    sa.select(tags.c.revision)
-    .where(tags.c.revision >= _past.revision, tags.c.revision < _past.replaced_by)
-    .where(tags.c.low <= _past.key, _past.key < tags.c.high)
-    .limit(sa.literal_column("1"))
-    .scalar_subquery()
-    .is_(None),
-)
+
+
+def is_tagged(*conditions: trees.Condition) -> trees.Condition:
+    """A tag keeps this past row. Only the tags of folders above it are probed for."""
+    lengths = sa.select(sa.func.length(tags.c.low).label("n")).distinct()
+    folders = lengths.cte(nesting=True).prefix_with("MATERIALIZED")
+    one = sa.literal_column("1", sa.Integer)
+    tag = (
+        sa.select(tags.c.revision)
+        .where(tags.c.low == sa.func.substr(_past.key, one, folders.c.n), *conditions)
+        .where(tags.c.revision >= _past.revision, tags.c.revision < _past.replaced_by)
+        .correlate_except(tags)
+    )
+    found = sa.select(folders.c.n).where(tag.limit(one).scalar_subquery().is_not(None))
+    return found.correlate(past_entries).limit(one).scalar_subquery().is_not(None)
+
+
+IS_EXPIRED = sa.and_(_past.replaced_by <= _HORIZON, ~is_tagged())
 _idle_since = sa.bindparam("idle_since", type_=schema.TIME)
 IS_ALIVE = sa.and_(
     ~transactions.c.ended,
@@ -92,9 +101,9 @@ def parse_retention(text: str) -> int | None:
     """Seconds, or None for ever. Raises InvalidError."""
     if text.strip().lower() == "forever":
         return None
-    if found := re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*([smhd]?)\s*", text):
+    if found := re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*(s|min|h|d|)\s*", text):
         return min(round(float(found[1]) * _UNITS[found[2]]), _LONGEST_SECONDS)
-    raise InvalidError(f"a retention is written as 30d, 12h, 5m, 0 or forever, not {text!r}")
+    raise InvalidError(f"a retention is written as 30d, 12h, 5min, 0 or forever, not {text!r}")
 
 
 def retention(database: Database) -> int | None:

@@ -1,0 +1,68 @@
+"""Guards on the chunks that zarr's handles write, so that none undoes what it has not seen."""
+
+import re
+from typing import Any
+
+from zarrbase.client import bases, callers, records
+from zarrbase.client.batches import Fetched
+from zarrbase.formats import keys
+from zarrbase.formats.batch import Guard
+
+_SEEN = "_zarrbase_seen"
+
+
+def note_read(fetched: Fetched | None) -> None:
+    """zarr may be about to change a part of this chunk, and write it back."""
+    if (place := callers.chunk_place()) is not None:
+        vars(place)[_SEEN] = fetched and fetched.found.checksum
+
+
+def guard_for(key: str) -> Guard | None:
+    """For a write or delete at `key`, which is whole, if a handle makes it."""
+    place = callers.chunk_place()
+    if place is None or (writer := callers.writer_of(place)) is None:
+        return None
+    metadata, name = writer.metadata, place.path[len(keys.prefix_of(writer.place.path)) :]
+    record, receipt = records.at(writer.place), bases.receipt_of(metadata)
+    identity = record.base.identity if record and record.base else receipt and int(receipt[0])
+    node = key.removesuffix(name) + (keys.ZARR_JSON if metadata.zarr_format == 3 else keys.ZARRAY)
+    if _SEEN in vars(place):
+        seen = vars(place).pop(_SEEN)
+        return Guard(node, identity or None, writer.call, seen, was_absent=seen is None)
+    return Guard(node, identity or None, writer.call, ends=_ends(metadata, name))
+
+
+def hold_back(key: str) -> bool:
+    """Keep a delete for the resize that it belongs to, so that a refused resize deletes nothing."""
+    found = callers.shrinking()
+    if found is None or chunk_shape(found[0].metadata) is None:
+        return False
+    records.of(found[0]).left_out[key] = found[1]
+    return True
+
+
+def take_left_out(record: records.Record, metadata: Any, shape: list[int]) -> list[str]:
+    """Only those outside the new shape, since some may be from a resize that was cancelled."""
+    held, record.left_out, steps = record.left_out, {}, chunk_shape(metadata) or ()
+    return [
+        key
+        for key, position in held.items()
+        if any(n * step >= end for n, step, end in zip(position, steps, shape, strict=True))
+    ]
+
+
+def chunk_shape(metadata: Any) -> tuple[int, ...] | None:
+    """That of what is stored at a key, if the grid is regular."""
+    if metadata.zarr_format == 2:
+        return tuple(metadata.chunks)
+    return getattr(metadata.chunk_grid, "chunk_shape", None)
+
+
+def _ends(metadata: Any, name: str) -> list[int] | None:
+    """Where the array ends inside this chunk. zarr writes fill values from there on."""
+    steps, shape = chunk_shape(metadata), metadata.shape
+    if steps is None or not any(map(int.__mod__, shape, steps)):
+        return None
+    places = zip(map(int, re.findall(r"[0-9]+", name)), steps, shape, strict=False)
+    ends = [end if n * step < end < (n + 1) * step else 0 for n, step, end in places]
+    return ends if any(ends) else None
