@@ -91,12 +91,12 @@ def peers(folder, s3):
     }
 
 
-def start_server(name, folder, postgres, s3=None):
+def start_server(name, folder, postgres, s3=None, *more):
     url = None if name == SQLITE else postgres.new_database()
     arguments, environment = ["--database", url] if url else [], {}
     if name == POSTGRES_S3:
         arguments, environment = [*arguments, "--chunks", s3.new_prefix()], s3.environment
-    server = Zarrbase(folder / name, *arguments, **environment)
+    server = Zarrbase(folder / name, *arguments, *more, **environment)
     server.database_url = url
     return server
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from zarrbase.client.nodes import Node
     from zarrbase.client.store import Store
     from zarrbase.client.xarray.writing import to_zarr
+    from zarrbase.extensions.json_values import create_json_array, json_values
+    from zarrbase.extensions.vlen import VlenCodec
     from zarrbase.transfer.exporting import export_data
     from zarrbase.transfer.importing import import_data
     from zarrbase.transfer.migrating import migrate
@@ -42,11 +44,14 @@ __all__ = [
     "QueryError",
     "Store",
     "UnavailableError",
+    "VlenCodec",
     "ZarrbaseError",
     "attrs",
     "connect",
+    "create_json_array",
     "export_data",
     "import_data",
+    "json_values",
     "migrate",
     "to_zarr",
 ]
@@ -59,6 +64,9 @@ _HOMES = {
     "Node": "zarrbase.client.nodes",
     "Store": "zarrbase.client.store",
     "connect": "zarrbase.client.catalog",
+    "VlenCodec": "zarrbase.extensions.vlen",
+    "create_json_array": "zarrbase.extensions.json_values",
+    "json_values": "zarrbase.extensions.json_values",
     "export_data": "zarrbase.transfer.exporting",
     "import_data": "zarrbase.transfer.importing",
     "migrate": "zarrbase.transfer.migrating",

@@ -353,6 +353,26 @@ def test_no_write_to_a_shared_chunk_is_lost_without_an_error(lab, path, layout):
     assert zarr.open_array(lab.store(path))[:].tolist() == list(range(1, 61))
 
 
+@pytest.mark.parametrize(
+    "layout", [{"shards": (40,), "chunks": (1,)}, {"serializer": zarrbase.VlenCodec()}]
+)
+def test_a_shard_that_is_rewritten_between_its_index_and_its_parts_is_not_torn(
+    lab, proxy, path, layout
+):
+    old = np.array([f"old {n}" for n in range(40)], "T")
+    array = zarr.create_array(lab.store(path), data=old, compressors=None, **layout)
+    reader = zarr.open_array(proxy.lab.store(path), mode="r")
+    original = reader.store.channel.read
+
+    async def rewriting(view, item):
+        fetched, reader.store.channel.read = await original(view, item), original
+        await array.async_array.setitem(..., np.array(["a longer text"] * 40, "T"))
+        return fetched
+
+    reader.store.channel.read = rewriting
+    assert (reader[30], reader[30]) == ("old 30", "a longer text")
+
+
 def test_a_v2_group_and_array_are_not_both_made_at_one_path(lab, path):
     async def race():
         options = {"store": lab.store(path), "zarr_format": 2}

@@ -1,5 +1,6 @@
 """Every public test file goes in and comes out, or is refused with its cause."""
 
+import json
 import shutil
 from collections import Counter
 
@@ -93,6 +94,17 @@ def test_v2_arrays_migrate_with_equal_values(corpus, tmp_path):
     )
 
 
+def test_json2_migrates_to_json(corpus, store):
+    folder = corpus / "zarrita.js/v2_json2.zarr"
+    zarrbase.import_data(folder, store, to_v3=True, rewrite=True)
+    expected = [
+        item
+        for key, data in sorted(chunks_of(files_of(folder)).items())
+        for item in json.loads(data)[:-2]
+    ]
+    assert zarrbase.json_values(zarr.open_array(store))[:].tolist() == expected != []
+
+
 def assert_same(found, expected, where):
     assert type(found) is type(expected), where
     if getattr(expected, "dtype", None) is not None and not expected.dtype.names:
@@ -123,7 +135,7 @@ def test_hdf5_and_netcdf_keep_their_values_and_types(corpus, lab, path, tmp_path
                     compared["arrays"] += 1
     assert (len(files), compared) == (6, {"attributes": 557, "arrays": 43})
     [ragged] = lab.attrs(f"{path}/back/netcdf-c/ref_tst_xplatform2_1.nc").values()
-    assert ragged.dtype == object
+    assert {type(row) for row in ragged} == {np.ndarray}
 
 
 def netcdf_nodes(group):

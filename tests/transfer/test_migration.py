@@ -158,6 +158,26 @@ def test_any_shape_order_and_separator(
     assert v3(folder)[...].tolist() == data[(*(slice(n - cut) for n in shape), ...)].tolist()
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_json2_is_rewritten_as_json(tmp_path, order):
+    items = [{"a": [n]} if n % 2 else str(n) for n in range(22)] + [None, 1]
+    write_v2(
+        tmp_path,
+        objects(items),
+        (2, 3),
+        filters=[{"id": "json2"}],
+        order=order,
+        fill_value={"none": 1},
+    )
+    (tmp_path / "0.1").unlink()
+    with pytest.raises(IncompleteError, match="no codec for json2"):
+        zarrbase.migrate(tmp_path)
+    assert zarrbase.migrate(tmp_path, rewrite=True).plans[0].data_type == "json"
+    expected = objects(items)
+    expected[:2, 3:] = {"none": 1}
+    assert zarrbase.json_values(v3(tmp_path))[:].tolist() == expected.tolist()
+
+
 def test_a_big_endian_struct_that_holds_1_reads_as_1(tmp_path):
     write_v2(tmp_path, np.array([(1,)], [("a", ">i4")]), shape=[2], fill_value="AAAAAg==")
     zarrbase.migrate(tmp_path)

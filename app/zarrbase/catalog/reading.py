@@ -60,6 +60,7 @@ class Value:
     key: str
     checksum: int
     content: bytes | Location
+    revision: int
     # `content` includes the documents of other keys, which `checksum` does not cover.
     consolidated: bool = False
     facts: dict[str, Any] | None = None  # What this view tells of it; see `batch.Found`.
@@ -91,7 +92,7 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
         for key in [makers[group] for group in makers.keys() & values.keys()]:
             text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key), view))
             if text is not None and key not in values:
-                values[key] = Value(key, 0, _encode(text, view), consolidated=True)
+                values[key] = Value(key, 0, _encode(text, view), 0, consolidated=True)
     return values
 
 
@@ -123,7 +124,9 @@ def _value(
     kind, was_consolidated, text, provenance, revision, identity = rest
     if text is None:
         at = Location(blob, offset, size, checksum)
-        return Value(key, checksum, at, False, {"checksum": checksum} if view == "live" else None)
+        return Value(
+            key, checksum, at, revision, False, {"checksum": checksum} if view == "live" else None
+        )
     text = portable.with_readable_fill(key, text) if view == "plain" else text
     is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
     members = _inline(tree, key, view, was_consolidated) if is_group else None
@@ -132,7 +135,9 @@ def _value(
         "live": {"revision": revision, "identity": identity},
         "stored": {"provenance": provenance, "was_consolidated": bool(was_consolidated)},
     }
-    return Value(key, checksum, data, members not in (None, consolidated.UNLISTED), facts.get(view))
+    return Value(
+        key, checksum, data, revision, members not in (None, consolidated.UNLISTED), facts.get(view)
+    )
 
 
 def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | None:

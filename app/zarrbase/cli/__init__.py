@@ -8,6 +8,7 @@ import typer
 from zarrbase.cli import (
     attributes,
     browsing,
+    extensions,
     history,
     keys,
     moves,
@@ -30,7 +31,7 @@ for command in (
     *(serving.serve, searching.search, searching.facets, searching.fields),
     *(browsing.ls, browsing.tree, browsing.show, browsing.du),
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
-    *(transfer.export, transfer.migrate),
+    *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
     *(upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):

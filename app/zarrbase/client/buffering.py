@@ -17,7 +17,7 @@ from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import blocking
 from zarrbase.client.overlay import Overlay, Unknown, part_of
 from zarrbase.errors import ExpiredError, ZarrbaseError
-from zarrbase.formats import batch, documents, keys, merging
+from zarrbase.formats import batch, documents, keys, merging, pairs
 from zarrbase.values.misfit import Budget
 
 # Writes are sent once this many have gathered, and a writer waits once there are many more.
@@ -73,7 +73,7 @@ class Buffered(Channel):
         budget, puts = Budget(), []
         for key, values in given.items():
             made = documents.from_values(documents.check_document_key(key), values, None, budget)
-            puts.append(Put.of(key, "set", made.text.encode(), types=made.types_text))
+            puts.append(Put.of(key, "set", pairs.check(made).text.encode(), types=made.types_text))
         await self.write(puts)
 
     async def clear(self, path: str) -> None:

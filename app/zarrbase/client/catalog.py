@@ -18,6 +18,7 @@ from zarrbase.client.search import Results
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys, moments
 from zarrbase.formats.moments import Moment
+from zarrbase.formats.pairs import Table
 from zarrbase.formats.records import Checked, Collected, Deletion, Purged, Tag
 
 if TYPE_CHECKING:
@@ -95,6 +96,11 @@ class Catalog:
     def usage(self, path: str = "") -> folders.Usage:
         """How many keys lie under `path`, and the sum of their sizes."""
         return run(folders.usage(self.endpoint, keys.clean_path(path)))
+
+    def extensions(self) -> Table:
+        """Which data type goes with which codec, as the server checks it in `store_meta`."""
+        found = run(http.call_json(self.endpoint, http.Request("GET", "/extensions")))
+        return msgspec.convert(found, Table)
 
     def move(self, source: str, target: str, *, message: str | None = None) -> int:
         """Give a folder a new path, which must be free. Like each change, returns its revision."""

@@ -1,20 +1,36 @@
-"""Guards on the chunks that zarr's handles write, so that none undoes what it has not seen."""
+"""The chunks of zarr's handles: no write undoes what it has not seen, and no read is torn."""
 
 import re
+from contextvars import ContextVar
 from typing import Any
 
-from zarrbase.client import bases, callers, records
+from zarrbase.client import bases, batches, callers, records
 from zarrbase.client.batches import Fetched
-from zarrbase.formats import keys
+from zarrbase.client.channels import Channel
+from zarrbase.formats import batch, keys
 from zarrbase.formats.batch import Guard
 
 _SEEN = "_zarrbase_seen"
+# The key, the place and the revision of the part that this task, or its parent, read first.
+_first_part = ContextVar[tuple[str, object, int] | None]("zarrbase first part", default=None)
 
 
 def note_read(fetched: Fetched | None) -> None:
     """zarr may be about to change a part of this chunk, and write it back."""
     if (place := callers.chunk_place()) is not None:
         vars(place)[_SEEN] = fetched and fetched.found.checksum
+
+
+async def read_part(channel: Channel, view: batch.View, item: batch.Read) -> Fetched | None:
+    """zarr reads a shard's index and then its parts. They must all be of one version."""
+    place, first = callers.chunk_place(), _first_part.get()
+    fetched = await channel.read(view, item)
+    revision = fetched.found.revision if fetched else None
+    if first is None or first[0] != item.key or not (place is None or place is first[1]):
+        _first_part.set((item.key, place, revision) if place is not None and revision else None)
+    elif revision != first[2]:
+        return await batches.read(channel.endpoint.within("as_of", first[2]), view, item)
+    return fetched
 
 
 def guard_for(key: str) -> Guard | None:

@@ -121,7 +121,9 @@ class Handles:
         # A repair saves a v2 array's structure alone.
         has_attributes = keys.ZARR_JSON in puts or keys.ZATTRS in puts
         record.unsure = changes = (
-            record.changes(seen, held.attributes, named) if has_attributes else {}
+            record.changes(seen, held.attributes, named, metadata.attributes)
+            if has_attributes
+            else {}
         )
         expected = {attribute: seen.get(attribute) for attribute in changes}
         edit = Edit(base.identity, False, expected, None if shape == held.shape else shape)

@@ -7,6 +7,7 @@ from typing import Any
 from zarr.storage import StorePath
 
 from zarrbase.client.bases import Base
+from zarrbase.formats import merging
 from zarrbase.formats.merging import Prints, fingerprint, prints_of
 
 # The fingerprints of values by those of their names, with None for an absent attribute.
@@ -29,11 +30,20 @@ class Record:
     unsure: Values = field(default_factory=dict)
     left_out: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
-    def changes(self, seen: Values, held: Prints, named: set[int] | None) -> Values:
-        """What the user named, and what else differs, as after a change in place."""
+    def changes(
+        self, seen: Values, held: Prints, named: set[int] | None, own: Mapping[str, Any]
+    ) -> Values:
+        """What the user named, and what else differs, as after a change in place.
+
+        `held` is what the handle had as it began to save, and `own` is what it has now.
+        """
         differing = {a for a in seen | held if seen.get(a) != held.get(a)}
         if named is not None:
             differing -= {a for a, value in self.refused.items() if value == held.get(a)}
+        if named is not None and differing - named:
+            differing -= merging.differing(
+                held, prints_of(dict(own))
+            )  # Another thread's, and older.
         return {attribute: held.get(attribute) for attribute in differing | (named or set())}
 
 

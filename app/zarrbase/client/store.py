@@ -220,7 +220,12 @@ class Store(abc.Store):
     def _read(self, key: str, start: int, stop: int | None) -> Awaitable[Fetched | None]:
         # A writable handle with consolidated metadata would miss new children and undo resizes.
         view: batch.View = "snapshot" if self._read_only else "live"
-        return self.channel.read(view, batch.Read(self._key(key), start, stop))
+        item = batch.Read(self._key(key), start, stop)
+        return (
+            chunks.read_part(self.channel, view, item)
+            if start or stop
+            else self.channel.read(view, item)
+        )
 
     async def _write(
         self, key: str, action: batch.Action, data: BytesLike, guard: batch.Guard | None = None

@@ -35,9 +35,9 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     """A value of `size` bytes, of which `length` follow the header.
 
-    In the live view, a document has the `revision` that wrote it and its node's `identity`. In
-    the stored view, it has any `provenance` that an import gave it, and says if it
-    `was_consolidated`.
+    A part has the `revision` that wrote its value. So has a document in the live view, with its
+    node's `identity`. In the stored view, a document has any `provenance` that an import gave it,
+    and says if it `was_consolidated`.
     """
 
     size: int

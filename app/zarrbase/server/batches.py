@@ -78,6 +78,8 @@ def _read(call: Call, body: bytes) -> Response:
         else:
             positions = ranges.clamp(read.start, read.stop, value.size)
             facts = value.facts or {}
+            if read.start or read.stop:
+                facts = facts | {"revision": value.revision}
             found.append(batch.Found(value.size, len(positions), value.consolidated, **facts))
             wanted.append((value, positions))
     rounds = reading.read(call.catalog, (value.part(at) for value, at in wanted))

@@ -6,8 +6,8 @@ from fastapi import Query, Request, Response
 
 from zarrbase.catalog import metadata
 from zarrbase.errors import InvalidError
-from zarrbase.formats import documents
-from zarrbase.server import calls, messages, routing
+from zarrbase.formats import documents, pairs
+from zarrbase.server import calls, envelopes, messages, routing
 from zarrbase.server.calls import Call
 from zarrbase.server.messages import Body
 from zarrbase.values import forms, jsontext
@@ -75,6 +75,12 @@ async def get_documents(request: Request) -> Response:
     return await messages.exchange(request, {"keys"}, set(), work)
 
 
+@router.get("/extensions", response_model=pairs.Table)
+async def list_extensions(request: Request) -> Response:
+    """Say which data type goes with which codec, and where each is specified."""
+    return await envelopes.answer(request, lambda _: pairs.table())
+
+
 def _load(call: Call, key: str, attributes: bool, form: str) -> dict[str, Any] | bytes:
     if attributes and form == forms.JSON:
         text, types = metadata.load_text(call.database, call.scope, key)
@@ -89,7 +95,7 @@ def _store(call: Call, body: Body, given: dict[str, Any], types: dict[str, Any])
     budget = Budget()
 
     def make(key: str) -> documents.Document:
-        return documents.from_values(key, given[key], types.get(key), budget)
+        return pairs.check(documents.from_values(key, given[key], types.get(key), budget))
 
     fingerprint = next(iter(given), None), body.fingerprint
     return metadata.store_documents(call.database, call.origin, given, fingerprint, make)

@@ -11,7 +11,6 @@ from zarr.storage import MemoryStore, StorePath
 
 from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
-from zarrbase.formats.rewriting import spelling
 from zarrbase.transfer import v2codecs, v2types
 from zarrbase.transfer.layouts import Layout
 from zarrbase.transfer.report import brief
@@ -128,9 +127,7 @@ def are_equal(old: Array, new: Array) -> bool:
     if old.shape != new.shape:
         return False
     if new.dtype.hasobject or new.dtype.kind == "T":
-        first, second = old.ravel().tolist(), new.ravel().tolist()
-        is_text = all(type(item) in (str, bytes) for item in first)
-        return first == second if is_text else spelling(first) == spelling(second)
+        return bool(old.tolist() == new.tolist())
     same = v2types.little(old.dtype)
     return (
         same == v2types.little(new.dtype)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrbase.errors import ZarrbaseError
+from zarrbase.errors import InvalidError, ZarrbaseError
+from zarrbase.extensions.json_type import to_text
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.formats.portable import FILL_VALUE
@@ -176,6 +177,13 @@ class V2Array:
             raise
         except Exception as error:
             raise Unfit(f"its chunk {chunk.key} cannot be read as v2: {brief(error)}") from None
+        if self._objects == "json":
+            try:
+                whole = np.frompyfunc(to_text, 1, 1)(whole[..., None])[..., 0].astype(
+                    np.dtypes.StringDType()
+                )
+            except InvalidError as error:
+                raise Unfit(f"in its chunk {chunk.key}, {error}") from None
         region = self._coder.region(self.position_of(chunk))
         return (
             whole[tuple(slice(0, part.stop - part.start) for part in region)] if region else whole

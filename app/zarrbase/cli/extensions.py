@@ -1,0 +1,40 @@
+"""`zarrbase extensions`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from zarrbase.cli import output
+from zarrbase.errors import NotFoundError
+
+
+def extensions(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One data type or codec.")] = None,
+    json: Annotated[bool, Option("--json", help="Print the API's JSON.")] = False,
+) -> None:
+    """Show which data type goes with which codec, and where each is specified."""
+    from zarrbase.formats import pairs
+
+    found = {
+        kind: [entry for entry in entries if name in (None, entry["name"])]
+        for kind, entries in asdict(pairs.table()).items()
+    }
+    if not any(found.values()):
+        raise NotFoundError(
+            f"{name!r} is not in the table; arrays that use it are stored unchecked"
+        )
+    if json:
+        output.print_json(found, indent=2)
+        return
+    for kind, header in (
+        ("data_types", ("data type", "codecs")),
+        ("codecs", ("codec", "data types")),
+    ):
+        rows = [
+            (e["name"], e["standing"], e["specification"], ", ".join(e["goes_with"]))
+            for e in found[kind]
+        ]
+        if rows:
+            output.print_table([header[0], "standing", "specified in", header[1]], rows)
+            print()
