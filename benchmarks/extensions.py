@@ -13,7 +13,7 @@ COUNT, CHUNK = 1_000_000, 100_000
 def run(folder, postgres, s3, rounds):
     chance, timings = np.random.default_rng(0), Timings()
     short = np.array(
-        [f"sample-{n}{'é' * (n % 5 == 0)}" for n in chance.integers(0, 10**6, COUNT)], "T"
+        [f"sample-{n}{'é' * (n % 5 == 0)}" for n in chance.integers(0, 10**6, COUNT).tolist()], "T"
     )
     varied = np.array(["word " * n for n in chance.geometric(0.05, CHUNK)], "T")
     targets = {}

@@ -94,9 +94,8 @@ def large(folder, server):
     assert process.returncode == 0
     assert zarrbase.connect(server.url, server.token).usage("large").bytes > LARGE_BYTES
     peaks = {"client": client, "server": peak_mb(server.process.pid)}
-    print(
-        f"\nImporting 5 GB took {timings.median('import', '5 GB') / 1000:.1f} s. Peak MB: {json.dumps(peaks)}"
-    )
+    seconds = timings.median("import", "5 GB") / 1000
+    print(f"\nImporting 5 GB took {seconds:.1f} s. Peak MB: {json.dumps(peaks)}")
     return [f"the {who} took {mb} MB to import 5 GB" for who, mb in peaks.items() if mb >= MOST_MB]
 
 

@@ -133,6 +133,8 @@ class BatchUpload:
             return b""
         self._request, rest = found
         limits.check("the batch", len(self._request.writes), limits.BATCH_KEYS, "keys")
+        for node in {write.guard.node for write in self._request.writes if write.guard}:
+            documents.check_document_key(node)
         self._waiting = iter(self._request.writes)
         self._advance()
         return rest
@@ -155,8 +157,8 @@ class BatchUpload:
         if write.action == "clear":
             return Clearing(keys.clean_path(write.key))
         if write.action == "delete":
-            return Change(write.key, None, guard=_checked(write.guard))
-        change = self._intake.end(_checked(write.guard))
+            return Change(write.key, None, guard=write.guard)
+        change = self._intake.end(write.guard)
         if write.edit or write.types is not None or write.provenance:
             change = replace(self._described(change, write), provenance=write.provenance)
         return replace(change, only_if_absent=True) if write.action == "create" else change
@@ -178,9 +180,3 @@ class BatchUpload:
             raise InvalidError(f"the types of {write.key} must be the text of a JSON object")
         typed = documents.with_types(change.value, types, self._budget)
         return Change(write.key, typed, edit=write.edit, typed=types.keys())
-
-
-def _checked(guard: batch.Guard | None) -> batch.Guard | None:
-    if guard is not None:
-        documents.check_document_key(guard.node)
-    return guard

@@ -35,13 +35,19 @@ class Put:
     data: memoryview
 
     @staticmethod
-    def of(key: str, action: batch.Action, data: Buffer, types: str | None = None) -> "Put":
+    def of(
+        key: str,
+        action: batch.Action,
+        data: Buffer,
+        types: str | None = None,
+        guard: batch.Guard | None = None,
+    ) -> "Put":
         try:
             view = memoryview(data)
         except (TypeError, ValueError):
             raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
-        return Put(batch.Write(key, action, len(view), types=types), view)
+        return Put(batch.Write(key, action, len(view), None, guard, types), view)
 
     def but(self, **members: Any) -> "Put":
         """The same bytes, with other members in the write."""

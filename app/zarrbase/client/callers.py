@@ -8,7 +8,7 @@ import asyncio
 import random
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from types import FrameType
@@ -18,16 +18,21 @@ from zarr import AsyncArray, AsyncGroup
 from zarr.core.buffer import Buffer
 from zarr.storage import StorePath
 
-from zarrbase.client.loops import PerLoop
-from zarrbase.formats import keys
+from zarrbase.client import awaiting
+from zarrbase.client.loops import is_on_zarrs_thread
 
-_STEP = asyncio.Handle._run.__code__
+_STORE_PATHS = StorePath.get.__globals__
 _PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
+_CALL = "_zarrbase_call"
+_SAVERS = {"zarr.core.metadata.io", "zarr.core.group"}
 _RESIZES = {"resize", "append"}
 _REPLACES = "update_attributes_async"
 _UPDATES = "update_attributes"
 # The methods in which a handle that exists saves its documents.
 _SAVES = {*_RESIZES, _REPLACES, _UPDATES, "_save_metadata", "delitem", "_store_repaired_document"}
+
+_chance = random.Random()  # The user's own seeded sequence must not be disturbed.
+_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,15 +49,6 @@ class Saver:
     names: frozenset[str] | None = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
-class Writer:
-    """One assignment to an array's cells. `call` tells it from others."""
-
-    place: StorePath
-    metadata: Any
-    call: int
-
-
 class Reading(Enum):
     """Why a document is being read."""
 
@@ -65,17 +61,12 @@ class Reading(Enum):
 
 
 def reading() -> Reading:
-    found = Reading.BY_USER
-    for frame, role in _roles():
-        if role == "ensure_no_existing_node":
-            found = Reading.TO_CHECK
-        elif found is Reading.BY_USER:
-            found = Reading.TO_OPEN
-        elif found is Reading.TO_CHECK and (
-            role == "require_group" or (role == "open_group" and frame.f_locals.get("mode") == "a")
-        ):
-            return Reading.TO_REQUIRE_GROUP
-    return found
+    frames = {frame.f_code.co_name: frame for frame in awaiting.running()}
+    if "ensure_no_existing_node" not in frames:
+        return Reading.TO_OPEN if any(map(_role, frames.values())) else Reading.BY_USER
+    opening = frames.get("open_group")
+    is_required = "require_group" in frames or (opening and opening.f_locals.get("mode") == "a")
+    return Reading.TO_REQUIRE_GROUP if is_required else Reading.TO_CHECK
 
 
 def is_zarr() -> bool:
@@ -85,8 +76,12 @@ def is_zarr() -> bool:
 
 def chunk_place() -> StorePath | None:
     """The object through which zarr makes this call. It reads and rewrites a chunk through one."""
-    for frame, role in _roles():
-        return frame.f_locals.get("self") if role == _PASSING else None
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_code is not awaiting.STEP:
+        if frame.f_globals is _STORE_PATHS:
+            place = frame.f_locals.get("self")
+            return place if isinstance(place, StorePath) else None
+        frame = frame.f_back
     return None
 
 
@@ -98,33 +93,40 @@ def shrinking() -> tuple[Any, tuple[int, ...]] | None:
     return None
 
 
-def writer_of(chunk: StorePath) -> Writer | None:
-    """The assignment that writes this chunk, unless several handles are writing its array."""
-    writers = _turn().writers
-    for path in reversed(keys.ancestors_of(chunk.path)):
-        if found := writers.get((id(chunk.store), path)):
-            return found[0] if all(other.place is found[0].place for other in found) else None
-    return None
-
-
-def saver_of(key: str, value: Buffer) -> Saver | None:
-    """The saving that `value` is a document of. A wrapper of the Store may have copied it."""
-    saves = _turn().saves
-    if (found := saves.get(id(value))) is None:
-        name, data = keys.name_of(key), value.to_bytes()
-        for frames, documents in saves.values():
-            place = frames[-1].f_locals.get("store_path")
-            is_here = isinstance(place, StorePath) and place.path == keys.parent_of(key)
-            if is_here and name in documents and documents[name].to_bytes() == data:
-                found = frames, documents
-    if found is None:
+def writer() -> tuple[StorePath, Any, int] | None:
+    """The place and metadata of the array that this call writes in, and a number for the write."""
+    frame = awaiting.find("_set_selection")
+    if frame is None or "metadata" not in (local := frame.f_locals):
         return None
-    frames, documents = found
-    methods = [f for f in frames if _name(f) in _SAVES and _role(f) and "self" in f.f_locals]
+    if (call := vars(local["indexer"]).get(_CALL)) is None:
+        call = vars(local["indexer"])[_CALL] = _chance.getrandbits(53)
+    return local["store_path"], local["metadata"], call
+
+
+def saver(name: str, value: Buffer) -> Saver | None:
+    """The saving that `value` is the document `name` of. A wrapper may have copied it."""
+    frames = awaiting.frames()
+    holder = next((frame for frame in frames if frame.f_globals.get("__name__") in _SAVERS), None)
+    if holder is None:
+        return None
+    local = holder.f_locals
+    found = (
+        v
+        for v in local.values()
+        if type(v) is dict and isinstance(next(iter(v.values()), None), Buffer)
+    )
+    documents = next(found, {})
+    if name not in documents or not (documents[name] is value or documents[name] == value):
+        return None
+    named = (frame for frame in (holder, *frames) if frame.f_code.co_name in _SAVES)
+    methods = [frame for frame in named if _role(frame) and "self" in frame.f_locals]
     if not methods:
-        place = frames[-1].f_locals.get("store_path")
+        place = local.get("store_path")
         return Saver(place, documents) if isinstance(place, StorePath) else None
-    handle, names = methods[-1].f_locals["self"], {_name(frame): frame for frame in methods}
+    handle, names = (
+        methods[0].f_locals["self"],
+        {_name(frame): frame for frame in reversed(methods)},
+    )
     assigned: frozenset[str] | None = None if _REPLACES in names else frozenset()
     if _UPDATES in names:
         assigned = _assigned(handle, names[_UPDATES].f_locals["new_attributes"])
@@ -132,57 +134,22 @@ def saver_of(key: str, value: Buffer) -> Saver | None:
 
 
 def when_opened(then: Callable[[Any], None]) -> bool:
-    """Call `then` with each handle that a blocking call returns, and say if one is under way."""
-    for task in (running := _turn().blocking):
+    """Call `then` with each handle that the blocking call returns, and say if this is in one."""
+    if not is_on_zarrs_thread():
+        return False
+    top = [asyncio.current_task(), *awaiting.tasks()][-1]
+    found = [top] if top and _is_blocking(top) else list(_listeners)
+    # `members` waits in a way that leaves no trace, and has a task for each member.
+    for task in found or filter(_is_blocking, asyncio.all_tasks()):
         if task not in _listeners:
             task.add_done_callback(_tell)
         _listeners.setdefault(task, set()).add(then)
-    return bool(running)
+    return True
 
 
-@dataclass(slots=True)
-class _Turn:
-    """What the tasks of a loop wait for. One look serves all the calls of a turn of the loop."""
-
-    blocking: list[asyncio.Task[Any]] = field(default_factory=list)
-    # By the id of each document: the frames that wait for it, and its fellows.
-    saves: dict[int, tuple[list[FrameType], dict[str, Buffer]]] = field(default_factory=dict)
-    writers: dict[tuple[int, str], list[Writer]] = field(default_factory=dict)
-
-
-_turns = PerLoop[list[_Turn]](list)
-_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
-_SALT = random.getrandbits(52)
-
-
-def _turn() -> _Turn:
-    if not (current := _turns.get()):
-        current.append(turn := _Turn())
-        asyncio.get_running_loop().call_soon(current.clear)
-        for task in asyncio.all_tasks():
-            _look(turn, task)
-    return current[0]
-
-
-def _look(turn: _Turn, task: asyncio.Task[Any]) -> None:
-    frames, step = [], task.get_coro()
-    if (top := getattr(step, "cr_frame", None)) is None or _module(top) == "zarr.core.common":
-        return  # It only runs a part of some other task's work.
-    if _module(top) == "zarr.core.sync":
-        turn.blocking.append(task)
-    while frame := getattr(step, "cr_frame", None):
-        frames.append(frame)
-        step = getattr(step, "cr_await", None)
-        if _name(frame) == "_set_selection" and "metadata" in (local := frame.f_locals):
-            place = local["store_path"]
-            call = hash((_SALT, task.get_name(), id(frame))) % (1 << 53)
-            writer = Writer(place, local["metadata"], call)
-            turn.writers.setdefault((id(place.store), place.path), []).append(writer)
-            return
-    if _module(frames[-1]) in ("zarr.core.metadata.io", "zarr.core.group"):
-        for local in frames[-1].f_locals.values():
-            if type(local) is dict and isinstance(next(iter(local.values()), None), Buffer):
-                turn.saves |= {id(document): (frames, local) for document in local.values()}
+def _is_blocking(task: asyncio.Task[Any]) -> bool:
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    return frame is not None and _module(frame) == "zarr.core.sync"
 
 
 def _tell(task: asyncio.Task[Any]) -> None:
@@ -220,12 +187,7 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 def _roles() -> Iterator[tuple[FrameType, str]]:
     """The frames of zarr that are running, from the innermost out."""
-    frame: FrameType | None = sys._getframe(2)
-    # What lies outside the loop is not waiting for this call.
-    while frame is not None and frame.f_code is not _STEP:
-        if role := _role(frame):
-            yield frame, role
-        frame = frame.f_back
+    return ((frame, role) for frame in awaiting.running() if (role := _role(frame)))
 
 
 def _role(frame: FrameType) -> str:

@@ -36,16 +36,19 @@ async def read_part(channel: Channel, view: batch.View, item: batch.Read) -> Fet
 def guard_for(key: str) -> Guard | None:
     """For a write or delete at `key`, which is whole, if a handle makes it."""
     place = callers.chunk_place()
-    if place is None or (writer := callers.writer_of(place)) is None:
+    if place is None or (writer := callers.writer()) is None:
         return None
-    metadata, name = writer.metadata, place.path[len(keys.prefix_of(writer.place.path)) :]
-    record, receipt = records.at(writer.place), bases.receipt_of(metadata)
-    identity = record.base.identity if record and record.base else receipt and int(receipt[0])
+    array, metadata, call = writer
+    name, record = place.path[len(keys.prefix_of(array.path)) :], records.at(array)
+    if record and record.base:
+        identity: int | None = record.base.identity
+    else:
+        identity = int(receipt[0]) if (receipt := bases.receipt_of(metadata)) else None
     node = key.removesuffix(name) + (keys.ZARR_JSON if metadata.zarr_format == 3 else keys.ZARRAY)
     if _SEEN in vars(place):
         seen = vars(place).pop(_SEEN)
-        return Guard(node, identity or None, writer.call, seen, was_absent=seen is None)
-    return Guard(node, identity or None, writer.call, ends=_ends(metadata, name))
+        return Guard(node, identity, call, seen, seen is None)
+    return Guard(node, identity, call, None, False, _ends(metadata, name))
 
 
 def hold_back(key: str) -> bool:

@@ -66,7 +66,8 @@ class Handles:
 
         The two documents of a v2 node are stored together, by the call for the first.
         """
-        path, name, saver = keys.parent_of(key), keys.name_of(key), callers.saver_of(key, value)
+        path, name = keys.parent_of(key), keys.name_of(key)
+        saver = callers.saver(name, value)
         given = saver.documents if saver else {name: value}
         if name == keys.ZATTRS and len(given) > 1:
             return

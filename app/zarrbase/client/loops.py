@@ -40,6 +40,10 @@ def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
         yield from items
 
 
+def is_on_zarrs_thread() -> bool:
+    return threading.current_thread().name == "zarr_io"
+
+
 def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Start `coroutine` where zarr's blocking calls run."""
 
@@ -47,7 +51,7 @@ def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.get_running_loop()
 
     loop = asyncio._get_running_loop()
-    if loop is None or threading.current_thread().name != "zarr_io":
+    if loop is None or not is_on_zarrs_thread():
         loop = _on_zarrs_thread(running())
     return asyncio.run_coroutine_threadsafe(coroutine, loop)
 

@@ -175,7 +175,9 @@ class Store(abc.Store):
         ):
             await self.handles.save(self.channel, key, value, self._document)
         else:
-            await self._write(key, "set", _bytes_of(value), chunks.guard_for(whole))
+            await self.channel.write(
+                [Put.of(whole, "set", _bytes_of(value), None, chunks.guard_for(whole))]
+            )
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         self._check_writable()
@@ -186,7 +188,7 @@ class Store(abc.Store):
     async def delete(self, key: str) -> None:
         self._check_writable()
         if not chunks.hold_back(whole := self._key(key)):
-            await self._write(key, "delete", b"", chunks.guard_for(whole))
+            await self.channel.write([Put.of(whole, "delete", b"", None, chunks.guard_for(whole))])
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
@@ -227,12 +229,9 @@ class Store(abc.Store):
             else self.channel.read(view, item)
         )
 
-    async def _write(
-        self, key: str, action: batch.Action, data: BytesLike, guard: batch.Guard | None = None
-    ) -> None:
+    async def _write(self, key: str, action: batch.Action, data: BytesLike) -> None:
         self._check_writable()
-        put = Put.of(self._key(key), action, data)
-        await self.channel.write([put.but(guard=guard) if guard else put])
+        await self.channel.write([Put.of(self._key(key), action, data)])
 
     def _document(self, key: str, value: Buffer) -> Put:
         """The write for a value at a document's key."""
