@@ -3,6 +3,7 @@ import re
 import struct
 
 import pytest
+import xxhash
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,7 +81,9 @@ def test_a_batch_as_another_language_would_frame_it(http, path):
     )
     reads = [{"key": a, "start": -2}, {"key": b}, {"key": c}]
     reply = http.post("/api/v1/batch/read", json={"reads": reads}).content
-    header = b'{"values":[{"size":3,"length":2},null,{"size":0,"length":0}]}'
+    checksum = struct.unpack(">q", xxhash.xxh3_64_digest(b"abc"))[0]
+    header = b'{"values":[{"size":3,"length":2,"checksum":%d},null,' % checksum
+    header += b'{"size":0,"length":0,"checksum":0}]}'
     assert reply == struct.pack("<i", len(header)) + header + b"\2\0\0\0bc"
 
 

@@ -42,7 +42,7 @@ def find(name: str) -> FrameType | None:
     while task is not None and (task := _waiter(task, 4)) is not None:
         step: Any = task.get_coro()
         while type(step) is CoroutineType:
-            if step.cr_code.co_name == name:
+            if step.cr_code.co_qualname == name:
                 return step.cr_frame
             step = step.cr_await
     return None
