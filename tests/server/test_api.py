@@ -3,7 +3,6 @@ import re
 import struct
 
 import pytest
-import xxhash
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,17 +72,12 @@ def test_a_batch_as_another_language_would_frame_it(http, path):
         {"key": b, "action": "delete"},
         {"key": c},
     ]
-    assert (
-        http.post("/api/v1/batch/write", content=frame({"writes": writes}, b"abcXde")).json()[
-            "revision"
-        ]
-        > 0
-    )
+    written = http.post("/api/v1/batch/write", content=frame({"writes": writes}, b"abcXde"))
+    revision = written.json()["revision"]
     reads = [{"key": a, "start": -2}, {"key": b}, {"key": c}]
     reply = http.post("/api/v1/batch/read", json={"reads": reads}).content
-    checksum = struct.unpack(">q", xxhash.xxh3_64_digest(b"abc"))[0]
-    header = b'{"values":[{"size":3,"length":2,"checksum":%d},null,' % checksum
-    header += b'{"size":0,"length":0,"checksum":0}]}'
+    header = b'{"values":[{"size":3,"length":2,"revision":%d},null,' % revision
+    header += b'{"size":0,"length":0}]}'
     assert reply == struct.pack("<i", len(header)) + header + b"\2\0\0\0bc"
 
 
