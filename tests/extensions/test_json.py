@@ -142,3 +142,35 @@ def test_the_table_reads_both_ways_everywhere(lab, command):
     ] == [e.name for e in table.codecs]
     assert "proposed" in command("extensions", "json")[1]
     assert command("extensions", "unheard")[0] == 1
+
+
+def test_a_sharded_array_is_checked_in_the_process_that_unpickles_it(tmp_path):
+    made = zarrbase.create_json_array(tmp_path, shape=(4,), chunks=(2,), shards=(4,))
+    program = "import pickle, sys; pickle.load(sys.stdin.buffer)[0] = '{oops'"
+    given = pickle.dumps(made.array)
+    done = subprocess.run([sys.executable, "-c", program], input=given, capture_output=True)
+    assert b"is not JSON text" in done.stderr
+    assert made[0] is None
+
+
+def test_a_list_among_other_indexes_selects_as_in_zarr():
+    values = zarrbase.create_json_array({}, shape=(2, 3, 4))
+    values[0, :, [1, 2]] = [[1, 2], [3, 4], [5, 6]]
+    assert values[0, :, [1, 2]].tolist() == [[1, 2], [3, 4], [5, 6]]
+    with pytest.raises(InvalidError, match="shape"):
+        values[0, :, [1]] = [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("serializer", ["auto", zarr.codecs.VLenUTF8Codec(), {"name": "vlen-utf8"}])
+def test_each_way_to_name_the_default_codec_is_checked(serializer):
+    with pytest.raises(InvalidError, match="not JSON"):
+        zarrbase.create_json_array({}, shape=(1,), serializer=serializer).array[0] = "{oops"
+
+
+def test_what_cannot_work_is_refused_with_its_cause():
+    with pytest.raises(InvalidError, match="does not go with bytes"):
+        zarrbase.create_json_array({}, shape=(1,), serializer=zarr.codecs.BytesCodec())
+    values = zarrbase.create_json_array({}, shape=(1,))
+    for value, cause in (({1: "a", "1": "b"}, "keys are the same"), (10**5000, "digits")):
+        with pytest.raises(InvalidError, match=cause):
+            values[0] = value

@@ -136,7 +136,7 @@ def test_a_few_elements_cost_only_the_index_and_their_own_bytes(location):
     )
     array.store.fetched = 0
     assert [int(text) for text in array[[4999, 7, 2500, 7]]] == [4999, 7, 2500, 7]
-    assert array.store.fetched == 8 + 4 * 5001 + 3 * 1000
+    assert array.store.fetched == 8 + 4 * 5001 + 3 * 1000 + 1  # And its last byte.
     assert [int(text) for text in array[::20]] == list(range(0, 5000, 20))
 
 
@@ -230,3 +230,15 @@ def test_what_it_cannot_store_is_refused(monkeypatch):
     )
     with pytest.raises(LimitError, match="uint64"):
         make(["large"])
+
+
+@pytest.mark.parametrize("location", ["start", "end"])
+@pytest.mark.parametrize("change", [b"", b"100100"])
+def test_one_element_is_not_read_from_data_that_has_shifted(tmp_path, location, change):
+    data = np.arange(100, 112).astype("T")
+    options = {"serializer": VlenCodec(index_location=location), "compressors": None}
+    array = zarr.create_array(tmp_path, data=data, **options)
+    chunk = tmp_path / "c" / "0"
+    chunk.write_bytes(chunk.read_bytes().replace(b"100", change, 1))
+    with pytest.raises(CorruptionError, match="shorter or longer"):
+        array[1:2]

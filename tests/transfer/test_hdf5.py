@@ -131,3 +131,44 @@ def test_a_file_that_is_cut_short_or_of_another_kind_is_refused(tmp_path, store,
     file.write_bytes(file.read_bytes()[:30_000])
     with pytest.raises(InvalidError, match=reason):
         zarrbase.import_data(file, store)
+
+
+@pytest.mark.parametrize("kind", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("records", [0, 1, 2])
+def test_a_classic_file_that_lacks_one_value_is_refused(tmp_path, store, kind, records):
+    with netCDF4.Dataset(file := tmp_path / "f.nc", "w", format=f"NETCDF3_{kind}") as made:
+        made.setncatts({"history": "h" * 301, "steps": np.arange(3, dtype="i2")})
+        made.createDimension("t"), made.createDimension("x", 3)
+        made.createVariable("fixed", "f4", ("x",))[:] = 7
+        for n in range(records):
+            made.createVariable(f"v{n}", "i2", ("t", "x"))[:4] = np.ones((4, 3))
+    zarrbase.import_data(file, store, dry_run=True)
+    file.write_bytes(file.read_bytes()[:-4])
+    with pytest.raises(InvalidError, match="cut short"):
+        zarrbase.import_data(file, store)
+
+
+def test_netcdf_4_reads_as_its_library_does_after_h5py_has_edited_it(tmp_path, store, lab, path):
+    with netCDF4.Dataset(file := tmp_path / "f.nc", "w") as made:
+        made.createDimension("t")
+        made.createVariable("long", "f4", ("t",))[:4] = 1
+        made.createVariable("short", "f4", ("t",), fill_value=False)[:2] = 1
+        made.set_auto_mask(False)
+        expected = made["short"][:]
+    with h5py.File(file, "a") as edited:
+        edited.attrs["CLASS"] = edited["long"].attrs["NAME"] = "mine"
+    zarrbase.import_data(file, store)
+    np.testing.assert_array_equal(zarr.open_array(store, path="short")[:], expected)
+    assert lab.attrs(path)["CLASS"] == lab.attrs(f"{path}/long")["NAME"] == "mine"
+
+
+def test_a_dataset_outlives_its_scale_and_an_attributes_labels_are_noted(tmp_path, store):
+    with h5py.File(file := tmp_path / "f.h5", "w") as made:
+        made["d"] = made["x"] = np.arange(3)
+        made["x"].make_scale()
+        made["d"].dims[0].attach_scale(made["x"])
+        made.attrs.create("mode", 1, dtype=h5py.enum_dtype({"off": 0, "on": 1}))
+        del made["x"]
+    [note] = zarrbase.import_data(file, store).notes
+    assert (note.name, "1 is on" in note.reason) == ("@mode", True)
+    assert zarr.open_array(store, path="d")[:].tolist() == [0, 1, 2]

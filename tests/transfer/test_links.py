@@ -135,3 +135,47 @@ def test_only_files_under_a_root_can_be_linked(request, tmp_path, database):
         ):
             with pytest.raises(AccessError, match="--link-root"):
                 refused()
+
+
+def test_linking_again_keeps_an_append_and_cleared_chunks(source, store):
+    zarrbase.import_data(source, store, link=True)
+    array = zarr.open_array(store, path="a")
+    array.append(np.array([8, 9]))
+    array[:2] = 0
+    zarr.open_array(source / "a")[2:4] = 7
+    zarrbase.import_data(source, store, link=True)
+    assert zarrbase.import_data(source, store, link=True).revision is None
+    assert zarr.open_array(store, path="a")[:].tolist() == [0, 0, 7, 7, 5, 6, 8, 9]
+    zarr.open_array(source / "a").resize(7)
+    with pytest.raises(ConflictError, match="resized both"):
+        zarrbase.import_data(source, store, link=True)
+
+
+@pytest.mark.parametrize("source", [2], indirect=True)
+@pytest.mark.parametrize("is_migrated", [False, True])
+def test_attributes_are_kept_when_a_link_becomes_v3(source, store, lab, path, is_migrated):
+    zarrbase.import_data(source, store, link=True)
+    if is_migrated:
+        zarrbase.migrate(store)
+        with pytest.raises(ConflictError, match="--to-v3"):
+            zarrbase.import_data(source, store, link=True)
+    lab.attrs(f"{path}/a")["mine"] = np.int8(5)
+    zarr.open_array(source / "a").attrs["theirs"] = 2
+    zarrbase.import_data(source, store, link=True, to_v3=True)
+    found = lab.node(f"{path}/a")
+    assert (found.format, found.attrs["mine"].dtype, found.attrs["theirs"]) == (3, "i1", 2)
+    assert zarr.open_array(store, path="a")[:].tolist() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_node_that_is_unreadable_or_edited_is_not_removed(source, store, lab, path):
+    zarrbase.import_data(source, store, link=True)
+    lab.attrs(f"{path}/old")["mine"] = 5
+    before = contents(store)
+    for name in {"zarr.json", ".zarray"} & set(os.listdir(source / "old")):  # noqa: PTH208
+        (source / "old" / name).write_text("{")
+    with pytest.raises(zarrbase.IncompleteError):
+        zarrbase.import_data(source, store, link=True)
+    assert contents(store) == before
+    shutil.rmtree(source / "old")
+    with pytest.raises(ConflictError, match="old has gone from the source"):
+        zarrbase.import_data(source, store, link=True)

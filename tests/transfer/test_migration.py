@@ -314,3 +314,22 @@ def test_a_path_in_the_catalog_keeps_its_types_and_can_be_restored(tmp_path, sto
     assert sorted(contents(lab.store(f"{path}/mixed")))[-3:] == ["c/1/1", "notes.txt", "zarr.json"]
     lab.restore(path, as_of=revision - 1)
     assert contents(store) == before
+
+
+def test_finishing_a_partial_migration_lists_the_rest_in_the_consolidated_root(tmp_path):
+    root = zarr.create_group(tmp_path, zarr_format=2)
+    root.create_array("fine", data=np.arange(2))
+    root.create_array("mixed", data=np.ones(2, [("a", ">i4"), ("b", "<i4")]))
+    zarr.consolidate_metadata(tmp_path)
+    with pytest.raises(zarrbase.IncompleteError):
+        zarrbase.migrate(tmp_path, partial=True)
+    zarrbase.migrate(tmp_path, rewrite=True)
+    assert sorted(zarr.open_group(tmp_path, zarr_format=3)) == ["fine", "mixed"]
+
+
+def test_a_second_rewrite_leaves_no_chunk_of_the_first(tmp_path):
+    old = zarr.create_array(tmp_path, data=np.array(list("abcd")), chunks=(2,), zarr_format=2)
+    zarrbase.migrate(tmp_path, variable_strings=True)
+    old[2:] = ""
+    zarrbase.migrate(tmp_path, variable_strings=True, overwrite=True)
+    assert zarr.open_array(tmp_path, zarr_format=3)[:].tolist() == ["a", "b", "", ""]

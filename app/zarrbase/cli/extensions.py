@@ -21,9 +21,10 @@ def extensions(
         for kind, entries in asdict(pairs.table()).items()
     }
     if not any(found.values()):
-        raise NotFoundError(
-            f"{name!r} is not in the table; arrays that use it are stored unchecked"
-        )
+        names = [e["name"] for entries in asdict(pairs.table()).values() for e in entries]
+        near = ", ".join(known for known in dict.fromkeys(names) if str(name) in known)
+        rest = f"it has {near}" if near else "arrays that use it are stored unchecked"
+        raise NotFoundError(f"{name!r} is not in the table; {rest}")
     if json:
         output.print_json(found, indent=2)
         return

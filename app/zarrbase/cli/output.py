@@ -68,6 +68,10 @@ def time_text(time: datetime | str) -> str:
     return instant.astimezone().isoformat(timespec="seconds")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def size_text(size: int) -> str:
     from rich.filesize import decimal
 

@@ -120,7 +120,8 @@ def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run:
         count = f"{len(report.left_out):,} left out, as listed"
         raise IncompleteError(f"{str(failure).partition('. ')[0]} ({count})")
     counts = (
-        f"{report.nodes:,} nodes in {report.keys:,} keys, with {output.size_text(report.bytes)}"
+        f"{output.counted(report.nodes, 'node')} in {output.counted(report.keys, 'key')}, "
+        f"with {output.size_text(report.bytes)}"
     )
     if report.unchanged:
         counts += f"; {report.unchanged:,} keys were there already"

@@ -26,6 +26,12 @@ def _plain(value: object) -> Any:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
+def _check_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("two of its keys are the same as text")
+
+
+_KEY_CHECKER = json.JSONDecoder(object_pairs_hook=_check_keys)
 _DECODER = json.JSONDecoder(parse_constant=_refuse)
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
@@ -35,9 +41,12 @@ _ENCODER = json.JSONEncoder(
 def to_text(value: object) -> str:
     """Raises InvalidValueError for a value that JSON cannot hold."""
     try:
-        text = _ENCODER.encode(value)
+        if "{" in (text := _ENCODER.encode(value)):
+            _KEY_CHECKER.decode(text)
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidValueError(f"{value!r:.60} cannot be an element: {error}") from None
+        raise InvalidValueError(
+            f"this {type(value).__name__} cannot be an element: {error}"
+        ) from None
     # UTF-8 cannot hold a lone surrogate, and its escape means the same.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
@@ -63,6 +72,9 @@ class Json(ZDType[np.dtypes.StringDType, str], HasObjectCodec):  # type: ignore[
         # zarr's own codec stores any text. Ours gives way to it for every other data type.
         if zarr.config.get("codecs").get("vlen-utf8") == _OWN_CODEC:
             zarr.config.set({"codecs.vlen-utf8": _CHECKED_CODEC})
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()  # A shard that is unpickled after it looks its codecs up by name.
 
     @classmethod
     def from_native_dtype(cls, dtype: Any) -> Self:

@@ -168,7 +168,12 @@ class VLenUTF8Codec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
         wanted, places = np.unique(chosen, return_inverse=True)
         first = _LENGTH_BYTES + len(index) if self.index_location == "start" else 0
         spans = _spans(offsets[wanted] + first, offsets[wanted + 1] + first)
-        parts = await asyncio.gather(*(get(RangeByteRequest(a, b)) for a, b in spans))
+        # Its last byte shows that the chunk is as long as its index says, so nothing has shifted.
+        size = _LENGTH_BYTES + len(index) + int(offsets[-1])
+        asked = [*spans, (size - 1, size + 1)]
+        *parts, last = await asyncio.gather(*(get(RangeByteRequest(a, b)) for a, b in asked))
+        if last is None or len(last) != 1:
+            raise damaged("it is shorter or longer than its index says")
         ends = np.concatenate([[0], np.cumsum(offsets[wanted + 1] - offsets[wanted])])
         data = _gathered(spans, parts, offsets[wanted] + first, ends)
         values = elements.split(ends, data, chunk_spec.dtype)[places.ravel()].reshape(chosen.shape)

@@ -29,6 +29,10 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def change_time(stamp: str) -> int:
+    return int(stamp.rpartition(" ")[2])
+
+
 def of_link(path: str, stamp: str) -> int:
     """The checksum of a linked file, which is not read to find it."""
     return digest(f"{path} {stamp}".encode(errors="surrogateescape"))

@@ -1,5 +1,6 @@
 """A whole tree from v2 to v3. Every array is planned and proved before anything is written."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from zarrbase.transfer.trees import Owners, Tree, Value, in_order
 from zarrbase.values.typed import Attributes
 
 _SAMPLES = 8
+_V3 = re.compile(r"c(/[0-9]+)*")  # The keys of rewritten chunks.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +41,19 @@ class Conversion:
         """Whether a key is an old chunk of a rewritten array. `owners` are of `rewritten`."""
         if not self.rewritten or (path := owners.of(key)) is None:
             return False
-        return bool(
-            self.rewritten[path][0].layout.pattern.fullmatch(key, len(keys.prefix_of(path)))
-        )
+        name = key[len(keys.prefix_of(path)) :]
+        return bool(self.rewritten[path][0].layout.pattern.fullmatch(name) or _V3.fullmatch(name))
+
+    def stale(self, tree: Tree) -> set[str]:
+        """The v3 chunks of an earlier rewrite that this one does not replace."""
+        owners = Owners(self.rewritten)
+        found = {
+            value.key
+            for value in (tree.values() if self.rewritten else ())
+            if (path := owners.of(value.key)) is not None
+            and _V3.fullmatch(value.key, len(keys.prefix_of(path)))
+        }
+        return found - {value.key for value in self.new_values()}
 
     def applied_to(self, tree: Tree) -> Tree:
         def values() -> Iterator[Value]:

@@ -1,7 +1,7 @@
 """HDF5 files, and netCDF-4's conventions within them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,18 @@ import numpy as np
 
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
+from zarrbase.formats.portable import FILL_VALUE
 from zarrbase.transfer.arrays import Position, Region
 from zarrbase.transfer.foreign import Node, Variable
-from zarrbase.transfer.netcdf import text_of
+from zarrbase.transfer.netcdf import default_fill, text_of
 from zarrbase.transfer.report import Report, Unfit, brief
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 
 # These say which dimensions a dataset has, which `dimension_names` takes over.
 _SCALES = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"}
-_NETCDF = {"CLASS", "NAME", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"}
+_OF_A_SCALE = {"CLASS", "NAME"}
+_NETCDF = {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"}
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _SHADOWED = "_nc4_non_coord_"  # A variable that has a dimension's name, but is not its coordinate.
 _ENUM = "enum_labels"
@@ -80,8 +82,8 @@ class _Walk:
             for attribute in item.attrs:
                 self._report.leave_out(f"{path}@{attribute}", "it belongs to a named type")
             return None
-        is_bare = self._is_netcdf and bytes(item.attrs.get("NAME", b"")).startswith(_BARE_DIMENSION)
-        return None if isinstance(item, h5py.Dataset) and is_bare else item
+        title = item.attrs.get("NAME") if self._is_netcdf and _is_scale(item) else None
+        return None if isinstance(title, bytes) and title.startswith(_BARE_DIMENSION) else item
 
     def _dataset(self, dataset: Any, path: str) -> Node:
         if dataset.shape is None:
@@ -100,6 +102,12 @@ class _Walk:
             for dimension, scale in zip(dataset.dims, scales, strict=True)
         ]
         fill = _fill(dataset, objects)
+        if (
+            tuple(shape) != dataset.shape
+            and dtype.kind in "iuf"
+            and FILL_VALUE not in dataset.attrs
+        ):
+            fill = default_fill(dtype)
 
         def read(region: Region) -> Array:
             held = np.empty([part.stop - part.start for part in region], dtype)
@@ -138,17 +146,20 @@ class _Walk:
             return [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
         if dataset.is_scale and dataset.ndim == 1:
             return [dataset]
-        return (
-            [scales[0] if len(scales) else None for scales in dataset.dims] if dataset.shape else []
-        )
+        return list(map(_first_scale, dataset.dims)) if dataset.shape else []
 
     def _attributes(self, holder: Any, path: str) -> dict[str, Any]:
         found = {}
         hidden = _SCALES | _NETCDF if self._is_netcdf else _SCALES
+        if self._is_netcdf and _is_scale(holder):
+            hidden = hidden | _OF_A_SCALE
         for name in (name for name in holder.attrs if name not in hidden):
             try:
-                if _has_references(holder.attrs.get_id(name).dtype):
+                if _has_references(dtype := holder.attrs.get_id(name).dtype):
                     raise Unfit("it holds references, which Zarr lacks")
+                if labels := h5py.check_enum_dtype(dtype):
+                    named = ", ".join(f"{n} is {label}" for label, n in labels.items())
+                    self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
                 value = holder.attrs[name]
                 if isinstance(value, h5py.Empty):
                     value = b"" if value.dtype.kind == "S" else np.empty(0, value.dtype)
@@ -160,6 +171,16 @@ class _Walk:
 
 def _is_dimension(dataset: Any) -> bool:
     return "_Netcdf4Dimid" in dataset.attrs and bool(dataset.is_scale)
+
+
+def _is_scale(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and bool(item.is_scale)
+
+
+def _first_scale(dimension: Any) -> Any:
+    with suppress(RuntimeError):  # Its scale has been deleted.
+        return dimension[0] if len(dimension) else None
+    return None
 
 
 def _as_netcdf(value: Any) -> Any:

@@ -109,7 +109,7 @@ class _Import:
 
     def plan(self, there: Remote) -> Update:
         if self._overwrite or next(there.listed(), None) is None:
-            return Update(self._tree.documents)
+            return reconciling.whole(self._tree, self._link)
         return reconciling.reconcile(self._tree, there, self._link, self._report)
 
     def run(self, staging: Staging) -> None:
@@ -137,22 +137,21 @@ class _Import:
             for key, value, item in reconciling.paired(self._tree.values(), there.listed()):
                 expected += value is not None
                 is_link = item is not None and item.linked and self._link is not None
-                if value and (item is None or (is_link and item.etag != _etag_of_link(value))):
+                if key in update.cleared and value:
+                    report.unchanged += 1
+                    self._advance(value.size)
+                elif value and (item is None or (is_link and item.etag != _etag_of_link(value))):
                     yield value
                 elif value:
                     report.unchanged += bool(item and item.revision)
                     self._advance(value.size)
-                elif is_link and not update.linked.isdisjoint(keys.ancestors_of(key)):
+                elif is_link and update.may_delete(key):
                     gone.append(key)
 
         uploader.values(wanted(), self._advance)
         uploader.delete(gone)
-        own = self._tree.documents
-        sources = {
-            k: reconciling.provenance_of(own[k], self._link) for k in update.documents if self._link
-        }
-        uploader.documents(update.documents, sources)
-        report.unchanged += len(own) - len(update.documents)
+        uploader.documents(update.documents, {k: p.text for k, p in update.provenances.items()})
+        report.unchanged += len(self._tree.documents) - len(update.documents)
         if self._overwrite and run(folders.usage(staging.within, self._path)).keys != expected:
             raise ConflictError("another run of this import was at work too; run it again")
         return bool(gone) or report.unchanged < report.keys

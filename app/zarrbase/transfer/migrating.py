@@ -78,16 +78,23 @@ class _Migration:
             self.report.notes += [n for n in surveyed.notes if n.reason.startswith(("set", "made"))]
             if (made := self._plan(tree)) is None:
                 return
+            stale = made.stale(tree)
         folder, report = Folder(root), self.report
         try:
             for _, error in folder.write_values(
                 made.new_values(), report.bytes, self._progress, True
             ):
                 raise error
+            for key in stale:
+                (root / key).unlink()
             everything = tree.documents | made.documents
+            above = {
+                keys.join(p, keys.ZARR_JSON) for k in made.documents for p in keys.ancestors_of(k)
+            }
+            listings = {key for key in above & everything.keys() if everything[key].consolidated}
             # A group is written after its members, so that it never hides one that is still v2.
-            for key in sorted(made.documents, key=keys.parent_of, reverse=True):
-                folder.write(key, [_text(made.documents[key], everything).encode()], replace=True)
+            for key in sorted(made.documents.keys() | listings, key=keys.parent_of, reverse=True):
+                folder.write(key, [_text(everything[key], everything).encode()], replace=True)
         except OSError as error:
             raise InvalidError(f"cannot write {error.filename}: {error.strerror}") from None
 

@@ -1,16 +1,15 @@
 """What an import may do where the catalog has something already. It overwrites nobody's work."""
 
-import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from zarrbase.errors import ExistsError
 from zarrbase.formats import keys, merging
 from zarrbase.formats.checksums import Checksummer, etag_of
 from zarrbase.formats.documents import Document
-from zarrbase.formats.merging import fingerprint
 from zarrbase.formats.rewriting import spelling
+from zarrbase.transfer import relinking
+from zarrbase.transfer.relinking import Provenance
 from zarrbase.transfer.remote import Listed, Remote
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.trees import Owners, Tree, Value, batches_of
@@ -20,16 +19,27 @@ from zarrbase.values.typed import Attributes
 
 @dataclass(slots=True)
 class Update:
-    """The documents to write and to delete. `linked` are the nodes that an earlier link made."""
+    """The documents to write and to delete, and the `provenances` of all, for a link.
+
+    `linked` are the nodes that an earlier link made. Chunks that are `cleared` stay absent, and
+    nothing is deleted under the paths that are `spared`.
+    """
 
     documents: dict[str, Document]
+    provenances: dict[str, Provenance] = field(default_factory=dict)
     deleted: list[str] = field(default_factory=list)
     linked: set[str] = field(default_factory=set)
+    cleared: set[str] = field(default_factory=set)
+    spared: set[str] = field(default_factory=set)
+
+    def may_delete(self, key: str) -> bool:
+        above = keys.lineage_of(key)
+        return not self.linked.isdisjoint(above) and self.spared.isdisjoint(above)
 
 
-def provenance_of(document: Document, source: str) -> str:
-    """Where a linked document is from, and what its attributes were there."""
-    return json.dumps({"link": source, "attributes": merging.prints_of(document.attributes.plain)})
+def whole(tree: Tree, link: str | None) -> Update:
+    """For a path that is free, or is overwritten."""
+    return Update(tree.documents, relinking.provenances_of(tree, link) if link else {})
 
 
 def paired(
@@ -52,45 +62,69 @@ def reconcile(tree: Tree, there: Remote, link: str | None, report: Report) -> Up
     """New nodes may be added, and linked ones brought up to date. Raises ExistsError."""
     names = [item.key for item in there.listed() if item.is_document]
     old = there.documents(names)
-    earlier = (
-        {key: json.loads(text) for key, text in there.provenances(names).items()} if link else {}
-    )
-    # A store that has moved is still the same one.
-    earlier = {
-        k: p for k, p in earlier.items() if p["link"] == link or not Path(p["link"]).exists()
-    }
-    update = Update({}, linked={keys.parent_of(key) for key in earlier})
-    taken, wanted = ({keys.parent_of(key) for key in each} for each in (names, tree.documents))
+    before = relinking.earlier(there, names, link) if link else {}
+    update = replace(whole(tree, link), documents={}, linked=set(map(keys.parent_of, before)))
+    # What could not be read this time has not gone from the source.
+    left_out = (note.name.strip("/") for note in report.left_out)
+    update.spared = {keys.parent_of(n) if keys.is_metadata_key(n) else n for n in left_out}
+    taken = set(map(keys.parent_of, names))
     changed = set()  # Linked arrays whose old chunks would be misread now.
     for key, new in tree.documents.items():
         path, present = keys.parent_of(key), old.get(key)
-        if path in update.linked and present:
-            base = earlier.get(key, {}).get("attributes", {})
-            if (merged := _merged(base, present, new, report)).compact != present.compact or (
-                earlier.get(key) != json.loads(provenance_of(new, str(link)))
-            ):
+        if path in update.linked:
+            merged = relinking.merged(new, old, before, report)
+            is_current = present and _is_same(present, merged)
+            if not is_current or before.get(key) != update.provenances[key]:
                 update.documents[key] = merged
-            if not merging.has_same_layout(present, new):
+            if present and not merging.has_same_layout(present, new):
                 changed.add(path)
-        elif path in update.linked or path not in taken:
+        elif path not in taken:
             update.documents[key] = new
         elif not _is_same(present, new):
             raise _differs(there, key)
-    for key in set(names) - tree.documents.keys():
-        path = keys.parent_of(key)
-        if path in wanted and path not in update.linked and not _is_same(old.get(key), None):
-            raise _differs(there, key)
-        is_added = key not in earlier and path in wanted and keys.name_of(key) == keys.ZATTRS
-        if path in update.linked and not is_added:
-            if key not in earlier and path in wanted:
-                raise _differs(there, key)
-            update.deleted.append(key)
-            changed.add(path)
+    update.deleted = list(_outdated(tree, there, update, names, old, before))
+    changed.update(map(keys.parent_of, update.deleted))
+    if before:
+        pairs = paired(tree.values(), there.listed())
+        found = ((value, item is not None) for _, value, item in pairs if value)
+        update.cleared = relinking.cleared(found, before, report)
     arrays = {
         keys.parent_of(k): True for k, d in (old | tree.documents).items() if d.kind == "array"
     }
     _compare(tree, there, Owners(arrays), taken, update.linked if link else None, changed, report)
     return update
+
+
+def _outdated(
+    tree: Tree,
+    there: Remote,
+    update: Update,
+    names: list[str],
+    old: dict[str, Document],
+    before: dict[str, Provenance],
+) -> Iterator[str]:
+    """The documents of linked nodes that the source has lost."""
+    wanted = set(map(keys.parent_of, tree.documents))
+    for key in (key for key in names if key not in tree.documents):
+        path, name = keys.parent_of(key), keys.name_of(key)
+        if path not in update.linked:
+            if path in wanted and not _is_same(old.get(key), None):
+                raise _differs(there, key)
+        elif path not in wanted:
+            if update.may_delete(key):
+                if key in old:
+                    relinking.check_unedited(old[key], before.get(key))
+                yield key
+        elif name == keys.ZARR_JSON:
+            raise relinking.refusal(path, "is v3 in the catalog", "Link it with --to-v3")
+        elif name == keys.ZATTRS and keys.join(path, keys.ZARR_JSON) not in tree.documents:
+            if key in before and update.may_delete(key):
+                relinking.check_unedited(old[key], before[key])
+                yield key
+        elif key in before or name == keys.ZATTRS:
+            yield key
+        else:
+            raise _differs(there, key)
 
 
 def _compare(
@@ -111,7 +145,7 @@ def _compare(
             if linked is not None and (array in linked or (array is None and item and item.linked)):
                 if item and not item.linked and array in changed:
                     raise _differs(there, key)
-                if item and value and not item.linked and value.source.is_stored:
+                if item and value and not item.linked:
                     report.note(key, "kept as it was written in the catalog, and not linked again")
             elif value and item:
                 if item.linked or (value.source.is_stored and value.size != item.size):
@@ -139,25 +173,6 @@ def _etags(some: list[Value]) -> list[str]:
             summer.update(memoryview(piece))
         found.append(etag_of(summer.finish()[0]))
     return found
-
-
-def _merged(base: dict[str, int], present: Document, new: Document, report: Report) -> Document:
-    """`new`, with what people have done to its attributes in the catalog."""
-    ours, theirs, taken = present.attributes, new.attributes, []
-    for name in {**theirs.plain, **ours.plain}:
-        was = base.get(str(fingerprint(name)))
-        mine, other = (
-            fingerprint(a.plain[name]) if name in a.plain else None for a in (ours, theirs)
-        )
-        if other != was and mine == was:
-            taken.append(name)
-        elif other not in (was, mine):
-            report.note(
-                new.key, f"{name!r} has changed on both sides, and keeps the catalog's value"
-            )
-    removed = [name for name in taken if name not in theirs.plain]
-    merged = ours.patched(theirs.only(taken), removed)
-    return new if merged == theirs else new.replacing(merged)
 
 
 def _is_same(first: Document | None, second: Document | None) -> bool:
