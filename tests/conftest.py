@@ -3,8 +3,6 @@
 import os
 import secrets
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 
 import httpx
@@ -14,7 +12,8 @@ from hypothesis import HealthCheck, settings
 import zarrbase
 from tests.support.programs import S3, Postgres, Zarrbase
 from tests.support.proxy import Proxy
-from zarrbase.catalog import metadata, schema, tokens
+from zarrbase.catalog import issuing, metadata, tokens
+from zarrbase.catalog.access import ADMIN, Rights
 from zarrbase.catalog.opening import prepare
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.settings import Settings
@@ -31,6 +30,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+EVERYTHING = Rights("admin", {"": ADMIN})
 DATABASES = ["sqlite", "postgres"]
 
 
@@ -128,18 +128,18 @@ def own_lab(own_server):
 
 
 @pytest.fixture
-def ana(server):
-    """The catalog as a second user."""
-    with closing(settings_of(server).open()) as opened, opened.database.setup() as connection:
-        name, secret = "ana-" + secrets.token_hex(3), secrets.token_hex(9)
-        user = connection.scalar(
-            schema.users.insert().values(name=name).returning(schema.users.c.id)
-        )
-        token = {"hash": sha256(secret.encode()).digest(), "created": datetime.now(UTC)}
-        connection.execute(schema.tokens.insert().values(user_id=user, **token))
-    lab = zarrbase.connect(server.url, secret)
-    lab.user = name
-    return lab
+def ana(lab):
+    """The catalog as a second user, who may write anywhere."""
+    return new_user(lab, {"": "write"})
+
+
+def new_user(lab, grants):
+    lab.create_user(name := "ana-" + secrets.token_hex(3))
+    for folder, role in grants.items():
+        lab.grant(name, folder, role)
+    theirs = zarrbase.connect(lab.url, lab.create_token(name))
+    theirs.user = name
+    return theirs
 
 
 def settings_of(server):
@@ -191,7 +191,7 @@ def catalog(request, tmp_path, database):
 
 @pytest.fixture
 def origin(catalog):
-    tokens.make_first_admin(catalog.database, "secret", lambda _: None)
+    issuing.make_first_admin(catalog.database, "secret", lambda _: None)
     return Origin(tokens.authenticate(catalog.database, "secret"))
 
 

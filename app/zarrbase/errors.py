@@ -149,7 +149,7 @@ class AccessError(ZarrbaseError):
 
 
 class AuthenticationError(AccessError):
-    """The token is missing or unknown."""
+    """The token is missing, unknown, revoked or expired."""
 
     code = "unauthenticated"
     status = 401

@@ -12,6 +12,7 @@ UPLOAD_HOURS = 24  # After that, gc takes bytes that nothing refers to for aband
 IDLE_TRANSACTION_DAYS = 7
 HISTORY_VALUE_BYTES = 65_536  # The history names a longer attribute, and leaves out its value.
 TAG_BYTES = 200
+TOKEN_NAME_CHARACTERS = 200
 MESSAGE_CHARACTERS = 10_000
 BATCH_KEYS = 100_000
 BATCH_HEADER_BYTES = 64 * MIB

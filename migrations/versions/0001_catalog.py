@@ -17,6 +17,7 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     _add_catalog()
+    _add_people()
     _add_entries()
     _add_history()
     _add_transactions()
@@ -34,16 +35,37 @@ def _add_catalog() -> None:
         sa.Column("retention", sa.BigInteger),
         sa.Column("collected", TIME, nullable=False),
     )
+
+
+def _add_people() -> None:
     op.create_table(
         "users",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("name", sa.Text, nullable=False, unique=True),
+        sa.Column("kind", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "members",
+        sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), primary_key=True),
+        sa.Column("holder_id", sa.Integer, primary_key=True),
+    )
+    op.create_table(
+        "grants",
+        sa.Column("holder_id", sa.Integer, primary_key=True),
+        sa.Column("path", KEY, primary_key=True),
+        sa.Column("role", sa.Integer, nullable=False),
     )
     op.create_table(
         "tokens",
         sa.Column("hash", sa.LargeBinary, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("name", sa.Text, nullable=False),
         sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), nullable=False),
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("role", sa.Integer, nullable=False),
+        sa.Column("is_link", sa.Boolean, nullable=False),
         sa.Column("created", TIME, nullable=False),
+        sa.Column("expires", TIME),
     )
 
 

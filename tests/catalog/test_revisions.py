@@ -10,7 +10,6 @@ from zarrbase import AccessError
 from zarrbase.blobs.packing import Location
 from zarrbase.catalog import listing, schema, tokens, trees, writing
 from zarrbase.catalog.changes import Change
-from zarrbase.catalog.scopes import NOW
 
 
 def put(catalog, origin, *keys, size=1):
@@ -109,6 +108,6 @@ def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, 
                 driver.execute(explain, parameters).fetchone()[0][0]["Plan"]["Shared Hit Blocks"]
                 < 30
             )
-    assert [c.name for c in listing.list_children(catalog.database, NOW, "top", "", 9).items] == [
-        *"abc"
-    ]
+    assert [
+        c.name for c in listing.list_children(catalog.database, origin.scope, "top", "", 9).items
+    ] == [*"abc"]

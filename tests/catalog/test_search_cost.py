@@ -3,6 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
+from tests.conftest import EVERYTHING
 from zarrbase.catalog import metadata, schema
 from zarrbase.catalog.search import results, statements
 from zarrbase.values.typed import Attributes
@@ -49,7 +50,7 @@ def cost(catalog, database, monkeypatch):
 
     def measure(asked):
         work.clear()
-        assert results.search(catalog.database, results.Search(**asked)).items
+        assert results.search(catalog.database, EVERYTHING, results.Search(**asked)).items
         return sum(work)
 
     monkeypatch.setattr(statements.Statement, "rows", counted)

@@ -10,8 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.conftest import EVERYTHING
 from tests.support import evaluator
 from zarrbase.catalog import metadata, writing
+from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.search import paging, results, summaries
 from zarrbase.formats import documents, keys
 from zarrbase.values.misfit import Budget
@@ -192,10 +194,10 @@ def is_under(path, folder):
     return f"{path}/".startswith(keys.prefix_of(folder))
 
 
-def all_pages(database, **asked):
+def all_pages(database, rights, **asked):
     paths, after = [], None
     while True:
-        page = results.search(database, results.Search(**asked, after=after))
+        page = results.search(database, rights, results.Search(**asked, after=after))
         paths += [json.loads(item)["path"] for item in page.items]
         if (after := page.next) is None:
             return paths
@@ -207,8 +209,11 @@ def all_pages(database, **asked):
     st.dictionaries(pick(PATHS), nodes, min_size=6),
     st.lists(edits, max_size=5),
     st.lists(searches, min_size=4, max_size=8),
+    st.just({""}) | st.sets(pick(PATHS), max_size=4),
 )
-def test_search_agrees_with_the_evaluator(catalog, origin, monkeypatch, plan, start, later, asked):
+def test_search_agrees_with_the_evaluator(
+    catalog, origin, monkeypatch, plan, start, later, asked, shared
+):
     # So small a budget makes a dozen nodes take the paths of a million.
     if plan == "walk":
         monkeypatch.setattr(paging, "first_budget", lambda _: 1)
@@ -219,22 +224,28 @@ def test_search_agrees_with_the_evaluator(catalog, origin, monkeypatch, plan, st
     for change in later:
         edit(database, origin, model, *change)
     for query, under, field, descending, limit in asked:
+        rights = Rights("ana", dict.fromkeys(shared, READ))
+        under = under if rights.sees(under) else ""
         text = evaluator.query_text(query)
         found = [
             node
             for path, node in model.items()
-            if is_under(path, under) and evaluator.matches(node, query)
+            if is_under(path, under)
+            and any(is_under(path, folder) for folder in shared)
+            and evaluator.matches(node, query)
         ]
         sort = "-" * descending + evaluator.field_text(field or [("@path", ())])
         expected = evaluator.in_order(found, field or [("@path", ())], descending)
-        assert all_pages(database, query=text, under=under, sort=sort, limit=limit) == expected, (
+        assert (
+            all_pages(database, rights, query=text, under=under, sort=sort, limit=limit) == expected
+        ), (
             text,
             sort,
         )
-        assert summaries.count(database, text, under) == len(found), text
+        assert summaries.count(database, rights, text, under) == len(found), text
         if field:
             [facet] = summaries.facets(
-                database, text, under, [evaluator.field_text(field)], 99
+                database, rights, text, under, [evaluator.field_text(field)], 99
             ).values()
             counts = Counter(
                 m
@@ -258,7 +269,7 @@ def test_a_list_matches_by_one_value_and_sorts_by_another(catalog, store_documen
             for name, p in stored.items()
         }
     )
-    assert all_pages(catalog.database, query="p > 5", sort="p", limit=2)[:3] == [
+    assert all_pages(catalog.database, EVERYTHING, query="p > 5", sort="p", limit=2)[:3] == [
         "list",
         "six",
         "z00",

@@ -136,14 +136,14 @@ def test_an_upload_into_a_blob_that_gc_takes_is_refused(catalog, origin):
     assert collecting.collect(catalog, "0").deleted_blobs == 1
     with pytest.raises(UnavailableError, match="send it again"):
         pending.publish(origin)
-    assert reading.find(catalog.database, scopes.NOW, ["b"], "stored") == {}
+    assert reading.find(catalog.database, origin.scope, ["b"], "stored") == {}
 
 
 def test_a_read_that_began_before_a_compaction_follows_its_value(catalog, origin):
     upload(catalog, "a", b"wanted").publish(origin)
     upload(catalog, "dead", bytes(9999)).publish(origin)
     value, dead = map(
-        reading.find(catalog.database, scopes.NOW, ["a", "dead"], "stored").get, ["a", "dead"]
+        reading.find(catalog.database, origin.scope, ["a", "dead"], "stored").get, ["a", "dead"]
     )
     writing.publish(catalog.database, origin, [Change("dead", None)])
     assert collecting.collect(catalog, "0").compacted_blobs == 1
@@ -352,8 +352,8 @@ def test_a_revision_is_not_pinned_while_a_lower_one_may_still_land(catalog, orig
         )
         began.wait(30)
         later = upload(catalog, "other/k", b"").publish(origin).revision
-        waiting = pool.submit(scopes.pin, catalog.database, None, "slow")
-        assert scopes.pin(catalog.database, None, "other") == later
+        waiting = pool.submit(scopes.pin, catalog.database, origin.author.rights, None, "slow")
+        assert scopes.pin(catalog.database, origin.author.rights, None, "other") == later
         time.sleep(0.2)
         assert upload(catalog, "slow/beside", b"").publish(origin).revision > later
         assert not waiting.done()

@@ -29,8 +29,9 @@ def test_every_route_but_the_health_check_needs_a_token(http):
             }
             for token in ("", "Bearer wrong", "Basic YTpi"):
                 reply = http.request(method, url, params=params, headers={"Authorization": token})
-                assert reply.status_code == (200 if url == "/healthz" else 401), (method, url)
-            assert (operation.get("security") == []) == (url == "/healthz")
+                expected = 200 if url == "/healthz" else 204 if method == "options" else 401
+                assert reply.status_code == expected, (method, url)
+            assert (operation.get("security") == []) == url.startswith(("/healthz", "/share/"))
             assert "422" not in operation["responses"]
 
 

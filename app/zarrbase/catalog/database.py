@@ -233,6 +233,7 @@ class Database(ABC):
     placeholder: str
     among: str
     spread: str
+    listed: str
     this_revision: str
 
     @abstractmethod

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import listing, moving, scopes, trees
+from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import entries, past_entries, revisions, users
@@ -86,7 +87,7 @@ _REVISIONS = (
     .add_columns(*revisions.c["message", "action", "path", "source", "as_of"])
     .add_columns(revisions.c.first_key, revisions.c.last_key, revisions.c.call)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
-    .where(revisions.c.id < sa.bindparam("before"), listing.OVERLAPS)
+    .where(revisions.c.id < sa.bindparam("before"), scopes.OVERLAPS)
     .where(revisions.c.id > scopes.HORIZON.scalar_subquery())
     .order_by(revisions.c.id.desc())
     .limit(sa.bindparam("limit"))
@@ -150,31 +151,42 @@ _OF_ONE = (
 )
 
 
-def list_events(database: Database, path: str, after: str, limit: int) -> Page[str]:
+def list_events(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[str]:
     """What happened at and under `path`, the latest first. An event is given as JSON text."""
+    rights.require_member("the history")
     path, events, size = keys.clean_path(path), list[str](), 0
     with database.read() as connection:
-        for run in _runs(connection, path, listing.revision_in(after), limit):
+        for run in _runs(connection, rights, path, listing.revision_in(after), limit):
             if isinstance(run, int):
                 return Page(events, str(run))
             if len(events) == limit or size > _PAGE_BYTES:
                 return Page(events, str(run.last.id + 1))
-            if event := _event(connection, path, run):
+            if event := _event(connection, rights, run):
                 events.append(jsontext.strict(jsontext.dumps(event)))
                 size += len(events[-1])
     return Page(events, None)
 
 
-def _runs(connection: Connection, path: str, before: int, limit: int) -> Iterator[_Run | int]:
+def _runs(
+    connection: Connection, rights: Rights, path: str, before: int, limit: int
+) -> Iterator[_Run | int]:
     """The runs before a revision. A number says where to go on, after the work of one page."""
     window, seen, stretch = limit + 1, 0, list[_Run]()
+    roots = rights.roots(path)
     while seen < _MOST_REVISIONS:
         rows = connection.rows(_REVISIONS, before=before, limit=window, **bounds_of(path))
         found = [_Revision(number, time_of(time), *rest) for number, time, *rest in rows]
-        tallies = _tally(connection, path, found)
+        tallies: dict[tuple[int, int], _Tally] = {}
+        for root in roots:
+            for rank, tally in _tally(connection, root, found).items():
+                tallies[rank] = tallies[rank] + tally if rank in tallies else tally
         for one in found:
             run = _Run(one, one, tallies.get((one.id, 0)), tallies.get((one.id, 1)))
-            if run.chunks or run.documents or one.action == "purge":
+            if (
+                run.chunks
+                or run.documents
+                or (one.action == "purge" and rights.sees(one.path or ""))
+            ):
                 if stretch and not stretch[-1].follows(run):
                     yield from _joined(stretch)
                     stretch = []
@@ -216,7 +228,8 @@ def _tally(
     # An edit of attributes names a v3 key before it knows the node's format.
     edited = {a for a, b in ends if a == b and keys.name_of(a) == keys.ZARR_JSON}
     ends += [(key, key) for key in (keys.join(keys.parent_of(a), keys.ZATTRS) for a in edited)]
-    for start, end in sorted((max(a, low), min(b + "\x01", high)) for a, b in ends):
+    cut = ((max(a, low), min(b + "\x01", high)) for a, b in ends)
+    for start, end in sorted((a, b) for a, b in cut if a < b):
         if spans and start <= spans[-1][1]:
             spans[-1][1] = max(spans[-1][1], end)
         else:
@@ -230,12 +243,14 @@ def _tally(
     }
 
 
-def _event(connection: Connection, path: str, run: _Run) -> dict[str, Any] | None:
+def _event(connection: Connection, rights: Rights, run: _Run) -> dict[str, Any] | None:
     last, chunks = run.last, run.chunks
-    changes, has_more = _changes(connection, last, run.documents) if run.documents else ([], False)
+    changes, has_more = (
+        _changes(connection, rights, last, run.documents) if run.documents else ([], False)
+    )
     if not (changes or has_more or chunks or last.action):
         return None
-    counts = None
+    counts, ends = None, {"path": last.path, "source": last.source}
     if chunks:
         folder = keys.common_folder([chunks.first_key, chunks.last_key])
         array = moving.array_above(Tree(connection), keys.join(folder, keys.ZARR_JSON))
@@ -246,7 +261,11 @@ def _event(connection: Connection, path: str, run: _Run) -> dict[str, Any] | Non
         "before": run.first.id - 1,
         "time": last.time.isoformat(),
         "action": last.action or "write",
-        **{name: getattr(last, name) for name in ("author", "message", "path", "source", "as_of")},
+        **{name: getattr(last, name) for name in ("author", "message", "as_of")},
+        # The other end of a move or a copy may be hidden.
+        **{
+            name: path if path is None or rights.sees(path) else None for name, path in ends.items()
+        },
         "changes": changes,
         "has_more": has_more,
         "chunks": counts,
@@ -254,13 +273,14 @@ def _event(connection: Connection, path: str, run: _Run) -> dict[str, Any] | Non
 
 
 def _changes(
-    connection: Connection, revision: _Revision, tally: _Tally
+    connection: Connection, rights: Rights, revision: _Revision, tally: _Tally
 ) -> tuple[list[dict[str, Any]], bool]:
     asked = {"revision": revision.id, "low": tally.first_key, "high": tally.last_key + "\x01"}
     old, new = (
         {
             key: Version(documents.from_stored(key, text, types), identity)
             for key, text, types, identity, *_ in connection.rows(statement, **asked)
+            if rights.can(READ, keys.parent_of(key))
         }
         for statement in (_OF_ONE if tally.first_key == tally.last_key else _OF_MANY)
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from zarrbase import limits
 from zarrbase.catalog import stored, writing
+from zarrbase.catalog.access import ADMIN
 from zarrbase.catalog.changes import Change, Target
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin, Plan
@@ -14,6 +15,7 @@ from zarrbase.formats import keys
 
 def link(catalog: Catalog, origin: Origin, files: Mapping[str, str]) -> int | None:
     """Link each key to a file, all or none. A link that is up to date is left as it is."""
+    origin.author.rights.require(ADMIN, "")
     limits.check("the batch", len(files), limits.BATCH_KEYS, "keys")
     for key in filter(keys.is_metadata_key, map(keys.check_key, files)):
         raise InvalidError(f"{key} is metadata, which is stored and cannot be linked")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog import trees
 from zarrbase.catalog.database import Connection, Database, bounds_of
-from zarrbase.catalog.schema import entries, past_entries, revisions
+from zarrbase.catalog.schema import entries, past_entries
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
@@ -49,10 +49,6 @@ class Usage:
     bytes: int
 
 
-# A revision may have changed keys under the folder whose parameters come from `bounds_of`.
-OVERLAPS = sa.and_(
-    revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
-)
 _CHANGED = sa.select(
     sa.or_(
         *(
@@ -111,22 +107,45 @@ def _walk(source: Source, number: int) -> sa.Select[str]:
 
 def list_keys(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[Key]:
     """The keys anywhere under `path` that follow the key `after`, in the order of their bytes."""
-    with looking(database, scope, path := keys.clean_path(path)) as tree:
-        return keys_in(tree, path, after, limit)
+    found: list[Key] = []
+    for root in scope.user.rights.roots(keys.clean_path(path)):
+        with looking(database, scope, root) as tree:
+            found += keys_in(tree, root, after, limit + 1 - len(found)).items
+        if len(found) > limit:
+            return Page(found[:limit], found[limit - 1].key)
+    return Page(found, None)
 
 
 def list_children(
     database: Database, scope: Scope, path: str, after: str, limit: int
 ) -> Page[Child]:
-    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder."""
-    with looking(database, scope, path := keys.clean_path(path)) as tree:
-        return children_in(tree, path, after, limit)
+    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder.
+
+    Of a folder that may not be read, only those that lead to one that may.
+    """
+    if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
+        with looking(database, scope, path) as tree:
+            return children_in(tree, path, after, limit)
+    names = set[str]()
+    for root in roots:
+        name = root.removeprefix(keys.prefix_of(path)).partition("/")[0] + "/"
+        if name > after and name not in names and len(names) <= limit:
+            with looking(database, scope, root) as tree:
+                names.update(() if is_empty(tree, root) else [name])
+    return _page_of(sorted(names), limit)
 
 
 def usage(database: Database, scope: Scope, path: str) -> Usage:
     """How many keys lie under `path`, and the sum of their sizes."""
-    with looking(database, scope, path := keys.clean_path(path)) as tree:
-        [(count, size)] = tree.rows(_usage, **bounds_of(path))
+    parts = []
+    for root in scope.user.rights.roots(keys.clean_path(path)):
+        with looking(database, scope, root) as tree:
+            parts.append(usage_in(tree, root))
+    return Usage(sum(part.keys for part in parts), sum(part.bytes for part in parts))
+
+
+def usage_in(tree: Tree, path: str) -> Usage:
+    [(count, size)] = tree.rows(_usage, **bounds_of(path))
     return Usage(count, int(size or 0))
 
 
@@ -149,6 +168,10 @@ def children_in(tree: Tree, path: str, after: str, limit: int) -> Page[Child]:
         bounds["low"] += name + ("0" if after.endswith("/") else "\x01")
     rows = tree.rows(_first_keys, prefix_length=len(prefix), limit=limit + 1, **bounds)
     found = sorted({"".join(key[len(prefix) :].partition("/")[:2]) for (key,) in rows})
+    return _page_of(found, limit)
+
+
+def _page_of(found: list[str], limit: int) -> Page[Child]:
     children = [Child(n.rstrip("/"), "folder" if n[-1] == "/" else "key") for n in found[:limit]]
     return Page(children, found[limit - 1] if len(found) > limit else None)
 

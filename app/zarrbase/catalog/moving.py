@@ -2,6 +2,7 @@
 
 from zarrbase import limits
 from zarrbase.catalog import listing, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog.access import READ
 from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan
 from zarrbase.catalog.search import indexing
@@ -27,7 +28,8 @@ def move(database: Database, origin: Origin, source: str, target: str) -> int:
 def copy(database: Database, origin: Origin, source: str, target: str, as_of: str | None) -> int:
     """As `move`, but the source stays, and may be taken from the past."""
     source, target = _apart(source, target)
-    revision = None if as_of is None else scopes.pin(database, as_of, source)
+    (rights := origin.author.rights).require(READ, source)
+    revision = None if as_of is None else scopes.pin(database, rights, as_of, source)
 
     def work(draft: Draft) -> None:
         if revision is None:

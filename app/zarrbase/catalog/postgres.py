@@ -86,6 +86,7 @@ class Postgres(Database):
     placeholder = "%({})s"
     among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
     spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
+    listed = "json_array_elements_text(CAST({} AS json)) AS {}(value)"
     this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:

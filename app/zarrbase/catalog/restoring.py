@@ -7,6 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from zarrbase.catalog import listing, moving, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog.access import READ, WRITE, Rights
 from zarrbase.catalog.changes import Change
 from zarrbase.catalog.database import (
     Among,
@@ -69,30 +70,49 @@ _COLLIDING = Source(entries, (_HAD_KEY,))
 _COLLIDING_ROWS = Removal(_HAD_KEY & trees.is_inside(entries))
 
 
-def list_trash(database: Database, path: str, after: str, limit: int) -> Page[Deletion]:
+def list_trash(
+    database: Database, rights: Rights, path: str, after: str, limit: int
+) -> Page[Deletion]:
     """The deletions at, under or above `path` that can be undone, the latest first."""
-    path = keys.clean_path(path)
+    rights.require_member("the trash")
+    roots = rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
-        found = _deletions(connection, path, after, limit + 1)
-        items = [
-            item
-            for item in found[:limit]
-            if keys.is_within(item.path, path) or _had_keys(connection, path, item.as_of)
-        ]
+        seen = {
+            (-item.revision, item.path): item
+            for root in roots
+            for item in _deletions(connection, root, after, limit + 1)
+        }
+        found = [seen[rank] for rank in sorted(seen)]
+        items = [part for item in found[:limit] for part in _parts(connection, rights, item, roots)]
     last = found[limit - 1] if len(found) > limit else None
     return Page(items, f"{last.revision}/{last.path}" if last else None)
 
 
+def _parts(
+    connection: Connection, rights: Rights, item: Deletion, roots: list[str]
+) -> Iterator[Deletion]:
+    """The deletion if it touched the roots, or if it may not be read, what it took from each."""
+    if rights.can(READ, item.path):
+        is_inside = any(keys.is_within(item.path, root) for root in roots)
+        if is_inside or _had_keys(connection, roots[0], item.as_of):
+            yield item
+        return
+    for root in (root for root in roots if keys.is_within(root, item.path)):
+        if (lost := listing.usage_in(trees.past(connection, item.as_of), root)).keys:
+            yield replace(item, path=root, keys=lost.keys, bytes=lost.bytes)
+
+
 def restore(database: Database, origin: Origin, path: str, as_of: str | None) -> int:
     """Return `path` to a moment, or else undo its latest deletion. Raises NotFoundError."""
-    path = keys.clean_path(path)
+    (rights := origin.author.rights).require(WRITE, path := keys.clean_path(path))
     fingerprint = "restore", path, as_of
     with database.read() as connection:
         if (earlier := revisions.made_before(connection, origin, fingerprint)) is not None:
             return earlier
         moment = str(_last_deletion(connection, path) - 1) if as_of is None else as_of
-        revision = scopes.resolve(connection, moment, path)
+        revision = scopes.resolve(connection, rights, moment, path)
         missing = _missing_groups(Tree(connection), trees.past(connection, revision), path)
+        missing = {k: row for k, row in missing.items() if rights.can(WRITE, keys.parent_of(k))}
         try:
             scopes.check_kept(connection, revision, keys.common_folder([*missing, f"{path}/"]))
         except ExpiredError:

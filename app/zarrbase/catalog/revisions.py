@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import schema, trees
+from zarrbase.catalog.access import READ, WRITE, Rights
 from zarrbase.catalog.database import (
     Among,
     Connection,
@@ -21,9 +22,9 @@ from zarrbase.catalog.database import (
 )
 from zarrbase.catalog.schema import condemned, deletions, entries, past_entries, revisions
 from zarrbase.catalog.scopes import Scope
-from zarrbase.catalog.tokens import HOLDER_ID, User, holder_of
+from zarrbase.catalog.tokens import WRITER_ID, User, holder_of
 from zarrbase.catalog.trees import Tree
-from zarrbase.errors import InvalidError, UnavailableError
+from zarrbase.errors import AccessError, InvalidError, UnavailableError
 from zarrbase.formats import keys
 
 type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
@@ -79,7 +80,7 @@ _ADD_REVISION = (
     revisions.insert()
     # A NULL author fails the write, which spares these checks a round trip of their own.
     .values(
-        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, HOLDER_ID))
+        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, WRITER_ID))
     )
     .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
@@ -105,7 +106,7 @@ class Origin:
 
     @property
     def scope(self) -> Scope:
-        return Scope(None, self.transaction, self.author.id)
+        return Scope(self.author, None, self.transaction)
 
     def request(self, fingerprint: object) -> bytes | None:
         """The `repr` of `fingerprint` tells apart different writes that reuse a key."""
@@ -119,7 +120,8 @@ class Origin:
 class Plan:
     """What a write may change: some keys, and all that lies under some folders.
 
-    `blobs` hold the bytes that it uploaded. The rest is what the history says of it.
+    `blobs` hold the bytes that it uploaded, and it `consults` some other keys. The rest is what the
+    history says of it.
     """
 
     keys: Collection[str] = ()
@@ -131,10 +133,17 @@ class Plan:
     as_of: int | None = None
     call: int | None = None
     node: tuple[str, int | None] = "", None  # A document that must have this identity, if any.
+    consults: Collection[str] = ()
 
     @staticmethod
     def of_folder(action: Action, path: str, as_of: int | None = None) -> "Plan":
         return Plan(folders=[path], action=action, path=path, as_of=as_of)
+
+    def check(self, rights: Rights) -> list[str]:
+        """Raise AccessError, or return folders that may be written and that hold all of it."""
+        rights.require_writer()
+        rights.require_keys(READ, self.consults)
+        return rights.require_keys(WRITE, [*self.keys, *map(keys.prefix_of, self.folders)])
 
     @property
     def claims(self) -> set[str]:
@@ -201,6 +210,10 @@ def commit(
 
     A write that changes nothing is recorded too, or a late copy of it could undo a later write.
     """
+    try:
+        proof = origin.author.proof(plan.check(origin.author.rights))
+    except AccessError:
+        proof = _fresh_proof(database, origin, plan)
     request, ends = origin.request(fingerprint), plan.ends
     described = {
         name: getattr(plan, name) for name in ("action", "path", "source", "as_of", "call")
@@ -211,18 +224,24 @@ def commit(
     try:
         with database.write({*plan.claims, *also_claimed}) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.
-            added = connection.later(
-                _ADD_REVISION, hash=origin.author.token_hash, blobs=as_list(plan.blobs), **described
-            )
+            added = connection.later(_ADD_REVISION, blobs=as_list(plan.blobs), **proof, **described)
             apply(Draft(Tree(connection), origin.author.name, added))
         return int(added.rows[0][0])
     except ConstraintError:
-        holder_of(database, origin.author.token_hash)  # Raises if the token has gone.
+        is_stale = _fresh_proof(database, origin, plan) != proof
         with database.read() as connection:
             if (earlier := made_before(connection, origin, fingerprint)) is not None:
                 return earlier
             check_blobs(connection, plan.blobs)
+        if is_stale:
+            raise UnavailableError("the grants changed during the write; send it again") from None
         raise
+
+
+def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:
+    """The origin's rights may be a little old. Raises AccessError if those of now fall short."""
+    author = holder_of(database, origin.author.token_hash)
+    return author.proof(plan.check(author.rights))
 
 
 def made_before(connection: Connection, origin: Origin, fingerprint: object) -> int | None:

@@ -26,19 +26,46 @@ catalog = sa.Table(
     sa.Column("collected", TIME, nullable=False),
 )
 
+# Users and teams. A user who is `removed` stays, as an author.
 users = sa.Table(
     "users",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("kind", sa.Text, nullable=False),
+)
+PUBLIC_ID = 0  # The holder of what is granted to everyone.
+
+# Whose grants a user has: their own, the public's, and those of their teams.
+members = sa.Table(
+    "members",
+    metadata,
+    sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), primary_key=True),
+    sa.Column("holder_id", sa.Integer, primary_key=True),
 )
 
+# A `role` is a place in formats.people.ROLES.
+grants = sa.Table(
+    "grants",
+    metadata,
+    sa.Column("holder_id", sa.Integer, primary_key=True),
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("role", sa.Integer, nullable=False),
+)
+
+# `path` and `role` bound what a token gives of its user's rights. They never change.
 tokens = sa.Table(
     "tokens",
     metadata,
     sa.Column("hash", sa.LargeBinary, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("name", sa.Text, nullable=False),
     sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), nullable=False),
+    sa.Column("path", KEY, nullable=False),
+    sa.Column("role", sa.Integer, nullable=False),
+    sa.Column("is_link", sa.Boolean, nullable=False),
     sa.Column("created", TIME, nullable=False),
+    sa.Column("expires", TIME),
 )
 
 # `author_id` has no foreign key: checking it would make every write lock the author's row.

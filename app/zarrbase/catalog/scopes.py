@@ -11,8 +11,18 @@ from cachetools import LRUCache
 
 from zarrbase import limits
 from zarrbase.catalog import trees
-from zarrbase.catalog.database import Among, Connection, Database, as_list, time_of, time_text
+from zarrbase.catalog.access import READ, Rights
+from zarrbase.catalog.database import (
+    Among,
+    Connection,
+    Database,
+    as_list,
+    bounds_of,
+    time_of,
+    time_text,
+)
 from zarrbase.catalog.schema import catalog, erasures, revisions, tags, transactions
+from zarrbase.catalog.tokens import User
 from zarrbase.catalog.trees import Tree
 from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
 from zarrbase.formats import keys, moments
@@ -35,11 +45,14 @@ _COVERS = Among(tags.c.path, sa.bindparam("paths"))
 _IS_NAMED = tags.c.name == sa.bindparam("name")
 _NEAREST_TAG = sa.select(tags.c.revision).where(_COVERS, _IS_NAMED).order_by(tags.c.path.desc())
 _ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1)
-_IS_KEPT = sa.select(
-    sa.or_(
-        catalog.c.horizon <= trees.AS_OF, sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
-    )
+# A revision may have changed keys under the folder whose parameters come from `bounds_of`.
+OVERLAPS = sa.and_(
+    revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
+_HAS_TAG = sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
+_IS_KEPT = sa.select((catalog.c.horizon <= trees.AS_OF) | _HAS_TAG)
+# To guests: it has a tag, or is as the present.
+_IS_SHOWN = sa.select(_HAS_TAG | ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS))
 _ERASED = sa.select(erasures.c.path).where(
     erasures.c.since <= trees.AS_OF, erasures.c.until > trees.AS_OF
 )
@@ -57,9 +70,9 @@ _settled_lock = threading.Lock()
 class Scope:
     """The present, unless it names a moment or one of the user's transactions."""
 
+    user: User
     as_of: str | None = None
     transaction: str | None = None
-    user_id: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,18 +83,20 @@ class Transaction:
     ended: bool
 
 
-NOW = Scope()
-
-
 @contextmanager
 def looking(
     database: Database, scope: Scope, folder: str, wanted: Collection[str] = ()
 ) -> Iterator[Tree]:
     """The tree for reading under `folder`, or just the `wanted` keys there.
 
-    Raises NoMomentError or ExpiredError. It is checked again afterwards, so that rows which went
-    during the reading are not missed.
+    Raises AccessError, NoMomentError or ExpiredError. It is checked again afterwards, so that rows
+    which went during the reading are not missed.
     """
+    rights = scope.user.rights
+    if wanted:
+        rights.require_keys(READ, wanted)
+    else:
+        rights.require(READ, folder)
     with database.read() as connection:
         if scope.transaction is not None:
             base = open_transaction(connection, scope, folder).base
@@ -91,7 +106,10 @@ def looking(
                 open_transaction(connection, scope, folder)
                 _check_not_purged(connection, base, wanted or [folder])
         elif scope.as_of is not None:
-            revision = resolve(connection, scope.as_of, folder)
+            revision = resolve(connection, rights, scope.as_of, folder)
+            asked = {"as_of": revision, "paths": as_list(keys.lineage_of(folder))}
+            if rights.is_guest and not connection.value(_IS_SHOWN, **asked, **bounds_of(folder)):
+                rights.require_member("reading a moment that has no tag")
             try:
                 yield trees.past(connection, revision)
             finally:
@@ -100,13 +118,14 @@ def looking(
             yield Tree(connection)
 
 
-def pin(database: Database, as_of: str | None, path: str) -> int:
+def pin(database: Database, rights: Rights, as_of: str | None, path: str) -> int:
     """The revision for a moment, or the latest. What it holds under `path` will never change."""
+    rights.require(READ, path := keys.clean_path(path))
     with database.read() as connection:
-        return resolve(connection, as_of, keys.clean_path(path))
+        return resolve(connection, rights, as_of, path)
 
 
-def resolve(connection: Connection, as_of: str | None, path: str) -> int:
+def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str) -> int:
     """As `pin`. It waits for writers, so the caller must not be one."""
     match None if as_of is None else moments.parse(as_of):
         case None:
@@ -116,7 +135,7 @@ def resolve(connection: Connection, as_of: str | None, path: str) -> int:
         case datetime() as time:
             revision = _at_time(connection, time if time.tzinfo else time.replace(tzinfo=UTC))
         case str(name):
-            revision = _tagged(connection, name, path)
+            revision = _tagged(connection, rights, name, path)
     _settle(connection, revision, path)
     return revision
 
@@ -138,7 +157,7 @@ def _check_not_purged(connection: Connection, revision: int, wanted: Collection[
 
 
 def find_transaction(connection: Connection, scope: Scope) -> Transaction:
-    for row in connection.rows(_TRANSACTION, transaction=scope.transaction, user=scope.user_id):
+    for row in connection.rows(_TRANSACTION, transaction=scope.transaction, user=scope.user.id):
         return Transaction(*row)
     raise ExpiredError(
         "the transaction has ended, or is not yours; one ends with its block, after "
@@ -168,11 +187,11 @@ def _at_time(connection: Connection, time: datetime) -> int:
     return revision
 
 
-def _tagged(connection: Connection, name: str, path: str) -> int:
+def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
     revision = connection.value(_NEAREST_TAG, name=name, paths=as_list(keys.lineage_of(path)))
     if revision is None:
         other = connection.value(_ANY_TAG, name=name)
-        hint = "" if other is None else f"; there is one on {other}"
+        hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
         raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
     return int(revision)
 

@@ -44,6 +44,7 @@ class SQLite(Database):
     snapshot_sql = "BEGIN"
     placeholder = ":{}"
     among = spread = "{} IN (SELECT value FROM json_each({}))"
+    listed = "json_each({}) AS {}"
     this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:

@@ -83,7 +83,7 @@ def stage(
 ) -> None:
     """Run `apply` within the origin's transaction, unless this write has been made before."""
     transaction = str(origin.transaction)
-    holder_of(database, origin.author.token_hash)
+    plan.check(holder_of(database, origin.author.token_hash).rights)
     asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
     claims = {keys.join(claim_of(transaction), claim) for claim in plan.claims}
     folder = keys.common_folder([*plan.keys, *map(keys.prefix_of, plan.folders)])

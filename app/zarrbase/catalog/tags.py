@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from zarrbase.catalog import listing, scopes, trees
+from zarrbase.catalog.access import ADMIN, WRITE, Rights
 from zarrbase.catalog.database import (
     Among,
     Connection,
@@ -40,7 +41,8 @@ _DELETE = tags.delete().where(_IS_IT)
 def add(database: Database, origin: Origin, path: str, name: str, as_of: str | None) -> Tag:
     """Raises ExistsError if the folder has this tag for other contents."""
     path, name = keys.clean_path(path), moments.check_tag_name(name)
-    revision, message = scopes.pin(database, as_of, path), check_message(origin.message)
+    (rights := origin.author.rights).require(WRITE, path)
+    revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
     # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
     with database.write([f"\x01{name}"]) as connection:
         scopes.check_kept(connection, revision, path)
@@ -60,19 +62,23 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
         return _having(connection, path, name)
 
 
-def delete(database: Database, path: str, name: str) -> Tag:
+def delete(database: Database, rights: Rights, path: str, name: str) -> Tag:
     """What only this tag kept goes with the next gc. Raises NotFoundError."""
     path, name = keys.clean_path(path), moments.check_tag_name(name)
+    rights.require(WRITE, path)
     with database.write([f"\x01{name}"]) as connection:
-        found = _having(connection, path, name)
+        if (found := _having(connection, path, name)).author != rights.name:
+            rights.require(ADMIN, path)
         connection.run(_DELETE, folder=path, tag=name)
         return found
 
 
-def list_tags(database: Database, path: str, after: str, limit: int) -> Page[Tag]:
+def list_tags(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[Tag]:
     """The tags on `path`, above it and under it."""
+    roots = rights.roots(keys.clean_path(path))
     with database.read() as connection:
-        found = around(connection, keys.clean_path(path), after, limit + 1)
+        seen = {tag for root in roots for tag in around(connection, root, after, limit + 1)}
+    found = sorted(seen, key=lambda tag: (tag.path, tag.name))
     last = found[limit - 1] if len(found) > limit else None
     return Page(found[:limit], f"{last.path}\n{last.name}" if last else None)
 

@@ -1,28 +1,43 @@
-"""Tokens. Only their hashes are stored."""
+"""Finding the holder of a token, and their rights. Only the tokens' hashes are stored."""
 
 import hashlib
-import re
-import secrets
-from collections.abc import Callable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 from cachetools.func import ttl_cache
 
-from zarrbase.catalog.database import Database
-from zarrbase.catalog.schema import tokens, users
-from zarrbase.errors import AuthenticationError, SetupError
+from zarrbase.catalog.access import READ, WRITE, Rights
+from zarrbase.catalog.database import Among, Database, as_list
+from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, users
+from zarrbase.errors import AuthenticationError
+from zarrbase.formats.people import PUBLIC
 
+IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timestamp())
+_IS_IT = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
+_IS_HELD = grants.c.holder_id == members.c.holder_id
 _HOLDER = (
-    sa.select(users.c.id, users.c.name)
+    sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link"])
+    .add_columns(*grants.c["path", "role"])
     .join_from(tokens, users)
-    .where(tokens.c.hash == sa.bindparam("hash"))
+    .join(members, members.c.user_id == users.c.id)
+    .outerjoin(grants, _IS_HELD)
+    .where(_IS_IT)
 )
-
-
-# The holder of the token `hash`, or NULL.
-HOLDER_ID = (
-    sa.select(tokens.c.user_id).where(tokens.c.hash == sa.bindparam("hash")).scalar_subquery()
+_PUBLIC = sa.select(*grants.c["path", "role"]).where(grants.c.holder_id == PUBLIC_ID)
+_STILL_HELD = (
+    sa.select(sa.func.count(grants.c.path.distinct()))
+    .join_from(members, grants, _IS_HELD)
+    .where(members.c.user_id == tokens.c.user_id, grants.c.role >= WRITE)
+    .where(Among(grants.c.path, sa.bindparam("grants")))
+    .scalar_subquery()
+)
+# The holder of a token, or NULL if it or a grant has gone. The parameters are from `User.proof`.
+WRITER_ID = (
+    sa.select(tokens.c.user_id)
+    .where(_IS_IT, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
+    .scalar_subquery()
 )
 
 
@@ -31,51 +46,51 @@ class User:
     id: int
     name: str
     token_hash: bytes = field(repr=False)
+    rights: Rights
+
+    def proof(self, folders: Collection[str]) -> dict[str, Any]:
+        """What a write to these folders rests on."""
+        held = {self.rights.grant_behind(WRITE, folder) for folder in folders}
+        return {"hash": self.token_hash, "grants": as_list(sorted(held)), "grant_count": len(held)}
 
 
 def authenticate(database: Database, secret: str | None) -> User:
-    """The holder of `secret`, looked up anew each time. Raises AuthenticationError."""
-    if not secret:
-        raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
-    return holder_of(database, _hash(secret))
+    """The holder of `secret` or else the public, looked up anew. Raises AuthenticationError."""
+    if secret:
+        return holder_of(database, hash_of(secret))
+    with database.read() as connection:
+        if granted := _best(connection.rows(_PUBLIC)):
+            return User(PUBLIC_ID, PUBLIC, b"", Rights(PUBLIC, granted, "", READ, is_guest=True))
+    raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
 
 
 @ttl_cache(maxsize=1024, ttl=2)
 def admit(database: Database, secret: str | None) -> User:
-    """As `authenticate`, but up to two seconds old, to spare a run of writes a round trip each.
+    """Someone who could write up to two seconds ago, to spare a run of writes a round trip each.
 
-    It is only for work that ends in a revision, which checks its token for itself.
+    It is only for work that ends in a revision, which checks its token and grants for itself.
     """
-    return authenticate(database, secret)
+    user = authenticate(database, secret)
+    user.rights.require_writer()
+    return user
 
 
-def holder_of(database: Database, token_hash: bytes) -> User:
+def holder_of(database: Database, token_hash: bytes, is_link: bool = False) -> User:
+    """Only a link's secret counts in a URL, and only there."""
     with database.read() as connection:
-        for user_id, name in connection.rows(_HOLDER, hash=token_hash):
-            return User(user_id, name, token_hash)
-    raise AuthenticationError("the server does not know this token")
+        rows = connection.rows(_HOLDER, hash=token_hash)
+    if not rows or bool(rows[0][4]) != is_link:
+        what = "link" if is_link else "token"
+        raise AuthenticationError(f"the server does not know this {what}; it may have ended")
+    user_id, name, within, most = rows[0][:4]
+    granted = _best(row[5:] for row in rows if row[5] is not None)
+    rights = Rights("this link" if is_link else name, granted, within, most, is_link)
+    return User(user_id, name, token_hash, rights)
 
 
-def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
-    """Make the admin and its token unless there is a user already, and say whether it did.
-
-    `keep` gets the secret before the commit, so a token that could not be kept is never made.
-    """
-    if preset and not re.fullmatch(r"[!-~]+", preset):
-        raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
-    with database.setup() as connection:
-        if connection.scalar(sa.select(users.c.id).limit(1)) is not None:
-            return False
-        secret = preset or "zb_" + secrets.token_urlsafe(32)
-        user_id = connection.scalar(users.insert().values(name="admin").returning(users.c.id))
-        connection.execute(
-            tokens.insert().values(
-                hash=_hash(secret), user_id=user_id, created=sa.func.clock_timestamp()
-            )
-        )
-        keep(secret)
-        return True
+def hash_of(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-def _hash(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode()).digest()
+def _best(found: Iterable[tuple[Any, ...]]) -> dict[str, int]:
+    return dict(sorted(found))

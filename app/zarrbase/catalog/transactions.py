@@ -18,6 +18,7 @@ from zarrbase.catalog import (
     trees,
     writing,
 )
+from zarrbase.catalog.access import WRITE
 from zarrbase.catalog.changes import Change
 from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
@@ -68,7 +69,7 @@ _LOST_DOCUMENTS = _PLAIN.where(
 
 _RIVAL = (
     sa.select(log.c.id)
-    .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, listing.OVERLAPS)
+    .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, scopes.OVERLAPS)
     .limit(1)
 )
 
@@ -76,13 +77,14 @@ _RIVAL = (
 def begin(database: Database, origin: Origin, path: str, resume: str | None = None) -> Begun:
     """Begin a transaction, or go on with the user's open one that has this path and `resume`."""
     path, transaction = keys.clean_path(path), secrets.token_hex(16)
+    origin.author.rights.require(WRITE, path)
     given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
     given["resume"] = revisions.check_message(resume)
     with database.read() as connection:
         for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
             return Begun(earlier, base, None)
     while True:
-        base = scopes.pin(database, None, path)
+        base = scopes.pin(database, origin.author.rights, None, path)
         with database.write([staging.claim_of(transaction)]) as connection:
             # gc moves the horizon while no one writes, and never past an open transaction.
             if base >= connection.value(scopes.HORIZON):

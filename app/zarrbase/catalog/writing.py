@@ -70,6 +70,7 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
     blobs = {change.value.blob for change in changes if isinstance(change.value, Location)}
     guarded = [change.guard for change in changes if change.guard]
     plan = Plan([c.key for c in changes], folders, blobs, call=guarded[0].call if guarded else None)
+    plan = replace(plan, consults={guard.node for guard in guarded})
     joined, revision = dict[str, int](), None
     attempt = partial(write, database, origin, fingerprint=(fingerprint, folders))
     is_usual = origin.transaction is None and all(change.is_blind for change in changes)

@@ -12,6 +12,7 @@ from zarrbase.cli import (
     history,
     keys,
     moves,
+    people,
     searching,
     serving,
     tokens,
@@ -33,12 +34,15 @@ for command in (
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
+    *(tokens.login, tokens.whoami, people.grant, people.revoke, people.grants, tokens.share),
     *(upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
+app.add_typer(people.users, name="user")
+app.add_typer(people.teams, name="team")
 app.add_typer(tokens.app, name="token")
 
 

@@ -65,9 +65,10 @@ def _lines(event: dict[str, Any]) -> Iterator[str]:
     parts = [f"{first}-{last}" if first < last else str(last), output.time_text(event["time"])]
     parts.append(event["author"])
     if action != "write":
+        target = "a hidden folder" if event["path"] is None else event["path"] or "/"
         source = f"{event['source']} to " if event["source"] else ""
         past = "" if event["as_of"] is None else f", as of revision {event['as_of']}"
-        parts.append(f"{action} {source}{event['path'] or '/'}{past}")
+        parts.append(f"{action} {source}{target}{past}")
     yield "  ".join([*parts, f'"{event["message"]}"'] if event["message"] else parts)
     if action in ("move", "copy"):
         return

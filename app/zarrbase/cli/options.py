@@ -1,9 +1,9 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
@@ -42,6 +42,14 @@ AsOf = Annotated[
 ]
 Message = Annotated[str | None, Option("--message", "-m", help="Why, for the history.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
+Role = Literal["read", "write", "admin"]
+
+
+def named(path: str) -> str:
+    """An unset variable in a script must not share the whole catalog."""
+    if not path:
+        raise BadParameter("the path is empty; the whole catalog is /")
+    return path
 
 
 def connect(url: str | None) -> "Catalog":

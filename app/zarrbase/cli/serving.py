@@ -74,7 +74,7 @@ def serve(
 
 def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
     """Make the admin on the first start, and point this user's login at the server."""
-    from zarrbase.catalog import tokens
+    from zarrbase.catalog import issuing, tokens
     from zarrbase.client import logins
 
     preset = os.environ.get("ZARRBASE_ADMIN_TOKEN", "").strip() or None
@@ -87,7 +87,7 @@ def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
                 raise SetupError(f"{error}; or choose a token as ZARRBASE_ADMIN_TOKEN") from error
             _say(f"Warning: {error}")
 
-    if tokens.make_first_admin(database, preset, lambda secret: save(secret, preset is None)):
+    if issuing.make_first_admin(database, preset, lambda secret: save(secret, preset is None)):
         _say(f"Made the admin token. Your login is in {logins.file()}")
         return
     if preset is not None:
@@ -100,7 +100,7 @@ def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
     if own := [login for login in logins.load() if login.catalog == catalog_id]:
         save(own[0].token, False)
     else:
-        _say("No login is saved for this catalog; clients need ZARRBASE_URL and ZARRBASE_TOKEN.")
+        _say("No login is saved for this catalog; see `zarrbase login` and `token recover`.")
 
 
 def _say(message: str) -> None:

@@ -1,11 +1,58 @@
-"""`zarrbase token`."""
+"""`zarrbase token`, `share`, `login` and `whoami`."""
+
+import sys
+from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from zarrbase.cli import options
+from zarrbase.cli import options, output
 from zarrbase.errors import SetupError
 
-app = typer.Typer(help="Work with tokens.", no_args_is_help=True)
+app = typer.Typer(help="Work with tokens and links.", no_args_is_help=True)
+
+User = Annotated[str | None, Argument(metavar="[USER]", help="Default: you.")]
+Name = Annotated[str, Option("--name", help="What it is for.")]
+Expires = Annotated[
+    str | None, Option("--expires", metavar="TIME", help="How long it lasts, such as 30d.")
+]
+
+
+@app.command()
+def create(
+    user: User = None,
+    name: Name = "",
+    path: Annotated[str, Option("--path", help="Narrow it to this folder.")] = "/",
+    role: Annotated[options.Role, Option(help="Narrow it to this role.")] = "admin",
+    expires: Expires = None,
+    url: options.Url = None,
+) -> None:
+    """Print a new token. It cannot be shown again, and never has more rights than its user."""
+    lab, path = options.connect(url), options.named(path)
+    print(lab.create_token(user, name=name, path=path, role=role, expires=expires))
+
+
+@app.command("list")
+def list_tokens(user: User = None, url: options.Url = None) -> None:
+    """List tokens and links. An admin sees everyone's."""
+    rows = [
+        (
+            *(t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role),
+            output.time_text(t.expires) if t.expires else "never",
+        )
+        for t in options.connect(url).tokens(user)
+    ]
+    header = ["id", "user", "name", "path", "at most", "expires"]
+    output.print_rows(header, rows, "There are no tokens.")
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, Argument(metavar="ID_OR_NAME", help="From `zarrbase token list`.")],
+    url: options.Url = None,
+) -> None:
+    """End a token or a link at once."""
+    options.connect(url).revoke_token(token)
 
 
 @app.command()
@@ -17,3 +64,45 @@ def show(url: options.Url = None) -> None:
     if endpoint.token is None:
         raise SetupError(f"no token is saved for {endpoint.url}")
     print(endpoint.token)
+
+
+@app.command()
+def recover(
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Print a new token for the user admin. Run it on the server, with the options of serve."""
+    from zarrbase.catalog import issuing
+    from zarrbase.catalog.settings import Settings
+
+    with Settings(data, database, chunks).existing() as catalog:
+        print(issuing.recover(catalog.database))
+
+
+def share(
+    path: options.Folder, name: Name = "", expires: Expires = None, url: options.Url = None
+) -> None:
+    """Print a URL at which anyone can read a folder as plain Zarr. `token revoke` ends it."""
+    print(options.connect(url).share(options.named(path), name=name, expires=expires))
+
+
+def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
+    """Check a token and save it as your default login. It is asked for, or read from a pipe."""
+    from zarrbase.client import catalog, logins
+
+    secret = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
+    if not secret.strip():
+        raise SetupError("no token was given; an admin makes one with `zarrbase token create`")
+    lab = catalog.connect(url, secret)
+    user = lab.whoami().user
+    logins.save(logins.Login(lab.url, secret.strip()))
+    print(f"You are {user} at {lab.url}")
+
+
+def whoami(url: options.Url = None) -> None:
+    """Say who you are, and what you may do."""
+    found = (lab := options.connect(url)).whoami()
+    print(f"You are {found.user} at {lab.url}")
+    rows = [(path or "/", role) for path, role in found.roles.items()]
+    output.print_rows(["path", "role"], rows, "No folder is shared with you.")

@@ -14,6 +14,7 @@ from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.events import Event
 from zarrbase.client.loops import each_blocking, run
 from zarrbase.client.nodes import Node
+from zarrbase.client.people import People
 from zarrbase.client.search import Results
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys, moments
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from zarrbase.client.transactions import Transaction
 
 
-class Catalog:
+class Catalog(People):
     """A server's tree of keys. It holds no connection, so it needs no closing."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -167,9 +168,7 @@ class Catalog:
 
     def gc(self, *, retention: str | timedelta | None = None, dry_run: bool = False) -> Collected:
         """Reclaim space now. `retention`, such as "7d", stands in for the catalog's own."""
-        if isinstance(retention, timedelta):
-            retention = f"{retention.total_seconds():f}s"
-        text = None if retention is None else str(retention)
+        text = moments.spell_span(retention)
         return self._post("/gc", Collected, retention=text, dry_run=dry_run)
 
     def check(self) -> Checked:

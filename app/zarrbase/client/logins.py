@@ -17,6 +17,10 @@ class Login(msgspec.Struct, frozen=True):
     # Lets a server find its login again after it has moved to another port.
     catalog: str | None = None
 
+    def replaces(self, other: "Login") -> bool:
+        """A server's own login is never dropped for another, as it may be the only copy."""
+        return self.catalog == other.catalog and (self.catalog is not None or self.url == other.url)
+
     def __repr__(self) -> str:
         return f"Login({self.url!r})"
 
@@ -40,7 +44,7 @@ def save(login: Login) -> None:
         file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Two servers that start at once must not drop each other's only copy of a token.
         with FileLock(file().with_suffix(".lock"), mode=0o600):
-            _write([login, *(other for other in load() if other.catalog != login.catalog)])
+            _write([login, *(other for other in load() if not login.replaces(other))])
     except OSError as error:
         raise SetupError(f"cannot save the login in {file()}: {error.strerror}") from error
 

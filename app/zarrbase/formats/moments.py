@@ -1,7 +1,7 @@
 """How a moment in the past is written: as a revision's number, a time or a tag's name."""
 
 import re
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError
@@ -10,6 +10,8 @@ type Moment = int | datetime | str
 
 _REVISION = re.compile(r"-?[0-9]+")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?")
+_UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400}
+_LONGEST_SECONDS = 36_500 * 86400
 
 
 def parse(text: str) -> Moment:
@@ -52,3 +54,19 @@ def check_tag_name(name: str) -> str:
     if _REVISION.fullmatch(name) or _TIME.fullmatch(name):
         raise InvalidError(f"a tag cannot be named {name!r}, which reads as a revision or a time")
     return name
+
+
+def seconds_in(span: str, what: str) -> int | None:
+    """A length of time, or None for ever. Raises InvalidError."""
+    if span.strip().lower() == "forever":
+        return None
+    if found := re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*(s|min|h|d|)\s*", span):
+        return min(round(float(found[1]) * _UNITS[found[2]]), _LONGEST_SECONDS)
+    raise InvalidError(f"{what} is written as 30d, 12h, 5min, 0 or forever, not {span!r}")
+
+
+def spell_span(span: str | timedelta | None) -> str | None:
+    """As `seconds_in` takes it."""
+    if isinstance(span, timedelta):
+        return f"{span.total_seconds():f}s"
+    return None if span is None else str(span)

@@ -17,9 +17,11 @@ from zarrbase.server import (
     history,
     metadata,
     moves,
+    people,
     plain,
     replies,
     search,
+    sharing,
     status,
     transactions,
     upkeep,
@@ -29,7 +31,7 @@ from zarrbase.server import (
 _THREADS = 64
 _RESOURCES = (
     *(batches, plain, attributes, metadata, search, folders),
-    *(transactions, history, moves, upkeep, status),
+    *(transactions, history, moves, sharing, people, upkeep, status),
 )
 
 

@@ -9,6 +9,7 @@ from fastapi import Request
 
 from zarrbase import limits
 from zarrbase.catalog import tokens
+from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Database
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin
@@ -32,7 +33,15 @@ class Call:
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.as_of, self.origin.transaction, self.origin.author.id)
+        return Scope(self.user, self.as_of, self.origin.transaction)
+
+    @property
+    def user(self) -> tokens.User:
+        return self.origin.author
+
+    @property
+    def rights(self) -> Rights:
+        return self.user.rights
 
     def saying(self, message: str | None) -> Origin:
         return replace(self.origin, message=message)
@@ -61,7 +70,7 @@ async def run[T](request: Request, work: Callable[[Call], T], *, commits: bool =
     """Authenticate the request, then do `work` off the event loop.
 
     `commits` promises that `work` touches the catalog only within a revision, which checks the
-    token for itself.
+    token and the grants for itself.
     """
     return await in_thread(lambda: work(_authenticate(request, commits)))
 

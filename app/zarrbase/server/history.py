@@ -51,14 +51,17 @@ async def list_events(
 ) -> Response:
     """List who changed what at and under a path, the latest first."""
     return await answer(
-        request, lambda c: envelopes.spliced(history.list_events(c.database, path, after, limit))
+        request,
+        lambda c: envelopes.spliced(history.list_events(c.database, c.rights, path, after, limit)),
     )
 
 
 @router.get("/revision", response_model=Pinned)
 async def pin_revision(request: Request, path: Folder = "", as_of: AsOf = None) -> Response:
     """Give the revision for a moment, or the latest, to read a folder as it was then."""
-    return await answer(request, lambda call: Pinned(scopes.pin(call.database, as_of, path)))
+    return await answer(
+        request, lambda call: Pinned(scopes.pin(call.database, call.rights, as_of, path))
+    )
 
 
 @router.get("/tags", response_model=Page[Tag])
@@ -66,7 +69,9 @@ async def list_tags(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the tags on a folder, above it and under it."""
-    return await answer(request, lambda call: tags.list_tags(call.database, path, after, limit))
+    return await answer(
+        request, lambda call: tags.list_tags(call.database, call.rights, path, after, limit)
+    )
 
 
 @router.post("/tags", response_model=Tag, openapi_extra=envelopes.openapi(Tagging))
@@ -82,7 +87,7 @@ async def add_tag(request: Request) -> Response:
 @router.delete("/tags", response_model=Tag)
 async def delete_tag(request: Request, path: Folder, name: str) -> Response:
     """Remove a tag, and let what only it kept expire."""
-    return await answer(request, lambda call: tags.delete(call.database, path, name))
+    return await answer(request, lambda call: tags.delete(call.database, call.rights, path, name))
 
 
 def text_of(as_of: int | str | None) -> str | None:

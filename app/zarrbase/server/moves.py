@@ -80,7 +80,9 @@ async def list_trash(
     request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the deletions at, under or above a path that can be undone, the latest first."""
-    return await answer(request, lambda c: restoring.list_trash(c.database, path, after, limit))
+    return await answer(
+        request, lambda c: restoring.list_trash(c.database, c.rights, path, after, limit)
+    )
 
 
 @router.post("/restore", response_model=Committed, openapi_extra=openapi(Restore))

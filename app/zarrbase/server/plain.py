@@ -50,7 +50,7 @@ _WRITE = routing.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key")
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
-    return await calls.run(request, lambda call: _get(call, request, key))
+    return await calls.run(request, lambda call: send_value(call, request, key))
 
 
 @router.put(
@@ -94,7 +94,7 @@ def _etag(value: reading.Value) -> str:
     return etag
 
 
-def _get(call: Call, request: Request, key: str) -> Response:
+def send_value(call: Call, request: Request, key: str) -> Response:
     is_folder = not key or key.endswith("/")
     value = None if is_folder else reading.find(call.database, call.scope, [key], "plain").get(key)
     if value is None:

@@ -54,7 +54,7 @@ async def search(request: Request) -> Response:
 
     def work(call: Call, asked: Search) -> bytes:
         given = msgspec.structs.asdict(asked)
-        return spliced(results.search(call.database, results.Search(**given)))
+        return spliced(results.search(call.database, call.rights, results.Search(**given)))
 
     return await answer_body(request, Search, work)
 
@@ -64,7 +64,7 @@ async def count(request: Request) -> Response:
     """Count the nodes that match."""
 
     def work(call: Call, asked: Matching) -> dict[str, Any]:
-        return {"count": summaries.count(call.database, asked.query, asked.under)}
+        return {"count": summaries.count(call.database, call.rights, asked.query, asked.under)}
 
     return await answer_body(request, Matching, work)
 
@@ -74,7 +74,9 @@ async def facets(request: Request) -> Response:
     """Give each field's commonest values among the matches, and its least and greatest."""
 
     def work(call: Call, asked: Facets) -> dict[str, Any]:
-        found = summaries.facets(call.database, asked.query, asked.under, asked.fields, asked.limit)
+        found = summaries.facets(
+            call.database, call.rights, asked.query, asked.under, asked.fields, asked.limit
+        )
         return {"facets": {name: asdict(facet) for name, facet in found.items()}}
 
     return await answer_body(request, Facets, work)
@@ -86,7 +88,10 @@ async def list_fields(
 ) -> Response:
     """List the fields in use, with the types of their values."""
     return await answer(
-        request, lambda call: asdict(summaries.fields_in_use(call.database, under, after, limit))
+        request,
+        lambda call: asdict(
+            summaries.fields_in_use(call.database, call.rights, under, after, limit)
+        ),
     )
 
 
@@ -96,7 +101,8 @@ async def list_nodes(
 ) -> Response:
     """List the arrays, groups and other folders directly in a folder, without attributes."""
     return await answer(
-        request, lambda call: spliced(results.list_nodes(call.database, path, after, limit))
+        request,
+        lambda call: spliced(results.list_nodes(call.database, call.scope, path, after, limit)),
     )
 
 
@@ -109,7 +115,7 @@ async def get_node(
     """Describe one array, group or folder."""
 
     def work(call: Call) -> bytes:
-        node = results.describe(call.database, path, None if attributes else [])
+        node = results.describe(call.database, call.rights, path, None if attributes else [])
         return f'{{"node":{node}}}'.encode()
 
     return await answer(request, work)

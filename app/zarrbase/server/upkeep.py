@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from fastapi import Request, Response
 
+from zarrbase.catalog.access import ADMIN
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.upkeep import checking, collecting, purging
 from zarrbase.errors import BusyError
@@ -44,6 +45,7 @@ async def collect(request: Request) -> Response:
     """Reclaim expired history, abandoned uploads and mostly dead blobs."""
 
     def work(call: Call, asked: Collect) -> Collected:
+        call.rights.require(ADMIN, "")
         return collecting.collect(call.catalog, asked.retention, asked.dry_run, _PATIENCE_SECONDS)
 
     return await answer_body(request, Collect, work)
@@ -63,7 +65,12 @@ async def purge(request: Request) -> Response:
 @router.post("/check", response_model=Checked)
 async def check(request: Request) -> Response:
     """Read every version of every key, and verify its checksum."""
-    return await answer(request, lambda call: checking.check(call.catalog, _PATIENCE_SECONDS))
+
+    def work(call: Call) -> Checked:
+        call.rights.require(ADMIN, "")
+        return checking.check(call.catalog, _PATIENCE_SECONDS)
+
+    return await answer(request, work)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from functools import reduce
 from zarrbase.catalog.database import Connection
 from zarrbase.catalog.search import planning
 from zarrbase.catalog.search.planning import EVERY_NODE, Counts
-from zarrbase.catalog.search.statements import Scan, Statement, scan_of
+from zarrbase.catalog.search.statements import Roots, Scan, Statement, scan_of
 from zarrbase.errors import InvalidError
 from zarrbase.query import fields, parsing, terms
 from zarrbase.query.fields import Field
@@ -78,7 +78,12 @@ class Finder:
     """Finds the ranks of up to `limit` matches that follow `position`."""
 
     def __init__(
-        self, connection: Connection, query: Query, under: str, order: Order, position: Rank | None
+        self,
+        connection: Connection,
+        query: Query,
+        under: Roots,
+        order: Order,
+        position: Rank | None,
     ) -> None:
         self._connection, self._query, self._under, self._order = connection, query, under, order
         self._position = position
@@ -147,8 +152,10 @@ class Finder:
 
         def rows(sql: Statement) -> str:
             if self._position is None or not self._is_at(order.missing):
-                return sql.source(scan)
-            return f"{sql.source(scan)} AND w.path {order.after} {sql.bind(self._position[1])}"
+                return sql.source(scan, True)
+            return (
+                f"{sql.source(scan, True)} AND w.path {order.after} {sql.bind(self._position[1])}"
+            )
 
         sql, sort = self._statement(), f"ORDER BY w.path {order.direction}"
         edge = sql.rows(f"SELECT w.path {rows(sql)} {sort} LIMIT 1 OFFSET {budget}")

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import batched
 
 from zarrbase.catalog.database import Connection
-from zarrbase.catalog.search.statements import Scan, Statement, scan_of
+from zarrbase.catalog.search.statements import Roots, Scan, Statement, scan_of
 from zarrbase.query import terms
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
@@ -61,7 +61,7 @@ def scans_in(cover: Cover) -> Iterator[Scan]:
             yield from scans_in(part)
 
 
-def count(connection: Connection, under: str, scans: list[Scan], budget: int) -> Counts:
+def count(connection: Connection, under: Roots, scans: list[Scan], budget: int) -> Counts:
     """The rows in each scan, as far as `budget`."""
     counts: Counts = {}
     for some in batched(dict.fromkeys(scans), 100):
@@ -83,7 +83,7 @@ def cheapest(cover: Cover, counts: Counts) -> tuple[int, list[Scan]]:
     return sum(rows for rows, _ in plans), list(dict.fromkeys(s for _, some in plans for s in some))
 
 
-def scans_for(connection: Connection, under: str, query: Query) -> list[Scan]:
+def scans_for(connection: Connection, under: Roots, query: Query) -> list[Scan]:
     """The best scans for work that must see every match."""
     cover, budget = cover_of(query), 1000
     while True:

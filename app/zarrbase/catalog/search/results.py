@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import listing, stored
+from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.database import Among, Connection, Database, as_list
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import cards
-from zarrbase.catalog.scopes import NOW
+from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.search.indexing import NO_ATTRIBUTES
 from zarrbase.catalog.search.paging import Finder, Order
 from zarrbase.catalog.trees import Tree
@@ -41,35 +42,39 @@ class Search:
     after: str | None = None
 
 
-def search(database: Database, asked: Search) -> Page[str]:
+def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
     """Raises QueryError."""
     query, order = parsing.parse(asked.query), Order.parse(asked.sort)
     position = order.rank_in(asked.after) if asked.after else None
     with database.search() as connection:
-        finder = Finder(connection, query, keys.clean_path(asked.under), order, position)
+        finder = Finder(
+            connection, query, rights.roots(keys.clean_path(asked.under)), order, position
+        )
         ranks = finder.find(asked.limit + 1)
         shown = _describe(connection, [path for _, path in ranks[: asked.limit]], asked.attributes)
     after = order.cursor(ranks[len(shown) - 1]) if len(ranks) > len(shown) else None
     return Page([item for item in shown if item], after)
 
 
-def describe(database: Database, path: str, attributes: list[str] | None) -> str:
+def describe(database: Database, rights: Rights, path: str, attributes: list[str] | None) -> str:
     """One node, or a folder that is none. Raises NoNodeError."""
-    path = keys.clean_path(path)
+    roots = rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
-        [node] = _describe(connection, [path], attributes)
-        if node is None and path and listing.is_empty(Tree(connection), path):
+        [node] = _describe(connection, [path], attributes) if roots == [path] else [None]
+        if not node and path and all(listing.is_empty(Tree(connection), root) for root in roots):
             raise NoNodeError(f"there is no array, group or folder at {path!r}")
     return node or _folder(path)
 
 
-def list_nodes(database: Database, path: str, after: str, limit: int) -> Page[str]:
+def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[str]:
     """The nodes and other folders directly in `path`, without attributes."""
-    page = listing.list_children(database, NOW, path, after, limit)
+    page = listing.list_children(database, scope, path, after, limit)
     parent = keys.clean_path(path)
     paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
+    rights = scope.user.rights
+    shown = paths if rights.can(READ, parent) else [p for p in paths if rights.can(READ, p)]
     with database.read() as connection:
-        found = {row[0]: row[2] for row in connection.rows(_CARDS, paths=as_list(paths))}
+        found = {row[0]: row[2] for row in connection.rows(_CARDS, paths=as_list(shown))}
     return Page(
         [_item(p, found[p], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths], page.next
     )

@@ -9,8 +9,11 @@ from typing import Any
 
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import Connection, Row, as_list, bounds_of
+from zarrbase.formats import keys
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
+
+type Roots = list[str]  # From `Rights.roots`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +46,9 @@ def _split(query: Query, scans: list[Scan]) -> tuple[list[Is | Within], Query]:
 
 
 class Statement:
-    """Makes the pieces of one statement over the nodes at or below `under`, and runs it."""
+    """Makes the pieces of one statement over the nodes in the folders `under`, and runs it."""
 
-    def __init__(self, connection: Connection, under: str) -> None:
+    def __init__(self, connection: Connection, under: Roots) -> None:
         self._connection = connection
         self._database = connection.database
         self._under = under
@@ -60,19 +63,42 @@ class Statement:
         return self._database.placeholder.format(name)
 
     def is_under(self, path: str) -> str:
-        """A range that an index can use, less the siblings such as `a-b` that lie within it."""
-        if not self._under:
-            return "TRUE"
-        own, bounds = self.bind(self._under), bounds_of(self._under)
-        inside = f"({path} || '/') >= {self.bind(bounds['low'])}"
-        return f"{path} >= {own} AND {path} < {self.bind(bounds['high'])} AND {inside}"
+        if len(self._under) < 2:
+            return self.is_near(path)
+        by_length: dict[int, list[str]] = {}
+        for prefix in map(keys.prefix_of, self._under):
+            by_length.setdefault(len(prefix), []).append(prefix)
+        tests = (
+            self._database.spread.format(f"substr({path} || '/', 1, {n})", self.bind(as_list(some)))
+            for n, some in by_length.items()
+        )
+        return f"({' OR '.join(tests)})"
 
-    def source(self, scan: Scan) -> str:
-        """FROM and WHERE for a scan's rows, which have a `path`."""
+    def is_near(self, path: str) -> str:
+        """One range that an index can use. It is exact for one folder, and else spans them all."""
+        if self._under in ([], [""]):
+            return "TRUE" if self._under else "FALSE"
+        own, low = self.bind(min(self._under)), self.bind(keys.prefix_of(self._under[0]))
+        high = self.bind(bounds_of(self._under[-1])["high"])
+        # The last test drops the siblings such as `a-b`, which lie between `a` and `a/`.
+        return f"{path} >= {own} AND {path} < {high} AND ({path} || '/') >= {low}"
+
+    def all_of(self, table: str) -> str:
+        """FROM and WHERE for the rows `w` of these nodes in a table, a folder at a time."""
+        if len(self._under) < 2:
+            return f"FROM {table} w WHERE {self.is_near('w.path')}"
+        folders = self._database.listed.format(self.bind(as_list(self._under)), "r")
+        inside = "w.path < (r.value || '0') AND (w.path || '/') >= (r.value || '/')"
+        return f"FROM {folders} CROSS JOIN {table} w WHERE w.path >= r.value AND {inside}"
+
+    def source(self, scan: Scan, in_order: bool = False) -> str:
+        """FROM and WHERE for a scan's rows, which have a `path`. Some may be of other nodes."""
         if scan.field is None:
-            return f"FROM cards w WHERE {self.is_under('w.path')}"
+            return (
+                f"FROM cards w WHERE {self.is_near('w.path')}" if in_order else self.all_of("cards")
+            )
         start = self.by_value(scan.field)
-        within = self.is_under("w.path") if scan.is_in_path_order else "TRUE"
+        within = self.is_near("w.path") if scan.is_in_path_order else "TRUE"
         return f"{start} AND {self._has_terms('w.term', scan.terms)} AND {within}"
 
     def by_value(self, field: str) -> str:

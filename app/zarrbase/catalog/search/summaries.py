@@ -6,10 +6,11 @@ from typing import Any
 
 from zarrbase import limits
 from zarrbase.catalog import schema
+from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, Row
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.search import planning
-from zarrbase.catalog.search.statements import Scan, Statement
+from zarrbase.catalog.search.statements import Roots, Scan, Statement
 from zarrbase.formats import keys
 from zarrbase.query import fields, parsing, terms
 from zarrbase.query.fields import Field
@@ -47,10 +48,10 @@ class FieldInUse:
     types: list[str]
 
 
-def count(database: Database, text: str, under: str) -> int:
-    query, under = parsing.parse(text), keys.clean_path(under)
+def count(database: Database, rights: Rights, text: str, under: str) -> int:
+    query, roots = parsing.parse(text), rights.roots(keys.clean_path(under))
     with database.search() as connection:
-        scans, sql = planning.scans_for(connection, under, query), Statement(connection, under)
+        scans, sql = planning.scans_for(connection, roots, query), Statement(connection, roots)
         return (
             int(sql.rows(f"SELECT count(*) FROM ({sql.matches(scans, query)}) m")[0][0])
             if scans
@@ -59,27 +60,29 @@ def count(database: Database, text: str, under: str) -> int:
 
 
 def facets(
-    database: Database, text: str, under: str, names: list[str], limit: int
+    database: Database, rights: Rights, text: str, under: str, names: list[str], limit: int
 ) -> dict[str, Facet]:
     limits.check("the list of facets", len(names), limits.QUERY_CONDITIONS, "fields")
-    query, under = parsing.parse(text), keys.clean_path(under)
+    query, roots = parsing.parse(text), rights.roots(keys.clean_path(under))
     wanted = {name: parsing.parse_field(name) for name in names}
     with database.search() as connection:
-        is_everything = query == And(()) and not under
-        scans = None if is_everything else planning.scans_for(connection, under, query)
+        is_everything = query == And(()) and roots == [""]
+        scans = None if is_everything else planning.scans_for(connection, roots, query)
         return {
-            name: _facet(_facet_rows(Statement(connection, under), scans, query, field, limit))
+            name: _facet(_facet_rows(Statement(connection, roots), scans, query, field, limit))
             for name, field in wanted.items()
         }
 
 
-def fields_in_use(database: Database, under: str, after: str, limit: int) -> Page[FieldInUse]:
+def fields_in_use(
+    database: Database, rights: Rights, under: str, after: str, limit: int
+) -> Page[FieldInUse]:
     """The fields after `after` that some node has, with the kinds of their values."""
-    under, after = keys.clean_path(under), terms.storable(after)
+    roots, after = rights.roots(keys.clean_path(under)), terms.storable(after)
     # A field has at most one row for each kind, so this many hold more than a page of whole fields.
     most = (limit + 2) * (len(terms.KIND_NAMES) + 1)
     with database.search() as connection:
-        pairs = (_pairs_under if under else _pairs_anywhere)(connection, under, after, most)
+        pairs = (_pairs_anywhere if roots == [""] else _pairs_under)(connection, roots, after, most)
     found: dict[str, dict[str, None]] = {}
     for name, kind in pairs:
         if name != fields.WORDS.key and kind in terms.KIND_NAMES:
@@ -88,17 +91,17 @@ def fields_in_use(database: Database, under: str, after: str, limit: int) -> Pag
     return Page(items[:limit], items[limit - 1].name if len(items) > limit else None)
 
 
-def _pairs_under(connection: Connection, under: str, after: str, most: int) -> list[Row]:
-    sql = Statement(connection, under)
-    rows = f"FROM leaves w WHERE {sql.is_under('w.path')} AND w.field > {sql.bind(after)}"
+def _pairs_under(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:
+    sql = Statement(connection, roots)
+    rows = f"{sql.all_of('leaves')} AND w.field > {sql.bind(after)}"
     return sql.rows(
         f"SELECT DISTINCT w.field, substr(w.term, 1, 1) {rows} ORDER BY 1, 2 LIMIT {most}"
     )
 
 
-def _pairs_anywhere(connection: Connection, under: str, after: str, most: int) -> list[Row]:
+def _pairs_anywhere(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:
     """One probe for each pair, which jumps over the leaves of the pair before."""
-    sql = Statement(connection, under)
+    sql = Statement(connection, roots)
 
     def first_past(field: str, kind: str) -> str:
         later = f"(w.field, w.term) > ({field}, {kind} || {sql.bind(terms.BEYOND)})"

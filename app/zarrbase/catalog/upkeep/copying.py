@@ -77,7 +77,7 @@ def copy_blobs(
 def _parameters(table: sa.Table, row: sa.Row[*tuple[Any, ...]]) -> dict[str, Any]:
     return {
         f"{column.name}_text" if column.type is schema.JSON else column.name: (
-            time_of(value) if column.type is schema.TIME else value
+            time_of(value) if value and column.type is schema.TIME else value
         )
         for column, value in zip(table.c, row, strict=True)
     }

@@ -1,6 +1,5 @@
 """Dropping the rows that are past their retention. The caller holds the upkeep lock."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -23,10 +22,8 @@ from zarrbase.catalog.schema import (
     transactions,
 )
 from zarrbase.catalog.upkeep.remains import note_remains
-from zarrbase.errors import InvalidError
+from zarrbase.formats import moments
 
-_UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400}
-_LONGEST_SECONDS = 36_500 * 86400
 _ROWS_PER_WRITE = 20_000
 CLAIM = "\x01upkeep"  # For writes that no other writer can meet.
 
@@ -99,11 +96,7 @@ _DROP_RECORDS = [
 
 def parse_retention(text: str) -> int | None:
     """Seconds, or None for ever. Raises InvalidError."""
-    if text.strip().lower() == "forever":
-        return None
-    if found := re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*(s|min|h|d|)\s*", text):
-        return min(round(float(found[1]) * _UNITS[found[2]]), _LONGEST_SECONDS)
-    raise InvalidError(f"a retention is written as 30d, 12h, 5min, 0 or forever, not {text!r}")
+    return moments.seconds_in(text, "a retention")
 
 
 def retention(database: Database) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zarrbase.catalog import moving, opening, revisions, schema, trees
+from zarrbase.catalog.access import ADMIN
 from zarrbase.catalog.database import Connection, Spread, as_list, is_under
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Draft, Origin, Plan
@@ -94,6 +95,7 @@ class _Place:
 
 def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run: bool) -> Purged:
     """Raises ConflictError if a tag keeps any of it, unless `with_tags`. It is safe to repeat."""
+    origin.author.rights.require(ADMIN, "")  # It follows moves, and names copies, anywhere.
     database = catalog.database
     if not (path := keys.clean_path(path)) or keys.is_metadata_key(path):
         raise InvalidError(f"give the path of a node or a folder to purge, not {path!r}")

@@ -1,0 +1,67 @@
+"""Giving a role on a folder, and taking it back."""
+
+import sqlalchemy as sa
+
+from zarrbase.catalog import people
+from zarrbase.catalog.access import ADMIN, Rights
+from zarrbase.catalog.database import Among, Connection, Database, as_list, bounds_of, is_under
+from zarrbase.catalog.schema import PUBLIC_ID, grants, users
+from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.formats import keys
+from zarrbase.formats.people import PUBLIC, ROLES, Grant, Role
+
+_IS_IT = (grants.c.holder_id == sa.bindparam("holder")) & (grants.c.path == sa.bindparam("folder"))
+_DROP = grants.delete().where(_IS_IT).returning(grants.c.role)
+_ADD = grants.insert().values(
+    holder_id=sa.bindparam("holder"), path=sa.bindparam("folder"), role=sa.bindparam("level")
+)
+_AROUND = (
+    sa.select(grants.c.path, users.c.name, grants.c.role)
+    .outerjoin_from(grants, users, users.c.id == grants.c.holder_id)
+    .where(Among(grants.c.path, sa.bindparam("paths")) | is_under(grants.c.path))
+)
+
+
+def grant(database: Database, rights: Rights, holder: str, path: str, role: Role) -> Grant:
+    """It replaces the holder's own grant on that folder."""
+    with people.changing(database, rights, path := keys.clean_path(path)) as connection:
+        if holder == PUBLIC and role != "read":
+            raise InvalidError(f"the public can be granted read, and not {role}")
+        put(connection, _id_of(connection, holder), path, ROLES.index(role))
+    return Grant(holder, path, role)
+
+
+def put(connection: Connection, holder: int, path: str, role: int) -> None:
+    connection.rows(_DROP, holder=holder, folder=path)
+    connection.run(_ADD, holder=holder, folder=path, level=role)
+
+
+def revoke(database: Database, rights: Rights, holder: str, path: str) -> Grant:
+    """Raises NotFoundError unless the holder has a grant on that very folder."""
+    with people.changing(database, rights, path := keys.clean_path(path)) as connection:
+        role = connection.value(_DROP, holder=_id_of(connection, holder), folder=path)
+        if role is None:
+            raise NotFoundError(
+                f"{holder} has no grant on {path or '/'} itself; see `zarrbase grants` for those "
+                "above it and those of teams"
+            )
+    return Grant(holder, path, ROLES[role])
+
+
+def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:
+    """The grants on `path`, above it and under it, that bear on what the caller administers."""
+    rights.require_member("the list of grants")
+    rights.roots(path := keys.clean_path(path))
+    own = [folder for folder, role in rights.roles.items() if role == ADMIN]
+    if not any(keys.is_within(path, folder) or keys.is_within(folder, path) for folder in own):
+        rights.require(ADMIN, path)
+    above = {folder for root in own for folder in keys.ancestors_of(root)}
+    with database.read() as connection:
+        rows = connection.rows(_AROUND, paths=as_list(keys.lineage_of(path)), **bounds_of(path))
+    found = (Grant(name or PUBLIC, folder, ROLES[role]) for folder, name, role in rows)
+    shown = (one for one in found if one.path in above or rights.can(ADMIN, one.path))
+    return sorted(shown, key=lambda one: (one.path, one.holder))
+
+
+def _id_of(connection: Connection, holder: str) -> int:
+    return PUBLIC_ID if holder == PUBLIC else people.id_of(connection, holder, "user", "team")

@@ -1,0 +1,140 @@
+"""Making, listing and revoking tokens and links."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog import grants, people
+from zarrbase.catalog.access import ADMIN, READ
+from zarrbase.catalog.database import Connection, Database, Row, time_of, time_text
+from zarrbase.catalog.schema import tokens, users
+from zarrbase.catalog.tokens import IS_LIVE, User, hash_of
+from zarrbase.errors import InvalidError, NotFoundError, SetupError
+from zarrbase.formats import keys, moments
+from zarrbase.formats.people import ROLES, Issued, Role, Token
+
+FIRST_ADMIN = "admin"
+_ADD = tokens.insert().values({name: sa.bindparam(name) for name in tokens.c.keys()})  # noqa: SIM118
+_TOKENS = (
+    sa.select(tokens.c.id, tokens.c.name, users.c.name)
+    .add_columns(*tokens.c["path", "role", "is_link", "created", "expires"])
+    .join_from(tokens, users)
+    .where(IS_LIVE)
+    .order_by(tokens.c.created)
+)
+_OF_USER = _TOKENS.where(tokens.c.user_id == sa.bindparam("who"))
+_DROP = tokens.delete().where(tokens.c.id == sa.bindparam("token"))
+_DROP_ENDED = tokens.delete().where(~IS_LIVE)
+_EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"))
+_ANYONE = sa.select(users.c.id).limit(1)
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """A token to make. `expires` is how long it lasts, such as `30d`. A link can only read."""
+
+    user: str | None = None
+    name: str = ""
+    path: str = ""
+    role: Role = "admin"
+    expires: str | None = None
+    is_link: bool = False
+
+
+def issue(database: Database, caller: User, wish: Wish) -> Issued:
+    """It never outlasts the token that makes it."""
+    caller.rights.require_own(user := wish.user or caller.name)
+    if wish.is_link:
+        caller.rights.require(READ, keys.clean_path(wish.path))
+    with database.write([people.CLAIM]) as connection:
+        latest = connection.value(_EXPIRY, hash=caller.token_hash)
+        return _add(connection, user, wish, latest and time_of(latest))
+
+
+def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
+    """A user's tokens and links. By default the caller's, or for an admin everyone's."""
+    caller.rights.require_own(user or caller.name)
+    with database.read() as connection:
+        if user is None and caller.rights.can(ADMIN, ""):
+            return list(map(_token, connection.rows(_TOKENS)))
+        who = people.id_of(connection, user or caller.name, "user")
+        return list(map(_token, connection.rows(_OF_USER, who=who)))
+
+
+def revoke(database: Database, caller: User, which: str) -> Token:
+    """End the token that has this id, or the caller's only one of this name."""
+    known = list_tokens(database, caller, None)
+    found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
+    if not found:
+        raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
+    if len(found) > 1:
+        raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
+    with database.write([people.CLAIM]) as connection:
+        connection.run(_DROP, token=found[0].id)
+    return found[0]
+
+
+def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
+    """Make the admin and its token unless there is a user already, and say whether it did.
+
+    `keep` gets the secret before the commit, so a token that could not be kept is never made.
+    """
+    if preset and not re.fullmatch(r"[!-~]+", preset):
+        raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
+    with database.write([people.CLAIM]) as connection:
+        if connection.value(_ANYONE) is not None:
+            return False
+        keep(_admin_token(connection, "first", preset))
+        return True
+
+
+def recover(database: Database) -> str:
+    """A new token for the first admin, who is an admin again. It is for the server's shell."""
+    with database.write([people.CLAIM]) as connection:
+        return _admin_token(connection, "recovered", None)
+
+
+def _admin_token(connection: Connection, name: str, secret: str | None) -> str:
+    who = people.find(connection, FIRST_ADMIN, "user")
+    grants.put(connection, who or people.add(connection, "user", FIRST_ADMIN), "", ADMIN)
+    return _add(connection, FIRST_ADMIN, Wish(name=name), None, secret).secret
+
+
+def _add(
+    connection: Connection,
+    user: str,
+    wish: Wish,
+    latest: datetime | None,
+    secret: str | None = None,
+) -> Issued:
+    limits.check("the token's name", len(wish.name), limits.TOKEN_NAME_CHARACTERS, "characters")
+    if not wish.name.isprintable():
+        raise InvalidError("a token's name must be printable")
+    now, seconds = datetime.now(UTC), moments.seconds_in(wish.expires or "forever", "an expiry")
+    ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
+    expires = min(filter(None, ends), default=None)
+    role: Role = "read" if wish.is_link else wish.role
+    path, secret = keys.clean_path(wish.path), secret or "zb_" + secrets.token_urlsafe(32)
+    token = Token(secrets.token_hex(6), wish.name, user, path, role, wish.is_link, now, expires)
+    connection.run(_DROP_ENDED)
+    connection.run(
+        _ADD,
+        **{name: getattr(token, name) for name in ("id", "name", "path", "is_link")},
+        hash=hash_of(secret),
+        user_id=people.id_of(connection, user, "user"),
+        role=ROLES.index(role),
+        created=time_text(now),
+        expires=expires and time_text(expires),
+    )
+    return Issued(token, secret)
+
+
+def _token(row: Row) -> Token:
+    number, name, user, path, role, is_link, created, expires = row
+    ends = expires and time_of(expires)
+    return Token(number, name, user, path, ROLES[role], bool(is_link), time_of(created), ends)

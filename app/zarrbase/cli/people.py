@@ -1,0 +1,89 @@
+"""`zarrbase user`, `team`, `grant`, `revoke` and `grants`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from zarrbase.cli import options, output
+
+users = typer.Typer(help="Work with users.", no_args_is_help=True)
+teams = typer.Typer(help="Work with teams.", no_args_is_help=True)
+
+Name = Annotated[str, Argument(metavar="NAME", help="In lower case, such as ana.")]
+Members = Annotated[list[str], Argument(metavar="USER...", help="Their names.")]
+Holder = Annotated[str, Argument(metavar="WHO", help="A user, a team, or public.")]
+Shared = Annotated[str, Argument(metavar="PATH", help="A folder, or / for the whole catalog.")]
+
+
+@users.command("create")
+def create_user(name: Name, url: options.Url = None) -> None:
+    """Add a user. Give them a token with `zarrbase token create NAME`."""
+    options.connect(url).create_user(name)
+
+
+@users.command("list")
+def list_users(url: options.Url = None) -> None:
+    """List the users, with their teams."""
+    rows = [(user.name, ", ".join(user.teams)) for user in options.connect(url).users()]
+    output.print_table(["user", "teams"], rows)
+
+
+@users.command("remove")
+def remove_user(name: Name, url: options.Url = None) -> None:
+    """End a user's tokens, links and grants. Their data stays."""
+    options.connect(url).remove_user(name)
+
+
+@teams.command("create")
+def create_team(name: Name, url: options.Url = None) -> None:
+    """Add a team."""
+    options.connect(url).create_team(name)
+
+
+@teams.command("list")
+def list_teams(url: options.Url = None) -> None:
+    """List the teams, with their members."""
+    rows = [(team.name, ", ".join(team.members)) for team in options.connect(url).teams()]
+    output.print_rows(["team", "members"], rows, "There are no teams.")
+
+
+@teams.command("remove")
+def remove_team(name: Name, url: options.Url = None) -> None:
+    """Remove a team and its grants."""
+    options.connect(url).remove_team(name)
+
+
+@teams.command()
+def join(name: Name, members: Members, url: options.Url = None) -> None:
+    """Put users in a team."""
+    for user in members:
+        options.connect(url).add_member(name, user)
+
+
+@teams.command()
+def leave(name: Name, members: Members, url: options.Url = None) -> None:
+    """Take users out of a team."""
+    for user in members:
+        options.connect(url).remove_member(name, user)
+
+
+def grant(
+    holder: Holder,
+    path: Shared,
+    role: Annotated[options.Role, Argument(metavar="ROLE", help="read, write or admin.")],
+    url: options.Url = None,
+) -> None:
+    """Give a role on a folder and all below it."""
+    options.connect(url).grant(holder, options.named(path), role)
+
+
+def revoke(holder: Holder, path: Shared, url: options.Url = None) -> None:
+    """Take a grant back."""
+    options.connect(url).revoke(holder, path)
+
+
+def grants(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """List the grants on a folder, above it and under it."""
+    rows = [(g.path or "/", g.holder, g.role) for g in options.connect(url).grants(path)]
+    output.print_table(["path", "who", "role"], rows)

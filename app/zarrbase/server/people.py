@@ -1,0 +1,164 @@
+"""Users, teams, grants and tokens."""
+
+from collections.abc import Callable
+
+import msgspec
+from fastapi import Request, Response
+
+from zarrbase.catalog import grants, issuing, people
+from zarrbase.catalog.listing import Page
+from zarrbase.formats.people import ROLES, Grant, Identity, Issued, Person, Role, Team, Token
+from zarrbase.server import calls, routing
+from zarrbase.server.calls import Call
+from zarrbase.server.envelopes import answer, answer_body, openapi
+from zarrbase.server.folders import Folder
+
+router = routing.router("People")
+
+
+class Naming(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Users and teams share one set of names."""
+
+    name: str
+
+
+class Granting(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`holder` is a user, a team, or `public`."""
+
+    holder: str
+    path: str
+    role: Role
+
+
+class Issuing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """By default it is the caller's, has all their rights, and lasts until it is revoked."""
+
+    user: str | None = None
+    name: str = ""
+    path: str = ""
+    role: Role = "admin"
+    expires: str | None = None
+    is_link: bool = False
+
+
+@router.get("/whoami", response_model=Identity)
+async def whoami(request: Request) -> Response:
+    """Name the holder of the token, and say what it may do."""
+
+    def work(call: Call) -> Identity:
+        return Identity(call.user.name, {p: ROLES[role] for p, role in call.rights.roles.items()})
+
+    return await answer(request, work)
+
+
+@router.get("/users", response_model=Page[Person])
+async def list_users(request: Request) -> Response:
+    """List the users, with their teams."""
+    return await answer(request, lambda c: Page(people.list_users(c.database, c.rights), None))
+
+
+@router.post("/users", openapi_extra=openapi(Naming, {}))
+async def create_user(request: Request) -> Response:
+    """Add a user, who has no token and no grant yet."""
+    return await _create(request, "user")
+
+
+@router.delete("/users/{name}", openapi_extra=openapi(None, {}))
+async def remove_user(request: Request, name: str) -> Response:
+    """End a user's tokens, links and grants."""
+    return await _done(request, lambda c: people.remove(c.database, c.rights, "user", name))
+
+
+@router.get("/teams", response_model=Page[Team])
+async def list_teams(request: Request) -> Response:
+    """List the teams, with their members."""
+    return await answer(request, lambda c: Page(people.list_teams(c.database, c.rights), None))
+
+
+@router.post("/teams", openapi_extra=openapi(Naming, {}))
+async def create_team(request: Request) -> Response:
+    """Add a team."""
+    return await _create(request, "team")
+
+
+@router.delete("/teams/{name}", openapi_extra=openapi(None, {}))
+async def remove_team(request: Request, name: str) -> Response:
+    """Remove a team and its grants."""
+    return await _done(request, lambda c: people.remove(c.database, c.rights, "team", name))
+
+
+@router.put("/teams/{name}/{user}", openapi_extra=openapi(None, {}))
+async def add_member(request: Request, name: str, user: str) -> Response:
+    """Put a user in a team."""
+    return await _done(request, lambda c: people.set_member(c.database, c.rights, name, user, True))
+
+
+@router.delete("/teams/{name}/{user}", openapi_extra=openapi(None, {}))
+async def remove_member(request: Request, name: str, user: str) -> Response:
+    """Take a user out of a team."""
+    return await _done(
+        request, lambda c: people.set_member(c.database, c.rights, name, user, False)
+    )
+
+
+@router.get("/grants", response_model=Page[Grant])
+async def list_grants(request: Request, path: Folder = "") -> Response:
+    """List the grants on a folder, above it and under it."""
+    return await answer(
+        request, lambda c: Page(grants.list_grants(c.database, c.rights, path), None)
+    )
+
+
+@router.post("/grants", response_model=Grant, openapi_extra=openapi(Granting))
+async def grant(request: Request) -> Response:
+    """Give a role on a folder and all below it."""
+    return await answer_body(
+        request, Granting, lambda c, g: grants.grant(c.database, c.rights, g.holder, g.path, g.role)
+    )
+
+
+@router.delete("/grants", response_model=Grant)
+async def revoke(request: Request, holder: str, path: Folder) -> Response:
+    """Take a grant back."""
+    return await answer(request, lambda c: grants.revoke(c.database, c.rights, holder, path))
+
+
+@router.get("/tokens", response_model=Page[Token])
+async def list_tokens(request: Request, user: str | None = None) -> Response:
+    """List tokens and links, without their secrets."""
+    return await answer(
+        request, lambda c: Page(issuing.list_tokens(c.database, c.user, user), None)
+    )
+
+
+@router.post("/tokens", response_model=Issued, openapi_extra=openapi(Issuing))
+async def create_token(request: Request) -> Response:
+    """Make a token, or a link for `/share`. Its secret is given this once."""
+
+    def work(call: Call, asked: Issuing) -> Issued:
+        return issuing.issue(
+            call.database, call.user, issuing.Wish(**msgspec.structs.asdict(asked))
+        )
+
+    response = await answer_body(request, Issuing, work)
+    response.headers["cache-control"] = "no-store"
+    return response
+
+
+@router.delete("/tokens", response_model=Token)
+async def revoke_token(request: Request, id: str) -> Response:
+    """End a token or a link, by its id or its name."""
+    return await answer(request, lambda call: issuing.revoke(call.database, call.user, id))
+
+
+async def _create(request: Request, kind: people.Kind) -> Response:
+    def work(call: Call, asked: Naming) -> bytes:
+        people.create(call.database, call.rights, kind, asked.name)
+        return b"{}"
+
+    return await answer_body(request, Naming, work)
+
+
+async def _done(request: Request, work: Callable[[Call], None]) -> Response:
+    await calls.run(request, work)
+    return Response(b"{}", media_type="application/json")

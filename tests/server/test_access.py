@@ -1,0 +1,184 @@
+"""Every route, as each kind of caller. A new route fails here until it has a rule."""
+
+import json
+import struct
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+import pytest
+import zarr
+
+import zarrbase
+from tests.conftest import new_user
+from zarrbase.catalog.settings import Settings
+from zarrbase.server.app import create_app
+
+CALLERS = ["stranger", "neighbour", "reader", "writer", "owner"]
+# The first of the CALLERS who may.
+OPEN, USER, READ, WRITE, SHARE, ADMIN = range(6)
+GROUP = {"zarr_format": 3, "node_type": "group"}
+
+
+@dataclass
+class Rule:
+    """In a request, `$` is the folder and `~` the caller's name."""
+
+    least: int
+    url: str
+    body: object = None
+    status: int | None = None  # Where an allowed request fails for another reason.
+
+
+def framed(key):
+    header = json.dumps({"writes": [{"key": key}]})
+    return lambda fill: struct.pack("<i", len(fill(header))) + fill(header).encode()
+
+
+RULES = {
+    "GET /healthz": Rule(OPEN, ""),
+    "GET /openapi.json": Rule(OPEN, ""),
+    "HEAD /openapi.json": Rule(OPEN, ""),
+    "OPTIONS /share/{secret}/{key}": Rule(OPEN, "/share/x/k"),
+    "GET /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
+    "HEAD /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
+    "GET /zarr/{key}": Rule(READ, "/zarr/$/a/zarr.json"),
+    "HEAD /zarr/{key}": Rule(READ, "/zarr/$/a/c/0"),
+    "PUT /zarr/{key}": Rule(WRITE, "/zarr/$/note", "x"),
+    "DELETE /zarr/{key}": Rule(WRITE, "/zarr/$/note"),
+    "POST /batch/read": Rule(READ, "", {"reads": [{"key": "$2/x"}, {"key": "$/a/c/0"}]}),
+    "POST /batch/write": Rule(WRITE, "", framed("$/note")),
+    "POST /batch/metadata": Rule(READ, "", {"keys": ["$2/zarr.json", "$/a/zarr.json"]}),
+    "POST /links": Rule(ADMIN, "", {"files": {"$/k": "/none"}}),
+    "GET /attributes/{path}": Rule(READ, "/attributes/$/a"),
+    "PATCH /attributes/{path}": Rule(WRITE, "/attributes/$/a", {"attributes": {"n": 1}}),
+    "PUT /attributes/{path}": Rule(WRITE, "/attributes/$/a", {"attributes": {"n": 1}}),
+    "GET /attribute-names/{path}": Rule(READ, "/attribute-names/$/a"),
+    "GET /attribute/{path}": Rule(READ, "/attribute/$/a?name=n"),
+    "PUT /attribute/{path}": Rule(WRITE, "/attribute/$/a?name=~", {"value": 1}),
+    "DELETE /attribute/{path}": Rule(WRITE, "/attribute/$/a?name=~"),
+    "GET /metadata/{key}": Rule(READ, "/metadata/$/a/zarr.json"),
+    "PUT /metadata/{key}": Rule(WRITE, "/metadata/$/g/zarr.json", {"document": GROUP}),
+    "POST /metadata": Rule(WRITE, "", {"documents": {"$/g/zarr.json": GROUP}}),
+    "GET /extensions": Rule(USER, ""),
+    "POST /search": Rule(READ, "", {"under": "$"}),
+    "POST /search/count": Rule(READ, "", {"under": "$"}),
+    "POST /search/facets": Rule(READ, "", {"under": "$", "fields": ["n"]}),
+    "GET /search/fields": Rule(READ, "/search/fields?under=$"),
+    "GET /nodes": Rule(READ, "/nodes?path=$"),
+    "GET /node/{path}": Rule(READ, "/node/$/a"),
+    "GET /keys": Rule(READ, "/keys?path=$"),
+    "GET /children": Rule(READ, "/children?path=$"),
+    "GET /usage": Rule(READ, "/usage?path=$"),
+    "DELETE /keys": Rule(WRITE, "/keys?path=$/g"),
+    "POST /transactions": Rule(WRITE, "", {"path": "$"}),
+    "POST /transactions/{transaction}/commit": Rule(USER, "/transactions/0/commit", None, 410),
+    "DELETE /transactions/{transaction}": Rule(USER, "/transactions/0"),
+    "GET /history": Rule(READ, "/history?path=$"),
+    "GET /revision": Rule(READ, "/revision?path=$"),
+    "GET /tags": Rule(READ, "/tags?path=$"),
+    "POST /tags": Rule(WRITE, "", {"path": "$", "name": "~"}),
+    "DELETE /tags": Rule(WRITE, "/tags?path=$&name=~"),
+    "POST /copy": Rule(WRITE, "", {"source": "$/a", "target": "$/~"}),
+    "POST /move": Rule(WRITE, "", {"source": "$/~", "target": "$/~2"}),
+    "DELETE /node/{path}": Rule(WRITE, "/node/$/~2"),
+    "GET /trash": Rule(READ, "/trash?path=$"),
+    "POST /restore": Rule(WRITE, "", {"path": "$/~2"}),
+    "POST /purge": Rule(ADMIN, "", {"path": "$", "dry_run": True}),
+    "POST /gc": Rule(ADMIN, "", {"dry_run": True}),
+    "POST /check": Rule(ADMIN, ""),
+    "GET /whoami": Rule(USER, ""),
+    "GET /users": Rule(USER, ""),
+    "POST /users": Rule(ADMIN, "", {"name": "new"}),
+    "DELETE /users/{name}": Rule(ADMIN, "/users/~"),
+    "GET /teams": Rule(USER, ""),
+    "POST /teams": Rule(ADMIN, "", {"name": "new"}),
+    "DELETE /teams/{name}": Rule(ADMIN, "/teams/none"),
+    "PUT /teams/{name}/{user}": Rule(ADMIN, "/teams/none/~"),
+    "DELETE /teams/{name}/{user}": Rule(ADMIN, "/teams/none/~"),
+    "GET /grants": Rule(SHARE, "/grants?path=$"),
+    "POST /grants": Rule(SHARE, "", {"holder": "~", "path": "$/a", "role": "admin"}),
+    "DELETE /grants": Rule(SHARE, "/grants?holder=~&path=$/a"),
+    "GET /tokens": Rule(ADMIN, "/tokens?user=admin"),
+    "POST /tokens": Rule(READ, "", {"path": "$", "is_link": True, "name": "mine"}),
+    "DELETE /tokens": Rule(USER, "/tokens?id=first", None, 404),
+}
+
+
+def test_every_route_has_a_rule(tmp_path):
+    routes = create_app(Settings(tmp_path)).routes
+    found = {f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods}
+    assert found == RULES.keys()
+
+
+def test_every_route_keeps_its_rule(own_server, own_lab):
+    zarr.create_array(own_lab.store("xrd/a"), data=np.arange(3), attributes={"n": 0})
+    roles = {"reader": "read", "writer": "write", "owner": "admin"}
+    labs = {name: new_user(own_lab, {"xrd": role, "xrd2": "read"}) for name, role in roles.items()}
+    labs["neighbour"] = new_user(own_lab, {"xrd2": "admin", "xr": "admin"})
+    wrong = []
+    for rank, caller in enumerate(CALLERS):
+        lab = labs.get(caller)
+        headers = {"authorization": f"Bearer {lab.endpoint.token}"} if lab else {}
+
+        def fill(text, name=lab.user if lab else "none"):
+            return text.replace("$", "xrd").replace("~", name)
+
+        with httpx.Client(base_url=own_server.url, headers=headers, trust_env=False) as http:
+            for route, rule in RULES.items():
+                method, url = route.split()[0], fill(rule.url or route.split()[1])
+                is_api = not url.startswith(("/zarr", "/share", "/healthz", "/openapi"))
+                body = rule.body(fill) if callable(rule.body) else fill(json.dumps(rule.body))
+                reply = http.request(
+                    method,
+                    "/api/v1" * is_api + url,
+                    content=body if rule.body else None,
+                    headers={"content-type": "application/json"},
+                )
+                refusal = 401 if lab is None or url.startswith("/share") else 403
+                allowed = [rule.status] if rule.status else [200, 204]
+                if reply.status_code not in (allowed if rank >= rule.least else [refusal]):
+                    wrong.append((caller, route, reply.status_code, reply.text[:200]))
+    assert wrong == []
+    own_server.stop()
+    secrets = [own_server.token, *(lab.endpoint.token for lab in labs.values())]
+    logs = own_server.log.read_text()
+    assert "Serving at" in logs
+    assert not any(secret in logs for secret in secrets)
+
+
+def test_a_link_reads_one_folder_from_any_page_until_it_is_revoked(lab, http, path):
+    zarr.create_array(lab.store(f"{path}/a"), data=np.arange(3, dtype="u1"), compressors=None)
+    lab.store(path).store_bytes("other", b"x")
+    url = lab.share(f"{path}/a", name=path)
+    with httpx.Client(trust_env=False) as browser:
+        found = browser.get(f"{url}/c/0", headers={"range": "bytes=1-"})
+        absent, asked = browser.get(f"{url}/c/1"), browser.options(f"{url}/c/0")
+        assert (found.content, absent.status_code) == (b"\1\2", 404)
+        assert {r.headers["access-control-allow-origin"] for r in (found, absent, asked)} == {"*"}
+        assert browser.get(f"{url}/%2e%2e/other").status_code == 400
+        assert browser.put(f"{url}/c/0", content=b"x").status_code == 405
+        assert browser.get(f"{lab.url}/share/{lab.endpoint.token}/{path}/other").status_code == 401
+        with pytest.raises(zarrbase.AccessError):
+            zarrbase.connect(lab.url, url.rpartition("/")[2]).ls(f"{path}/a").__next__()
+        lab.revoke_token(path)
+        assert browser.get(f"{url}/c/0").status_code == 401
+
+
+def test_a_chunks_guard_tells_nothing_of_a_hidden_node(lab, path):
+    ana = new_user(lab, {f"{path}/mine": "write"})
+    guard = {"node": f"{path}/hidden/zarr.json", "identity": 1, "call": 1}
+    header = json.dumps({"writes": [{"key": f"{path}/mine/c", "guard": guard}]}).encode()
+    reply = httpx.post(
+        f"{lab.url}/api/v1/batch/write",
+        content=struct.pack("<i", len(header)) + header,
+        headers={"authorization": f"Bearer {ana.endpoint.token}"},
+        trust_env=False,
+    )
+    assert reply.status_code == 403
+
+
+@pytest.mark.parametrize("name", ["public", "Ana", "", "a/b", "a\x00", "\ud800", "a" * 101])
+def test_a_bad_name_is_refused(lab, name):
+    with pytest.raises(zarrbase.InvalidError):
+        lab.create_user(name)
