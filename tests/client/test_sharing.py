@@ -11,6 +11,8 @@ import zarr
 import zarrbase
 from tests.conftest import new_user
 from zarrbase import AccessError, InvalidError
+from zarrbase.client import http
+from zarrbase.client.loops import run
 
 
 def make(lab, path, **attributes):
@@ -63,7 +65,32 @@ def test_a_deletion_from_above_is_seen_and_undone_for_ones_own_part(lab, path):
     lab.delete(path, recursive=True)
     assert [(d.path, d.keys, d.bytes) for d in ana.trash()] == [(f"{path}/mine", 2, size.bytes)]
     ana.restore(f"{path}/mine")
-    assert lab.usage(path) == size
+    assert (lab.usage(path), ana.trash()) == (size, [])
+
+
+def test_many_hidden_changes_do_not_distort_the_history(lab, path):
+    group = {"zarr_format": 3, "node_type": "group"}
+    lab.store(path).store_meta_many({f"{name}/zarr.json": group for name in "az"})
+    names = ["a", *(f"m{n}" for n in range(205)), "z"]
+    edited = group | {"attributes": {"n": 1}}
+    lab.store(path).store_meta_many({f"{name}/zarr.json": edited for name in names})
+    lab.tag(path, "all", message="about m")
+    ana = new_user(lab, {f"{path}/a": "read", f"{path}/z": "read"})
+    own = [next(lab.history_json(f"{path}/{name}", 1))["changes"] for name in "az"]
+    assert next(ana.history_json(path, 1))["changes"] == own[0] + own[1]
+    assert [(tag.name, tag.message) for tag in ana.tags(path)] == [("all", None)]
+
+
+def test_a_transaction_is_not_ended_by_a_reader_and_ends_with_its_user(lab, path):
+    ana = new_user(lab, {path: "write"})
+    begun = run(http.post(ana.endpoint, "/transactions", path=path, resume="x"))["transaction"]
+    reader = zarrbase.connect(lab.url, ana.create_token(role="read"))
+    with pytest.raises(AccessError):
+        run(http.call_json(reader.endpoint, http.Request("DELETE", f"/transactions/{begun}")))
+    lab.remove_user(ana.user), lab.create_user(ana.user), lab.grant(ana.user, path, "write")
+    again = zarrbase.connect(lab.url, lab.create_token(ana.user))
+    with pytest.raises(zarrbase.ExpiredError):
+        run(http.post(again.endpoint, f"/transactions/{begun}/commit"))
 
 
 def test_both_ends_of_a_move_or_copy_are_checked(lab, path):
@@ -145,12 +172,15 @@ def test_the_public_reads_the_present_and_tags_but_no_other_past(own_lab, tmp_pa
     guest = zarrbase.connect(own_lab.url, "")
     assert xr.open_zarr(guest.store("open", read_only=True)).t[2] == 2
     assert dict(guest.attrs("open", as_of="paper")) == {}
+    pinned = guest.revision("open")
+    own_lab.move("closed", "shut")
+    assert dict(guest.attrs("open", as_of=pinned)) == {"note": "later"}
     assert zarrbase.export_data(guest.store("open"), tmp_path / "out").nodes == 2
     assert [node.path for node in guest.search()] == ["open", "open/t"]
     for refused in (
         lambda: dict(guest.attrs("open", as_of=before)),
         lambda: guest.attrs("open").update(n=1),
-        lambda: guest.node("closed"),
+        lambda: guest.node("shut"),
         *(guest.history, guest.trash, guest.users, guest.tokens, guest.create_token),
     ):
         with pytest.raises(AccessError):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog import listing, moving, scopes, trees
-from zarrbase.catalog.access import READ, Rights
+from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import entries, past_entries, revisions, users
@@ -155,13 +155,14 @@ def list_events(database: Database, rights: Rights, path: str, after: str, limit
     """What happened at and under `path`, the latest first. An event is given as JSON text."""
     rights.require_member("the history")
     path, events, size = keys.clean_path(path), list[str](), 0
+    roots = rights.roots(path)
     with database.read() as connection:
         for run in _runs(connection, rights, path, listing.revision_in(after), limit):
             if isinstance(run, int):
                 return Page(events, str(run))
             if len(events) == limit or size > _PAGE_BYTES:
                 return Page(events, str(run.last.id + 1))
-            if event := _event(connection, rights, run):
+            if event := _event(connection, rights, roots, run):
                 events.append(jsontext.strict(jsontext.dumps(event)))
                 size += len(events[-1])
     return Page(events, None)
@@ -243,10 +244,12 @@ def _tally(
     }
 
 
-def _event(connection: Connection, rights: Rights, run: _Run) -> dict[str, Any] | None:
+def _event(
+    connection: Connection, rights: Rights, roots: list[str], run: _Run
+) -> dict[str, Any] | None:
     last, chunks = run.last, run.chunks
     changes, has_more = (
-        _changes(connection, rights, last, run.documents) if run.documents else ([], False)
+        _changes(connection, roots, last, run.documents) if run.documents else ([], False)
     )
     if not (changes or has_more or chunks or last.action):
         return None
@@ -273,17 +276,19 @@ def _event(connection: Connection, rights: Rights, run: _Run) -> dict[str, Any] 
 
 
 def _changes(
-    connection: Connection, rights: Rights, revision: _Revision, tally: _Tally
+    connection: Connection, roots: list[str], revision: _Revision, tally: _Tally
 ) -> tuple[list[dict[str, Any]], bool]:
-    asked = {"revision": revision.id, "low": tally.first_key, "high": tally.last_key + "\x01"}
-    old, new = (
-        {
-            key: Version(documents.from_stored(key, text, types), identity)
-            for key, text, types, identity, *_ in connection.rows(statement, **asked)
-            if rights.can(READ, keys.parent_of(key))
-        }
-        for statement in (_OF_ONE if tally.first_key == tally.last_key else _OF_MANY)
-    )
+    old, new = dict[str, Version](), dict[str, Version]()
+    statements = _OF_ONE if tally.first_key == tally.last_key else _OF_MANY
+    for bounds in map(bounds_of, roots):
+        low, high = (
+            max(tally.first_key, bounds["low"]),
+            min(tally.last_key + "\x01", bounds["high"]),
+        )
+        for found, statement in zip((old, new), statements, strict=True) if low < high else ():
+            rows = connection.rows(statement, revision=revision.id, low=low, high=high)
+            for key, text, types, identity, *_ in rows:
+                found[key] = Version(documents.from_stored(key, text, types), identity)
     shown = sorted(old.keys() | new.keys())[:_MOST_DOCUMENTS]
     pairs = {key: (old.get(key), new.get(key)) for key in shown}
     changes = list(differences.between(pairs, revision.action not in ("move", "copy")))

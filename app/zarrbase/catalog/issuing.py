@@ -49,6 +49,8 @@ class Wish:
 def issue(database: Database, caller: User, wish: Wish) -> Issued:
     """It never outlasts the token that makes it."""
     caller.rights.require_own(user := wish.user or caller.name)
+    if wish.is_link and user != caller.name:
+        raise InvalidError("a link is its maker's own, so it takes no user")
     if wish.is_link:
         caller.rights.require(READ, keys.clean_path(wish.path))
     with database.write([people.CLAIM]) as connection:

@@ -7,8 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from zarrbase.catalog import trees
-from zarrbase.catalog.database import Connection, Database, bounds_of
-from zarrbase.catalog.schema import entries, past_entries
+from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
@@ -47,20 +46,6 @@ class Page[T]:
 class Usage:
     keys: int
     bytes: int
-
-
-_CHANGED = sa.select(
-    sa.or_(
-        *(
-            sa.exists().where(
-                trees.is_inside(column.table),
-                column > sa.bindparam("first"),
-                column <= sa.bindparam("last"),
-            )
-            for column in (entries.c.revision, past_entries.c.revision, past_entries.c.replaced_by)
-        )
-    )
-)
 
 
 def _keys(sources: Sources) -> sa.ClauseElement:
@@ -178,11 +163,6 @@ def _page_of(found: list[str], limit: int) -> Page[Child]:
 
 def is_empty(tree: Tree, path: str) -> bool:
     return not tree.rows(_keys, limit=1, **bounds_of(path))
-
-
-def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
-    """Whether any key under `path` changed after one revision, up to another."""
-    return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
 
 
 def revision_in(cursor: str) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.access import ADMIN, Rights
 from zarrbase.catalog.database import Connection, Database
-from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, users
+from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, transactions, users
 from zarrbase.errors import ExistsError, InvalidError, NotFoundError
 from zarrbase.formats.people import PUBLIC, Person, Team
 
@@ -24,6 +24,7 @@ _SET_KIND = users.update().where(users.c.id == _id).values(kind=sa.bindparam("so
 _JOIN = members.insert().values(user_id=_id, holder_id=_holder)
 _LEAVE = members.delete().where(members.c.user_id == _id, members.c.holder_id == _holder)
 _FORGET = [
+    transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
     tokens.delete().where(tokens.c.user_id == _id),
     grants.delete().where(grants.c.holder_id == _id),
     members.delete().where((members.c.user_id == _id) | (members.c.holder_id == _id)),

@@ -21,7 +21,15 @@ from zarrbase.catalog.database import (
     time_of,
     time_text,
 )
-from zarrbase.catalog.schema import catalog, erasures, revisions, tags, transactions
+from zarrbase.catalog.schema import (
+    catalog,
+    entries,
+    erasures,
+    past_entries,
+    revisions,
+    tags,
+    transactions,
+)
 from zarrbase.catalog.tokens import User
 from zarrbase.catalog.trees import Tree
 from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
@@ -51,8 +59,21 @@ OVERLAPS = sa.and_(
 )
 _HAS_TAG = sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
 _IS_KEPT = sa.select((catalog.c.horizon <= trees.AS_OF) | _HAS_TAG)
-# To guests: it has a tag, or is as the present.
-_IS_SHOWN = sa.select(_HAS_TAG | ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS))
+_IS_TAGGED_OR_UNTOUCHED = sa.select(
+    _HAS_TAG | ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
+)
+_CHANGED = sa.select(
+    sa.or_(
+        *(
+            sa.exists().where(
+                trees.is_inside(column.table),
+                column > sa.bindparam("first"),
+                column <= sa.bindparam("last"),
+            )
+            for column in (entries.c.revision, past_entries.c.revision, past_entries.c.replaced_by)
+        )
+    )
+)
 _ERASED = sa.select(erasures.c.path).where(
     erasures.c.since <= trees.AS_OF, erasures.c.until > trees.AS_OF
 )
@@ -107,8 +128,7 @@ def looking(
                 _check_not_purged(connection, base, wanted or [folder])
         elif scope.as_of is not None:
             revision = resolve(connection, rights, scope.as_of, folder)
-            asked = {"as_of": revision, "paths": as_list(keys.lineage_of(folder))}
-            if rights.is_guest and not connection.value(_IS_SHOWN, **asked, **bounds_of(folder)):
+            if rights.is_guest and not _is_shown(connection, revision, folder):
                 rights.require_member("reading a moment that has no tag")
             try:
                 yield trees.past(connection, revision)
@@ -147,6 +167,18 @@ def check_kept(
     if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
         raise _expired(connection, f"revision {revision}")
     _check_not_purged(connection, revision, wanted or [path])
+
+
+def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
+    """Whether any key under `path` changed after one revision, up to another."""
+    return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
+
+
+def _is_shown(connection: Connection, revision: int, path: str) -> bool:
+    """To guests: the folder has a tag at this revision, or is still as it was."""
+    asked = {"as_of": revision, "paths": as_list(keys.lineage_of(path)), **bounds_of(path)}
+    is_plainly = connection.value(_IS_TAGGED_OR_UNTOUCHED, **asked)
+    return is_plainly or not has_changed(connection, path, revision, 1 << 62)
 
 
 def _check_not_purged(connection: Connection, revision: int, wanted: Collection[str]) -> None:

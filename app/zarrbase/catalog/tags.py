@@ -1,9 +1,11 @@
 """A tag names a folder as it was in one revision, and keeps it for good."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from zarrbase.catalog import listing, scopes, trees
-from zarrbase.catalog.access import ADMIN, WRITE, Rights
+from zarrbase.catalog.access import ADMIN, READ, WRITE, Rights
 from zarrbase.catalog.database import (
     Among,
     Connection,
@@ -49,7 +51,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
         # One above or below serves the same keys, so it would seem to have moved too.
         for other in (tag for tag in around(connection, path) if tag.name == name):
             shared = max(path, other.path, key=len)
-            if listing.has_changed(connection, shared, *sorted((other.revision, revision))):
+            if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
                 raise ExistsError(
                     f"{other.path or '/'} has the tag {name!r} already, at revision "
                     f"{other.revision}; a tag never moves, so choose another name"
@@ -78,7 +80,9 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
     roots = rights.roots(keys.clean_path(path))
     with database.read() as connection:
         seen = {tag for root in roots for tag in around(connection, root, after, limit + 1)}
-    found = sorted(seen, key=lambda tag: (tag.path, tag.name))
+    # A tag from above serves the caller's folder, but its message may speak of others.
+    shown = (tag if rights.can(READ, tag.path) else replace(tag, message=None) for tag in seen)
+    found = sorted(shown, key=lambda tag: (tag.path, tag.name))
     last = found[limit - 1] if len(found) > limit else None
     return Page(found[:limit], f"{last.path}\n{last.name}" if last else None)
 

@@ -97,7 +97,8 @@ def abort(database: Database, origin: Origin) -> int | None:
     """End the origin's transaction, if it is open. Returns its revision if it has committed."""
     with database.write([staging.claim_of(str(origin.transaction))]) as connection:
         with suppress(ExpiredError):
-            scopes.find_transaction(connection, origin.scope)
+            found = scopes.find_transaction(connection, origin.scope)
+            origin.author.rights.require(WRITE, found.path)
             connection.run(_END, transaction=origin.transaction)
         return revisions.made_before(connection, Origin(origin.author, origin.transaction), None)
 
