@@ -3,9 +3,9 @@
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import sqlalchemy as sa
 
 from zarrbase import limits
@@ -34,9 +34,11 @@ _EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"
 _ANYONE = sa.select(users.c.id).limit(1)
 
 
-@dataclass(frozen=True, slots=True)
-class Wish:
-    """A token to make. `expires` is how long it lasts, such as `30d`. A link can only read."""
+class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A token to make: by default the caller's, with all their rights, for good.
+
+    `expires` is how long it lasts, such as `30d`. A link can only read.
+    """
 
     user: str | None = None
     name: str = ""

@@ -98,9 +98,9 @@ def _parts(
             yield item
         return
     for root in (root for root in roots if keys.is_within(root, item.path)):
-        undone = dict(connection.rows(_COVERING, path=root, paths=as_list([item.path])))
+        restores = connection.rows(_COVERING, path=root, paths=as_list([item.path]))
         lost = listing.usage_in(trees.past(connection, item.as_of), root)
-        if lost.keys and undone.get(item.revision) is None:
+        if lost.keys and (item.revision, None) in restores:
             yield replace(item, path=root, keys=lost.keys, bytes=lost.bytes)
 
 

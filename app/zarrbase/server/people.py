@@ -30,17 +30,6 @@ class Granting(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     role: Role
 
 
-class Issuing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """By default it is the caller's, has all their rights, and lasts until it is revoked."""
-
-    user: str | None = None
-    name: str = ""
-    path: str = ""
-    role: Role = "admin"
-    expires: str | None = None
-    is_link: bool = False
-
-
 @router.get("/whoami", response_model=Identity)
 async def whoami(request: Request) -> Response:
     """Name the holder of the token, and say what it may do."""
@@ -131,16 +120,14 @@ async def list_tokens(request: Request, user: str | None = None) -> Response:
     )
 
 
-@router.post("/tokens", response_model=Issued, openapi_extra=openapi(Issuing))
+@router.post("/tokens", response_model=Issued, openapi_extra=openapi(issuing.Wish))
 async def create_token(request: Request) -> Response:
     """Make a token, or a link for `/share`. Its secret is given this once."""
 
-    def work(call: Call, asked: Issuing) -> Issued:
-        return issuing.issue(
-            call.database, call.user, issuing.Wish(**msgspec.structs.asdict(asked))
-        )
+    def work(call: Call, asked: issuing.Wish) -> Issued:
+        return issuing.issue(call.database, call.user, asked)
 
-    response = await answer_body(request, Issuing, work)
+    response = await answer_body(request, issuing.Wish, work)
     response.headers["cache-control"] = "no-store"
     return response
 
