@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase import limits
 from zarrbase.catalog import listing, moving, scopes, trees
 from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
@@ -22,7 +21,6 @@ from zarrbase.values import jsontext
 _MOST_DOCUMENTS, _MOST_CHANGES = 200, 1000  # Shown of one revision.
 _MOST_REVISIONS = 100_000  # Looked at for one page.
 _MOST_SCANS = 200
-_PAGE_BYTES = 16 * limits.MIB
 _PAUSE = timedelta(minutes=1)
 
 
@@ -157,10 +155,10 @@ def list_events(database: Database, rights: Rights, path: str, after: str, limit
     path, events, size = keys.clean_path(path), list[str](), 0
     roots = rights.roots(path)
     with database.read() as connection:
-        for run in _runs(connection, rights, path, listing.revision_in(after), limit):
+        for run in _runs(connection, rights, roots, path, listing.revision_in(after), limit):
             if isinstance(run, int):
                 return Page(events, str(run))
-            if len(events) == limit or size > _PAGE_BYTES:
+            if len(events) == limit or size > listing.PAGE_BYTES:
                 return Page(events, str(run.last.id + 1))
             if event := _event(connection, rights, roots, run):
                 events.append(jsontext.strict(jsontext.dumps(event)))
@@ -169,11 +167,10 @@ def list_events(database: Database, rights: Rights, path: str, after: str, limit
 
 
 def _runs(
-    connection: Connection, rights: Rights, path: str, before: int, limit: int
+    connection: Connection, rights: Rights, roots: list[str], path: str, before: int, limit: int
 ) -> Iterator[_Run | int]:
     """The runs before a revision. A number says where to go on, after the work of one page."""
     window, seen, stretch = limit + 1, 0, list[_Run]()
-    roots = rights.roots(path)
     while seen < _MOST_REVISIONS:
         rows = connection.rows(_REVISIONS, before=before, limit=window, **bounds_of(path))
         found = [_Revision(number, time_of(time), *rest) for number, time, *rest in rows]

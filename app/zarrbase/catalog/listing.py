@@ -6,6 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from zarrbase import limits
 from zarrbase.catalog import trees
 from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.scopes import Scope, looking
@@ -13,6 +14,8 @@ from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.checksums import etag_of
+
+PAGE_BYTES = 16 * limits.MIB  # A page of JSON texts ends early once it is this long.
 
 
 @dataclass(frozen=True, slots=True)

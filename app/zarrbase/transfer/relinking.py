@@ -10,7 +10,7 @@ import msgspec
 from zarrbase.errors import ExistsError
 from zarrbase.formats import checksums, keys, merging, nodes
 from zarrbase.formats.documents import Document
-from zarrbase.formats.merging import fingerprint
+from zarrbase.formats.merging import Prints, fingerprint
 from zarrbase.transfer.remote import Remote
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.trees import Owners, Tree, Value
@@ -24,7 +24,7 @@ class Provenance:
     """
 
     link: str
-    attributes: dict[int, int] = field(default_factory=dict)
+    attributes: Prints = field(default_factory=dict)
     shape: list[int] | None = None
     files: int = 0
     newest: int = 0
@@ -114,9 +114,7 @@ def refusal(path: str, reason: str, remedy: str = "Move or delete it there first
     return ExistsError(f"{path or 'the store'} {reason}. Nothing was stored. {remedy}")
 
 
-def _with_attributes(
-    base: dict[int, int], present: Document, new: Document, report: Report
-) -> Document:
+def _with_attributes(base: Prints, present: Document, new: Document, report: Report) -> Document:
     ours, theirs, taken = present.attributes, new.attributes, []
     for name in {**theirs.plain, **ours.plain}:
         was = base.get(fingerprint(name))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from zarrbase import limits
 from zarrbase.catalog import listing, stored
 from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.database import Among, Connection, Database, as_list
@@ -23,8 +22,6 @@ from zarrbase.query import parsing
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
-# A page ends early once it is this long.
-_PAGE_BYTES = 16 * limits.MIB
 _CARDS = sa.select(cards.c.path, cards.c.attributes_key, cards.c.summary, cards.c.attributes).where(
     Among(cards.c.path, sa.bindparam("paths"))
 )
@@ -91,7 +88,7 @@ def _describe(
     items: list[str | None] = []
     length = 0
     for path in paths:
-        if length > _PAGE_BYTES:
+        if length > listing.PAGE_BYTES:
             break
         if path in found:
             key, summary, copy = found[path]
