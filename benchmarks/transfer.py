@@ -71,7 +71,7 @@ def small(folder, s3, servers, rounds):
     return timings.missed
 
 
-def large(folder, server):
+def large(folder, label, server):
     """Half in chunks of 4 MB, and half in five of 500 MB."""
     source, block = folder / "large.zarr", os.urandom(4 * 10**6)
     for name, count in (("many", 625), ("few", 5)):
@@ -92,11 +92,14 @@ def large(folder, server):
             client = peak_mb(process.pid) or client
             time.sleep(0.05)
     assert process.returncode == 0
+    shutil.rmtree(source)
     assert zarrbase.connect(server.url, server.token).usage("large").bytes > LARGE_BYTES
     peaks = {"client": client, "server": peak_mb(server.process.pid)}
     seconds = timings.median("import", "5 GB") / 1000
-    print(f"\nImporting 5 GB took {seconds:.1f} s. Peak MB: {json.dumps(peaks)}")
-    return [f"the {who} took {mb} MB to import 5 GB" for who, mb in peaks.items() if mb >= MOST_MB]
+    print(f"\nImporting 5 GB took, on {label}, {seconds:.1f} s. Peak MB: {json.dumps(peaks)}")
+    return [
+        f"the {who} took {mb} MB for 5 GB on {label}" for who, mb in peaks.items() if mb >= MOST_MB
+    ]
 
 
 def peak_mb(process_id):
@@ -112,4 +115,5 @@ def run(folder, postgres, s3, rounds):
             )
             for name in (POSTGRES, SQLITE)
         }
-        return small(folder, s3, servers, rounds) + large(folder, servers[POSTGRES])
+        missed = small(folder, s3, servers, rounds)
+        return missed + [line for name in servers for line in large(folder, name, servers[name])]
