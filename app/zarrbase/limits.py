@@ -13,6 +13,9 @@ IDLE_TRANSACTION_DAYS = 7
 HISTORY_VALUE_BYTES = 65_536  # The history names a longer attribute, and leaves out its value.
 TAG_BYTES = 200
 TOKEN_NAME_CHARACTERS = 200
+SESSION_DAYS = 14
+TICKET_MINUTES = 60
+FORM_BYTES = MIB
 MESSAGE_CHARACTERS = 10_000
 BATCH_KEYS = 100_000
 BATCH_HEADER_BYTES = 64 * MIB
@@ -28,6 +31,12 @@ ORDERED_TEXT_BYTES = 250  # With a field and a path, it must fit a B-tree entry.
 INDEXED_TEXT_CHARACTERS = 65_536
 INDEXED_ITEMS = 10_000  # A plate of 1,536 wells has 4,608.
 INDEXED_DEPTH = 16
+# A preview shows as much of an array as fits in these, and at least one chunk.
+PREVIEW_CHUNKS = 256
+PREVIEW_BYTES = 32 * MIB
+PREVIEW_CHUNK_BYTES = 256 * MIB
+PREVIEW_MEMORY_BYTES = 2 << 30
+PREVIEW_SECONDS = 20
 
 
 def check(what: str, amount: int, limit: int, unit: str = "bytes") -> None:

@@ -67,6 +67,13 @@ def _add_people() -> None:
         sa.Column("created", TIME, nullable=False),
         sa.Column("expires", TIME),
     )
+    op.create_table(
+        "sessions",
+        sa.Column("hash", sa.LargeBinary, primary_key=True),
+        sa.Column("token_hash", sa.LargeBinary, nullable=False),
+        sa.Column("is_ticket", sa.Boolean, nullable=False),
+        sa.Column("expires", TIME, nullable=False),
+    )
 
 
 def _add_entries() -> None:

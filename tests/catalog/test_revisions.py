@@ -6,9 +6,9 @@ from itertools import pairwise
 import pytest
 import sqlalchemy as sa
 
-from zarrbase import AccessError
+from zarrbase import AccessError, ConflictError
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog import listing, schema, tokens, trees, writing
+from zarrbase.catalog import listing, metadata, schema, tokens, trees, writing
 from zarrbase.catalog.changes import Change
 
 
@@ -111,3 +111,15 @@ def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, 
     assert [
         c.name for c in listing.list_children(catalog.database, origin.scope, "top", "", 9).items
     ] == [*"abc"]
+
+
+def test_a_refused_write_leaves_its_connection_usable(catalog, origin, store_documents):
+    def refuse(_):
+        raise ConflictError("no")
+
+    group = {"zarr_format": 3, "node_type": "group"}
+    store_documents({"a/zarr.json": group})
+    with pytest.raises(ConflictError) as kept:
+        metadata.change_attributes(catalog.database, origin, metadata.Node("a"), None, refuse)
+    store_documents({"b/zarr.json": group})
+    assert str(kept.value) == "no"

@@ -11,6 +11,7 @@ import zarr
 
 import zarrbase
 from tests.conftest import new_user
+from tests.support.visitor import Visitor
 from zarrbase.catalog.settings import Settings
 from zarrbase.server.app import create_app
 
@@ -102,13 +103,46 @@ RULES = {
     "GET /tokens": Rule(ADMIN, "/tokens?user=admin"),
     "POST /tokens": Rule(READ, "", {"path": "$", "is_link": True, "name": "mine"}),
     "DELETE /tokens": Rule(USER, "/tokens?id=first", None, 404),
+    "POST /tickets": Rule(USER, ""),
+}
+# These are visited with a cookie, and their bodies are forms.
+PAGES = {
+    "GET /static/{name}": Rule(OPEN, "/static/site.css"),
+    "GET /sign-in": Rule(OPEN, ""),
+    "POST /sign-in": Rule(ADMIN, "", {"token": "unknown"}),
+    "GET /": Rule(USER, ""),
+    "GET /browse/{path}": Rule(READ, "/browse/$/a"),
+    "GET /size/{path}": Rule(READ, "/size/$"),
+    "GET /preview/{path}": Rule(READ, "/preview/$/a"),
+    "GET /search": Rule(READ, "/search?under=$"),
+    "GET /facets": Rule(READ, "/facets?under=$"),
+    "GET /suggestions": Rule(READ, "/suggestions?under=$"),
+    "POST /edit/{path}": Rule(WRITE, "/edit/$/a", {"name": "by ~", "value": "1"}),
+    "GET /history/{path}": Rule(READ, "/history/$"),
+    "POST /history/{path}": Rule(WRITE, "/history/$", {"revision": "999999"}, 400),
+    "POST /tag/{path}": Rule(WRITE, "/tag/$", {"name": "by-~"}),
+    "GET /trash/{path}": Rule(READ, "/trash/$"),
+    "POST /delete/{path}": Rule(WRITE, "/delete/$/~2", {}),
+    "POST /trash/{path}": Rule(WRITE, "/trash/$/none", {"revision": "1"}, 404),
+    "GET /sharing/{path}": Rule(READ, "/sharing/$"),
+    "POST /sharing/{path}": Rule(SHARE, "/sharing/$/a", {"holder": "~", "role": "read"}),
+    "POST /link/{path}": Rule(READ, "/link/$", {}),
+    "GET /tokens": Rule(USER, ""),
+    "POST /tokens": Rule(USER, "", {"role": "read"}),
+    "POST /tokens/revoke": Rule(USER, "", {"id": "first"}, 404),
+    "POST /sign-out": Rule(USER, "", {}),
 }
 
 
 def test_every_route_has_a_rule(tmp_path):
     routes = create_app(Settings(tmp_path)).routes
-    found = {f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods}
-    assert found == RULES.keys()
+    found = [f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods]
+    assert sorted(found) == sorted([*RULES, *PAGES])
+
+
+def is_kept(rule, rank, reply, refusal):
+    allowed = [rule.status] if rule.status else [200, 204, 303]
+    return reply.status_code in (allowed if rank >= rule.least else [refusal])
 
 
 def test_every_route_keeps_its_rule(own_server, own_lab):
@@ -116,7 +150,7 @@ def test_every_route_keeps_its_rule(own_server, own_lab):
     roles = {"reader": "read", "writer": "write", "owner": "admin"}
     labs = {name: new_user(own_lab, {"xrd": role, "xrd2": "read"}) for name, role in roles.items()}
     labs["neighbour"] = new_user(own_lab, {"xrd2": "admin", "xr": "admin"})
-    wrong = []
+    wrong, secrets = [], []
     for rank, caller in enumerate(CALLERS):
         lab = labs.get(caller)
         headers = {"authorization": f"Bearer {lab.endpoint.token}"} if lab else {}
@@ -136,12 +170,19 @@ def test_every_route_keeps_its_rule(own_server, own_lab):
                     headers={"content-type": "application/json"},
                 )
                 refusal = 401 if lab is None or url.startswith("/share") else 403
-                allowed = [rule.status] if rule.status else [200, 204]
-                if reply.status_code not in (allowed if rank >= rule.least else [refusal]):
+                if not is_kept(rule, rank, reply, refusal):
                     wrong.append((caller, route, reply.status_code, reply.text[:200]))
+        with Visitor(own_server.url, lab and lab.endpoint.token) as visitor:
+            secrets += visitor.cookies.values()
+            for route, rule in PAGES.items():
+                url = fill(rule.url or route.split()[1])
+                form = json.loads(fill(json.dumps(rule.body)))
+                reply = visitor.get(url) if form is None else visitor.submit(url, **form)
+                if not is_kept(rule, rank, reply, 401 if not lab or url == "/sign-in" else 403):
+                    wrong.append((caller, route, reply.status_code))
     assert wrong == []
     own_server.stop()
-    secrets = [own_server.token, *(lab.endpoint.token for lab in labs.values())]
+    secrets += [own_server.token, *(lab.endpoint.token for lab in labs.values())]
     logs = own_server.log.read_text()
     assert "Serving at" in logs
     assert not any(secret in logs for secret in secrets)

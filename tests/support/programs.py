@@ -33,6 +33,13 @@ def wait_until(ready, process, log, seconds=60):
     return result
 
 
+def wait_for(ready, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not ready():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.03)
+
+
 def answers(url):
     with suppress(httpx.TransportError):
         return httpx.get(url, trust_env=False, timeout=30).status_code == 200

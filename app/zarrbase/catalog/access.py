@@ -30,6 +30,10 @@ class Rights:
         found = {path: self._role(path) for path in sorted({self.within, *inside})}
         return {path: role for path, role in found.items() if role >= READ}
 
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.within) or self.most < ADMIN
+
     def can(self, role: int, path: str) -> bool:
         return self._role(path) >= role
 
@@ -63,7 +67,7 @@ class Rights:
     def require_own(self, user: str) -> None:
         """For tokens. One that is narrowed must not make one that is not."""
         self.require_member("working with tokens")
-        if self.within or self.most < ADMIN:
+        if self.is_narrowed:
             raise AccessError("this token is narrowed, so it cannot work with tokens")
         if user != self.name:
             self.require(ADMIN, "")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import msgspec
 import sqlalchemy as sa
@@ -122,11 +122,20 @@ class Connection:
         self.database = database
         self.driver = driver
         self._promised: list[Promise] = []
+        self._cursors = WeakSet[Any]()
 
     def run(self, statement: sa.ClauseElement, **parameters: Any) -> Any:
         """Send `statement` and return its cursor. In a write, only fetching waits for it."""
         compiled = self.database.compile(statement)
-        return self.driver.execute(compiled.sql, compiled.constants | parameters)
+        self._cursors.add(
+            cursor := self.driver.execute(compiled.sql, compiled.constants | parameters)
+        )
+        return cursor
+
+    def abandon(self) -> None:
+        """An error's traceback can keep an unread cursor, which would stop SQLite's next commit."""
+        for cursor in self._cursors:
+            cursor.close()
 
     def later(self, statement: sa.ClauseElement, **parameters: Any) -> Promise:
         """As `rows` within a write, with no wait. The promise outlives the write."""
@@ -159,11 +168,14 @@ class Database(ABC):
         """A connection on which each statement sees all that has been committed."""
         with self.translated_errors():
             pooled = (pool or self.engine).raw_connection()
-            driver = pooled.driver_connection
+            connection = Connection(self, pooled.driver_connection)
             try:
-                yield Connection(self, driver)
+                yield connection
+            except BaseException:
+                connection.abandon()
+                raise
             finally:
-                if self.is_broken(driver):
+                if self.is_broken(connection.driver):
                     # The others will have been cut too, as when Postgres restarts.
                     pooled.invalidate()
                     self.close()

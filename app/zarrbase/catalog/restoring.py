@@ -24,7 +24,7 @@ from zarrbase.catalog.schema import deletions, entries, past_entries, users
 from zarrbase.catalog.schema import revisions as log
 from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import AS_OF, Source, Tree
-from zarrbase.errors import ExpiredError, InvalidError, NotFoundError
+from zarrbase.errors import ExistsError, ExpiredError, InvalidError, NotFoundError
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.records import Deletion
 
@@ -143,6 +143,16 @@ def restore(database: Database, origin: Origin, path: str, as_of: str | None) ->
 
     plan = replace(Plan.of_folder("restore", path, revision), keys=list(missing))
     return revisions.commit(database, origin, plan, fingerprint, work)
+
+
+def undo(database: Database, origin: Origin, path: str, deletion: int) -> int:
+    """Undo the deletion in one revision, which need not be the latest. Raises ExistsError."""
+    origin.author.rights.require(WRITE, path := keys.clean_path(path))
+    with database.read() as connection:
+        is_latest = _last_deletion(connection, path) == deletion
+        if not is_latest and not listing.is_empty(Tree(connection), path):
+            raise ExistsError(f"{path or '/'} is in use again; go back through its history instead")
+    return restore(database, origin, path, None if is_latest else str(deletion - 1))
 
 
 def _make_room(draft: Draft, then: Tree, path: str) -> list[tuple[str, str]]:

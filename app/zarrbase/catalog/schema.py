@@ -68,6 +68,16 @@ tokens = sa.Table(
     sa.Column("expires", TIME),
 )
 
+# A browser that is signed in with a token, or a ticket that will sign one in.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("hash", sa.LargeBinary, primary_key=True),
+    sa.Column("token_hash", sa.LargeBinary, nullable=False),
+    sa.Column("is_ticket", sa.Boolean, nullable=False),
+    sa.Column("expires", TIME, nullable=False),
+)
+
 # `author_id` has no foreign key: checking it would make every write lock the author's row.
 # The keys that it changed lie from `first_key` to `last_key`. A plain write has no `action`.
 # Revisions with one `call` are the batches of one assignment to an array.

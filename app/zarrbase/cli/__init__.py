@@ -35,7 +35,7 @@ for command in (
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, people.grant, people.revoke, people.grants, tokens.share),
-    *(upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
+    *(tokens.web, upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)

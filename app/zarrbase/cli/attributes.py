@@ -1,12 +1,10 @@
 """`zarrbase attrs`: attributes as JSON, with their types."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 from zarrbase.cli import options, output
-from zarrbase.errors import InvalidError
 
 app = typer.Typer(help="Read and change a node's typed attributes.", no_args_is_help=True)
 
@@ -40,56 +38,24 @@ def set_attribute(
     name: Name,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
     type_: Annotated[
-        str | None,
+        str,
         typer.Option(
             "--type",
             metavar="TYPE",
             help="Such as float32, string, bytes or 'datetime64[ns]'; or a type as JSON.",
         ),
-    ] = None,
+    ] = "",
     url: options.Url = None,
 ) -> None:
     """Set one attribute."""
-    from zarrbase.values.typed import Attributes
+    from zarrbase.values import entry
 
     if value.startswith("--"):
         raise typer.BadParameter(f"there is no option {value}; for text, write '\"{value}\"'")
-    described = None if type_ is None else _type(type_)
-    given = Attributes({name: _value(value, described)}, {name: described} if described else {})
-    options.connect(url).attrs(path).update(given.values())
+    options.connect(url).attrs(path).update(entry.parse(name, value, type_).values())
 
 
 @app.command()
 def delete(path: Path, name: Name, url: options.Url = None) -> None:
     """Remove one attribute."""
     del options.connect(url).attrs(path)[name]
-
-
-def _type(text: str) -> Any:
-    import numpy as np
-
-    from zarrbase.values import datatypes
-
-    if not text.startswith(("datetime64[", "timedelta64[")):
-        return _value(text, None)
-    try:
-        return datatypes.describe(np.dtype(text))
-    except TypeError:
-        raise InvalidError(f"{text} has no unit that numpy knows") from None
-
-
-def _value(text: str, described: Any) -> Any:
-    from zarrbase.values import jsontext
-
-    # Under these types 2026 is a year, and 007 is three characters.
-    is_text = described in ("string", "bytes") or "datetime" in str(described)
-    if described == "string" or (is_text and not text.startswith(("[", "{", '"'))):
-        return text
-    try:
-        return jsontext.loads(text, "the value")
-    except json.JSONDecodeError as error:
-        if text.lstrip().startswith(("[", "{", '"')):
-            raise InvalidError(
-                f"{text} is not JSON ({error}); for text, add --type string"
-            ) from None
-        return text

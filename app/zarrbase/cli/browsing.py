@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from zarrbase.cli import options, output
+from zarrbase.formats import labels
 
 if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
@@ -47,12 +48,12 @@ def show(
     usage = lab.usage(path)
     parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
     output.print_table(
-        [], [*parts, ("size", f"{output.size_text(usage.bytes)} in {usage.keys:,} keys")]
+        [], [*parts, ("size", f"{labels.size_text(usage.bytes)} in {usage.keys:,} keys")]
     )
     if node.attrs:
         print()
         rows = [
-            (k, _type(v), output.cut(output.shown(pick(node.json, k)), 200))
+            (k, _type(v), labels.cut(output.shown(pick(node.json, k)), 200))
             for k, v in node.attrs.items()
         ]
         output.print_table(["attribute", "type", "value"], rows)
@@ -69,7 +70,7 @@ def du(
     rows = []
     for node in [*([] if top.kind == "array" else lab.ls(path)), top]:
         usage = lab.usage(node.path)
-        size = str(usage.bytes) if bytes_ else output.size_text(usage.bytes)
+        size = str(usage.bytes) if bytes_ else labels.size_text(usage.bytes)
         rows.append((size, f"{usage.keys:,}", node.path or "/"))
     output.print_table(["size", "keys", "path"], rows)
 
@@ -89,13 +90,7 @@ def _label(node: "Node") -> str:
 def _structure(node: "Node") -> str:
     if node.shape is None:
         return ""
-    dims = (
-        node.dims if node.dims and len(node.dims) == len(node.shape) else [None] * len(node.shape)
-    )
-    sizes = (
-        f"{dim}: {size}" if dim else str(size) for dim, size in zip(dims, node.shape, strict=True)
-    )
-    return f"{node.dtype} ({', '.join(sizes)})"
+    return f"{node.dtype} ({', '.join(labels.extents(node.shape, node.dims))})"
 
 
 def _type(value: object) -> str:

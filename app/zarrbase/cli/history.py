@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from zarrbase.cli import options, output
+from zarrbase.formats import labels
 
 Name = Annotated[str, Argument(metavar="NAME", help="Such as paper-v1.")]
 _LONGEST_VALUE = 120
@@ -78,7 +79,7 @@ def _lines(event: dict[str, Any]) -> Iterator[str]:
         yield "    and more; give a narrower path to see them"
     if chunks := event["chunks"]:
         done = [f"{chunks[verb]:,} {verb}" for verb in ("written", "deleted") if chunks[verb]]
-        size = f" ({output.size_text(chunks['bytes'])})" if chunks["written"] else ""
+        size = f" ({labels.size_text(chunks['bytes'])})" if chunks["written"] else ""
         yield f"    {chunks['path'] or '/'}: chunks: {', '.join(done)}{size}"
 
 
@@ -95,8 +96,8 @@ def _value(shown: dict[str, Any] | None) -> str:
     if shown is None:
         return "(removed)"
     if "omitted" in shown:
-        return f"({output.size_text(shown['omitted'])})"
-    text = output.cut(json.dumps(shown["value"], ensure_ascii=False), _LONGEST_VALUE)
+        return f"({labels.size_text(shown['omitted'])})"
+    text = labels.cut(json.dumps(shown["value"], ensure_ascii=False), _LONGEST_VALUE)
     name = (shown.get("type") or {}).get("data_type")
     name = name["name"] if isinstance(name, dict) else name
     return f"{text} ({name})" if name else text

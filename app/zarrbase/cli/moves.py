@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from zarrbase.cli import options, output
+from zarrbase.formats import labels
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="An array, a group or a folder.")]
 Target = Annotated[str, Argument(metavar="TARGET", help="The whole new path. It must be free.")]
@@ -51,7 +52,7 @@ def trash(path: options.AnyPath = "", url: options.Url = None) -> None:
             output.time_text(d.time),
             d.author,
             f"{d.keys:,}",
-            output.size_text(d.bytes),
+            labels.size_text(d.bytes),
             d.as_of,
         )
         for d in options.connect(url).trash(path)
@@ -83,7 +84,7 @@ def purge(
     lab = options.connect(url)
     found = lab.purge(path, dry_run=True)
     lines = [
-        f"{path} has {found.versions:,} versions of keys, with {output.size_text(found.bytes)}.",
+        f"{path} has {found.versions:,} versions of keys, with {labels.size_text(found.bytes)}.",
         *(
             f"It was moved from {former}, whose history of it goes too."
             for former in found.former_paths

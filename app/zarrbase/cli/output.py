@@ -58,21 +58,7 @@ def _csv_cell(value: Any) -> str:
     )
 
 
-def cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 3]}..."
-
-
 def time_text(time: datetime | str) -> str:
     """In the local zone, in a form that --as-of takes."""
     instant = datetime.fromisoformat(time) if isinstance(time, str) else time
     return instant.astimezone().isoformat(timespec="seconds")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def size_text(size: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(size)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from zarrbase.cli import options
-from zarrbase.errors import AuthenticationError, SetupError
+from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
 
 if TYPE_CHECKING:
     from zarrbase.catalog.database import Database
@@ -45,6 +46,15 @@ def serve(
             "and starts with 30d.",
         ),
     ] = None,
+    demo: Annotated[
+        bool,
+        Option(
+            "--demo",
+            envvar="ZARRBASE_DEMO",
+            help="Fill a new catalog with a small generated lab, by default in ./zarrbase-demo, "
+            "and print a link that signs you in once.",
+        ),
+    ] = False,
 ) -> None:
     """Run the server.
 
@@ -56,30 +66,58 @@ def serve(
     from zarrbase.catalog.upkeep import expiry
     from zarrbase.server import running
 
+    if demo and data == options.DEFAULT_DATA:
+        data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with running.listen(host, port) as listener:
         url = running.url_of(listener)
         with closing(settings.open()) as catalog:
-            _sign_in(catalog.database, prepare(catalog), url)
+            token = _sign_in(catalog.database, prepare(catalog), url)
             if retention is not None:
                 expiry.set_retention(catalog.database, seconds)
             seconds = expiry.retention(catalog.database)
         _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
         _say(f"History:  kept for {'ever' if seconds is None else f'{seconds / 86400:g} days'}")
         _say(f"Serving at {url}")
+        if demo and token:
+            threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
+        else:
+            _say("To open the web catalog there, run `zarrbase web`.")
         running.run(settings, listener, workers)
 
 
-def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
-    """Make the admin on the first start, and point this user's login at the server."""
+def _show_demo(url: str, token: str) -> None:
+    from zarrbase.cli import demo
+    from zarrbase.client.catalog import connect
+
+    lab = connect(url, token)
+    try:
+        if lab.revision():
+            _say("This catalog has been written to before, so the demo adds nothing.")
+        else:
+            demo.fill(lab)
+        print(f"Open this link to sign in. It works once:\n{lab.sign_in_link()}", flush=True)
+    except ZarrbaseError as error:
+        _say(f"The demo could not be made: {error}")
+
+
+def _sign_in(database: "Database", catalog_id: str, url: str) -> str | None:
+    """Make the admin on the first start, and point this user's login at the server.
+
+    Returns that login's token, if there is one.
+    """
     from zarrbase.catalog import issuing, tokens
     from zarrbase.client import logins
 
     preset = os.environ.get("ZARRBASE_ADMIN_TOKEN", "").strip() or None
 
+    saved = None
+
     def save(secret: str, is_only_copy: bool) -> None:
+        nonlocal saved
+        saved = secret
         try:
             logins.save(logins.Login(url, secret, catalog_id))
         except SetupError as error:
@@ -89,18 +127,19 @@ def _sign_in(database: "Database", catalog_id: str, url: str) -> None:
 
     if issuing.make_first_admin(database, preset, lambda secret: save(secret, preset is None)):
         _say(f"Made the admin token. Your login is in {logins.file()}")
-        return
+        return saved
     if preset is not None:
         try:
             tokens.authenticate(database, preset)
             save(preset, False)
-            return
+            return saved
         except AuthenticationError:
             _say("Warning: ZARRBASE_ADMIN_TOKEN is ignored; it only presets the first token.")
     if own := [login for login in logins.load() if login.catalog == catalog_id]:
         save(own[0].token, False)
     else:
         _say("No login is saved for this catalog; see `zarrbase login` and `token recover`.")
+    return saved
 
 
 def _say(message: str) -> None:

@@ -1,4 +1,4 @@
-"""`zarrbase token`, `share`, `login` and `whoami`."""
+"""`zarrbase token`, `share`, `login`, `web` and `whoami`."""
 
 import sys
 from typing import Annotated
@@ -98,6 +98,11 @@ def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> N
     user = lab.whoami().user
     logins.save(logins.Login(lab.url, secret.strip()))
     print(f"You are {user} at {lab.url}")
+
+
+def web(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """Print a link that opens the web catalog as you. It works once, within an hour."""
+    print(options.connect(url).sign_in_link(path))
 
 
 def whoami(url: options.Url = None) -> None:

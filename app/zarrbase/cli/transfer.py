@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from zarrbase.cli import options, output
 from zarrbase.errors import IncompleteError, InvalidError
+from zarrbase.formats import labels
 
 if TYPE_CHECKING:
     from zarrbase.transfer.report import Progress, Report
@@ -120,8 +121,8 @@ def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run:
         count = f"{len(report.left_out):,} left out, as listed"
         raise IncompleteError(f"{str(failure).partition('. ')[0]} ({count})")
     counts = (
-        f"{output.counted(report.nodes, 'node')} in {output.counted(report.keys, 'key')}, "
-        f"with {output.size_text(report.bytes)}"
+        f"{labels.counted(report.nodes, 'node')} in {labels.counted(report.keys, 'key')}, "
+        f"with {labels.size_text(report.bytes)}"
     )
     if report.unchanged:
         counts += f"; {report.unchanged:,} keys were there already"

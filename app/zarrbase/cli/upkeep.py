@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from zarrbase.cli import options, output
 from zarrbase.errors import BusyError, CorruptionError
+from zarrbase.formats import labels
 
 if TYPE_CHECKING:
     from zarrbase.catalog.opening import Catalog
@@ -37,7 +38,7 @@ def gc(
         ("old versions dropped", f"{done.versions:,}"),
         ("blobs deleted", f"{done.deleted_blobs:,}"),
         ("blobs compacted", f"{done.compacted_blobs:,}"),
-        ("space freed", output.size_text(done.freed_bytes)),
+        ("space freed", labels.size_text(done.freed_bytes)),
         ("history starts at revision", done.horizon),
     ]
     output.print_table([], rows)
@@ -57,7 +58,7 @@ def check(
     with _existing(data, database, chunks) as catalog:
         checked = _in_turn(lambda patience: checking.check(catalog, patience))
     _fail_if_damaged(checked, f"of {checked.versions:,} versions of keys")
-    size = output.size_text(checked.bytes)
+    size = labels.size_text(checked.bytes)
     print(f"All {checked.versions:,} versions of keys are sound, with {size}.")
 
 
@@ -78,7 +79,7 @@ def backup(
         _fail_if_damaged(
             done.checked, "so the earlier backup is kept; use a new folder for this one"
         )
-    size = output.size_text(done.checked.bytes)
+    size = labels.size_text(done.checked.bytes)
     print(f"Backed up to revision {done.revision} in {folder}. {size} of chunks were copied.")
     _fail_if_damaged(done.checked, "in the catalog, and so in the backup")
 
@@ -99,7 +100,7 @@ def recover(
     from zarrbase.catalog.upkeep import backups
 
     done = backups.recover(folder, Settings(data, database, chunks))
-    size = output.size_text(done.checked.bytes)
+    size = labels.size_text(done.checked.bytes)
     print(f"Recovered to revision {done.revision}. {size} of chunks were copied.")
     _fail_if_damaged(done.checked, "in the backup, and so in the new catalog")
 

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -86,6 +87,12 @@ class People:
     def revoke_token(self, id_or_name: str) -> Token:
         """End a token or a link at once. Raises KeyError."""
         return msgspec.convert(self._ask("DELETE", "/tokens", id=id_or_name), Token)
+
+    def sign_in_link(self, path: str = "") -> str:
+        """A URL that opens the web catalog at `path` as you. It works once, within an hour."""
+        query = {"ticket": run(http.post(self.endpoint, "/tickets"))["ticket"]}
+        query |= {"next": f"/browse/{quote(path)}"} if (path := keys.clean_path(path)) else {}
+        return f"{self.endpoint.url}/sign-in?{urlencode(query)}"
 
     def _issue(self, expires: str | timedelta | None, **members: object) -> str:
         found = run(

@@ -19,8 +19,7 @@ from zarrbase.client.loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import batch, keys
 from zarrbase.formats.moments import Moment
-
-_FARTHEST = (1 << 63) - 1
+from zarrbase.formats.slices import slice_of
 
 
 class Store(abc.Store):
@@ -129,7 +128,7 @@ class Store(abc.Store):
         if name == keys.ZATTRS:
             fetched = await self.handles.open_v2(self.channel, keys.check_key(key))
         else:
-            fetched = await self._read(key, *_slice_of(byte_range))
+            fetched = await self._read(key, *slice_of(byte_range))
         if name is not None:
             chunks.note_read(fetched)
         if fetched is None:
@@ -242,22 +241,3 @@ def _bytes_of(value: Buffer) -> memoryview:
     if not isinstance(value, Buffer):
         raise TypeError(f"set takes a zarr Buffer, not {type(value).__name__}; see store_bytes")
     return value.as_numpy_array().data
-
-
-def _slice_of(byte_range: abc.ByteRequest | None) -> tuple[int, int | None]:
-    match byte_range:
-        case None:
-            return 0, None
-        case abc.RangeByteRequest(start, end):
-            return _position(start), _position(end)
-        case abc.OffsetByteRequest(offset):
-            return _position(offset), None
-        case abc.SuffixByteRequest(suffix):
-            return (-_position(suffix), None) if suffix else (0, 0)
-    raise ValueError(f"Unexpected byte_range, got {byte_range}.")
-
-
-def _position(number: int) -> int:
-    if number < 0:
-        raise InvalidError(f"a byte range cannot hold the negative number {number}")
-    return min(int(number), _FARTHEST)  # zarr passes numpy integers for parts of shards.

@@ -12,6 +12,7 @@ from zarrbase.values import datatypes
 from zarrbase.values.misfit import Misfit
 
 V2_DIMENSIONS = "_ARRAY_DIMENSIONS"
+_SHARDING = "sharding_indexed"
 _OBJECT_TYPES = {"vlen-utf8": "string", "vlen-bytes": "bytes", "json2": "json"}
 
 
@@ -64,6 +65,12 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
         _v2_dtype(structure.get("dtype"), codecs),
     )
     return Outline(kind, 2, dtype, shape, chunks, _list_of(v2_dims, str), codecs)
+
+
+def inner_chunks(structure: dict[str, Any]) -> list[int] | None:
+    """The shape of the chunks within a v3 array's shards, if it has any."""
+    shards = (c for c in _list_of(structure.get("codecs"), dict) or () if _name(c) == _SHARDING)
+    return _list_of(_setting(next(shards, None), "chunk_shape"), int)
 
 
 def _list_of(value: Any, *kinds: type) -> list[Any] | None:

@@ -39,3 +39,8 @@ def key_of(parent: str, name: str) -> str:
     is_bare = _BARE.fullmatch(name) and name.lower() not in KEYWORDS
     spelled = name if is_bare else f"`{name.replace('`', '``')}`"
     return terms.shortened(f"{parent}.{spelled}" if parent else spelled, _FIELD_BYTES)
+
+
+def is_whole(key: str) -> bool:
+    """Whether a query can use `key` as it is. A long one is shortened in the index."""
+    return key.isprintable()

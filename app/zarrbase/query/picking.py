@@ -24,7 +24,7 @@ def pick(node: dict[str, Any], name: str) -> Any:
     attributes = Attributes(node["attributes"], node["types"])
     field = Field(name, None, (name,)) if name in attributes.plain else _field(name)
     if field.names:
-        values = [_as_printed(attributes.only([field.names[0]]))]
+        values = [as_printed(attributes.only([field.names[0]]))]
     else:
         shape = node.get("shape")
         derived = {
@@ -57,7 +57,7 @@ def _flat(values: list[Any]) -> list[Any]:
     return [item for v in values for item in (_flat(v) if isinstance(v, list) else [v])]
 
 
-def _as_printed(attributes: Attributes) -> Any:
+def as_printed(attributes: Attributes) -> Any:
     """The plain values, but with a float32 0.1 as 0.1."""
 
     def printed(plain: Any, value: Any) -> Any:

@@ -7,9 +7,11 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
 from zarrbase.catalog.settings import Settings
+from zarrbase.errors import ZarrbaseError
 from zarrbase.server import (
     attributes,
     batches,
@@ -25,13 +27,16 @@ from zarrbase.server import (
     status,
     transactions,
     upkeep,
+    web,
 )
+from zarrbase.server.previews.painters import Painters
 
 # Threads mostly wait for the database or the storage.
 _THREADS = 64
 _RESOURCES = (
     *(batches, plain, attributes, metadata, search, folders),
     *(transactions, history, moves, sharing, people, upkeep, status),
+    *web.RESOURCES,
 )
 
 
@@ -50,8 +55,12 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
-        with closing(settings.open()) as catalog, upkeep.collecting_by_itself(catalog):
-            yield {"catalog": catalog}
+        with (
+            closing(settings.open()) as catalog,
+            closing(Painters(settings)) as painters,
+            upkeep.collecting_by_itself(catalog),
+        ):
+            yield {"catalog": catalog, "painters": painters}
 
     app = _App(
         title="zarrbase",
@@ -67,5 +76,12 @@ def create_app(settings: Settings) -> FastAPI:
     # `include_router` would match each request against a tree of routers, which is slower.
     for resource in _RESOURCES:
         app.router.routes += resource.router.routes
-    replies.install_error_handlers(app)
+    for kind in (ZarrbaseError, HTTPException, Exception):
+        app.add_exception_handler(kind, _fail)
     return app
+
+
+async def _fail(request: Request, raised: Exception) -> Response:
+    error = replies.error_of(request, raised)
+    reply = replies.error_reply(error, getattr(raised, "headers", None))
+    return web.failure(request, error) if web.wants_page(request) else reply

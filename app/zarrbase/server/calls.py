@@ -84,10 +84,10 @@ async def run_with_body[T](
     commits: bool = False,
 ) -> T:
     """As `run`, with the whole body, which may have `limit` bytes."""
-    pieces, more = await _receive(request, _FIRST_BYTES)
+    pieces, more = await receive(request, _FIRST_BYTES)
     if more:
         await run(request, lambda _: limits.check(what, announced_length(request), limit))
-        rest, _ = await _receive(request, limit + 1)
+        rest, _ = await receive(request, limit + 1)
         pieces += rest
         limits.check(what, sum(map(len, pieces)), limit)
     return await run(request, lambda call: work(call, b"".join(pieces)), commits=commits)
@@ -109,7 +109,7 @@ async def stream_into(request: Request, upload: Upload) -> Published:
 
     try:
         while True:
-            pieces, more = await _receive(request, _ROUND_BYTES if call else _FIRST_BYTES)
+            pieces, more = await receive(request, _ROUND_BYTES if call else _FIRST_BYTES)
             if published := await in_thread(take):
                 return published
     except Exception:
@@ -121,17 +121,21 @@ def announced_length(request: Request) -> int:
     return int(request.headers.get("content-length", 0))
 
 
+def bearer_of(request: Request) -> str:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
 def _authenticate(request: Request, commits: bool) -> Call:
     look_up = tokens.admit if commits else tokens.authenticate
     catalog = catalog_of(request)
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-    user = look_up(catalog.database, secret.strip() if scheme.lower() == "bearer" else "")
+    user = look_up(catalog.database, bearer_of(request))
     tree = request.scope.get(TREE, {})
     origin = Origin(user, request.headers.get("idempotency-key"), None, tree.get("transaction"))
     return Call(catalog, origin, tree.get("as_of"))
 
 
-async def _receive(request: Request, enough: int) -> tuple[list[bytes], bool]:
+async def receive(request: Request, enough: int) -> tuple[list[bytes], bool]:
     """The next pieces of the body, and whether more follow."""
     pieces, total = [], 0
     while True:

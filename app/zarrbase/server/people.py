@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 from fastapi import Request, Response
 
-from zarrbase.catalog import grants, issuing, people
+from zarrbase.catalog import grants, issuing, people, sessions
 from zarrbase.catalog.listing import Page
 from zarrbase.formats.people import ROLES, Grant, Identity, Issued, Person, Role, Team, Token
 from zarrbase.server import calls, routing
@@ -136,6 +136,16 @@ async def create_token(request: Request) -> Response:
 async def revoke_token(request: Request, id: str) -> Response:
     """End a token or a link, by its id or its name."""
     return await answer(request, lambda call: issuing.revoke(call.database, call.user, id))
+
+
+@router.post("/tickets", openapi_extra=openapi(None, {"ticket": {"type": "string"}}))
+async def create_ticket(request: Request) -> Response:
+    """Make a secret that signs a browser in with this token, once, at `/sign-in?ticket=`."""
+    response = await answer(
+        request, lambda c: {"ticket": sessions.issue_ticket(c.database, c.user)}
+    )
+    response.headers["cache-control"] = "no-store"
+    return response
 
 
 async def _create(request: Request, kind: people.Kind) -> Response:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
@@ -115,17 +115,12 @@ def _joined(pieces: Sequence[Buffer]) -> Iterator[bytes | memoryview]:
         yield b"".join(short)
 
 
-def install_error_handlers(app: FastAPI) -> None:
-    for kind in (ZarrbaseError, HTTPException, Exception):
-        app.add_exception_handler(kind, _handle)
-
-
-async def _handle(request: Request, error: Exception) -> Response:
+def error_of(request: Request, error: Exception) -> ZarrbaseError:
+    """What to tell the caller of any failure."""
     if isinstance(error, ZarrbaseError):
-        return error_reply(error)
+        return error
     if isinstance(error, HTTPException):
         kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)
-        message = f"{request.method} {request.url.path}: {error.detail}"
-        return error_reply(kind(message), error.headers)
-    return error_reply(ZarrbaseError("the server failed; its log has the cause"))
+        return kind(f"{request.method} {request.url.path}: {error.detail}")
+    return ZarrbaseError("the server failed; its log has the cause")

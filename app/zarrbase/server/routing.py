@@ -30,11 +30,12 @@ KEY = "{key:key}"
 PATH = "{path:key}"
 
 
-def router(tag: str, prefix: str = "/api/v1") -> APIRouter:
+def router(tag: str, prefix: str = "/api/v1", *, is_api: bool = True) -> APIRouter:
     """For endpoints that take the request, path and query parameters, and return a Response."""
     return APIRouter(
         prefix=prefix,
         tags=[tag],
+        include_in_schema=is_api,
         responses=FAILURES,
         generate_unique_id_function=lambda route: route.name,
         route_class=_Route,

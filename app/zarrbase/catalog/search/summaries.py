@@ -7,14 +7,17 @@ from typing import Any
 from zarrbase import limits
 from zarrbase.catalog import schema
 from zarrbase.catalog.access import Rights
-from zarrbase.catalog.database import Connection, Database, Row
+from zarrbase.catalog.database import Connection, Database, Row, as_list
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.search import planning
+from zarrbase.catalog.search.paging import Finder, Order
 from zarrbase.catalog.search.statements import Roots, Scan, Statement
 from zarrbase.formats import keys
 from zarrbase.query import fields, parsing, terms
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Query
+
+_SAMPLE = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +92,29 @@ def fields_in_use(
             found.setdefault(name, {})[terms.KIND_NAMES[kind]] = None
     items = [FieldInUse(name, list(kinds)) for name, kinds in found.items()]
     return Page(items[:limit], items[limit - 1].name if len(items) > limit else None)
+
+
+def telling_fields(
+    database: Database, rights: Rights, text: str, under: str, most: int
+) -> list[str]:
+    """The attributes that would best divide the matches, going by the first of them."""
+    query, roots = parsing.parse(text), rights.roots(keys.clean_path(under))
+    with database.search() as connection:
+        ranks = Finder(connection, query, roots, Order.parse(""), None).find(_SAMPLE)
+        sql = Statement(connection, roots)
+        sample = database.listed.format(sql.bind(as_list([path for _, path in ranks])), "r")
+        rows = sql.rows(f"""
+            SELECT l.field, count(DISTINCT l.path), count(DISTINCT l.term), max(l.term)
+            FROM {sample} CROSS JOIN leaves l WHERE l.path = r.value
+            AND l.term < '{terms.OBJECT}' AND substr(l.field, 1, 1) <> '@' GROUP BY l.field
+        """)
+    ranked = sorted(
+        # Values that repeat divide best, then those with a range. Free text does not.
+        (-nodes * (3 if 1 < values <= nodes / 2 else 2 if values > 1 else 1), name)
+        for name, nodes, values, last in rows
+        if fields.is_whole(name) and (last[0] != terms.TEXT or values <= max(nodes / 2, 8))
+    )
+    return [name for _, name in ranked[:most]]
 
 
 def _pairs_under(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:

@@ -1,0 +1,1 @@
+"""Pictures of arrays. Only the process that draws them loads zarr."""

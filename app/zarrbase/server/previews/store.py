@@ -1,0 +1,49 @@
+"""The catalog as a zarr Store that reads single keys, as one user, up to a budget."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from zarr.abc.store import ByteRequest, Store
+from zarr.core.buffer import Buffer, BufferPrototype
+
+from zarrbase import limits
+from zarrbase.catalog import reading
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.scopes import Scope
+from zarrbase.formats import ranges
+from zarrbase.formats.slices import slice_of
+
+
+class BudgetedStore(Store):
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, catalog: Catalog, scope: Scope) -> None:
+        super().__init__(read_only=True)
+        self._catalog, self._scope, self._spent = catalog, scope, 0
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        found = reading.find(self._catalog.database, self._scope, [key], "live").get(key)
+        if found is None:
+            return None
+        positions = ranges.clamp(*slice_of(byte_range), found.size)
+        self._spent += len(positions)
+        limits.check("what this preview must read", self._spent, limits.PREVIEW_CHUNK_BYTES)
+        rounds = reading.read(self._catalog, [found.part(positions)])
+        data = await asyncio.to_thread(b"".join, (piece for some in rounds for piece in some))
+        return prototype.buffer.from_bytes(data)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return [await self.get(key, prototype, part) for key, part in key_ranges]
+
+    def _refuse(self, *_: Any) -> Any:
+        raise NotImplementedError("a preview only reads the keys that it names")
+
+    exists = set = delete = list = list_prefix = list_dir = _refuse  # type: ignore[assignment]

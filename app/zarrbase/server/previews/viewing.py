@@ -1,0 +1,77 @@
+"""Reading a window of an array through zarr, and drawing it."""
+
+import base64
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import zarr
+
+from zarrbase import limits
+from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.scopes import Scope
+from zarrbase.formats import nodes
+from zarrbase.server.previews import drawing, windows
+from zarrbase.server.previews.pictures import Picture
+from zarrbase.server.previews.store import BudgetedStore
+from zarrbase.values.elements import Array
+
+
+def picture_of(catalog: Catalog, scope: Scope, path: str, at: Sequence[int]) -> Picture:
+    """Raises whatever zarr and its codecs do."""
+    array = zarr.open_array(BudgetedStore(catalog, scope), path=path, mode="r")
+    shape, dtype = array.shape, array.dtype
+    if not prod(shape):
+        return Picture(note="The array has no elements.")
+    item = max(dtype.itemsize, 1)
+    limits.check("a chunk", prod(array.chunks) * item, limits.PREVIEW_CHUNK_BYTES)
+    is_table = dtype.kind not in "biufc" or prod(shape) == 1
+    most = (
+        windows.for_table(shape, dtype.names is not None)
+        if is_table
+        else windows.for_numbers(shape, dtype == np.uint8)
+    )
+    axes = windows.place(_names(array), shape, windows.fit(shape, array.chunks, item, most), at)
+    window: Any = (*(slice(axis.start, axis.stop) for axis in axes), ...)
+    values = np.asarray(array[window])
+    values = values.reshape([values.shape[n] for n in most])
+    frame = Picture(axes, [axes[n] for n in most])
+    if is_table:
+        return drawing.table(frame, values)
+    frame = replace(frame, note=_note(array))
+    if values.ndim == 1:
+        return drawing.line(frame, _numbers(array, values))
+    plane = drawing.thinned(np.atleast_3d(values))
+    if plane.shape[2] == 3:
+        return drawing.colours(frame, plane)
+    return drawing.image(frame, _numbers(array, plane[..., 0]))
+
+
+def _names(array: zarr.Array[Any]) -> list[str]:
+    given: Any = getattr(array.metadata, "dimension_names", array.attrs.get(nodes.V2_DIMENSIONS))
+    is_usable = isinstance(given, list | tuple) and len(given) == array.ndim
+    return [str((is_usable and given[n]) or f"axis {n}") for n in range(array.ndim)]
+
+
+def _note(array: zarr.Array[Any]) -> str:
+    if array.dtype.kind == "c":
+        return "These are the magnitudes."
+    is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
+    return "These are the stored values, before scale_factor and add_offset." * is_packed
+
+
+def _numbers(array: zarr.Array[Any], values: Array) -> Array:
+    """Floats, with NaN for what the CF conventions call missing."""
+    numbers: Array = (np.abs(values) if values.dtype.kind == "c" else values).astype("f8")
+    marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value")]
+    if array.metadata.zarr_format == 2 and nodes.V2_DIMENSIONS in array.attrs:
+        marks.append(array.fill_value)
+    for mark in (mark for mark in marks if mark is not None):
+        with suppress(ValueError, TypeError, OverflowError):
+            # xarray writes a float as the base64 of a double.
+            number = np.frombuffer(base64.b64decode(mark), "<f8") if type(mark) is str else mark
+            numbers[np.isin(values, np.asarray(number, values.dtype))] = np.nan
+    return numbers

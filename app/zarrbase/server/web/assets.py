@@ -1,0 +1,23 @@
+"""The stylesheet, the script and the icon."""
+
+from importlib import resources
+
+from fastapi import Request, Response
+from xxhash import xxh3_64_hexdigest
+
+from zarrbase.errors import RouteError
+from zarrbase.server import routing
+
+router = routing.router("Assets", "/static", is_api=False)
+
+_TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_FILES = {name: (resources.files(__package__) / "static" / name).read_bytes() for name in _TYPES}
+_HEADERS = {"cache-control": "max-age=31536000, immutable", "x-content-type-options": "nosniff"}
+VERSION = xxh3_64_hexdigest(b"".join(_FILES.values()))  # In their URLs, so caches follow upgrades.
+
+
+@router.get("/{name}")
+async def get_asset(request: Request, name: str) -> Response:
+    if name not in _FILES:
+        raise RouteError(f"there is no asset {name!r}")
+    return Response(_FILES[name], headers=_HEADERS, media_type=_TYPES[name])

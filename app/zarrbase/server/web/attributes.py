@@ -1,0 +1,79 @@
+"""Editing an attribute in place. A change that someone made meanwhile is shown, never lost."""
+
+from dataclasses import replace
+
+from fastapi import Request, Response
+
+from zarrbase.catalog import history, metadata
+from zarrbase.catalog.metadata import Node
+from zarrbase.errors import ConflictError, InvalidError, ZarrbaseError
+from zarrbase.formats import keys
+from zarrbase.server import routing
+from zarrbase.server.web import browsing, listings, visits
+from zarrbase.server.web.listings import Draft
+from zarrbase.server.web.rendering import PAGE_ITEMS
+from zarrbase.server.web.visits import Form, Visit
+from zarrbase.values import entry
+from zarrbase.values.typed import Attributes
+
+router = visits.router()
+
+
+class _Overtaken(ConflictError):
+    """`seen` is the attribute's present version."""
+
+    seen = ""
+
+
+@router.post(f"/edit/{routing.PATH}")
+async def edit(request: Request, path: str) -> Response:
+    """Set or remove one attribute, if it is still as the form saw it."""
+    path = keys.clean_path(path)
+
+    def work(visit: Visit, form: Form) -> str:
+        draft, is_removal = _draft(form), "remove" in form
+        if not (draft.name or form["key"]):
+            raise InvalidError("a new attribute needs a name")
+        new = Attributes({}) if is_removal else entry.parse(draft.name, draft.value, draft.type)
+        place = 0
+
+        def change(old: Attributes) -> Attributes:
+            nonlocal place
+            now = listings.version_of(old, draft.name)
+            if now not in (draft.seen, listings.version_of(new, draft.name)):
+                (error := _Overtaken()).seen = now
+                raise error
+            place = [*old.plain, draft.name].index(draft.name) - is_removal
+            return old.patched(new, [draft.name] * is_removal)
+
+        metadata.change_attributes(visit.database, visit.origin, Node(path), None, change)
+        start = max(place, 0) // PAGE_ITEMS * PAGE_ITEMS
+        done = "removed" if is_removal else "saved"
+        return f"{visit.url.node(path, done=done, start=start or None)}#attributes"
+
+    def again(visit: Visit, form: Form, error: ZarrbaseError) -> Response:
+        draft = _draft(form)
+        if isinstance(error, _Overtaken):
+            draft, error = replace(draft, seen=error.seen), _explained(visit, path, draft, error)
+        return browsing.node_page(visit, path, draft=draft, error=error)
+
+    return await visits.act(request, work, again)
+
+
+def _draft(form: Form) -> Draft:
+    name = listings.name_in(form["key"]) if form["key"] else form["name"].strip()
+    return Draft(name, form["value"], form["type"].strip(), form["seen"])
+
+
+def _explained(visit: Visit, path: str, draft: Draft, error: _Overtaken) -> ConflictError:
+    events = listings.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
+    authors = (
+        event["author"]
+        for event in events
+        if any((c["path"], c["attribute"]) == (path, draft.name) for c in event["changes"])
+    )
+    verb = "removed" if not error.seen else "changed" if draft.seen else "has already set"
+    return ConflictError(
+        f"Not saved: {next(authors, 'someone')} {verb} this attribute"
+        f"{' while you were editing it' * bool(draft.seen)}. Save again to put yours in its place."
+    )

@@ -1,0 +1,101 @@
+"""A folder's grants and links, and one's own tokens."""
+
+from typing import Any
+
+from fastapi import Request, Response
+
+from zarrbase.catalog import grants, issuing, people
+from zarrbase.catalog.access import ADMIN
+from zarrbase.catalog.issuing import Wish
+from zarrbase.errors import InvalidError, ZarrbaseError
+from zarrbase.formats import keys
+from zarrbase.formats.people import ROLES, Role
+from zarrbase.server import routing
+from zarrbase.server.web import visits
+from zarrbase.server.web.visits import Form, Visit
+
+router = visits.router()
+
+
+@router.get(f"/sharing/{routing.PATH}")
+async def sharing_page(request: Request, path: str, done: str = "") -> Response:
+    return await visits.show(request, lambda visit: _sharing(visit, path, done=done))
+
+
+@router.post(f"/sharing/{routing.PATH}")
+async def change_grant(request: Request, path: str) -> Response:
+    """Without a role, the grant is revoked."""
+
+    def work(visit: Visit, form: Form) -> str:
+        asked = visit.database, visit.rights, form["holder"].strip(), path
+        if "role" in form:
+            grants.grant(*asked, _role(form))
+        else:
+            grants.revoke(*asked)
+        done = "granted" if "role" in form else "revoked"
+        return visit.url("sharing", keys.clean_path(path), done=done)
+
+    return await visits.act(request, work, lambda v, form, e: _sharing(v, path, form=form, error=e))
+
+
+@router.post(f"/link/{routing.PATH}")
+async def create_link(request: Request, path: str) -> Response:
+    def work(visit: Visit, form: Form) -> Response:
+        wish = Wish(name=form["name"], path=path, expires=form["expires"] or None, is_link=True)
+        secret = issuing.issue(visit.database, visit.user, wish).secret
+        return _sharing(visit, path, secret=f"{visit.address}/share/{secret}")
+
+    return await visits.act(request, work, lambda visit, _, e: _sharing(visit, path, error=e))
+
+
+@router.get("/tokens")
+async def tokens_page(request: Request, done: str = "") -> Response:
+    return await visits.show(request, lambda visit: _tokens(visit, done=done))
+
+
+@router.post("/tokens")
+async def create_token(request: Request) -> Response:
+    def work(visit: Visit, form: Form) -> Response:
+        wish = Wish(None, form["name"], form["path"].strip(), _role(form), form["expires"] or None)
+        return _tokens(visit, secret=issuing.issue(visit.database, visit.user, wish).secret)
+
+    return await visits.act(request, work, _refused)
+
+
+@router.post("/tokens/revoke")
+async def revoke_token(request: Request) -> Response:
+    def work(visit: Visit, form: Form) -> str:
+        ended = issuing.revoke(visit.database, visit.user, form["id"])
+        view = ("sharing", ended.path) if form["view"] == "sharing" else ("tokens", None)
+        return visit.url(*view, done="revoked")
+
+    return await visits.act(request, work, _refused)
+
+
+def _sharing(visit: Visit, path: str, **context: Any) -> Response:
+    database, rights = visit.database, visit.rights
+    rights.require_member("sharing")
+    rights.roots(path := keys.clean_path(path))
+    if rights.can(ADMIN, path):
+        holders = *people.list_users(database, rights), *people.list_teams(database, rights)
+        context |= {"grants": grants.list_grants(database, rights, path), "holders": holders}
+    if not rights.is_narrowed:
+        own = issuing.list_tokens(database, visit.user, visit.user.name)
+        context["links"] = [token for token in own if token.is_link and token.path == path]
+    return visit.page("sharing", path=path, **context)
+
+
+def _tokens(visit: Visit, **context: Any) -> Response:
+    own = issuing.list_tokens(visit.database, visit.user, visit.user.name)
+    return visit.page("tokens", tokens=own, roles=ROLES, **context)
+
+
+def _refused(visit: Visit, form: Form, error: ZarrbaseError) -> Response:
+    return _tokens(visit, form=form, error=error)
+
+
+def _role(form: Form) -> Role:
+    for role in ROLES:
+        if role == form["role"]:
+            return role
+    raise InvalidError(f"the role must be one of {', '.join(ROLES)}")

@@ -1,0 +1,65 @@
+"""Users' values as a page shows them, in bounded time however large they are."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from zarrbase.formats import labels
+from zarrbase.query.picking import as_printed
+from zarrbase.values import entry
+from zarrbase.values.flattening import Type
+from zarrbase.values.typed import Attributes
+
+_ENCODERS = {indent: json.JSONEncoder(ensure_ascii=False, indent=indent) for indent in (None, 2)}
+
+
+def brief(value: Any, length: int = 80, indent: int | None = None) -> str:
+    """Text as it is and the rest as JSON, cut to `length`."""
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
+        return labels.cut(str(value), length)
+    text = ""
+    for piece in _ENCODERS[indent].iterencode(value):
+        if len(text := text + piece) > length:
+            break
+    return labels.cut(text, length)
+
+
+def fits(value: Any, length: int) -> bool:
+    return len(brief(value, length + 1)) <= length
+
+
+def printed(plain: Any, described: Type | None, length: int) -> Any:
+    """A value that fits has its floats as they print, so a float32 0.1 is 0.1."""
+    if described is None or not fits(plain, 3 * length):
+        return plain
+    return as_printed(Attributes({"": plain}, {"": described}))[""]
+
+
+def type_label(plain: Any, described: Type | None) -> str:
+    name, size = entry.name_of(plain, described), (described or {}).get("shape")
+    if name == "json":
+        return "null" if plain is None else "list" if isinstance(plain, list) else "object"
+    return name.removeprefix("python.") + ("" if size is None else f"[{shape(size)}]")
+
+
+def typed(side: dict[str, Any]) -> tuple[str, str]:
+    """The texts of the value and the type on one side of a change in the history."""
+    if "omitted" in side:
+        return f"({labels.size_text(side['omitted'])})", ""
+    plain, described = side["value"], side.get("type")
+    text = brief(printed(plain, described, 200), 200)
+    return text, type_label(plain, described) if described else ""
+
+
+def shape(sizes: list[int] | None) -> str:
+    return "" if sizes is None else " × ".join(map(str, sizes)) or "scalar"
+
+
+def moment(time: datetime | str) -> Markup:
+    """In UTC. The script shows it in the reader's zone."""
+    instant = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone(UTC)
+    return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(
+        instant.isoformat(timespec="seconds"), instant
+    )

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+import zarrbase
+from tests.support.values import assert_same, values
+from zarrbase.query.picking import as_printed
+from zarrbase.values import entry
+from zarrbase.values.typed import Attributes
+
+
+@given(values)
+def test_any_value_comes_back_from_its_texts(value):
+    stored = Attributes.of({"a": value})
+    texts = entry.spell("a", stored, as_printed(stored)["a"])
+    assert all(text.replace("\n", "").isprintable() for text in texts)
+    back = entry.parse("a", *texts)
+    assert_same(Attributes(back.plain, back.types).values()["a"], value)
+
+
+@pytest.mark.parametrize(
+    ("text", "type_text", "value"),
+    [
+        ("007", "", "007"),
+        ("7", "", 7),
+        ("7", "string", "7"),
+        ("0.1", "float32", np.float32(0.1)),
+        ("[[1, 2]]", "uint8", np.array([[1, 2]], "u1")),
+        ("[1, 2]", "complex64", np.complex64(1 + 2j)),
+        ("2026", "datetime64[Y]", np.datetime64("2026")),
+    ],
+)
+def test_the_simplest_texts_mean_what_they_say(text, type_text, value):
+    assert_same(entry.parse("a", text, type_text).values()["a"], value)
+
+
+@pytest.mark.parametrize(
+    ("text", "type_text"),
+    [
+        *[("4,5", "number"), ("true", "number"), ("1", "boolean"), ("x", "json"), ("[1", "")],
+        *[("[[1], []]", "int8"), ("1", "datetime64[x]"), ("1", "7"), ("1", "[]"), ("1", "float")],
+    ],
+)
+def test_a_misfit_is_refused(text, type_text):
+    with pytest.raises(zarrbase.InvalidError):
+        entry.parse("a", text, type_text)
