@@ -6,6 +6,9 @@ from http.client import HTTPConnection
 from itertools import batched
 from urllib.parse import urlencode
 
+import numpy as np
+import zarr
+
 import zarrbase
 from benchmarks import contenders
 from benchmarks.contenders import POSTGRES, SQLITE
@@ -41,7 +44,7 @@ ALONE = {
     "facets of everything": "/facets",
     "suggestions": "/suggestions",
     "an array's page": "/browse/run500/scan7",
-    "its preview, 2048 x 2048": "/preview/run500/scan7",
+    "a preview of 2048 x 2048": "/preview/image",
     "its history": "/history/run500/scan7",
     "the whole history": "/history/",
 }
@@ -71,7 +74,8 @@ def time_pages(timings, name, server, rounds, rows, alone):
             found = time_calls(timings, row, f"{name}, API", connection, api, bearer, body)
             assert html.count(b"<tr><th><a") == len(json.loads(found)["items"]) > 0, row
         for row, page in [*alone.items()] * rounds:
-            time_calls(timings, row, f"{name}, page", connection, page, cookie, times=2)
+            html = time_calls(timings, row, f"{name}, page", connection, page, cookie, times=2)
+            assert b"no preview" not in html
 
 
 def run(folder, postgres, s3, rounds):
@@ -80,6 +84,8 @@ def run(folder, postgres, s3, rounds):
         with contenders.start_server(name, folder, postgres) as server:
             lab = zarrbase.connect(server.url, server.token)
             load(Timings(), name, lab, range(SMALL))
+            noise = np.random.default_rng(0).normal(size=(2048, 2048)).astype("f4")
+            zarr.create_array(lab.store("image"), data=noise, chunks=(512, 512))
             settle(*filter(None, [server.database_url]))
             time_pages(timings, name, server, rounds, dict(rows), ALONE)
             for some in batched(range(SMALL), IN_A_CALL):

@@ -54,7 +54,7 @@ def test_the_examples_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = (page.parent / file if file else page).read_text()
+        target = (page.parent / file if file else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 

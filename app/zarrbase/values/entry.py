@@ -28,7 +28,7 @@ def parse(name: str, text: str, type_text: str = "") -> Attributes:
             raise InvalidValueError(f"{text[:80]!r} does not fit the type {type_text}")
     elif type_text:
         described = _shaped(_type(type_text), value)
-    given = Attributes({name: value}, {name: described} if described else {})
+    given = Attributes({name: value}, {} if described is None else {name: described})
     return Attributes.of(given.values())
 
 

@@ -119,7 +119,11 @@ def test_chunks_that_are_damaged_swell_or_are_too_large_give_a_reason(visitor, l
         return text_of(visitor.page(f"/preview/{path}/{name}"))
 
     assert "There is no preview" in note("damaged", b"nonsense")
-    assert "memory" in note("swelling", numcodecs.Zstd().encode(bytes(1 << 26)) * 64)
+    # Nothing in the metadata bounds a chunk of text.
+    text = {"dtype": "|O", "filters": [{"id": "vlen-utf8"}], "fill_value": None}
+    assert "There is no preview" in note(
+        "swelling", numcodecs.Zstd().encode(bytes(1 << 26)) * 64, **text
+    )
     assert "over the limit" in note("large", b"", shape=[1 << 40], chunks=[1 << 40])
     assert "index 0 to 3" in note("sound", numcodecs.Zstd().encode(bytes(4)))
 

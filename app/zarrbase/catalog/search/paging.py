@@ -23,6 +23,8 @@ from zarrbase.query.tree import Is, Query, Span
 type Rank = tuple[str, str]
 
 _SORTED = Span(terms.BOOLEAN, terms.UNSORTED)
+# A walk that passes rows of other folders may go this much further, as those need no probe.
+_HIDDEN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +135,10 @@ class Finder:
         return sql.rows(f"SELECT w.term, w.path FROM ({ranked}) w WHERE {later} {sort}")
 
     def _walk(self, counts: Counts, budget: int, limit: int) -> tuple[list[Rank], bool]:
-        """Pass up to `budget` rows. Gives the matches, and whether that was the last of them."""
+        """Pass about `budget` rows. Gives the matches, and whether that was the last of them.
+
+        A statement has one bound for each end of its walk, or the database may use the wrong one.
+        """
         if self._by_path or self._is_at(self._order.missing, self._order.divide):
             ranks, end = self._walk_paths(counts, budget, limit)
             self._position = end
@@ -150,21 +155,23 @@ class Finder:
         scans = [scan for scan in map(scan_of, self._required) if scan.is_in_path_order]
         scan = min(scans, key=counts.__getitem__, default=EVERY_NODE)
 
-        def rows(sql: Statement) -> str:
-            if self._position is None or not self._is_at(order.missing):
-                return sql.source(scan, True)
-            return (
-                f"{sql.source(scan, True)} AND w.path {order.after} {sql.bind(self._position[1])}"
-            )
+        def rows(sql: Statement, edge: str | None) -> str:
+            ends = sql.ends("w.path")
+            if self._position and self._is_at(order.missing):
+                ends[order.descending] = f"w.path {order.after} {sql.bind(self._position[1])}"
+            if edge is not None:
+                ends[not order.descending] = f"w.path {order.up_to} {sql.bind(edge)}"
+            return f"{sql.anywhere(scan)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY w.path {order.direction}"
-        edge = sql.rows(f"SELECT w.path {rows(sql)} {sort} LIMIT 1 OFFSET {budget}")
+        budget *= _HIDDEN if len(self._under) > 1 else 1
+        edge = sql.rows(f"SELECT w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         sql = self._statement()
         tests = [sql.condition(self._query)]
         tests += [] if self._by_path else [f"{self._term(sql)} = {sql.bind(order.missing)}"]
-        tests += [f"w.path {order.up_to} {sql.bind(path)}" for (path,) in edge]
+        source = rows(sql, edge[0][0] if edge else None)
         found = sql.rows(
-            f"SELECT DISTINCT w.path {rows(sql)} AND {' AND '.join(tests)} {sort} LIMIT {limit}"
+            f"SELECT DISTINCT w.path {source} AND {' AND '.join(tests)} {sort} LIMIT {limit}"
         )
         end = (order.missing, edge[0][0]) if edge else None
         return [(order.missing, path) for (path,) in found], end
@@ -173,7 +180,6 @@ class Finder:
         order, rank = self._order, "(w.term, w.path)"
 
         def rows(sql: Statement, edge: Rank | None) -> str:
-            # One bound for each end, or the database may start from the wrong one.
             ends = [f"w.term >= {sql.bind(span.low)}", f"w.term < {sql.bind(span.high)}"]
             first, last = (1, 0) if order.descending else (0, 1)
             position = self._position
@@ -186,6 +192,7 @@ class Finder:
             return f"{sql.by_value(order.field.key)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY 1 {order.direction}, 2 {order.direction}"
+        budget *= 1 if self._under == [""] else _HIDDEN
         edges = sql.rows(f"SELECT w.term, w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         edge = edges[0] if edges else None
         sql = self._statement()

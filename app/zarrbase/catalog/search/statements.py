@@ -63,8 +63,9 @@ class Statement:
         return self._database.placeholder.format(name)
 
     def is_under(self, path: str) -> str:
+        """A test of each row, which no index serves."""
         if len(self._under) < 2:
-            return self.is_near(path)
+            return self.is_near(f"({path} || '')")
         by_length: dict[int, list[str]] = {}
         for prefix in map(keys.prefix_of, self._under):
             by_length.setdefault(len(prefix), []).append(prefix)
@@ -76,12 +77,20 @@ class Statement:
 
     def is_near(self, path: str) -> str:
         """One range that an index can use. It is exact for one folder, and else spans them all."""
+        start, end = self.ends(path)
         if self._under in ([], [""]):
-            return "TRUE" if self._under else "FALSE"
-        own, low = self.bind(min(self._under)), self.bind(keys.prefix_of(self._under[0]))
-        high = self.bind(bounds_of(self._under[-1])["high"])
+            return start
         # The last test drops the siblings such as `a-b`, which lie between `a` and `a/`.
-        return f"{path} >= {own} AND {path} < {high} AND ({path} || '/') >= {low}"
+        return (
+            f"{start} AND {end} AND ({path} || '/') >= {self.bind(keys.prefix_of(self._under[0]))}"
+        )
+
+    def ends(self, path: str) -> list[str]:
+        """The lower and the upper bound of `is_near`."""
+        if self._under in ([], [""]):
+            return ["TRUE" if self._under else "FALSE"] * 2
+        low, high = self.bind(min(self._under)), self.bind(bounds_of(self._under[-1])["high"])
+        return [f"{path} >= {low}", f"{path} < {high}"]
 
     def all_of(self, table: str) -> str:
         """FROM and WHERE for the rows `w` of these nodes in a table, a folder at a time."""
@@ -91,15 +100,18 @@ class Statement:
         inside = "w.path < (r.value || '0') AND (w.path || '/') >= (r.value || '/')"
         return f"FROM {folders} CROSS JOIN {table} w WHERE w.path >= r.value AND {inside}"
 
-    def source(self, scan: Scan, in_order: bool = False) -> str:
+    def source(self, scan: Scan) -> str:
         """FROM and WHERE for a scan's rows, which have a `path`. Some may be of other nodes."""
         if scan.field is None:
-            return (
-                f"FROM cards w WHERE {self.is_near('w.path')}" if in_order else self.all_of("cards")
-            )
-        start = self.by_value(scan.field)
+            return self.all_of("cards")
         within = self.is_near("w.path") if scan.is_in_path_order else "TRUE"
-        return f"{start} AND {self._has_terms('w.term', scan.terms)} AND {within}"
+        return f"{self.anywhere(scan)} AND {within}"
+
+    def anywhere(self, scan: Scan) -> str:
+        """As `source`, in all folders."""
+        if scan.field is None:
+            return "FROM cards w WHERE TRUE"
+        return f"{self.by_value(scan.field)} AND {self._has_terms('w.term', scan.terms)}"
 
     def by_value(self, field: str) -> str:
         return f"FROM leaves w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
@@ -116,8 +128,7 @@ class Statement:
 
     def condition(self, query: Query) -> str:
         """Whether the node at `w.path` matches, found by probing the index by path."""
-        within = self.is_under("(w.path || '')")
-        return f"{within} AND {self._condition(query)}"
+        return f"{self.is_under('w.path')} AND {self._condition(query)}"
 
     def leaves_of(self, field: Field) -> str:
         """FROM and WHERE for the leaves `l` of a field in the node at `w.path`."""

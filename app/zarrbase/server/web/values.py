@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from markupsafe import Markup
@@ -57,9 +58,9 @@ def shape(sizes: list[int] | None) -> str:
     return "" if sizes is None else " × ".join(map(str, sizes)) or "scalar"
 
 
+@lru_cache(maxsize=1024)
 def moment(time: datetime | str) -> Markup:
     """In UTC. The script shows it in the reader's zone."""
     instant = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone(UTC)
-    return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(
-        instant.isoformat(timespec="seconds"), instant
-    )
+    text = instant.isoformat()
+    return Markup(f'<time datetime="{text}">{text[:10]} {text[11:16]} UTC</time>')
