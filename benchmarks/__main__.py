@@ -9,7 +9,18 @@ from pathlib import Path
 
 from tests.support.programs import S3, Postgres
 
-SUITES = ["stores", "attributes", "search", "history", "transfer", "extensions", "sharing", "pages"]
+SUITES = [
+    "stores",
+    "distance",
+    "serving",
+    "attributes",
+    "search",
+    "history",
+    "transfer",
+    "extensions",
+    "sharing",
+    "pages",
+]
 
 
 def main():

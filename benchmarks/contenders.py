@@ -1,6 +1,7 @@
 """The stores that are timed, each with its default settings. Every `open` starts cold."""
 
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import icechunk
 from obstore.exceptions import GenericError
@@ -22,6 +23,9 @@ class Simple:
     def __init__(self, make):
         self._make = make
 
+    def prepare(self, name):
+        self._make(name, False)
+
     @contextmanager
     def open(self, name, writable):
         yield self._make(name, not writable)
@@ -37,16 +41,16 @@ class ZarrOnS3(ObjectStore):
 
 
 class Icechunk:
-    def __init__(self, s3):
+    def __init__(self, s3, endpoint):
         icechunk.set_logs_filter("error")
-        self._s3 = s3
+        self._s3, self._endpoint = s3, endpoint
         self._repositories = {}
 
     def _storage(self, name):
         return icechunk.s3_storage(
             bucket=self._s3.bucket,
             prefix=f"icechunk/{name}",
-            endpoint_url=self._s3.endpoint,
+            endpoint_url=self._endpoint,
             region="us-east-1",
             access_key_id=self._s3.key,
             secret_access_key=self._s3.secret,
@@ -68,26 +72,29 @@ class Icechunk:
             yield icechunk.Repository.open(self._storage(name)).readonly_session("main").store
 
 
-def peers(folder, s3):
+def local(folder):
     memory = {}
+    return {
+        "MemoryStore": Simple(lambda n, ro: MemoryStore(memory.setdefault(n, {}), read_only=ro)),
+        "LocalStore": Simple(lambda n, ro: LocalStore(folder / "local" / n, read_only=ro)),
+    }
 
-    def on_s3(name, read_only):
-        bucket = S3Store(
+
+def on_s3(s3, endpoint):
+    @cache  # So that connections are reused, as they are for the other contenders.
+    def bucket(name):
+        return S3Store(
             s3.bucket,
             prefix=f"zarr/{name}",
-            endpoint=s3.endpoint,
+            endpoint=endpoint,
             access_key_id=s3.key,
             secret_access_key=s3.secret,
             client_options={"allow_http": True},
         )
-        # Kept, so that connections are reused as they are for the other contenders.
-        return ZarrOnS3(memory.setdefault(("s3", name), bucket), read_only=read_only)
 
     return {
-        "MemoryStore": Simple(lambda n, ro: MemoryStore(memory.setdefault(n, {}), read_only=ro)),
-        "LocalStore": Simple(lambda n, ro: LocalStore(folder / "local" / n, read_only=ro)),
-        S3_PEERS[0]: Simple(on_s3),
-        S3_PEERS[1]: Icechunk(s3),
+        S3_PEERS[0]: Simple(lambda name, read_only: ZarrOnS3(bucket(name), read_only=read_only)),
+        S3_PEERS[1]: Icechunk(s3, endpoint),
     }
 
 
@@ -101,6 +108,6 @@ def start_server(name, folder, postgres, s3=None, *more):
     return server
 
 
-def ours(server):
-    lab = zarrbase.connect(server.url, server.token)
+def ours(url, token):
+    lab = zarrbase.connect(url, token)
     return Simple(lambda name, read_only: lab.store(name, read_only=read_only))

@@ -12,8 +12,8 @@ import zarr
 import zarrbase
 from benchmarks import contenders
 from benchmarks.contenders import POSTGRES, S3_PEERS, SQLITE
-from benchmarks.stores import create_tree
 from benchmarks.timing import Timings, print_row
+from benchmarks.works import create_tree
 
 CHUNKS = 100_000
 NODES, WRITE = "create 211 nodes in a transaction", "write 2,000 x 4 KiB in a transaction"
@@ -99,7 +99,7 @@ def folders(title, server, sheet):
 def run(folder, postgres, s3, rounds):
     timings, ours = Timings(), (POSTGRES, SQLITE)
     with ExitStack() as exits:
-        peers = contenders.peers(folder, s3)
+        peers = contenders.local(folder) | contenders.on_s3(s3, s3.endpoint)
         servers = {
             n: exits.enter_context(contenders.start_server(n, folder, postgres)) for n in ours
         }

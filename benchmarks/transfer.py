@@ -42,7 +42,7 @@ def small(folder, s3, servers, rounds):
     zarr.create_array(
         source, data=data, chunks=(1, 2048), compressors=None, chunk_key_encoding={"name": "v2"}
     )
-    bucket = contenders.peers(folder, s3)[COPY]
+    bucket = contenders.on_s3(s3, s3.endpoint)[COPY]
     for _ in range(rounds):
         with timings.measure(IMPORT, COPY), bucket.open(secrets.token_hex(6), True) as store:
             asyncio.run(copy_key_by_key(source, store))

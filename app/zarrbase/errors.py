@@ -105,6 +105,12 @@ class LimitError(InvalidError):
     status = 413
 
 
+class UploadError(InvalidError):
+    """What was sent straight to the bucket is missing or damaged. Send the bytes themselves."""
+
+    code = "bad_upload"
+
+
 class RangeError(InvalidError):
     """An HTTP range lies outside the value."""
 

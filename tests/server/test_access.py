@@ -13,7 +13,7 @@ import zarrbase
 from tests.conftest import new_user
 from tests.support.visitor import Visitor
 from zarrbase.catalog.settings import Settings
-from zarrbase.server.app import create_app
+from zarrbase.server.app import Options, create_app
 
 CALLERS = ["stranger", "neighbour", "reader", "writer", "owner"]
 # The first of the CALLERS who may.
@@ -29,6 +29,7 @@ class Rule:
     url: str
     body: object = None
     status: int | None = None  # Where an allowed request fails for another reason.
+    barred: int | None = None  # One who may not, though they rank higher.
 
 
 def framed(key):
@@ -38,6 +39,9 @@ def framed(key):
 
 RULES = {
     "GET /healthz": Rule(OPEN, ""),
+    "GET /readyz": Rule(OPEN, ""),
+    "GET /metrics": Rule(USER, ""),
+    "POST /uploads": Rule(USER, "", barred=READ),
     "GET /openapi.json": Rule(OPEN, ""),
     "HEAD /openapi.json": Rule(OPEN, ""),
     "OPTIONS /share/{secret}/{key}": Rule(OPEN, "/share/x/k"),
@@ -119,7 +123,7 @@ PAGES = {
     "GET /suggestions": Rule(READ, "/suggestions?under=$"),
     "POST /edit/{path}": Rule(WRITE, "/edit/$/a", {"name": "by ~", "value": "1"}),
     "GET /history/{path}": Rule(READ, "/history/$"),
-    "POST /history/{path}": Rule(WRITE, "/history/$", {"revision": "999999"}, 400),
+    "POST /history/{path}": Rule(WRITE, "/history/$", {"revision": "999999", "seen": "1"}, 400),
     "POST /tag/{path}": Rule(WRITE, "/tag/$", {"name": "by-~"}),
     "GET /trash/{path}": Rule(READ, "/trash/$"),
     "POST /delete/{path}": Rule(WRITE, "/delete/$/~2", {}),
@@ -128,21 +132,21 @@ PAGES = {
     "POST /sharing/{path}": Rule(SHARE, "/sharing/$/a", {"holder": "~", "role": "read"}),
     "POST /link/{path}": Rule(READ, "/link/$", {}),
     "GET /tokens": Rule(USER, ""),
-    "POST /tokens": Rule(USER, "", {"role": "read"}),
+    "POST /tokens": Rule(USER, "", {"name": "new", "role": "read"}),
     "POST /tokens/revoke": Rule(USER, "", {"id": "first"}, 404),
     "POST /sign-out": Rule(USER, "", {}),
 }
 
 
 def test_every_route_has_a_rule(tmp_path):
-    routes = create_app(Settings(tmp_path)).routes
+    routes = create_app(Settings(tmp_path), Options()).routes
     found = [f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods]
     assert sorted(found) == sorted([*RULES, *PAGES])
 
 
 def is_kept(rule, rank, reply, refusal):
     allowed = [rule.status] if rule.status else [200, 204, 303]
-    return reply.status_code in (allowed if rank >= rule.least else [refusal])
+    return reply.status_code in (allowed if rule.least <= rank != rule.barred else [refusal])
 
 
 def test_every_route_keeps_its_rule(own_server, own_lab):
@@ -161,7 +165,9 @@ def test_every_route_keeps_its_rule(own_server, own_lab):
         with httpx.Client(base_url=own_server.url, headers=headers, trust_env=False) as http:
             for route, rule in RULES.items():
                 method, url = route.split()[0], fill(rule.url or route.split()[1])
-                is_api = not url.startswith(("/zarr", "/share", "/healthz", "/openapi"))
+                is_api = not url.startswith(
+                    ("/zarr", "/share", "/healthz", "/readyz", "/metrics", "/openapi")
+                )
                 body = rule.body(fill) if callable(rule.body) else fill(json.dumps(rule.body))
                 reply = http.request(
                     method,

@@ -16,7 +16,7 @@ def frame(header, data=b""):
     return struct.pack("<I", len(text)) + text + data
 
 
-def test_every_route_but_the_health_check_needs_a_token(http):
+def test_every_route_but_the_health_checks_needs_a_token(http):
     spec = http.get("/openapi.json").json()
     assert len(spec["paths"]) > 10
     for template, operations in spec["paths"].items():
@@ -29,9 +29,11 @@ def test_every_route_but_the_health_check_needs_a_token(http):
             }
             for token in ("", "Bearer wrong", "Basic YTpi"):
                 reply = http.request(method, url, params=params, headers={"Authorization": token})
-                expected = 200 if url == "/healthz" else 204 if method == "options" else 401
+                expected = 200 if url.endswith("z") else 204 if method == "options" else 401
                 assert reply.status_code == expected, (method, url)
-            assert (operation.get("security") == []) == url.startswith(("/healthz", "/share/"))
+            assert (operation.get("security") == []) == url.startswith(
+                ("/healthz", "/readyz", "/share/")
+            )
             assert "422" not in operation["responses"]
 
 

@@ -193,7 +193,7 @@ class Zarrbase(Program):
         arguments = [*self.program, "serve", "--data", "data", "--port", port, *self.arguments]
         self.launch(arguments, self.folder / "log", env=self.environment, cwd=self.folder)
         found = wait_until(
-            lambda: re.search(r"Serving at (\S+:(\d+))\n", self.log.read_text()),
+            lambda: re.search(r"Serving at (\S+:(\d+)\S*)\n", self.log.read_text()),
             self.process,
             self.log,
         )

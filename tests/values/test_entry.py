@@ -13,7 +13,7 @@ from zarrbase.values.typed import Attributes
 def test_any_value_comes_back_from_its_texts(value):
     stored = Attributes.of({"a": value})
     texts = entry.spell("a", stored, as_printed(stored)["a"])
-    assert all(text.replace("\n", "").isprintable() for text in texts)
+    assert not {*b"\r\0"} & {*"".join(texts).encode()}
     back = entry.parse("a", *texts)
     assert_same(Attributes(back.plain, back.types).values()["a"], value)
 
@@ -24,6 +24,9 @@ def test_any_value_comes_back_from_its_texts(value):
         ("007", "", "007"),
         ("7", "", 7),
         ("7", "string", "7"),
+        ("7", "float", 7.0),
+        ("True", "boolean", True),
+        ("nan", "float32", np.float32("nan")),
         ("0.1", "float32", np.float32(0.1)),
         ("[[1, 2]]", "uint8", np.array([[1, 2]], "u1")),
         ("[1, 2]", "complex64", np.complex64(1 + 2j)),
@@ -37,8 +40,8 @@ def test_the_simplest_texts_mean_what_they_say(text, type_text, value):
 @pytest.mark.parametrize(
     ("text", "type_text"),
     [
-        *[("4,5", "number"), ("true", "number"), ("1", "boolean"), ("x", "json"), ("[1", "")],
-        *[("[[1], []]", "int8"), ("1", "datetime64[x]"), ("1", "7"), ("1", "[]"), ("1", "float")],
+        *[("4,5", "float"), ("true", "float"), ("1", "boolean"), ("x", "json"), ("[1", "")],
+        *[("[[1], []]", "int8"), ("1", "datetime64[x]"), ("1", "7"), ("1", "[]"), ("1", "real")],
     ],
 )
 def test_a_misfit_is_refused(text, type_text):

@@ -4,13 +4,14 @@ from collections.abc import Buffer, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any, Literal
 
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Blob, Span, is_blob_name, new_blob_name
+from zarrbase.blobs.storage import Blob, Copied, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import SetupError, UnavailableError
 
 _PART_BYTES = 16 * limits.MIB
@@ -23,6 +24,7 @@ class Bucket:
 
     def __init__(self, url: str) -> None:
         self.location = url
+        self.remote: Remote | None = self
         try:
             # Clients retry too, so the server gives up early and keeps its threads free.
             self._store = from_url(
@@ -51,6 +53,19 @@ class Bucket:
 
     def stop_appending(self) -> None:
         pass  # An object is written once.
+
+    def sign(self, method: Literal["GET", "PUT"], names: list[str], seconds: int) -> list[str]:
+        store: Any = self._store
+        with suppress(BaseError, ValueError):
+            return list(obstore.sign(store, method, names, timedelta(seconds=seconds)))
+        return []
+
+    def copy(self, source: str, target: str) -> Copied | None:
+        with _translated(), suppress(FileNotFoundError):
+            self._store.copy(source, target)
+            found = self._store.head(target)
+            return Copied(found["size"], found["e_tag"] and found["e_tag"].strip('"'))
+        return None
 
     def _delete(self, name: str) -> None:
         # Singly, since GCS and Azure fail a whole call for one object that is missing.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Blob, Span, is_blob_name, new_blob_name
+from zarrbase.blobs.storage import Blob, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import StorageFullError, UnavailableError
 
 # Making a file costs more than filling it, so a young, short blob takes further writes at its end.
@@ -30,6 +30,8 @@ class _End:
 
 
 class Directory:
+    remote: Remote | None = None
+
     def __init__(self, root: Path) -> None:
         self.location = str(root.absolute())
         self._durable_folders = {""}

@@ -4,7 +4,7 @@ from collections.abc import Buffer
 from dataclasses import dataclass
 
 from zarrbase import limits
-from zarrbase.blobs.storage import Storage, Writer
+from zarrbase.blobs.storage import Kind, Storage, Writer, new_blob_name
 from zarrbase.formats.checksums import Checksummer, table_bytes
 
 # A blob this full takes no further value, so that a few live values cannot hold a huge blob.
@@ -42,6 +42,13 @@ class Packer:
         self._buffer: list[Buffer] = []
         self._buffered = 0
         self._value = Checksummer()
+        self._is_single = False
+
+    def expect(self, size: int) -> None:
+        """In a bucket, a large value gets a blob of its own, which a client can be sent to."""
+        if self._storage.remote is not None and size >= limits.DIRECT_BYTES:
+            self.finish()
+            self._is_single = True
 
     def write(self, piece: memoryview) -> None:
         self._value.update(piece)
@@ -54,8 +61,9 @@ class Packer:
         blob = self._append(memoryview(table))
         offset = self._blob_size - len(table) - value.size
         location = Location(blob, offset, value.size, checksum)
-        if self._blob_size >= FULL_BLOB_BYTES:
+        if self._blob_size >= FULL_BLOB_BYTES or self._is_single:
             self.finish()
+        self._is_single = False
         return location
 
     def finish(self) -> None:
@@ -71,7 +79,9 @@ class Packer:
     def _append(self, piece: memoryview) -> str:
         """Returns the name of the blob that takes `piece`."""
         if self._writer is None:
-            self._writer = self._storage.create()
+            self._writer = self._storage.create(
+                new_blob_name(Kind.SINGLE) if self._is_single else None
+            )
             self._blob_size = self._writer.offset
         self._buffer.append(piece)
         self._buffered += len(piece)

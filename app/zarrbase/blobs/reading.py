@@ -9,7 +9,7 @@ from zarrbase.blobs.packing import Location
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import CorruptionError
 from zarrbase.formats import checksums
-from zarrbase.formats.checksums import BLOCK_BYTES, ENTRY_BYTES
+from zarrbase.formats.checksums import BLOCK_BYTES
 
 # What one reader holds in memory. A multiple of the block size.
 ROUND_BYTES = 8 * limits.MIB
@@ -55,6 +55,11 @@ def read(
     yield _read_following(storage, pieces, locate)
 
 
+def count_pieces(part: Part | bytes) -> int:
+    """How many pieces `read` gives for it."""
+    return bool(part) if isinstance(part, bytes) else -(-len(part.positions) // ROUND_BYTES)
+
+
 def _split(part: Part | bytes) -> Iterator[Part | bytes]:
     if isinstance(part, bytes) or len(part.positions) <= ROUND_BYTES:
         if part if isinstance(part, bytes) else part.positions:
@@ -65,21 +70,14 @@ def _split(part: Part | bytes) -> Iterator[Part | bytes]:
 
 
 def _blocks(part: Part) -> range:
-    """The positions of the whole blocks that hold `part`."""
-    start = part.positions.start // BLOCK_BYTES * BLOCK_BYTES
-    stop = -(-part.positions.stop // BLOCK_BYTES) * BLOCK_BYTES
-    return range(start, min(stop, part.location.size))
+    return checksums.blocks_of(part.positions, part.location.size)
 
 
-def _spans(part: Part) -> tuple[Span, Span]:
+def _spans(part: Part) -> list[Span]:
     """Where the blocks of `part` lie in its blob, and where their table entries lie."""
     at, blocks = part.location, _blocks(part)
-    count = -(-len(blocks) // BLOCK_BYTES) if checksums.table_bytes(at.size) else 0
-    entries = at.offset + at.size + blocks.start // BLOCK_BYTES * ENTRY_BYTES
-    return (
-        Span(at.blob, at.offset + blocks.start, len(blocks)),
-        Span(at.blob, entries, count * ENTRY_BYTES),
-    )
+    both = blocks, checksums.entries_of(blocks, at.size)
+    return [Span(at.blob, at.offset + some.start, len(some)) for some in both]
 
 
 def _read_following(

@@ -24,7 +24,7 @@ from zarrbase.catalog.schema import deletions, entries, past_entries, users
 from zarrbase.catalog.schema import revisions as log
 from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import AS_OF, Source, Tree
-from zarrbase.errors import ExistsError, ExpiredError, InvalidError, NotFoundError
+from zarrbase.errors import ConflictError, ExistsError, ExpiredError, InvalidError, NotFoundError
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.records import Deletion
 
@@ -104,8 +104,13 @@ def _parts(
             yield replace(item, path=root, keys=lost.keys, bytes=lost.bytes)
 
 
-def restore(database: Database, origin: Origin, path: str, as_of: str | None) -> int:
-    """Return `path` to a moment, or else undo its latest deletion. Raises NotFoundError."""
+def restore(
+    database: Database, origin: Origin, path: str, as_of: str | None, seen: int | None = None
+) -> int:
+    """Return `path` to a moment, or else undo its latest deletion. Raises NotFoundError.
+
+    It raises ConflictError if anything there has changed since the revision `seen`.
+    """
     (rights := origin.author.rights).require(WRITE, path := keys.clean_path(path))
     fingerprint = "restore", path, as_of
     with database.read() as connection:
@@ -122,6 +127,8 @@ def restore(database: Database, origin: Origin, path: str, as_of: str | None) ->
 
     def work(draft: Draft) -> None:
         connection, then = draft.connection, trees.past(draft.connection, revision)
+        if seen is not None and scopes.has_changed(connection, path, seen, 1 << 62):
+            raise ConflictError(f"{path or '/'} has changed since you looked, so it was left alone")
         if listing.is_empty(then, path):
             scopes.check_kept(connection, revision, path)
             raise NotFoundError(f"there was nothing at {path!r} in revision {revision}")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from zarrbase import limits
+from zarrbase.blobs import direct
 from zarrbase.blobs.packing import Packer
 from zarrbase.catalog import writing
 from zarrbase.catalog.changes import Change
@@ -36,6 +37,16 @@ class _Intake:
         self._key, self._size = keys.check_key(key), 0
         self._metadata = bytearray() if keys.is_metadata_key(key) else None
         self._check_room(announced)
+        if self._metadata is None:
+            self.packer.expect(announced)
+
+    def adopt(self, write: batch.Write, upload: batch.Upload) -> Change:
+        """In place of `start`, `take` and `end`."""
+        if keys.is_metadata_key(key := keys.check_key(write.key)):
+            raise InvalidError(f"{key} is a document's key, so its bytes must be in the batch")
+        return Change(
+            key, direct.adopt(self._catalog.storage, key, write.size, upload), guard=write.guard
+        )
 
     def take(self, piece: memoryview) -> None:
         self._check_room(len(piece))
@@ -149,16 +160,20 @@ class BatchUpload:
                 return
             if self._write.action in ("delete", "clear") and self._write.size:
                 raise InvalidError(f"the delete of {self._write.key} cannot carry bytes")
-            if self._write.action != "clear":
+            if self._write.action != "clear" and self._write.upload is None:
                 self._intake.start(self._write.key, self._write.size)
-            self._remaining = self._write.size
+                self._remaining = self._write.size
 
     def _end(self, write: batch.Write) -> Change | Clearing:
         if write.action == "clear":
             return Clearing(keys.clean_path(write.key))
         if write.action == "delete":
-            return Change(write.key, None, guard=write.guard)
-        change = self._intake.end(write.guard)
+            return Change(keys.check_key(write.key), None, guard=write.guard)
+        change = (
+            self._intake.adopt(write, write.upload)
+            if write.upload
+            else self._intake.end(write.guard)
+        )
         if write.edit or write.types is not None or write.provenance:
             change = replace(self._described(change, write), provenance=write.provenance)
         return replace(change, only_if_absent=True) if write.action == "create" else change

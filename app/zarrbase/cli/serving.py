@@ -1,13 +1,14 @@
 """`zarrbase serve`."""
 
 import os
+import re
 import sys
 import threading
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from zarrbase.cli import options
 from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
@@ -46,6 +47,27 @@ def serve(
             "and starts with 30d.",
         ),
     ] = None,
+    prefix: Annotated[
+        str,
+        Option(
+            envvar="ZARRBASE_PREFIX", metavar="PATH", help="Serve under this path, such as /lab."
+        ),
+    ] = "",
+    direct: Annotated[
+        bool,
+        Option(
+            envvar="ZARRBASE_DIRECT",
+            help="Let clients move large chunks to and from a bucket themselves.",
+        ),
+    ] = True,
+    access_log: Annotated[
+        bool,
+        Option(
+            "--access-log",
+            envvar="ZARRBASE_ACCESS_LOG",
+            help="Log every request, and not only those that fail or are slow.",
+        ),
+    ] = False,
     demo: Annotated[
         bool,
         Option(
@@ -65,14 +87,17 @@ def serve(
     from zarrbase.catalog.settings import Settings
     from zarrbase.catalog.upkeep import expiry
     from zarrbase.server import running
+    from zarrbase.server.app import Options
 
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix := prefix.rstrip("/"), re.ASCII):
+        raise BadParameter("it must be a path such as /lab/catalog", param_hint="--prefix")
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with running.listen(host, port) as listener:
-        url = running.url_of(listener)
+        url = running.url_of(listener) + prefix
         with closing(settings.open()) as catalog:
             token = _sign_in(catalog.database, prepare(catalog), url)
             if retention is not None:
@@ -85,7 +110,7 @@ def serve(
             threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
-        running.run(settings, listener, workers)
+        running.run(settings, Options(prefix, direct, access_log), listener, workers)
 
 
 def _show_demo(url: str, token: str) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 import numpy.typing as npt
 from cachetools import LRUCache
 
-from zarrbase.client import http
+from zarrbase import limits
+from zarrbase.client import direct, http
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.gathering import Call, Gatherer
 from zarrbase.client.loops import PerLoop
-from zarrbase.errors import InvalidError, ZarrbaseError
-from zarrbase.formats import batch
+from zarrbase.errors import InvalidError, UploadError, ZarrbaseError
+from zarrbase.formats import batch, keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,8 @@ class Put:
         return Put(msgspec.structs.replace(self.write, **members), self.data)
 
 
+type _ReadCall = Call[batch.Read, Fetched | None]
+
 # Shared by all Stores, since each Dask task has a Store of its own.
 _gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]](256))
 
@@ -75,10 +78,35 @@ async def send(
 
     The last write's bytes may come from `stream`.
     """
+    key, large = http.new_key(), [n for n, put in enumerate(puts) if _is_large(put.write)]
+    if large and direct.is_usable(endpoint):
+        last = stream if large[-1] == len(puts) - 1 else None
+        values = [http.Stream.of(puts[n].data) for n in large]
+        values[-1] = last or values[-1]
+        if uploads := await direct.upload(endpoint, values):
+            named = list(puts)
+            for n, upload in zip(large, uploads, strict=True):
+                named[n] = Put(puts[n].but(upload=upload).write, memoryview(b""))
+            try:
+                return await _send(endpoint, named, None if last else stream, key)
+            except UploadError:
+                # So it is too after a reply was lost, in which case the key spares a second write.
+                direct.pause(endpoint)
+    return await _send(endpoint, puts, stream, key)
+
+
+def _is_large(write: batch.Write) -> bool:
+    is_in_range = limits.DIRECT_BYTES <= write.size <= limits.MOST_DIRECT_BYTES
+    return is_in_range and not keys.is_metadata_key(write.key)
+
+
+async def _send(
+    endpoint: Endpoint, puts: Sequence[Put], stream: http.Stream | None, key: str
+) -> dict[str, int]:
     header = batch.frame(batch.WriteRequest([put.write for put in puts]))
     body: list[Buffer] = [header, *(put.data for put in puts)]
     request = http.Request(
-        "POST", "/batch/write", body=body, stream=stream, content_type=batch.MEDIA_TYPE, writes=True
+        "POST", "/batch/write", {}, body, stream, batch.MEDIA_TYPE, writes=True, idempotency_key=key
     )
     return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
 
@@ -100,18 +128,40 @@ async def _send_writes(
 
 
 async def _send_reads(
-    endpoint: Endpoint, view: batch.View, calls: Sequence[Call[batch.Read, Fetched | None]]
+    endpoint: Endpoint, view: batch.View, calls: Sequence[_ReadCall], may_go_direct: bool = True
 ) -> None:
+    elsewhere: dict[int, batch.Found] = {}
+
     async def receive(body: http.Body) -> None:
         header = await body.exactly(await _segment_length(body))
-        found = batch.parse(bytes(header), batch.ReadReply).values
-        for call, value in zip(calls, found, strict=True):
-            call.answer(Fetched(value, await _receive(body, value.length)) if value else None)
+        for n, value in enumerate(batch.parse(bytes(header), batch.ReadReply).values):
+            if value and value.direct:
+                elsewhere[n] = value
+            else:
+                calls[n].answer(
+                    Fetched(value, await _receive(body, value.length)) if value else None
+                )
         await body.whole()  # Only a reply read to its end leaves the connection open.
 
-    asked = msgspec.json.encode(batch.ReadRequest([call.argument for call in calls], view))
-    request = http.Request("POST", "/batch/read", body=[asked], accept=batch.MEDIA_TYPE)
+    async def download(call: _ReadCall, value: batch.Found) -> None:
+        if (
+            value.direct
+            and (data := await direct.download(endpoint, value.direct, value.size)) is not None
+        ):
+            call.answer(Fetched(value, data))
+
+    reads = [call.argument for call in calls]
+    asked = batch.ReadRequest(reads, view, may_go_direct and direct.is_usable(endpoint))
+    request = http.Request(
+        "POST", "/batch/read", body=[msgspec.json.encode(asked)], accept=batch.MEDIA_TYPE
+    )
     await http.call(endpoint, request, receive)
+    if elsewhere:
+        await asyncio.gather(*(download(calls[n], value) for n, value in elsewhere.items()))
+    if left := [call for call in calls if not call.future.done()]:
+        if not elsewhere:
+            raise ZarrbaseError(f"{endpoint.url} answered only a part of a batch")
+        await _send_reads(endpoint, view, left, False)
 
 
 async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8]:

@@ -68,6 +68,9 @@ class Buffered(Channel):
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
         return self._at_home(self._write(puts))
 
+    def write_chunk(self, put: Put, call: int) -> Awaitable[object]:
+        return self.write([put])
+
     async def store_documents(self, given: Mapping[str, Any]) -> None:
         limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
         budget, puts = Budget(), []

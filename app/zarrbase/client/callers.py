@@ -25,6 +25,7 @@ _STORE_PATHS = StorePath.get.__globals__
 _PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
 _CALL = "_zarrbase_call"
 _SAVERS = {"zarr.core.metadata.io", "zarr.core.group"}
+_SELECTING = {"store_path", "metadata", "regular_chunk_spec", "indexed_chunks", "indexer"}
 _RESIZES = {"resize", "append"}
 _REPLACES = "update_attributes_async"
 _UPDATES = "update_attributes"
@@ -47,6 +48,17 @@ class Saver:
     handle: Any = None
     resizes: bool = False
     names: frozenset[str] | None = frozenset()
+
+
+@dataclass(slots=True)
+class Selection:
+    """One read of an array's `chunks`, which are all like `spec`. `notes` last as it does."""
+
+    place: StorePath
+    metadata: Any
+    spec: Any
+    chunks: list[tuple[Any, ...]]
+    notes: dict[str, Any]
 
 
 class Reading(Enum):
@@ -101,6 +113,15 @@ def writer() -> tuple[StorePath, Any, int] | None:
     if (call := vars(local["indexer"]).get(_CALL)) is None:
         call = vars(local["indexer"])[_CALL] = _chance.getrandbits(53)
     return local["store_path"], local["metadata"], call
+
+
+def selection() -> Selection | None:
+    """The read that this call is a part of, if its chunk grid is regular."""
+    frame = awaiting.find("_get_selection")
+    if frame is None or not (local := frame.f_locals).keys() >= _SELECTING:
+        return None
+    array = local["store_path"], local["metadata"], local["regular_chunk_spec"]
+    return Selection(*array, local["indexed_chunks"], vars(local["indexer"]))
 
 
 def saver(name: str, value: Buffer) -> Saver | None:

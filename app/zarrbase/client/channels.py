@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from zarrbase.client import batches, folders, metadata
+from zarrbase.client import batches, behind, folders, metadata
 from zarrbase.client.batches import Fetched, Put
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.formats import batch
@@ -21,6 +21,10 @@ class Channel:
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
         """All or none. Gives the nodes that were joined, as in WriteReply."""
         return batches.write(self.endpoint, puts)
+
+    def write_chunk(self, put: Put, call: int) -> Awaitable[object]:
+        """For an assignment that waits for all its chunks. It may end before this is durable."""
+        return behind.write(put, call, self.write)
 
     def is_known(self, key: str) -> bool:
         """Whether `key` surely exists, as far as can be told without the server."""

@@ -4,6 +4,8 @@ import re
 from contextvars import ContextVar
 from typing import Any
 
+from zarr.storage import StorePath
+
 from zarrbase.client import bases, batches, callers, records
 from zarrbase.client.batches import Fetched
 from zarrbase.client.channels import Channel
@@ -33,10 +35,9 @@ async def read_part(channel: Channel, view: batch.View, item: batch.Read) -> Fet
     return fetched
 
 
-def guard_for(key: str) -> Guard | None:
+def guard_for(place: StorePath, key: str) -> Guard | None:
     """For a write or delete at `key`, which is whole, if a handle makes it."""
-    place = callers.chunk_place()
-    if place is None or (writer := callers.writer()) is None:
+    if (writer := callers.writer()) is None:
         return None
     array, metadata, call = writer
     name, record = place.path[len(keys.prefix_of(array.path)) :], records.at(array)

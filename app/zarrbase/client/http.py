@@ -7,6 +7,7 @@ import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -23,6 +24,8 @@ _PIECE_BYTES = 1 << 20
 _PASSING = (429, 502, 503, 504)
 # A server that has never answered is most likely not there, and its user is waiting to hear so.
 _FIRST_CONTACT_SECONDS = 1.0
+
+_OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3, sock_read=30)
 
 _answered: set[str] = set()
 _sessions = PerLoop(
@@ -41,7 +44,12 @@ class Stream:
     """A part of a body that is too long to hold. Each attempt opens it anew."""
 
     nbytes: int
-    open: Callable[[], Iterator[bytes]]
+    open: Callable[[], Iterator[Buffer]]
+
+    @staticmethod
+    def of(data: memoryview) -> "Stream":
+        starts = range(0, len(data), _PIECE_BYTES)
+        return Stream(len(data), lambda: (data[at : at + _PIECE_BYTES] for at in starts))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +65,7 @@ class Request:
     accept: str = "application/json"
     # Gives the request an idempotency key, so that all attempts together are applied once.
     writes: bool = False
+    idempotency_key: str | None = None  # For a write that may be sent again in another form.
 
 
 class Body:
@@ -98,7 +107,7 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
     if endpoint.token:
         headers["Authorization"] = f"Bearer {endpoint.token}"
     if request.writes:
-        headers["Idempotency-Key"] = os.urandom(16).hex()
+        headers["Idempotency-Key"] = request.idempotency_key or new_key()
     first_failure, pause = None, 0.02
     while True:
         patience = endpoint.retry_seconds
@@ -118,6 +127,42 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
             raise UnavailableError(f"{endpoint.url} is unavailable: {reason}") from None
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, 2)
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+async def get_outside(url: str, start: int, target: memoryview) -> bool:
+    """Fill `target` from a signed URL, in one attempt. Says whether it could."""
+    with suppress(aiohttp.ClientError, OSError):
+        async with _outside(
+            "GET", url, {"Range": f"bytes={start}-{start + len(target) - 1}"}
+        ) as reply:
+            if reply.status == 206:
+                await Body(reply).into(target)
+                return True
+    return False
+
+
+async def put_outside(url: str, stream: Stream) -> bool:
+    """As `get_outside`, the other way."""
+    headers = {"Content-Length": str(stream.nbytes), "x-ms-blob-type": "BlockBlob"}  # For Azure.
+    with suppress(aiohttp.ClientError, OSError):
+        async with _outside("PUT", url, headers, _streamed([], stream)) as reply:
+            return reply.status in (200, 201)
+    return False
+
+
+def _outside(
+    method: str, url: str, headers: dict[str, str], data: AsyncIterator[memoryview] | None = None
+) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    """It carries no token."""
+    signed = URL(url, encoded=True)
+    options: Any = {"proxy": _proxy(str(signed.origin())), "timeout": _OUTSIDE_TIMEOUT}
+    return _sessions.get().request(
+        method, signed, data=data, headers=headers, allow_redirects=False, **options
+    )
 
 
 async def call_json(endpoint: Endpoint, request: Request) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
-from zarrbase.client import callers, chunks, consolidation, folders, metadata
+from zarrbase.client import ahead, callers, chunks, consolidation, folders, metadata
 from zarrbase.client.batches import Fetched, Put
 from zarrbase.client.callers import Reading
 from zarrbase.client.channels import Channel
@@ -124,6 +124,9 @@ class Store(abc.Store):
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
+        if byte_range is None and (early := ahead.of_caller(self, self._read)):
+            fetched = await early.take(key)
+            return buffer.from_bytes(fetched.data.data) if fetched else None
         name = None if self._read_only or byte_range else keys.name_of(str(key))
         if name == keys.ZATTRS:
             fetched = await self.handles.open_v2(self.channel, keys.check_key(key))
@@ -174,9 +177,7 @@ class Store(abc.Store):
         ):
             await self.handles.save(self.channel, key, value, self._document)
         else:
-            await self.channel.write(
-                [Put.of(whole, "set", _bytes_of(value), None, chunks.guard_for(whole))]
-            )
+            await self._write_chunk(whole, "set", _bytes_of(value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         self._check_writable()
@@ -187,7 +188,7 @@ class Store(abc.Store):
     async def delete(self, key: str) -> None:
         self._check_writable()
         if not chunks.hold_back(whole := self._key(key)):
-            await self.channel.write([Put.of(whole, "delete", b"", None, chunks.guard_for(whole))])
+            await self._write_chunk(whole, "delete", b"")
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
@@ -218,7 +219,7 @@ class Store(abc.Store):
     def _folder(self, prefix: str) -> str:
         return keys.join(self.path, keys.clean_path(prefix))
 
-    def _read(self, key: str, start: int, stop: int | None) -> Awaitable[Fetched | None]:
+    def _read(self, key: str, start: int = 0, stop: int | None = None) -> Awaitable[Fetched | None]:
         # A writable handle with consolidated metadata would miss new children and undo resizes.
         view: batch.View = "snapshot" if self._read_only else "live"
         item = batch.Read(self._key(key), start, stop)
@@ -232,9 +233,22 @@ class Store(abc.Store):
         self._check_writable()
         await self.channel.write([Put.of(self._key(key), action, data)])
 
+    def _write_chunk(self, whole: str, action: batch.Action, data: BytesLike) -> Awaitable[object]:
+        place = callers.chunk_place()
+        guard = chunks.guard_for(place, whole) if place else None
+        put = Put.of(whole, action, data, None, guard)
+        # A wrapper or a subclass might swallow the error of a call that stands for others.
+        kind = type(self)
+        if guard and place and place.store is self and (kind.set, kind.delete) == _OWN_WRITES:
+            return self.channel.write_chunk(put, guard.call)
+        return self.channel.write([put])
+
     def _document(self, key: str, value: Buffer) -> Put:
         """The write for a value at a document's key."""
         return Put.of(self._key(key), "set", _bytes_of(value))
+
+
+_OWN_WRITES = Store.set, Store.delete
 
 
 def _bytes_of(value: Buffer) -> memoryview:

@@ -30,6 +30,16 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     reads: list[Read]
     view: View = "stored"
+    direct: bool = False  # The client would fetch large values from the bucket itself.
+
+
+class Direct(msgspec.Struct, frozen=True):
+    """The bytes `[start:stop]` of the value at `url`, which its table of checksums follows."""
+
+    url: str
+    checksum: int
+    start: int
+    stop: int
 
 
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,6 +58,7 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     provenance: str | None = None
     was_consolidated: bool = False
     checksum: int | None = None  # Of any other value, in the live view.
+    direct: Direct | None = None  # In place of the bytes.
 
 
 class ReadReply(msgspec.Struct, frozen=True):
@@ -75,8 +86,29 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return self.seen is not None or self.was_absent or self.ends is not None
 
 
+class Slot(msgspec.Struct, frozen=True):
+    """Where to PUT one value and its table of checksums."""
+
+    name: str
+    url: str
+
+
+class Slots(msgspec.Struct, frozen=True):
+    """There are none if the server has no bucket to offer."""
+
+    slots: list[Slot]
+
+
+class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What was put in a slot. `md5` is that of the whole object, and can spare reading it back."""
+
+    name: str
+    checksum: Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+    md5: str = ""
+
+
 class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """One write, whose `size` bytes follow the header.
+    """One write, whose `size` bytes follow the header unless they are in an `upload`.
 
     `create` leaves an existing key alone, and in a transaction `clear` deletes a folder. A document
     may have an `edit` to merge, the JSON text of its attributes' `types`, and a `provenance`,
@@ -90,6 +122,7 @@ class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     guard: Guard | None = None
     types: str | None = None
     provenance: Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")] | None = None
+    upload: Upload | None = None
 
 
 class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -43,6 +43,19 @@ def table_bytes(size: int) -> int:
     return 0 if size <= BLOCK_BYTES else -(-size // BLOCK_BYTES) * ENTRY_BYTES
 
 
+def blocks_of(positions: range, size: int) -> range:
+    """The positions of the whole blocks that hold these, in a value of `size` bytes."""
+    stop = -(-positions.stop // BLOCK_BYTES) * BLOCK_BYTES
+    return range(positions.start // BLOCK_BYTES * BLOCK_BYTES, min(stop, size))
+
+
+def entries_of(blocks: range, size: int) -> range:
+    """The positions of their entries in the table, counted from the value's start."""
+    count = -(-len(blocks) // BLOCK_BYTES) if size > BLOCK_BYTES else 0
+    start = size + blocks.start // BLOCK_BYTES * ENTRY_BYTES
+    return range(start, start + count * ENTRY_BYTES)
+
+
 def matches(blocks: memoryview, table: memoryview, checksum: int) -> bool:
     """Whether whole `blocks` agree with their entries of the table, which one block lacks."""
     if not table:

@@ -1,5 +1,6 @@
 """Short texts for people, which the commands and the pages share."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -21,3 +22,14 @@ def extents(shape: Sequence[int], dims: Sequence[str | None] | None) -> list[str
     """Each dimension's size, after its name if it has one."""
     names = dims if dims and len(dims) == len(shape) else [None] * len(shape)
     return [f"{dim}: {size}" if dim else str(size) for dim, size in zip(names, shape, strict=True)]
+
+
+def apart(low: float, high: float) -> tuple[str, str]:
+    """Two numbers, with enough digits to show how far apart they are."""
+    share = abs(high / 2 - low / 2) / max(abs(low), abs(high), 1e-300)
+    digits = min(max(5, 3 - math.floor(math.log10(share or 1))), 17)
+    texts = (
+        f"{n:.0f}" if 1e4 < abs(n) < 1e12 and n == int(n) else f"{n:.{digits}g}"
+        for n in (low, high)
+    )
+    return next(texts), next(texts)

@@ -8,6 +8,7 @@ from zarrbase.query import fields
 from zarrbase.query.tree import Is, Not, Query, Within
 
 _PIECES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[()]|(?<![\w.@])(?:and|or)\b""", re.IGNORECASE)
+_QUERY_SIGNS = re.compile(r"""[=<>()"`]|\s'|\slike$|\bnot\s|\sbetween\s+\d""", re.IGNORECASE)
 _NAMES = re.compile(r"(?:`[^`]*`|[^,])+")
 _NON_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
 
@@ -22,9 +23,24 @@ def literal(value: Any, kind: str) -> str:
 
 
 def as_words(text: str) -> str | None:
-    """A search for the words of `text`, if it has no sign of a query."""
-    is_query = re.search(r"""[=<>()"`]|\s'|\slike\s*$""", text) or not re.search(r"[^\W_]", text)
-    return None if is_query else f"text({literal(text.strip(), 'text')})"
+    """A search for the words of `text`, with any `and` and `or`, if it has no sign of a query."""
+    text = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", text.strip())
+    pieces = re.split(r"\s+(and|or)\s+", text, flags=re.IGNORECASE)
+    if _QUERY_SIGNS.search(text) or not all(re.search(r"[^\W_]", piece) for piece in pieces):
+        return None
+    pieces[::2] = (f"text({literal(words, 'text')})" for words in pieces[::2])
+    return " ".join(pieces)
+
+
+def bounded(text: str, field: str, low: str, high: str) -> str:
+    """The query with these bounds on a field, in place of its own. An empty one changes nothing."""
+    parts = parts_of(text)
+    high += "T23:59:59.999999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", high) else ""  # A whole day.
+    for start, end in ((f"{field} >= ", low), (f"{field} <= ", high)):
+        if end:
+            parts = [part for part in parts if not part.startswith(start)]
+            parts.append(start + re.sub(r"(?<=-\d\d) (?=\d\d:)", "T", end))
+    return " and ".join(parts)
 
 
 def parts_of(text: str) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -49,7 +50,16 @@ class _App(FastAPI):
         return spec
 
 
-def create_app(settings: Settings) -> FastAPI:
+@dataclass(frozen=True, slots=True)
+class Options:
+    """`prefix` is the path under which clients reach it. With `direct`, they may use the bucket."""
+
+    prefix: str = ""
+    direct: bool = True
+    access_log: bool = False
+
+
+def create_app(settings: Settings, options: Options) -> FastAPI:
     """The service for a catalog that `zarrbase.catalog.opening.prepare` has made ready."""
 
     @asynccontextmanager
@@ -60,7 +70,8 @@ def create_app(settings: Settings) -> FastAPI:
             closing(Painters(settings)) as painters,
             upkeep.collecting_by_itself(catalog),
         ):
-            yield {"catalog": catalog, "painters": painters}
+            remote = catalog.storage.remote if options.direct else None
+            yield {"catalog": catalog, "painters": painters, "remote": remote}
 
     app = _App(
         title="zarrbase",

@@ -1,12 +1,17 @@
 """Many reads, or many writes, in one request."""
 
 from collections.abc import Buffer, Iterator
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 
 from zarrbase import limits
+from zarrbase.blobs import direct
+from zarrbase.blobs.packing import Location
+from zarrbase.blobs.reading import Part, count_pieces
+from zarrbase.blobs.storage import Remote
 from zarrbase.catalog import linking, reading
 from zarrbase.catalog.uploads import BatchUpload
 from zarrbase.formats import batch, ranges
@@ -38,7 +43,8 @@ def _read_request_schema() -> dict[str, Any]:
 )
 async def read_batch(request: Request) -> Response:
     """Read keys, or ranges of them, as they all were at one moment."""
-    return await calls.run_with_body(request, "the batch", limits.BATCH_HEADER_BYTES, _read)
+    work = partial(_read, request.state.remote)
+    return await calls.run_with_body(request, "the batch", limits.BATCH_HEADER_BYTES, work)
 
 
 @router.post(
@@ -66,30 +72,50 @@ async def link_files(request: Request) -> Response:
     )
 
 
-def _read(call: Call, body: bytes) -> Response:
+@router.post("/uploads", responses={200: {"content": {"application/json": {}}}})
+async def offer_slots(
+    request: Request, count: Annotated[int, Query(ge=1, le=1000)] = 1
+) -> Response:
+    """Give URLs at which to put large values straight in the bucket, for a batch write to name."""
+
+    def work(call: Call) -> batch.Slots:
+        call.rights.require_writer()
+        remote = request.state.remote
+        return batch.Slots(direct.for_writing(remote, count) if remote else [])
+
+    return await envelopes.answer(request, work)
+
+
+def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
     asked = batch.parse(body, batch.ReadRequest)
     limits.check("the batch", len(asked.reads), limits.BATCH_KEYS, "keys")
     values = reading.find(call.database, call.scope, [read.key for read in asked.reads], asked.view)
     found: list[batch.Found | None] = []
-    wanted: list[tuple[reading.Value, range]] = []
+    wanted: list[Part | bytes] = []
+    length = 0
     for read in asked.reads:
         if (value := values.get(read.key)) is None:
             found.append(None)
-        else:
-            positions = ranges.clamp(read.start, read.stop, value.size)
-            facts = value.facts or {}
-            if read.start or read.stop:
-                facts = facts | {"revision": value.revision}
-            found.append(batch.Found(value.size, len(positions), value.consolidated, **facts))
-            wanted.append((value, positions))
-    rounds = reading.read(call.catalog, (value.part(at) for value, at in wanted))
-    return replies.stream_reply(
-        _segments(batch.frame(batch.ReadReply(found)), rounds),
-        sum(len(positions) for _, positions in wanted),
-        200,
-        {"content-type": batch.MEDIA_TYPE},
-        batch.error_segment,
-    )
+            continue
+        positions = ranges.clamp(read.start, read.stop, value.size)
+        facts = value.facts or {}
+        if read.start or read.stop:
+            facts = facts | {"revision": value.revision}
+        if (
+            remote
+            and asked.direct
+            and isinstance(value.content, Location)
+            and (at := direct.for_reading(remote, value.content, positions))
+        ):
+            facts, positions = facts | {"direct": at}, range(0)
+        found.append(batch.Found(value.size, len(positions), value.consolidated, **facts))
+        wanted.append(part := value.part(positions))
+        length += len(positions) + batch.LENGTH.size * count_pieces(part)
+    header = batch.frame(batch.ReadReply(found))
+    # With a length, the server need not copy each piece to frame it.
+    headers = {"content-type": batch.MEDIA_TYPE, "content-length": str(len(header) + length)}
+    rounds = _segments(header, reading.read(call.catalog, wanted))
+    return replies.stream_reply(rounds, length, 200, headers, batch.error_segment)
 
 
 def _segments(header: bytes, rounds: Iterator[list[memoryview]]) -> Iterator[list[Buffer]]:

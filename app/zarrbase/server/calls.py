@@ -16,6 +16,7 @@ from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.writing import Published
 from zarrbase.errors import InvalidError, MediaTypeError
+from zarrbase.server import observing
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
 _FIRST_BYTES = 256 << 10
@@ -130,6 +131,7 @@ def _authenticate(request: Request, commits: bool) -> Call:
     look_up = tokens.admit if commits else tokens.authenticate
     catalog = catalog_of(request)
     user = look_up(catalog.database, bearer_of(request))
+    request.scope[observing.USER] = user.name
     tree = request.scope.get(TREE, {})
     origin = Origin(user, request.headers.get("idempotency-key"), None, tree.get("transaction"))
     return Call(catalog, origin, tree.get("as_of"))

@@ -1,6 +1,5 @@
 """Replies: JSON, the one error shape, and bodies that stream from blobs."""
 
-import logging
 from collections.abc import AsyncIterator, Buffer, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +12,7 @@ from starlette.exceptions import HTTPException
 from zarrbase import errors
 from zarrbase.errors import ZarrbaseError
 from zarrbase.server.calls import in_thread
-
-log = logging.getLogger("zarrbase")
+from zarrbase.server.observing import log, request_id
 
 _JOIN_BELOW = 64 << 10
 
@@ -72,7 +70,7 @@ def stream_reply(
     """Send `rounds`, which hold about `length` bytes. Call it off the event loop.
 
     The first round is read here, so that most failures are ordinary error replies. After a later
-    one, the body ends with `on_error`'s bytes, or else the connection is cut.
+    one, any bytes of `on_error` follow, and the connection is cut.
     """
     first = next(rounds)
     if length <= _JOIN_BELOW * 16:
@@ -97,9 +95,9 @@ async def _stream(
                 ahead.cancel()
     except ZarrbaseError as error:
         log.error("%s: %s", error.code, error)
-        if on_error is None:
-            raise
-        yield on_error(error)
+        if on_error is not None:
+            yield on_error(error)
+        raise
 
 
 def _joined(pieces: Sequence[Buffer]) -> Iterator[bytes | memoryview]:
@@ -123,4 +121,4 @@ def error_of(request: Request, error: Exception) -> ZarrbaseError:
         kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)
         return kind(f"{request.method} {request.url.path}: {error.detail}")
-    return ZarrbaseError("the server failed; its log has the cause")
+    return ZarrbaseError(f"the server failed; its log has the cause, at request {request_id.get()}")

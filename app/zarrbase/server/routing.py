@@ -106,7 +106,7 @@ def _query(
             elif name in scopes and value.isprintable():
                 request.scope.setdefault(TREE, {})[name] = value
             # Plain Zarr's clients add parameters of their own, to get past caches.
-            elif name in _SCOPES or request.scope["path"].startswith("/api/"):
+            elif name in _SCOPES or request.scope["route"].path.startswith("/api/"):
                 taken = ", ".join([*adapters, *sorted(scopes)]) or "no parameter"
                 raise InvalidError(f"the URL takes {taken}, and not {name}={value[:40]!r}")
         if len(request.scope.get(TREE, ())) > 1:

@@ -1,19 +1,29 @@
 """Listening on a port, and running the workers."""
 
 import gc
+import os
 import socket
+import tempfile
 from functools import partial
 
 import uvicorn
-from fastapi import FastAPI
-from uvicorn.config import LOGGING_CONFIG
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
-from zarrbase.server.app import create_app
+from zarrbase.server import observing
+from zarrbase.server.app import Options, create_app
 
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": observing.JsonLines}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"]},
+    "loggers": {"zarrbase": {"level": "INFO"}},
+}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -35,16 +45,15 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def run(settings: Settings, listener: socket.socket, workers: int) -> None:
-    """Serve until SIGINT or SIGTERM."""
-    loggers = {**LOGGING_CONFIG["loggers"], "zarrbase": {"handlers": ["default"], "level": "INFO"}}
+def run(settings: Settings, options: Options, listener: socket.socket, workers: int) -> None:
+    """Serve until SIGINT or SIGTERM, and then finish the requests that are under way."""
     config = uvicorn.Config(
-        partial(_start_worker, settings),
+        partial(_start_worker, settings, options),
         factory=True,
         workers=workers,
         lifespan="on",
         ws="none",
-        log_config={**LOGGING_CONFIG, "loggers": loggers},
+        log_config=_LOGGING,
         log_level="warning",
         access_log=False,
         server_header=False,
@@ -54,11 +63,13 @@ def run(settings: Settings, listener: socket.socket, workers: int) -> None:
     )
     if workers == 1:
         uvicorn.Server(config).run([listener])
-    else:
+        return
+    with tempfile.TemporaryDirectory(prefix="zarrbase-metrics-") as folder:
+        os.environ[observing.SHARED_FOLDER] = folder
         Multiprocess(config, [listener]).run()
 
 
-def _start_worker(settings: Settings) -> FastAPI:
-    app = create_app(settings)
+def _start_worker(settings: Settings, options: Options) -> ASGIApp:
+    app = observing.Observed(create_app(settings, options), options.prefix, options.access_log)
     gc.freeze()  # Spares each full collection a walk through the libraries.
     return app

@@ -1,11 +1,14 @@
-"""Whether the server is up."""
+"""Whether the server is up and ready, and its metrics."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+import prometheus_client as prometheus
 from fastapi import Request, Response
 
-from zarrbase.server import routing
+from zarrbase.catalog import opening
+from zarrbase.errors import UnavailableError, ZarrbaseError
+from zarrbase.server import calls, observing, routing
 from zarrbase.server.replies import json_reply
 
 router = routing.router("Status", "")
@@ -20,3 +23,25 @@ class Health:
 async def check_health(request: Request) -> Response:
     """Answers while the process is alive. It needs no token."""
     return json_reply(Health())
+
+
+@router.get("/readyz", response_model=Health, openapi_extra={"security": []})
+async def check_readiness(request: Request) -> Response:
+    """Answers 200 if the database and its chunk storage both do, and else 503. No token."""
+    try:
+        await calls.in_thread(lambda: opening.check_storage(calls.catalog_of(request)))
+    except ZarrbaseError as error:
+        observing.log.error("not ready: %s", error)
+        raise UnavailableError("the server is not ready; its log has the cause") from None
+    return json_reply(Health())
+
+
+@router.get("/metrics", responses={200: {"content": {"text/plain": {}}}})
+async def get_metrics(request: Request) -> Response:
+    """Metrics for Prometheus. Any user's token will do."""
+
+    def work(call: calls.Call) -> Response:
+        call.rights.require_member("reading the metrics")
+        return Response(observing.exposition(), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    return await calls.run(request, work)

@@ -15,7 +15,7 @@ from zarrbase.formats.records import Checked, Collected, Purged
 from zarrbase.server import routing
 from zarrbase.server.calls import Call
 from zarrbase.server.envelopes import answer, answer_body, openapi
-from zarrbase.server.replies import log
+from zarrbase.server.observing import log
 
 router = routing.router("Upkeep")
 

@@ -1,6 +1,7 @@
 """A typed value as a person enters it: one text for the value, and one for its type."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -13,19 +14,35 @@ from zarrbase.values.typed import Attributes
 
 # These name no stored type. They check that the value is JSON of that kind.
 _PLAIN: dict[str, tuple[type, ...]] = {
-    "number": (int, float),
+    "int": (int,),
+    "float": (float, int),
     "boolean": (bool,),
     "json": (list, dict, type(None), int, float, bool, str),
 }
+_ALIASES = {"str": "string", "text": "string"}
+_CONSTANTS = {
+    "nan": "NaN",
+    "inf": "Infinity",
+    "-inf": "-Infinity",
+    "true": "true",
+    "false": "false",
+}
+# A form in a browser changes these.
+_FRAGILE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TIMES = ("datetime64", "timedelta64")
 
 
 def parse(name: str, text: str, type_text: str = "") -> Attributes:
     """One attribute. With no type, the value is JSON or else text. Raises InvalidError."""
+    type_text = _ALIASES.get(type_text, type_text)
     value, described = _value(text, type_text), None
     if type_text in _PLAIN:
         if type(value) not in _PLAIN[type_text] or value is text:
             raise InvalidValueError(f"{text[:80]!r} does not fit the type {type_text}")
+        if type_text == "float":
+            value = float(
+                Attributes({name: value}, {name: {"data_type": "float64"}}).values()[name]
+            )
     elif type_text:
         described = _shaped(_type(type_text), value)
     given = Attributes({name: value}, {} if described is None else {name: described})
@@ -39,10 +56,10 @@ def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
     """
     plain, described = attributes.plain[name], attributes.types.get(name)
     wanted = jsontext.dumps([plain, described])
-    # A form in a browser changes line breaks and control characters.
-    is_text = isinstance(plain, str) and plain.replace("\n", "").isprintable()
+    is_text = isinstance(plain, str) and not _FRAGILE.search(plain)
+    simple = "" if plain is None else name_of(plain, described)
     for text in (*[plain] * is_text, _json(printed)):
-        for type_text in (name_of(plain, described), _json(described) if described else "json"):
+        for type_text in (simple, _json(described) if described else "json"):
             with suppress(InvalidError):
                 back = parse(name, text, type_text)
                 if jsontext.dumps([back.plain[name], back.types.get(name)]) == wanted:
@@ -97,7 +114,8 @@ def _value(text: str, type_text: str) -> Any:
     if type_text == "string" or (is_text and not is_structured):
         return text
     try:
-        return jsontext.loads(text, "the value")
+        spelled = _CONSTANTS.get(text.strip().lower(), text) if type_text else text
+        return jsontext.loads(spelled, "the value")
     except json.JSONDecodeError as error:
         if is_structured:
             raise InvalidError(

@@ -35,9 +35,13 @@ def editor(visitor, path, name):
     return fields_of(form)
 
 
+def hidden(form):
+    return {field["name"]: field["value"] for field in form.select("input")}
+
+
 def fields_of(form):
     value = form.textarea.text.removeprefix("\n").replace("\n", "\r\n")  # As a browser sends it.
-    return {field["name"]: field["value"] for field in form.select("input")} | {"value": value}
+    return hidden(form) | {"value": value}
 
 
 def test_a_folder_and_a_search_come_in_pages(visitor, store, path):
@@ -67,6 +71,8 @@ def test_a_range_of_days_includes_the_last(visitor, store, path):
     groups(store, {f"d{n}": {"taken": datetime(2026, 3, n, 12)} for n in range(1, 6)})
     asked = {"under": path, "field": "taken", "low": "2026-03-02", "high": "2026-03-03"}
     assert visitor.texts("/search", PATHS, **asked) == [f"{path}/d2", f"{path}/d3"]
+    asked |= {"q": "taken >= 2026-03-03", "low": "2026-03-01 11:00"}
+    assert len(visitor.texts("/search", PATHS, **asked)) == 3
 
 
 def test_a_search_takes_words_shows_chosen_columns_and_explains_a_mistake(visitor, store, path):
@@ -75,6 +81,9 @@ def test_a_search_takes_words_shows_chosen_columns_and_explains_a_mistake(visito
         "/search", "tbody tr", under=path, q="foil nickel", columns="s.gain,notes"
     )
     assert found == [f"{path}/a 0.1 Nickel foil"]
+    for words in ('"nickel foil"', "gold or nickel", "nickel and foil"):
+        assert visitor.texts("/search", PATHS, under=path, q=words) == [f"{path}/a"]
+    assert "Did you mean s.gain" in text_of(visitor.page("/search", under=path, q="s.gian < 1"))
     assert "expected a value" in text_of(visitor.page("/search", 400, q="gain <"))
     assert "Nothing matches" in text_of(visitor.page("/search", under=path, q="gain = 7"))
     for wrong in ({"sort": "a b"}, {"columns": "@none"}, {"after": "x"}):
@@ -112,6 +121,8 @@ def test_an_edit_keeps_the_type_and_a_misfit_keeps_the_draft(visitor, lab, store
     assert visitor.submit(url, **form | {"value": "4,5"}).status_code == 400
     visitor.submit(url, **form, remove="1")
     assert list(attributes) == ["size"]
+    lab.delete(f"{path}/g")
+    assert "a long thought" in visitor.submit(url, name="notes", value="a long thought").text
 
 
 def test_a_conflict_is_shown_and_saving_again_settles_it(visitor, lab, ana, store, path):
@@ -181,7 +192,10 @@ def test_the_history_shows_differences_and_restores(visitor, lab, store, path):
     latest, first = visitor.page(f"/history/{path}/g").select(".event")
     assert [text_of(side) for side in latest.select("del, ins")] == ["0.1 float32", "0.2 float32"]
     assert not first.form
-    visitor.submit(latest.form["action"], revision=latest.select_one("[name=revision]")["value"])
+    lab.attrs(f"{path}/g")["unseen"] = 1
+    refused = visitor.submit(f"/history/{path}/g", **hidden(latest))
+    assert (refused.status_code, lab.attrs(f"{path}/g")["unseen"]) == (409, 1)
+    visitor.submit(f"/history/{path}/g", **hidden(parsed(refused).select(".event")[1]))
     assert lab.attrs(f"{path}/g")["gain"] == np.float32(0.1)
 
 
@@ -208,6 +222,7 @@ def test_sharing_and_tokens(visitor, lab, store, path):
     link = parsed(visitor.submit(f"/link/{path}", expires="1d")).select_one(".secret pre").text
     assert zarr.open_array(link, mode="r")[2] == 2
     made = parsed(visitor.submit("/tokens", name=path, path=path, role="read"))
+    assert visitor.submit("/tokens", name=path, path=path, role="read").status_code == 409
     narrowed = zarrbase.connect(lab.url, made.select_one(".secret pre").text)
     assert narrowed.whoami().roles == {path: "read"}
     assert narrowed.endpoint.token not in visitor.get("/tokens").text

@@ -3,6 +3,7 @@ import io
 import pickle
 import re
 from math import prod
+from urllib.parse import quote
 
 import numcodecs
 import numpy as np
@@ -46,6 +47,26 @@ def test_bytes_with_three_channels_are_colours(visitor, store, path):
     data = np.random.default_rng(0).integers(0, 256, (6, 9, 3), "u1")
     zarr.create_array(store, data=data)
     assert np.array_equal(pixels(visitor.page(f"/preview/{path}")), data)
+
+
+def test_a_large_image_keeps_its_peaks(visitor, store, path):
+    zarr.create_array(store, shape=(2048, 2048), dtype="u2")[1001, 1001] = 60_000
+    assert visitor.texts(f"/preview/{path}", ".scale") == ["0 60000"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "attributes", "ends"),
+    [
+        ("a\\b", np.arange(3), {}, "2 0"),
+        ("flags", np.array([False, True]), {"missing_value": -999}, "1 0"),
+        ("text mark", np.array([1, 2, -999]), {"missing_value": "-999"}, "2 1"),
+        ("close", 1550 + np.arange(100) * 1e-5, {}, "1550.00099 1550"),
+        ("columns", np.arange(200).reshape(100, 2), {}, "198 0"),
+    ],
+)
+def test_a_lines_scale_is_true(visitor, lab, path, name, data, attributes, ends):
+    zarr.create_array(lab.store(f"{path}/{name}"), data=data, attributes=attributes)
+    assert visitor.texts(f"/preview/{path}/{quote(name)}", ".plot p") == [ends]
 
 
 def test_a_line_keeps_a_single_spike(visitor, store, path):

@@ -23,6 +23,10 @@ _BLANK = 255
 
 def image(frame: Picture, values: Array) -> Picture:
     """The scale leaves out the most extreme pixels, which would flatten the rest."""
+    if (step := -(-max(values.shape) // _PIXELS)) > 1:
+        for axis, size in enumerate(values.shape):
+            values = np.fmax.reduceat(values, np.arange(0, size, step), axis)
+        frame = replace(frame, note=f"A pixel is the greatest of {step} × {step}. {frame.note}")
     is_known = np.isfinite(values)
     if not is_known.any():
         return _empty(frame)
@@ -33,17 +37,13 @@ def image(frame: Picture, values: Array) -> Picture:
     drawn = Image.fromarray(levels.astype("u1"))
     drawn.putpalette(_PALETTE.tobytes() + bytes(3))
     png = _png(drawn, transparency=_BLANK)
-    return replace(frame, image=png, low=_number(low), high=_number(high))
+    return replace(frame, image=png, ends=labels.apart(low, high))
 
 
 def colours(frame: Picture, values: Array) -> Picture:
-    return replace(frame, image=_png(Image.fromarray(values)))
-
-
-def thinned(values: Array) -> Array:
-    """A plane with no more pixels than a screen shows."""
-    step = -(-max(values.shape[:2]) // _PIXELS)
-    return values[::step, ::step] if min(values.shape[:2]) >= 64 * step else values
+    drawn = Image.fromarray(values)
+    drawn.thumbnail((_PIXELS, _PIXELS))
+    return replace(frame, image=_png(drawn))
 
 
 def line(frame: Picture, values: Array) -> Picture:
@@ -59,7 +59,7 @@ def line(frame: Picture, values: Array) -> Picture:
     for x, bottom, top in zip(starts * _WIDTH / max(len(values) - 1, 1), *ends, strict=True):
         path += [] if np.isnan(top) else [f"{pen}{x:.1f} {bottom:.1f}V{top:.1f}"]
         pen = "M" if np.isnan(top) else "L"
-    return replace(frame, line="".join(path), low=_number(low), high=_number(high))
+    return replace(frame, line="".join(path), ends=labels.apart(low, high))
 
 
 def table(frame: Picture, values: Array) -> Picture:
@@ -93,7 +93,3 @@ def _empty(frame: Picture) -> Picture:
 def _png(drawn: Image.Image, **options: Any) -> str:
     drawn.save(file := io.BytesIO(), "PNG", compress_level=1, **options)
     return base64.b64encode(file.getvalue()).decode()
-
-
-def _number(value: float) -> str:
-    return f"{value:.6g}"

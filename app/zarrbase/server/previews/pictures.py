@@ -25,7 +25,7 @@ class Axis:
 class Picture:
     """A PNG `image` in base64, an SVG path as a `line`, or `rows` of text under a `header`.
 
-    `low` and `high` are the values at the ends of the scale. With no picture, `note` says why.
+    `ends` are the lowest and highest values on the scale. With no picture, `note` says why.
     """
 
     axes: list[Axis] = field(default_factory=list)
@@ -34,6 +34,5 @@ class Picture:
     line: str = ""
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
-    low: str = ""
-    high: str = ""
+    ends: tuple[str, str] | None = None
     note: str = ""

@@ -11,16 +11,20 @@ from zarrbase import limits
 from zarrbase.catalog import reading
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.scopes import Scope
-from zarrbase.formats import ranges
+from zarrbase.formats import keys, ranges
 from zarrbase.formats.slices import slice_of
 
 
 class BudgetedStore(Store):
     supports_writes = supports_deletes = supports_listing = False
 
-    def __init__(self, catalog: Catalog, scope: Scope) -> None:
+    def __init__(self, catalog: Catalog, scope: Scope, path: str) -> None:
         super().__init__(read_only=True)
         self._catalog, self._scope, self._spent = catalog, scope, 0
+        self._path = path
+
+    def __repr__(self) -> str:
+        return self._path or "/"
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -28,6 +32,7 @@ class BudgetedStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        key = keys.join(self._path, key)
         found = reading.find(self._catalog.database, self._scope, [key], "live").get(key)
         if found is None:
             return None

@@ -22,7 +22,7 @@ from zarrbase.values.elements import Array
 
 def picture_of(catalog: Catalog, scope: Scope, path: str, at: Sequence[int]) -> Picture:
     """Raises whatever zarr and its codecs do."""
-    array = zarr.open_array(BudgetedStore(catalog, scope), path=path, mode="r")
+    array = zarr.open_array(BudgetedStore(catalog, scope, path), mode="r")
     shape, dtype = array.shape, array.dtype
     if not prod(shape):
         return Picture(note="The array has no elements.")
@@ -41,13 +41,12 @@ def picture_of(catalog: Catalog, scope: Scope, path: str, at: Sequence[int]) -> 
     frame = Picture(axes, [axes[n] for n in most])
     if is_table:
         return drawing.table(frame, values)
-    frame = replace(frame, note=_note(array))
-    if values.ndim == 1:
-        return drawing.line(frame, _numbers(array, values))
-    plane = drawing.thinned(np.atleast_3d(values))
-    if plane.shape[2] == 3:
-        return drawing.colours(frame, plane)
-    return drawing.image(frame, _numbers(array, plane[..., 0]))
+    if values.ndim == 3 and values.shape[2] == 3:
+        return drawing.colours(frame, values)
+    numbers, marks = _numbers(array, values[..., 0] if values.ndim == 3 else values)
+    notes = [_note(array), marks and f"The missing value {marks} is left blank."]
+    frame = replace(frame, note=" ".join(filter(None, notes)))
+    return (drawing.line if numbers.ndim == 1 else drawing.image)(frame, numbers)
 
 
 def _names(array: zarr.Array[Any]) -> list[str]:
@@ -63,15 +62,21 @@ def _note(array: zarr.Array[Any]) -> str:
     return "These are the stored values, before scale_factor and add_offset." * is_packed
 
 
-def _numbers(array: zarr.Array[Any], values: Array) -> Array:
-    """Floats, with NaN for what the CF conventions call missing."""
+def _numbers(array: zarr.Array[Any], values: Array) -> tuple[Array, str]:
+    """Floats, with NaN for what the CF conventions call missing, and the marks that were met."""
     numbers: Array = (np.abs(values) if values.dtype.kind == "c" else values).astype("f8")
     marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value")]
     if array.metadata.zarr_format == 2 and nodes.V2_DIMENSIONS in array.attrs:
-        marks.append(array.fill_value)
+        marks.append(array.fill_value)  # As xarray takes it.
+    met = set()
     for mark in (mark for mark in marks if mark is not None):
         with suppress(ValueError, TypeError, OverflowError):
             # xarray writes a float as the base64 of a double.
-            number = np.frombuffer(base64.b64decode(mark), "<f8") if type(mark) is str else mark
-            numbers[np.isin(values, np.asarray(number, values.dtype))] = np.nan
-    return numbers
+            is_packed = type(mark) is str and mark.endswith("=")
+            given = np.frombuffer(base64.b64decode(mark), "<f8") if is_packed else mark
+            is_missing = np.isin(
+                values, np.asarray(given, values.dtype if values.dtype.kind == "f" else "f8")
+            )
+            met |= set(map(str, np.unique(values[is_missing])))
+            numbers[is_missing] = np.nan
+    return numbers, ", ".join(sorted(met))

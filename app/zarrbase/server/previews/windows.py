@@ -15,6 +15,9 @@ def for_numbers(shape: Sequence[int], is_bytes: bool) -> dict[int, int]:
     if len(long) > 2 and shape[long[-1]] <= _CHANNELS < min(shape[n] for n in long[-3:-1]):
         colours = {long[-1]: 3} if is_bytes and shape[long[-1]] >= 3 else {}
         return dict.fromkeys(long[-3:-1], _SIDE) | colours
+    sizes = sorted((shape[n], n) for n in long[-2:])
+    if len(long) > 1 and sizes[0][0] <= _CHANNELS and sizes[1][0] > _ROWS:
+        return {sizes[1][1]: _POINTS}  # A few columns or rows, which are shown one at a time.
     return dict.fromkeys(long[-2:], _SIDE if len(long) > 1 else _POINTS)
 
 

@@ -25,6 +25,9 @@ def wants_page(request: Request) -> bool:
 
 
 def failure(request: Request, error: ZarrbaseError) -> Response:
+    unsaved = request.scope.get(rendering.UNSAVED)
     if isinstance(error, AuthenticationError):
-        return signing.asking(request)
-    return rendering.page(request, "failure", error.status, error=error)
+        return rendering.page(
+            request, "sign-in", 401, next=rendering.here(request), unsaved=unsaved
+        )
+    return rendering.page(request, "failure", error.status, error=error, unsaved=unsaved)

@@ -4,7 +4,8 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from zarrbase.catalog import history, restoring, tags
+from zarrbase.catalog import history, restoring, scopes, tags
+from zarrbase.catalog.access import WRITE
 from zarrbase.errors import ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server import routing
@@ -24,10 +25,11 @@ async def history_page(request: Request, path: str, after: str = "", done: str =
 
 @router.post(f"/history/{routing.PATH}")
 async def go_back(request: Request, path: str) -> Response:
-    """Return the folder to a revision."""
+    """Return the folder to a revision, unless that would undo what the page did not show."""
 
     def work(visit: Visit, form: Form) -> str:
-        restoring.restore(visit.database, visit.origin, path, str(form.number("revision")))
+        revision, seen = form.number("revision"), form.number("seen")
+        restoring.restore(visit.database, visit.origin, path, str(revision), seen)
         return visit.url("history", keys.clean_path(path), done="restored")
 
     return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
@@ -61,6 +63,8 @@ async def undelete(request: Request, path: str) -> Response:
 
 def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Response:
     asked = visit.database, visit.rights, (path := keys.clean_path(path))
+    if visit.rights.can(WRITE, path):
+        context["seen"] = scopes.pin(visit.database, visit.rights, None, path)
     found = history.list_events(*asked, after, _EVENTS)
     context |= {"events": listings.parsed(found), "tags": tags.list_tags(*asked, "", PAGE_ITEMS)}
     return visit.page("history", path=path, after=after, next=found.next, **context)

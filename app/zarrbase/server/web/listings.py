@@ -77,7 +77,12 @@ def attributes(found: Attributes, start: int, draft: Draft | None) -> Listed:
     elif draft:
         draft = replace(draft, is_new=True)
     names = islice(found.plain, start := min(start, len(found.plain)), start + PAGE_ITEMS)
-    return Listed([_row(found, name) for name in names], start, len(found.plain), draft)
+    return Listed(
+        [_row(found, n, _EDITED if draft and draft.name == n else _SHOWN) for n in names],
+        start,
+        len(found.plain),
+        draft,
+    )
 
 
 def _filled(draft: Draft, found: Attributes) -> Draft | None:
@@ -88,9 +93,9 @@ def _filled(draft: Draft, found: Attributes) -> Draft | None:
     return Draft(name, *texts, version_of(found, name))
 
 
-def _row(found: Attributes, name: str) -> Row:
+def _row(found: Attributes, name: str, length: int) -> Row:
     plain, described = found.plain[name], found.types.get(name)
-    shown = values.printed(plain, described, _SHOWN)
+    shown = values.printed(plain, described, length)
     is_short = values.fits(shown, 160)
     indent = 2 if isinstance(plain, dict) else None
     return Row(
@@ -98,6 +103,6 @@ def _row(found: Attributes, name: str) -> Row:
         json.dumps(name),
         values.type_label(plain, described),
         values.brief(shown, 160 if is_short else 100),
-        "" if is_short else values.brief(shown, _SHOWN, indent),
+        "" if is_short else values.brief(shown, length, indent),
         is_short or values.fits(plain, _EDITED),
     )

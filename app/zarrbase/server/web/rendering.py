@@ -13,6 +13,7 @@ from zarrbase.server.web.urls import Urls
 
 TAG = "Pages"
 VISIT = "zarrbase.visit"  # Where a request keeps its Visit, once that is known.
+UNSAVED = "zarrbase.unsaved"  # And what its user typed, for a failure to show.
 PAGE_ITEMS = 100
 
 _POLICY = (
@@ -33,10 +34,11 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-_templates.globals |= {"version": assets.VERSION, "keys": keys, "access": access}
+_templates.globals |= {"unsaved": None, "version": assets.VERSION, "keys": keys, "access": access}
 _templates.filters |= {
     "counted": labels.counted,
     "cut": labels.cut,
+    "ends": values.ends,
     "extents": labels.extents,
     "size": labels.size_text,
     "number": "{:,}".format,

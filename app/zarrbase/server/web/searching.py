@@ -1,6 +1,6 @@
 """The search page, its facets, and the fields that the search box suggests."""
 
-import re
+import difflib
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -68,7 +68,10 @@ async def search(
 
     def work(visit: Visit) -> Response:
         view = View(q.strip(), keys.clean_path(under), sort, columns)
-        if (meant := _meant(view.q, field, low.strip(), high.strip())) != view.q:
+        meant = (
+            phrasing.bounded(q, field, low.strip(), high.strip()) if field else phrasing.as_words(q)
+        )
+        if meant is not None:
             return rendering.redirect(view.link(visit.url, q=meant))
         try:
             return _results(visit, view, after)
@@ -111,15 +114,15 @@ async def suggestions(request: Request, under: str = "") -> Response:
     return await visits.show(request, work)
 
 
-def _meant(text: str, field: str, low: str, high: str) -> str:
-    """Bare words are a search of the text."""
-    ends = [f"{field} >= {low}"] if field and low else []
-    if field and high:
-        is_day = re.fullmatch(r"\d{4}-\d\d-\d\d", high)  # Which is meant whole.
-        ends.append(f"{field} <= {high}{'T23:59:59.999999999' if is_day else ''}")
-    if ends:
-        return " and ".join(dict.fromkeys([*phrasing.parts_of(text), *ends]))
-    return phrasing.as_words(text) or text
+def _unknown(visit: Visit, view: View) -> dict[str, list[str]]:
+    """The query's attributes that no node has, each with any that is spelled nearly so."""
+    named = set(phrasing.attributes_in(parsing.parse(view.q)))
+    found = summaries.fields_in_use(
+        visit.database, visit.rights, view.under, "", _SUGGESTIONS if named else 1
+    )
+    known = [field.name for field in found.items]
+    absent = () if found.next else sorted(named.difference(known))
+    return {name: difflib.get_close_matches(name, known, 1) for name in absent}
 
 
 def _results(visit: Visit, view: View, after: str) -> Response:
@@ -132,6 +135,7 @@ def _results(visit: Visit, view: View, after: str) -> Response:
         columns=columns,
         rows=[(node, [pick(node, name) for name in columns]) for node in listings.parsed(found)],
         chips={part: phrasing.toggled(view.q, part) for part in phrasing.parts_of(view.q)},
+        unknown={} if found.items else _unknown(visit, view),
         after=after,
         next=found.next,
     )

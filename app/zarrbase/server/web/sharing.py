@@ -7,7 +7,7 @@ from fastapi import Request, Response
 from zarrbase.catalog import grants, issuing, people
 from zarrbase.catalog.access import ADMIN
 from zarrbase.catalog.issuing import Wish
-from zarrbase.errors import InvalidError, ZarrbaseError
+from zarrbase.errors import ExistsError, InvalidError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.formats.people import ROLES, Role
 from zarrbase.server import routing
@@ -42,8 +42,7 @@ async def change_grant(request: Request, path: str) -> Response:
 async def create_link(request: Request, path: str) -> Response:
     def work(visit: Visit, form: Form) -> Response:
         wish = Wish(name=form["name"], path=path, expires=form["expires"] or None, is_link=True)
-        secret = issuing.issue(visit.database, visit.user, wish).secret
-        return _sharing(visit, path, secret=f"{visit.address}/share/{secret}")
+        return _sharing(visit, path, secret=f"{visit.address}/share/{_issue(visit, wish)}")
 
     return await visits.act(request, work, lambda visit, _, e: _sharing(visit, path, error=e))
 
@@ -57,7 +56,7 @@ async def tokens_page(request: Request, done: str = "") -> Response:
 async def create_token(request: Request) -> Response:
     def work(visit: Visit, form: Form) -> Response:
         wish = Wish(None, form["name"], form["path"].strip(), _role(form), form["expires"] or None)
-        return _tokens(visit, secret=issuing.issue(visit.database, visit.user, wish).secret)
+        return _tokens(visit, secret=_issue(visit, wish))
 
     return await visits.act(request, work, _refused)
 
@@ -88,6 +87,14 @@ def _sharing(visit: Visit, path: str, **context: Any) -> Response:
 def _tokens(visit: Visit, **context: Any) -> Response:
     own = issuing.list_tokens(visit.database, visit.user, visit.user.name)
     return visit.page("tokens", tokens=own, roles=ROLES, **context)
+
+
+def _issue(visit: Visit, wish: Wish) -> str:
+    """Reloading the page must not make a second one."""
+    own = issuing.list_tokens(visit.database, visit.user, visit.user.name)
+    if any((token.name, token.path) == (wish.name, keys.clean_path(wish.path)) for token in own):
+        raise ExistsError(f"you have one named {wish.name!r} for this folder; choose another name")
+    return issuing.issue(visit.database, visit.user, wish).secret
 
 
 def _refused(visit: Visit, form: Form, error: ZarrbaseError) -> Response:

@@ -41,11 +41,6 @@ async def sign_out(request: Request) -> Response:
     return await visits.act(request, work)
 
 
-def asking(request: Request) -> Response:
-    """What stands in for a page that needs a user."""
-    return rendering.page(request, "sign-in", 401, next=rendering.here(request))
-
-
 async def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
     database = calls.catalog_of(request).database
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from zarrbase.catalog.search.summaries import Extent
 from zarrbase.formats import labels
 from zarrbase.query.picking import as_printed
 from zarrbase.values import entry
@@ -52,6 +53,13 @@ def typed(side: dict[str, Any]) -> tuple[str, str]:
     plain, described = side["value"], side.get("type")
     text = brief(printed(plain, described, 200), 200)
     return text, type_label(plain, described) if described else ""
+
+
+def ends(extent: Extent) -> tuple[str, str]:
+    """Of instants, the days."""
+    if isinstance(extent.min, str) or isinstance(extent.max, str):
+        return str(extent.min).partition("T")[0], str(extent.max).partition("T")[0]
+    return labels.apart(float(extent.min), float(extent.max))
 
 
 def shape(sizes: list[int] | None) -> str:

@@ -17,7 +17,7 @@ from zarrbase import limits
 from zarrbase.catalog import sessions, tokens
 from zarrbase.catalog.revisions import Origin
 from zarrbase.errors import AccessError, InvalidError, ZarrbaseError
-from zarrbase.server import calls, routing
+from zarrbase.server import calls, observing, routing
 from zarrbase.server.calls import Call
 from zarrbase.server.web import rendering
 from zarrbase.server.web.urls import Urls
@@ -75,8 +75,10 @@ async def act(
 ) -> Response:
     """Take a form. `work` gives a page, or a URL to go to. If it is refused, `again` shows why."""
     form = await form_of(request)
+    request.scope[rendering.UNSAVED] = form["value"]
 
     def checked(visit: Visit) -> Response:
+        visit.rights.require_member("a form")
         if not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
             raise AccessError("this form is from another session; reload its page and try again")
         try:
@@ -127,4 +129,5 @@ def _admit(request: Request) -> Visit:
         request=request,
         session=session if user else "",
     )
+    request.scope[observing.USER] = visit.user.name
     return visit
