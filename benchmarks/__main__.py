@@ -20,6 +20,8 @@ SUITES = [
     "extensions",
     "sharing",
     "pages",
+    "growth",
+    "capacity",
 ]
 
 

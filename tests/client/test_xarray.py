@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import cloudpickle
@@ -189,3 +190,24 @@ def test_a_trees_requests_grow_with_its_groups(proxy, path, http):
     assert (
         len(http.get(f"/zarr/{path}/5/zarr.json").json()["consolidated_metadata"]["metadata"]) == 10
     )
+
+
+def test_to_zarr_is_one_revision_in_few_round_trips_or_nothing(proxy, lab, path):
+    data = xr.Dataset({f"v{n}": ("x", np.arange(3) + n) for n in range(20)}, {"x": np.arange(3)})
+    zarrbase.to_zarr(data, proxy.lab.store(path))
+    assert (len(proxy.requests) <= 10, len(lab.history(path))) == (True, 1)
+    failing = data.chunk().map_blocks(lambda block: block.v0.nothing, template=data.chunk())
+    with pytest.raises(AttributeError):
+        zarrbase.to_zarr(failing, lab.store(path), mode="w")
+    xr.testing.assert_identical(xr.open_dataset(lab.store(path), engine="zarrbase"), data)
+
+
+def test_writers_of_different_variables_share_their_coordinates(lab, path):
+    def write(name):
+        data = xr.Dataset({name: ("x", [1, 2])}, {"x": [5, 6]})
+        zarrbase.to_zarr(data, lab.store(path), mode="a")
+
+    write("first")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "abcdefgh"))
+    assert set(xr.open_dataset(lab.store(path), engine="zarrbase")) == {"first", *"abcdefgh"}

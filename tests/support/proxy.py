@@ -15,6 +15,7 @@ class Proxy:
         # The next reply is cut after this many bytes, once `on_cut` has run.
         self.cut_after = None
         self.on_cut = lambda: None
+        self.cut_reply_to = None  # The next such request gets no reply.
         self._port, self._delay = port, delay
         self._started = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()))
@@ -58,6 +59,8 @@ class Proxy:
             self.sent += len(data)
             if found := _REQUEST.match(data):
                 self.requests.append(found[1].decode())
+                if self.requests[-1] == self.cut_reply_to:
+                    self.cut_after, self.cut_reply_to = 0, None
                 await asyncio.sleep(self._delay)
             writer.write(data)
             await writer.drain()

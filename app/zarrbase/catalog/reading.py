@@ -87,7 +87,7 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
     if not names:
         return {}
     with looking(database, scope, keys.common_folder(names), names) as tree:
-        rows = tree.rows(_values, keys=as_list(names | makers.keys()))
+        rows = tree.proven_rows(_values, keys=as_list(names | makers.keys()))
         values = {row[0]: _value(tree, view, *row) for row in rows}
         for key in [makers[group] for group in makers.keys() & values.keys()]:
             text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key), view))

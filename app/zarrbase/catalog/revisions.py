@@ -22,7 +22,7 @@ from zarrbase.catalog.database import (
 )
 from zarrbase.catalog.schema import condemned, deletions, entries, past_entries, revisions
 from zarrbase.catalog.scopes import Scope
-from zarrbase.catalog.tokens import WRITER_ID, User, holder_of
+from zarrbase.catalog.tokens import HOLDER_ID, User, holder_of
 from zarrbase.catalog.trees import Tree
 from zarrbase.errors import AccessError, InvalidError, UnavailableError
 from zarrbase.formats import keys
@@ -80,7 +80,7 @@ _ADD_REVISION = (
     revisions.insert()
     # A NULL author fails the write, which spares these checks a round trip of their own.
     .values(
-        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, WRITER_ID))
+        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, HOLDER_ID))
     )
     .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
@@ -211,7 +211,7 @@ def commit(
     A write that changes nothing is recorded too, or a late copy of it could undo a later write.
     """
     try:
-        proof = origin.author.proof(plan.check(origin.author.rights))
+        proof = origin.author.proof(WRITE, plan.check(origin.author.rights))
     except AccessError:
         proof = _fresh_proof(database, origin, plan)
     request, ends = origin.request(fingerprint), plan.ends
@@ -241,7 +241,7 @@ def commit(
 def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:
     """The origin's rights may be a little old. Raises AccessError if those of now fall short."""
     author = holder_of(database, origin.author.token_hash)
-    return author.proof(plan.check(author.rights))
+    return author.proof(WRITE, plan.check(author.rights))
 
 
 def made_before(connection: Connection, origin: Origin, fingerprint: object) -> int | None:

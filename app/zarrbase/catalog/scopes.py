@@ -115,10 +115,16 @@ def looking(
     """
     rights = scope.user.rights
     if wanted:
-        rights.require_keys(READ, wanted)
+        folders = rights.require_keys(READ, wanted)
     else:
         rights.require(READ, folder)
+        folders = [folder]
     with database.read() as connection:
+        present = Tree(
+            connection, unproven=scope.user.proof(READ, folders) if scope.user.is_recalled else {}
+        )
+        if scope.transaction is not None or scope.as_of is not None:
+            present.prove()
         if scope.transaction is not None:
             base = open_transaction(connection, scope, folder).base
             try:
@@ -135,7 +141,10 @@ def looking(
             finally:
                 check_kept(connection, revision, folder, wanted)
         else:
-            yield Tree(connection)
+            try:
+                yield present
+            finally:
+                present.prove()
 
 
 def pin(database: Database, rights: Rights, as_of: str | None, path: str) -> int:

@@ -78,12 +78,12 @@ def _sizes(sources: Sources) -> sa.ClauseElement:
 
 
 def find(tree: Tree, wanted: Collection[str]) -> dict[str, Stored]:
-    return {row[0]: Stored(*row) for row in tree.rows(_find, keys=as_list(wanted))}
+    return {row[0]: Stored(*row) for row in tree.proven_rows(_find, keys=as_list(wanted))}
 
 
 def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
     """A document's revision, checksum, text and types. Raises NotFoundError."""
-    rows = tree.rows(_fetch, key=key)
+    rows = tree.proven_rows(_fetch, key=key)
     if not rows:
         raise no_document(key)
     if rows[0][2] is None:

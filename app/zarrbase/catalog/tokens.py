@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sqlalchemy as sa
 from cachetools.func import ttl_cache
 
-from zarrbase.catalog.access import READ, WRITE, Rights
+from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.database import Among, Database, as_list
 from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, users
 from zarrbase.errors import AuthenticationError
@@ -29,12 +29,12 @@ _PUBLIC = sa.select(*grants.c["path", "role"]).where(grants.c.holder_id == PUBLI
 _STILL_HELD = (
     sa.select(sa.func.count(grants.c.path.distinct()))
     .join_from(members, grants, _IS_HELD)
-    .where(members.c.user_id == tokens.c.user_id, grants.c.role >= WRITE)
+    .where(members.c.user_id == tokens.c.user_id, grants.c.role >= sa.bindparam("least"))
     .where(Among(grants.c.path, sa.bindparam("grants")))
     .scalar_subquery()
 )
 # The holder of a token, or NULL if it or a grant has gone. The parameters are from `User.proof`.
-WRITER_ID = (
+HOLDER_ID = (
     sa.select(tokens.c.user_id)
     .where(_IS_IT, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
     .scalar_subquery()
@@ -47,11 +47,17 @@ class User:
     name: str
     token_hash: bytes = field(repr=False)
     rights: Rights
+    is_recalled: bool = False  # The rights may be a little old, so a read must prove them.
 
-    def proof(self, folders: Collection[str]) -> dict[str, Any]:
-        """What a write to these folders rests on."""
-        held = {self.rights.grant_behind(WRITE, folder) for folder in folders}
-        return {"hash": self.token_hash, "grants": as_list(sorted(held)), "grant_count": len(held)}
+    def proof(self, role: int, folders: Collection[str]) -> dict[str, Any]:
+        """What this role in these folders rests on."""
+        held = sorted({self.rights.grant_behind(role, folder) for folder in folders})
+        return {
+            "hash": self.token_hash,
+            "least": role,
+            "grants": as_list(held),
+            "grant_count": len(held),
+        }
 
 
 def authenticate(database: Database, secret: str | None) -> User:
@@ -73,6 +79,12 @@ def admit(database: Database, secret: str | None) -> User:
     user = authenticate(database, secret)
     user.rights.require_writer()
     return user
+
+
+@ttl_cache(maxsize=1024, ttl=2)
+def recall(database: Database, secret: str) -> User:
+    """As `admit`, for work that reads only through `scopes.looking`, which checks for itself."""
+    return replace(holder_of(database, hash_of(secret)), is_recalled=True)
 
 
 def holder_of(database: Database, token_hash: bytes, is_link: bool = False) -> User:

@@ -9,6 +9,8 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.database import Among, Connection, Row, is_under
 from zarrbase.catalog.schema import entries, past_entries, staged_entries
+from zarrbase.catalog.tokens import HOLDER_ID
+from zarrbase.errors import AccessError
 
 type Condition = sa.ColumnElement[bool]
 type Filter = Callable[[sa.Table], Condition]
@@ -16,6 +18,11 @@ type Sources = tuple["Source", ...]
 
 AS_OF = sa.bindparam("as_of", type_=sa.BigInteger)
 TRANSACTION = sa.bindparam("transaction", type_=sa.Text)
+_HOLDER = sa.select(HOLDER_ID.label("holder"))
+
+
+class StaleRights(AccessError):
+    """Look the user up again, and repeat the read."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +65,7 @@ class Tree:
     connection: Connection
     sources: Sources = PRESENT
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    unproven: dict[str, Any] = field(default_factory=dict)  # A `User.proof`, until it is checked.
 
     def run(self, build: Callable[[Sources], sa.ClauseElement], **parameters: Any) -> Any:
         """`build` is called once for each kind of tree."""
@@ -66,6 +74,24 @@ class Tree:
 
     def rows(self, build: Callable[[Sources], sa.ClauseElement], **parameters: Any) -> list[Row]:
         return list(self.run(build, **parameters).fetchall())
+
+    def proven_rows(self, build: Callable[[Sources], sa.ClauseElement], **given: Any) -> list[Row]:
+        """As `rows` in no order, with `prove` in the same statement. No first column is NULL."""
+        if not self.unproven:
+            return self.rows(build, **given)
+        rows = self.rows(_proving(build), **self.unproven, **given)
+        self._accept(rows[0][0])
+        return [row[1:] for row in rows if row[1] is not None]
+
+    def prove(self) -> None:
+        """Raise StaleRights if the reader's token or a grant that it needs has gone."""
+        if self.unproven:
+            self._accept(self.connection.value(_HOLDER, **self.unproven))
+
+    def _accept(self, holder: int | None) -> None:
+        if holder is None:
+            raise StaleRights
+        self.unproven.clear()
 
 
 def past(connection: Connection, revision: int, sources: Sources = PAST) -> Tree:
@@ -107,6 +133,15 @@ def is_inside(table: sa.Table) -> Condition:
 
 def is_document_inside(table: sa.Table) -> Condition:
     return sa.and_(is_under(table.c.key), table.c.text.is_not(None))
+
+
+@cache
+def _proving(build: Callable[[Sources], Any]) -> Callable[[Sources], sa.ClauseElement]:
+    def with_holder(sources: Sources) -> sa.ClauseElement:
+        holder, found = _HOLDER.subquery(), build(sources).subquery()
+        return sa.select(holder, found).outerjoin_from(holder, found, sa.true())
+
+    return with_holder
 
 
 @cache

@@ -16,7 +16,7 @@ from zarrbase.formats import keys
 
 type Read = Callable[[str], Awaitable[Fetched | None]]
 
-_FEWEST, _MOST_KEYS, _WINDOW_BYTES, _WINDOWS = 16, 128, 4 * limits.MIB, 4
+_FEWEST, _MOST_KEYS, _WINDOW_BYTES, _WINDOWS = 16, 128, 8 * limits.MIB, 4
 _OWN = "_zarrbase_ahead"
 
 

@@ -38,14 +38,18 @@ def frames() -> Iterator[FrameType]:
 
 def find(name: str) -> FrameType | None:
     """The frame of this function in the nearest of the `tasks`, at half the cost of `frames`."""
+    return next(named(name), None)
+
+
+def named(*names: str) -> Iterator[FrameType]:
+    """As `find`, for each of these functions, from the nearest task on."""
     task = asyncio.current_task()
     while task is not None and (task := _waiter(task, 4)) is not None:
         step: Any = task.get_coro()
         while type(step) is CoroutineType:
-            if step.cr_code.co_qualname == name:
-                return step.cr_frame
+            if step.cr_code.co_qualname in names and step.cr_frame:
+                yield step.cr_frame
             step = step.cr_await
-    return None
 
 
 def _waiter(future: asyncio.Future[Any], depth: int) -> asyncio.Task[Any] | None:

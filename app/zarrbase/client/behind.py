@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from zarrbase import limits
 from zarrbase.client.batches import Put
 
-_SMALL_BYTES, _MOST_WRITES, _MOST_BYTES = 256 << 10, 256, 4 * limits.MIB
+_SMALL_BYTES, _MOST_WRITES, _MOST_BYTES = 512 << 10, 256, 4 * limits.MIB
 
 
 @dataclass(slots=True)

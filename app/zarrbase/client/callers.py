@@ -107,12 +107,18 @@ def shrinking() -> tuple[Any, tuple[int, ...]] | None:
 
 def writer() -> tuple[StorePath, Any, int] | None:
     """The place and metadata of the array that this call writes in, and a number for the write."""
-    frame = awaiting.find("_set_selection")
-    if frame is None or "metadata" not in (local := frame.f_locals):
+    frames = list(awaiting.named("_set_selection", "from_array"))
+    if not frames or "indexer" not in (local := frames[0].f_locals):
         return None
-    if (call := vars(local["indexer"]).get(_CALL)) is None:
-        call = vars(local["indexer"])[_CALL] = _chance.getrandbits(53)
-    return local["store_path"], local["metadata"], call
+    # `create_array(data=...)` assigns each chunk by itself, and waits for them all.
+    place = local["store_path"]
+    is_filling = (
+        len(frames) > 1 and getattr(frames[1].f_locals.get("result"), "store_path", None) is place
+    )
+    notes = vars(place if is_filling else local["indexer"])
+    if (call := notes.get(_CALL)) is None:
+        call = notes[_CALL] = _chance.getrandbits(53)
+    return place, local["metadata"], call
 
 
 def selection() -> Selection | None:

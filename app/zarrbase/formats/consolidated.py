@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from zarrbase.formats import documents, keys
 from zarrbase.values import jsontext
 
-# zarr parses every member when it opens the group, at about 0.25 ms each.
-MOST_NODES = 1000
-MOST_BYTES = 8 << 20
+# zarr parses every member when it opens the group, at about 0.12 ms each.
+MOST_NODES = 10_000
+MOST_BYTES = 16 << 20
 
 # zarr accepts this where it is asked for consolidated metadata, and then lists the store.
 UNLISTED = "{}"

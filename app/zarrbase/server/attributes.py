@@ -130,7 +130,7 @@ async def _read(
         found = metadata.load_attributes(call.database, call.scope, node)
         return messages.reply(request, message(found, form), form)
 
-    return await calls.run(request, work)
+    return await calls.run(request, work, only="looks")
 
 
 def _change(

@@ -44,7 +44,9 @@ def _read_request_schema() -> dict[str, Any]:
 async def read_batch(request: Request) -> Response:
     """Read keys, or ranges of them, as they all were at one moment."""
     work = partial(_read, request.state.remote)
-    return await calls.run_with_body(request, "the batch", limits.BATCH_HEADER_BYTES, work)
+    return await calls.run_with_body(
+        request, "the batch", limits.BATCH_HEADER_BYTES, work, only="looks"
+    )
 
 
 @router.post(

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 from fastapi import Request
 
@@ -15,13 +16,15 @@ from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.writing import Published
-from zarrbase.errors import InvalidError, MediaTypeError
+from zarrbase.errors import AccessError, InvalidError, MediaTypeError
 from zarrbase.server import observing
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
 _FIRST_BYTES = 256 << 10
 _ROUND_BYTES = 4 * limits.MIB
 TREE = "zarrbase.tree"  # Where routing leaves `as_of` and `transaction`.
+
+type Only = Literal["commits", "looks"] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +70,26 @@ def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
     return asyncio.get_running_loop().run_in_executor(None, work)
 
 
-async def run[T](request: Request, work: Callable[[Call], T], *, commits: bool = False) -> T:
+async def run[T](request: Request, work: Callable[[Call], T], *, only: Only = None) -> T:
     """Authenticate the request, then do `work` off the event loop.
 
-    `commits` promises that `work` touches the catalog only within a revision, which checks the
-    token and the grants for itself.
+    `only` promises that `work` touches the catalog only within a revision, or only through
+    `scopes.looking`. Those check the token and the grants themselves, which spares a round trip.
     """
-    return await in_thread(lambda: work(_authenticate(request, commits)))
+
+    def checked() -> T:
+        if only == "looks" and bearer_of(request):
+            with suppress(AccessError):  # The rights of now have the last word.
+                return work(_authenticate(request, tokens.recall))
+        return work(
+            _authenticate(request, tokens.admit if only == "commits" else tokens.authenticate)
+        )
+
+    return await in_thread(checked)
 
 
 async def run_with_body[T](
-    request: Request,
-    what: str,
-    limit: int,
-    work: Callable[[Call, bytes], T],
-    *,
-    commits: bool = False,
+    request: Request, what: str, limit: int, work: Callable[[Call, bytes], T], *, only: Only = None
 ) -> T:
     """As `run`, with the whole body, which may have `limit` bytes."""
     pieces, more = await receive(request, _FIRST_BYTES)
@@ -91,7 +98,7 @@ async def run_with_body[T](
         rest, _ = await receive(request, limit + 1)
         pieces += rest
         limits.check(what, sum(map(len, pieces)), limit)
-    return await run(request, lambda call: work(call, b"".join(pieces)), commits=commits)
+    return await run(request, lambda call: work(call, b"".join(pieces)), only=only)
 
 
 async def stream_into(request: Request, upload: Upload) -> Published:
@@ -104,7 +111,7 @@ async def stream_into(request: Request, upload: Upload) -> Published:
 
     def take() -> Published | None:
         nonlocal call
-        call = call or _authenticate(request, commits=True)
+        call = call or _authenticate(request, tokens.admit)
         upload.feed(pieces)
         return None if more else upload.publish(call.origin)
 
@@ -127,8 +134,7 @@ def bearer_of(request: Request) -> str:
     return secret.strip() if scheme.lower() == "bearer" else ""
 
 
-def _authenticate(request: Request, commits: bool) -> Call:
-    look_up = tokens.admit if commits else tokens.authenticate
+def _authenticate(request: Request, look_up: Callable[[Database, str], tokens.User]) -> Call:
     catalog = catalog_of(request)
     user = look_up(catalog.database, bearer_of(request))
     request.scope[observing.USER] = user.name

@@ -60,7 +60,7 @@ async def write(
         required,
         optional,
         lambda call, body, _: {"revision": work(call, body)},
-        commits=True,
+        only="commits",
     )
 
 
@@ -69,7 +69,7 @@ async def exchange(
     required: set[str],
     optional: set[str],
     work: Callable[[Call, Body, str], dict[str, Any]],
-    commits: bool = False,
+    only: calls.Only = None,
 ) -> Response:
     """Reply with what `work` makes of the request's message, for the form that is asked for."""
     form = form_for(request)
@@ -77,9 +77,7 @@ async def exchange(
     def answer(call: Call, data: bytes) -> Response:
         return reply(request, work(call, Body(request, data, required, optional), form), form)
 
-    return await calls.run_with_body(
-        request, "the body", limits.METADATA_BYTES, answer, commits=commits
-    )
+    return await calls.run_with_body(request, "the body", limits.METADATA_BYTES, answer, only=only)
 
 
 def form_for(request: Request) -> str:

@@ -35,7 +35,9 @@ async def get_document(
     """Read a document such as `run1/zarr.json`, with the types of its attributes."""
     form = messages.form_for(request)
     return await calls.run(
-        request, lambda call: messages.reply(request, _load(call, key, attributes, form), form)
+        request,
+        lambda call: messages.reply(request, _load(call, key, attributes, form), form),
+        only="looks",
     )
 
 

@@ -50,7 +50,7 @@ _WRITE = routing.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key")
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
-    return await calls.run(request, lambda call: send_value(call, request, key))
+    return await calls.run(request, lambda call: send_value(call, request, key), only="looks")
 
 
 @router.put(

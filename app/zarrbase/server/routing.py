@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Coroutine
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -9,6 +10,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.routing import Match
+from starlette.types import Scope
 
 from zarrbase.errors import InvalidError, InvalidKeyError
 from zarrbase.server.calls import TREE
@@ -54,6 +57,14 @@ def scoped(extra: dict[str, Any] | None = None, *, reads: bool = True) -> dict[s
 
 
 class _Route(APIRoute):
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        # A request is tried against each route in turn, and most can tell at a glance.
+        return super().matches(scope) if self._fixed in scope["path"] else (Match.NONE, {})
+
+    @cached_property
+    def _fixed(self) -> str:
+        return self.path.partition("{")[0]
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         query = [
             parameter

@@ -1,7 +1,9 @@
 """Listening on a port, and running the workers."""
 
+import ctypes
 import gc
 import os
+import platform
 import socket
 import tempfile
 from functools import partial
@@ -16,6 +18,7 @@ from zarrbase.server import observing
 from zarrbase.server.app import Options, create_app
 
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -71,5 +74,9 @@ def run(settings: Settings, options: Options, listener: socket.socket, workers: 
 
 def _start_worker(settings: Settings, options: Options) -> ASGIApp:
     app = observing.Observed(create_app(settings, options), options.prefix, options.access_log)
+    if platform.libc_ver()[0] == "glibc":
+        # Large buffers are then reused, where each would be mapped anew and faulted in.
+        for setting, size in ((_TRIM_THRESHOLD, 32 << 20), (_MMAP_THRESHOLD, 16 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
     gc.freeze()  # Spares each full collection a walk through the libraries.
     return app

@@ -6,6 +6,7 @@ them. So xarray gets plain values, and a Store of ours puts the types back as do
 
 import json
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from zarr.core.sync import collect_aiterator
 
 from zarrbase.client.batches import Put
 from zarrbase.client.store import Store
-from zarrbase.errors import InvalidValueError
+from zarrbase.client.transactions import Transaction
+from zarrbase.errors import ConflictError, InvalidValueError
 from zarrbase.formats import consolidated, documents, keys
 from zarrbase.formats.rewriting import spelling
 from zarrbase.values import jsontext
@@ -63,12 +65,26 @@ def _plain_store(state: dict[str, Any]) -> Store:
 def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> Any:
     """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
 
+    It is one transaction, unless it is for a `region` or has `compute=False`, or meets
+    another writer.
     Raises InvalidError, before anything is written, for an attribute that cannot be stored.
     """
     import xarray as xr
 
     if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
         raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
+    # Writers of regions run side by side, and what is not computed now is written later.
+    is_whole = options.get("region") is None and options.get("compute", True)
+    if is_whole and not (store.endpoint.scope or store.read_only):
+        # Writers of other variables also write the coordinates, which only a plain write can share.
+        with suppress(ConflictError), Transaction(store.endpoint, store.path, None) as staged:
+            return _write(data, staged, options)
+    return _write(data, store, options)
+
+
+def _write(data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, Any]) -> Any:
+    import xarray as xr
+
     typing = _Typing.__new__(_Typing)
     vars(typing).update(
         vars(store), nodes={}, consolidates=options.get("consolidated") is not False
@@ -85,7 +101,7 @@ def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> A
             _prepare(typing, path, dataset, encoding.get(original.path, {}), options)
             node.dataset = dataset
     # The server consolidates. xarray would do so again for each group, in quadratic time.
-    options["consolidated"] = False
+    options = options | {"consolidated": False}
     return plain.to_zarr(typing, **options)
 
 
