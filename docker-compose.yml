@@ -18,6 +18,7 @@ services:
   server:
     build: .
     restart: unless-stopped
+    stop_grace_period: 35s
     depends_on:
       postgres:
         condition: service_healthy
@@ -31,6 +32,55 @@ services:
     volumes:
       - data:/data
 
+  # Two servers on one database and one bucket, in place of `server`.
+  replica:
+    profiles: [s3]
+    build: .
+    restart: unless-stopped
+    stop_grace_period: 35s
+    deploy:
+      replicas: 2
+    depends_on:
+      postgres:
+        condition: service_healthy
+      s3:
+        condition: service_healthy
+    environment:
+      ZARRBASE_DATABASE: postgresql://zarrbase@postgres/zarrbase
+      PGPASSWORD: ${POSTGRES_PASSWORD:?put a password of your choice in .env}
+      ZARRBASE_ADMIN_TOKEN: ${ZARRBASE_ADMIN_TOKEN:-}
+      ZARRBASE_CHUNKS: s3://chunks/zarrbase
+      # Clients outside Compose's network cannot reach this bucket.
+      ZARRBASE_DIRECT: "false"
+      AWS_ENDPOINT: http://s3:9000
+      AWS_ALLOW_HTTP: "true"
+      AWS_ACCESS_KEY_ID: zarrbase
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:-}
+    ports:
+      - 127.0.0.1:8001-8002:8000
+
+  s3:
+    profiles: [s3]
+    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    restart: unless-stopped
+    environment:
+      MINIO_ROOT_USER: zarrbase
+      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:-}
+      MINIO_UPDATE: "off"
+    # Checked here, since Compose would demand it of those who do not use this profile too.
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        : "$${MINIO_ROOT_PASSWORD:?put an S3_PASSWORD of 8 or more characters in .env}" &&
+        mkdir -p /data/chunks && exec minio server /data
+    volumes:
+      - s3:/data
+    healthcheck:
+      test: ["CMD", "mc", "ready", "local"]
+      interval: 5s
+      retries: 20
+
 volumes:
   postgres:
   data:
+  s3:

@@ -29,7 +29,10 @@ ARRAY = {
     "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [512, 512]}},
     "chunk_key_encoding": {"name": "default"},
     "fill_value": 0,
-    "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "zstd"}],
+    "codecs": [
+        {"name": "bytes", "configuration": {"endian": "little"}},
+        {"name": "zstd", "configuration": {"level": 0, "checksum": False}},
+    ],
 }
 # Each has some tens of matches, all among the first 100,000 nodes.
 BESIDE_TILED = {

@@ -75,6 +75,7 @@ RULES = {
     "GET /keys": Rule(READ, "/keys?path=$"),
     "GET /children": Rule(READ, "/children?path=$"),
     "GET /usage": Rule(READ, "/usage?path=$"),
+    "POST /usage": Rule(READ, "", {"paths": ["$2", "$"]}),
     "DELETE /keys": Rule(WRITE, "/keys?path=$/g"),
     "POST /transactions": Rule(WRITE, "", {"path": "$"}),
     "POST /transactions/{transaction}/commit": Rule(USER, "/transactions/0/commit", None, 410),

@@ -65,13 +65,16 @@ def du(
     url: options.Url = None,
 ) -> None:
     """Show the stored size of what is in a folder, and its total."""
+    from zarrbase.client import folders
+    from zarrbase.client.loops import run
+
     lab = options.connect(url)
     top = lab.node(path, attrs=False)
+    paths = [node.path for node in (*([] if top.kind == "array" else lab.ls(path)), top)]
     rows = []
-    for node in [*([] if top.kind == "array" else lab.ls(path)), top]:
-        usage = lab.usage(node.path)
+    for folder, usage in zip(paths, run(folders.usages(lab.endpoint, paths)), strict=True):
         size = str(usage.bytes) if bytes_ else labels.size_text(usage.bytes)
-        rows.append((size, f"{usage.keys:,}", node.path or "/"))
+        rows.append((size, f"{usage.keys:,}", folder or "/"))
     output.print_table(["size", "keys", "path"], rows)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any
 
 from zarrbase import limits
@@ -36,6 +37,11 @@ async def names_in(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
 async def is_empty(endpoint: Endpoint, path: str) -> bool:
     page = await http.call_json(endpoint, http.Request("GET", "/keys", {"path": path, "limit": 1}))
     return not page["items"]
+
+
+async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
+    replies = [await http.post(endpoint, "/usage", paths=some) for some in batched(paths, 1000)]
+    return [Usage(**item) for reply in replies for item in reply["items"]]
 
 
 async def usage(endpoint: Endpoint, path: str) -> Usage:

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import Query, Request, Response
 
 from zarrbase import limits
@@ -10,7 +11,7 @@ from zarrbase.catalog.listing import Child, Key, Page, Usage
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.server import calls, routing
-from zarrbase.server.envelopes import answer
+from zarrbase.server.envelopes import answer, answer_body, openapi
 from zarrbase.server.replies import Committed
 
 router = routing.router("Folders")
@@ -19,6 +20,12 @@ Folder = Annotated[str, Query(description="A folder. The empty text is the root.
 After = Annotated[str, Query(description="The `next` of the page before.")]
 Everything = Annotated[bool, Query(description="Needed to delete the root.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
+
+
+class Paths(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Some folders."""
+
+    paths: Annotated[list[str], msgspec.Meta(max_length=limits.PAGE_ITEMS)]
 
 
 @router.get("/keys", response_model=Page[Key], openapi_extra=routing.scoped())
@@ -45,6 +52,16 @@ async def list_children(
 async def get_usage(request: Request, path: Folder = "") -> Response:
     """Count the keys under a folder, and add up their sizes."""
     return await answer(request, lambda call: listing.usage(call.database, call.scope, path))
+
+
+@router.post("/usage", response_model=Page[Usage], openapi_extra=routing.scoped(openapi(Paths)))
+async def get_usages(request: Request) -> Response:
+    """The same for each of several folders."""
+    return await answer_body(
+        request,
+        Paths,
+        lambda c, asked: Page([listing.usage(c.database, c.scope, p) for p in asked.paths], None),
+    )
 
 
 @router.delete("/keys", response_model=Committed, openapi_extra=routing.scoped(reads=False))
