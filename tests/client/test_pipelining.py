@@ -58,16 +58,47 @@ def test_any_chunks_failure_fails_the_assignment(store, path, monkeypatch, concu
         return await send(endpoint, puts)
 
     monkeypatch.setattr("zarrbase.client.batches.send", failing)
-    with zarr.config.set({"async.concurrency": concurrency}):
-        with pytest.raises(zarrbase.UnavailableError, match="lost"):
-            array[:] = DATA[:200]
-        zarr.core.sync.sync(others_have_ended())
+    with (
+        zarr.config.set({"async.concurrency": concurrency}),
+        pytest.raises(zarrbase.UnavailableError, match="lost"),
+    ):
+        array[:] = DATA[:200]
+
+
+@pytest.mark.parametrize("way", ["assigned", "given at creation"])
+def test_a_failed_assignment_does_not_go_on_over_a_later_one(store, path, monkeypatch, way):
+    send, doomed = zarrbase.client.batches.send, {f"{path}/c/20"}
+
+    async def failing_once(endpoint, puts):
+        if doomed & {put.write.key for put in puts}:
+            doomed.clear()
+            raise zarrbase.UnavailableError("lost")
+        await asyncio.sleep(0.02)
+        return await send(endpoint, puts)
+
+    def assign():
+        zarr.create_array(store, shape=(1000,), chunks=(1,), dtype="i8")[:] = DATA
+
+    monkeypatch.setattr("zarrbase.client.batches.send", failing_once)
+    with pytest.raises(zarrbase.UnavailableError):
+        assign() if way == "assigned" else zarr.create_array(store, data=DATA, chunks=(1,))
+    (array := zarr.open_array(store))[-10:] = -1
+    zarr.core.sync.sync(others_have_ended())
+    assert array[-10:].tolist() == [-1] * 10
 
 
 async def others_have_ended():
-    """zarr raises at the first failure, and leaves its other calls running."""
     others = [t for t in asyncio.all_tasks() if "concurrent" in t.get_coro().__qualname__]
     await asyncio.gather(*others, return_exceptions=True)
+
+
+def test_shards_that_are_read_in_part_are_not_fetched_whole(proxy, path):
+    data = np.ones((40 * 8, 2048), "f4")
+    options = {"shards": (8, 2048), "chunks": (1, 2048), "compressors": None}
+    array = zarr.create_array(proxy.lab.store(path), data=data, **options)
+    proxy.reset()
+    assert array.oindex[[*range(8), *range(8, 320, 8)], :].all()
+    assert proxy.received < data.nbytes / 3
 
 
 def test_behind_a_wrapper_each_call_is_durable_by_itself(lab, store, path):

@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 
 import zarrbase
+from tests.conftest import new_user
 from tests.support.values import assert_same
 
 both_formats = pytest.mark.parametrize("zarr_format", [2, 3])
@@ -211,3 +212,22 @@ def test_writers_of_different_variables_share_their_coordinates(lab, path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, "abcdefgh"))
     assert set(xr.open_dataset(lab.store(path), engine="zarrbase")) == {"first", *"abcdefgh"}
+
+
+def test_appends_at_once_each_land_whole(lab, path):
+    def append(step):
+        data = xr.Dataset(dict.fromkeys("uvw", ("t", [step, step])))
+        zarrbase.to_zarr(data, lab.store(path), **({"append_dim": "t"} if step else {}))
+
+    append(0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, range(1, 7)))
+    found = xr.open_dataset(lab.store(path), engine="zarrbase")
+    assert found.u.values.tolist() == found.v.values.tolist() == found.w.values.tolist()
+    assert sorted(found.u.values) == sorted([*range(7)] * 2)
+
+
+def test_to_zarr_needs_a_grant_on_its_group_alone(lab, path):
+    data, ana = xr.Dataset({"v": ("x", [1, 2])}), new_user(lab, {f"{path}/mine": "write"})
+    zarrbase.to_zarr(data, ana.store(path), group="mine", mode="a")
+    xr.testing.assert_identical(xr.open_dataset(lab.store(f"{path}/mine"), engine="zarrbase"), data)

@@ -75,6 +75,8 @@ def test_a_server_is_ready_while_its_database_and_storage_answer(postgres, tmp_p
         (tmp_path / "unmounted").rename(chunks)
         own.stop()
         assert (answers(ready), answers(f"{server.url}/healthz")) == (False, True)
+        told = httpx.get(f"{server.url}/share/x/k", trust_env=False)
+        assert (told.status_code, "127.0.0.1" in told.text) == (503, False)
         own.start()
         wait_for(lambda: answers(ready))
 

@@ -54,8 +54,9 @@ def of_caller(store: object, read: Read) -> Ahead | None:
         dtype, wanted = selection.spec.dtype.to_native_dtype(), None
         size = prod(selection.spec.shape) * dtype.itemsize
         window = min(_MOST_KEYS, _WINDOW_BYTES // max(size, 1))
-        # Nothing bounds the size of a chunk of objects or text.
-        if min(window, len(selection.chunks)) >= _FEWEST and dtype.kind not in "OT":
+        # Nothing bounds the size of a chunk of objects or text, and shards are read in parts.
+        is_plain = dtype.kind not in "OT" and not selection.metadata.shards
+        if min(window, len(selection.chunks)) >= _FEWEST and is_plain:
             name, prefix = selection.metadata.encode_chunk_key, keys.prefix_of(selection.place.path)
             wanted = [prefix + name(chunk[0]) for chunk in selection.chunks]
         selection.notes[_OWN] = wanted and Ahead(wanted, window, read)

@@ -52,6 +52,13 @@ def named(*names: str) -> Iterator[FrameType]:
             step = step.cr_await
 
 
+def left_behind() -> asyncio.Task[Any] | None:
+    """The outermost of the running task and the `tasks`, if a `gather` has ended without it."""
+    top = [asyncio.current_task(), *tasks()][-1]
+    outers = (_outer(callback) for callback, _ in (top and top._callbacks) or ())
+    return top if any(outer is not None and outer.done() for outer in outers) else None
+
+
 def _waiter(future: asyncio.Future[Any], depth: int) -> asyncio.Task[Any] | None:
     """Before Python 3.14, only its callbacks say who waits for a future."""
     for callback, _ in future._callbacks or ():
@@ -59,9 +66,15 @@ def _waiter(future: asyncio.Future[Any], depth: int) -> asyncio.Task[Any] | None
             owner = getattr(owner, "_parent_task", owner)  # That of a TaskGroup.
             if isinstance(owner, asyncio.Task):
                 return owner
-        # `gather`, `wait` and `shield` each finish a future of their own.
-        for cell in getattr(callback, "__closure__", None) or () if depth else ():
-            outer = cell.cell_contents
-            if isinstance(outer, asyncio.Future) and not isinstance(outer, asyncio.Task):
-                return _waiter(outer, depth - 1)
+        if depth and (outer := _outer(callback)) is not None:
+            return _waiter(outer, depth - 1)
+    return None
+
+
+def _outer(callback: object) -> asyncio.Future[Any] | None:
+    """`gather`, `wait` and `shield` each finish a future of their own."""
+    for cell in getattr(callback, "__closure__", None) or ():
+        outer = cell.cell_contents
+        if isinstance(outer, asyncio.Future) and not isinstance(outer, asyncio.Task):
+            return outer
     return None

@@ -121,6 +121,13 @@ def writer() -> tuple[StorePath, Any, int] | None:
     return place, local["metadata"], call
 
 
+def has_given_up() -> bool:
+    """zarr raises at the first chunk that fails, and lets the calls for the others run on."""
+    task = awaiting.left_behind()
+    frame = getattr(task.get_coro(), "cr_frame", None) if task else None
+    return frame is not None and _is_at_work(_module(frame))
+
+
 def selection() -> Selection | None:
     """The read that this call is a part of, if its chunk grid is regular."""
     frame = awaiting.find("_get_selection")

@@ -1,6 +1,7 @@
 """How a Store's calls reach the server."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from zarrbase.client import batches, behind, folders, metadata
@@ -24,7 +25,7 @@ class Channel:
 
     def write_chunk(self, put: Put, call: int) -> Awaitable[object]:
         """For an assignment that waits for all its chunks. It may end before this is durable."""
-        return behind.write(put, call, self.write)
+        return behind.write(put, call, partial(batches.write, self.endpoint))
 
     def is_known(self, key: str) -> bool:
         """Whether `key` surely exists, as far as can be told without the server."""

@@ -235,6 +235,8 @@ class Store(abc.Store):
 
     def _write_chunk(self, whole: str, action: batch.Action, data: BytesLike) -> Awaitable[object]:
         place = callers.chunk_place()
+        if place and callers.has_given_up():
+            raise InvalidError(f"{whole} was not written, since its assignment has failed")
         guard = chunks.guard_for(place, whole) if place else None
         put = Put.of(whole, action, data, None, guard)
         # A wrapper or a subclass might swallow the error of a call that stands for others.

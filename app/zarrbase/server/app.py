@@ -93,6 +93,6 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
 
 
 async def _fail(request: Request, raised: Exception) -> Response:
-    error = replies.error_of(request, raised)
+    error = replies.reported(replies.error_of(request, raised))
     reply = replies.error_reply(error, getattr(raised, "headers", None))
     return web.failure(request, error) if web.wants_page(request) else reply

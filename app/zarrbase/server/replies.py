@@ -52,9 +52,21 @@ def json_reply(content: object) -> Response:
     return Response(msgspec.json.encode(content), media_type="application/json")
 
 
-def error_reply(error: ZarrbaseError, headers: Mapping[str, str] | None = None) -> Response:
+def reported(error: ZarrbaseError) -> ZarrbaseError:
+    """Log a failure of the server's. What a driver said of its hosts stays in the log."""
     if error.status >= 500:
         log.error("%s: %s", error.code, error)
+    what, has_cause, _ = str(error).partition(" failed: ")
+    if has_cause and isinstance(error, errors.UnavailableError):
+        return errors.UnavailableError(_failed(what))
+    return error
+
+
+def _failed(what: str) -> str:
+    return f"{what} failed; the server's log has the cause, at request {request_id.get()}"
+
+
+def error_reply(error: ZarrbaseError, headers: Mapping[str, str] | None = None) -> Response:
     if isinstance(error, errors.AuthenticationError):
         headers = {"www-authenticate": "Bearer"}
     return Response(error.to_json(), error.status, headers, "application/json")
@@ -94,9 +106,9 @@ async def _stream(
             finally:
                 ahead.cancel()
     except ZarrbaseError as error:
-        log.error("%s: %s", error.code, error)
+        told = reported(error)
         if on_error is not None:
-            yield on_error(error)
+            yield on_error(told)
         raise
 
 
@@ -121,4 +133,4 @@ def error_of(request: Request, error: Exception) -> ZarrbaseError:
         kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)
         return kind(f"{request.method} {request.url.path}: {error.detail}")
-    return ZarrbaseError(f"the server failed; its log has the cause, at request {request_id.get()}")
+    return ZarrbaseError(_failed("the request"))

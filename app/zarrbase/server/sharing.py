@@ -37,8 +37,8 @@ async def get_shared_value(request: Request, secret: str, key: str) -> Response:
 
     try:
         response = await calls.in_thread(work)
-    except ZarrbaseError as error:
-        response = replies.error_reply(error)  # A viewer must see the 404 of an absent chunk.
+    except ZarrbaseError as error:  # A viewer must see the 404 of an absent chunk.
+        response = replies.error_reply(replies.reported(error))
     response.headers.update(_CORS)
     return response
 

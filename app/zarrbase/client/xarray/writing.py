@@ -5,6 +5,8 @@ them. So xarray gets plain values, and a Store of ours puts the types back as do
 """
 
 import json
+import random
+import time
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ from zarr.core.sync import collect_aiterator
 from zarrbase.client.batches import Put
 from zarrbase.client.store import Store
 from zarrbase.client.transactions import Transaction
-from zarrbase.errors import ConflictError, InvalidValueError
+from zarrbase.errors import AccessError, ConflictError, InvalidValueError
 from zarrbase.formats import consolidated, documents, keys
 from zarrbase.formats.rewriting import spelling
 from zarrbase.values import jsontext
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 # xarray keeps these in `.encoding`, and writes them as attributes.
 _ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
+_ATTEMPTS = 20
+_chance = random.Random()  # The user's own seeded sequence must not be disturbed.
 
 
 class _Typing(Store):
@@ -65,8 +69,7 @@ def _plain_store(state: dict[str, Any]) -> Store:
 def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> Any:
     """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
 
-    It is one transaction, unless it is for a `region` or has `compute=False`, or meets
-    another writer.
+    It is one transaction, unless it is for a `region` or has `compute=False`.
     Raises InvalidError, before anything is written, for an attribute that cannot be stored.
     """
     import xarray as xr
@@ -75,11 +78,33 @@ def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> A
         raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
     # Writers of regions run side by side, and what is not computed now is written later.
     is_whole = options.get("region") is None and options.get("compute", True)
-    if is_whole and not (store.endpoint.scope or store.read_only):
-        # Writers of other variables also write the coordinates, which only a plain write can share.
-        with suppress(ConflictError), Transaction(store.endpoint, store.path, None) as staged:
+    if not is_whole or store.endpoint.scope or store.read_only:
+        return _write(data, store, options)
+    try:
+        return _write_atomically(data, store, options)
+    except AccessError:
+        if not (group := keys.clean_path(options.get("group") or "")):
+            raise
+    # The group may be all that its writer was granted.
+    inner = Store.at(store.endpoint, keys.join(store.path, group))
+    return _write_atomically(data, inner, options | {"group": None})
+
+
+def _write_atomically(
+    data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, Any]
+) -> Any:
+    """Writers of different variables all write the coordinates, so a conflict is tried again."""
+
+    def attempt() -> Any:
+        with Transaction(store.endpoint, store.path, None) as staged:
             return _write(data, staged, options)
-    return _write(data, store, options)
+
+    for count in range(1, _ATTEMPTS):
+        start = time.monotonic()
+        with suppress(ConflictError):
+            return attempt()
+        time.sleep(_chance.uniform(0, min(count * (time.monotonic() - start), 10)))
+    return attempt()
 
 
 def _write(data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, Any]) -> Any:
