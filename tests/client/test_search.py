@@ -177,7 +177,7 @@ def test_structure_reads_alike_in_both_formats(lab, store, find, zarr_format):
     assert_same(node.attrs, {"k": np.int8(1)})
     assert start - timedelta(seconds=1) < node.modified < datetime.now(UTC) + timedelta(seconds=1)
     # They were written in one revision.
-    assert find(f"@modified = {node.json['modified']}") == [path, "t", "u"]
+    assert find(f"@modified = {node.json['modified']}") == [store.path, "t", "u"]
     assert find(f"@modified > {node.json['modified']}") == []
     assert find("@shape[1] > 1000") == []
 
