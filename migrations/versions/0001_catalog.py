@@ -169,6 +169,12 @@ def _add_transactions() -> None:
 
 def _add_upkeep() -> None:
     op.create_table(
+        "receipts",
+        sa.Column("request", sa.LargeBinary, primary_key=True),
+        sa.Column("reply", sa.LargeBinary, nullable=False),
+        sa.Column("time", TIME, nullable=False),
+    )
+    op.create_table(
         "remains",
         sa.Column("blob", KEY, nullable=False, index=True),
         sa.Column("first_key", KEY, nullable=False),

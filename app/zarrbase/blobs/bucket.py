@@ -12,7 +12,8 @@ from obstore.store import from_url
 
 from zarrbase import limits
 from zarrbase.blobs.storage import Blob, Copied, Remote, Span, is_blob_name, new_blob_name
-from zarrbase.errors import SetupError, UnavailableError
+from zarrbase.errors import SetupError, StorageFullError, UnavailableError
+from zarrbase.formats.buckets import OPTIONS, summary
 
 _PART_BYTES = 16 * limits.MIB
 _PARTS_IN_FLIGHT = 4
@@ -26,12 +27,9 @@ class Bucket:
         self.location = url
         self.remote: Remote | None = self
         try:
-            # Clients retry too, so the server gives up early and keeps its threads free.
-            self._store = from_url(
-                url, retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
-            )
+            self._store = from_url(url, **OPTIONS)
         except (BaseError, ValueError) as error:
-            raise SetupError(f"cannot use {url} for chunks: {_summary(error)}") from error
+            raise SetupError(f"cannot use {url} for chunks: {summary(error)}") from error
         self._readers = ThreadPoolExecutor(_READS_IN_FLIGHT, "zarrbase-bucket")
 
     def create(self, name: str | None = None) -> "_Object":
@@ -42,11 +40,20 @@ class Bucket:
         return [*map(self._read, spans[:1]), *others]
 
     def blobs(self) -> Iterator[Blob]:
+        # Not every bucket lists in order, so each folder of 18 hours is sorted here.
         with _translated():
-            for page in self._store.list(chunk_size=1000):
-                for found in page:
-                    if is_blob_name(found["path"]):
-                        yield Blob(found["path"], found["size"], found["last_modified"].timestamp())
+            for folder in sorted(self._store.list_with_delimiter()["common_prefixes"]):
+                pages = self._store.list(folder, chunk_size=1000) if len(folder) == 4 else ()
+                found = [
+                    Blob(item["path"], item["size"], item["last_modified"].timestamp())
+                    for page in pages
+                    for item in page
+                    if is_blob_name(item["path"])
+                ]
+                yield from sorted(found, key=lambda blob: blob.name)
+
+    def check_room(self, size: int) -> None:
+        pass  # Only the bucket knows.
 
     def delete(self, names: Sequence[str]) -> None:
         list(self._readers.map(self._delete, filter(is_blob_name, names)))
@@ -123,10 +130,6 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
-        raise UnavailableError(f"the chunk storage failed: {_summary(error)}") from error
-
-
-def _summary(error: Exception) -> str:
-    text, _, details = str(error).partition("\n\nDebug source")
-    hint = "; an http:// endpoint needs AWS_ALLOW_HTTP=true" if "BadScheme" in details else ""
-    return " ".join(text.split()) + hint
+        if "507 Insufficient Storage" in str(error):
+            raise StorageFullError("the chunk storage is full") from error
+        raise UnavailableError(f"the chunk storage failed: {summary(error)}") from error

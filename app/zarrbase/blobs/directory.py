@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from collections.abc import Buffer, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -65,6 +66,13 @@ class Directory:
             for folder in {name.rpartition("/")[0] for name in names}:
                 with suppress(FileNotFoundError):
                     sync_folder(f"{self.location}/{folder}")
+
+    def check_room(self, size: int) -> None:
+        with _translated():
+            total, _, free = shutil.disk_usage(self.location)
+        # SQLite may share the disk, and needs room even to delete. So does gc.
+        if free - size < min(limits.RESERVED_BYTES, total // 4) and total:
+            raise StorageFullError("the chunk storage is full")
 
     def stop_appending(self) -> None:
         self._ends.clear()

@@ -7,6 +7,7 @@ from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import SetupError
 
 MARKER = "zarrbase-storage-id"
+_OWNER = "zarrbase-database"
 _SCHEMES = ("s3", "s3a", "gs", "az", "adl", "azure", "abfs", "abfss")
 
 
@@ -29,14 +30,27 @@ def open_storage(location: str) -> Storage:
 
 def read_marker(storage: Storage) -> str | None:
     """The id by which a database knows `storage` for its own."""
-    [data] = storage.read([Span(MARKER, 0, 100)])
-    return None if data is None else bytes(data).decode(errors="replace").strip()
+    return _read(storage, MARKER)
 
 
 def write_marker(storage: Storage, storage_id: str) -> None:
     if isinstance(storage, Directory):
         make_private_folder(Path(storage.location))
     storage.create(MARKER).finish([f"{storage_id}\n".encode()])
+
+
+def read_owner(storage: Storage) -> str | None:
+    """The identity of the one database, among all its copies, that may delete blobs here."""
+    return _read(storage, _OWNER)
+
+
+def write_owner(storage: Storage, identity: str) -> None:
+    storage.create(_OWNER).finish([f"{identity}\n".encode()])
+
+
+def _read(storage: Storage, name: str) -> str | None:
+    [data] = storage.read([Span(name, 0, 100)])
+    return None if data is None else bytes(data).decode(errors="replace").strip()
 
 
 def make_private_folder(folder: Path) -> None:

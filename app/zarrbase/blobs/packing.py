@@ -35,8 +35,8 @@ class Location:
 class Packer:
     """Call `write` and then `end_value` for each value, and `finish` or `abandon` once."""
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, storage: Storage, *, is_upkeep: bool = False) -> None:
+        self._storage, self._is_upkeep = storage, is_upkeep
         self._writer: Writer | None = None
         self._blob_size = 0
         self._buffer: list[Buffer] = []
@@ -91,5 +91,7 @@ class Packer:
         return self._writer.name
 
     def _take_buffer(self) -> list[Buffer]:
+        if not self._is_upkeep:
+            self._storage.check_room(self._buffered)
         parts, self._buffer, self._buffered = self._buffer, [], 0
         return parts

@@ -88,6 +88,9 @@ class Storage(Protocol):
     def delete(self, names: Sequence[str]) -> None:
         """Delete those of the blobs that exist."""
 
+    def check_room(self, size: int) -> None:
+        """Raise StorageFullError if this many more bytes would leave no room for upkeep."""
+
     def stop_appending(self) -> None:
         """Put later bytes in new blobs."""
 

@@ -10,7 +10,7 @@ from zarrbase.catalog.rows import Row, row_of
 from zarrbase.catalog.search import indexing
 from zarrbase.catalog.staging import Stage
 from zarrbase.catalog.stored import Stored
-from zarrbase.errors import PreconditionError
+from zarrbase.errors import CorruptionError, PreconditionError
 from zarrbase.formats import keys, merging, nodes
 from zarrbase.formats.batch import Guard, View
 from zarrbase.formats.checksums import etag_of
@@ -67,7 +67,12 @@ class Outcome:
             return row
         document = change.value if isinstance(change.value, Document) else None
         if document and row:
-            old = self._document(present)
+            try:
+                old = self._document(present)
+            except CorruptionError:
+                if change.edit:
+                    raise
+                old = None  # Writing it whole is how it is mended.
             new = self._merged(change, change.edit, old, document)
             if change.edit and old and _is_same(old, new):
                 return row
@@ -86,7 +91,11 @@ class Outcome:
         own = nodes.document_keys(path)
         old = {key: self._before[key] for key in own if key in self._before}
         new = {key: row for key in own if (row := self._at(key))}
-        return indexing.Edit(path, self._node(path, old), self._node(path, new))
+        node = self._node(path, new)
+        try:
+            return indexing.Edit(path, self._node(path, old), node)
+        except CorruptionError:
+            return indexing.Edit(path, None, node, was_damaged=True)
 
     def _merged(
         self, change: Change, edit: Edit | None, old: Document | None, new: Document

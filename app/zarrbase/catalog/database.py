@@ -281,6 +281,18 @@ class Database(ABC):
     def _try_upkeep(self) -> AbstractContextManager[bool]: ...
 
     @abstractmethod
+    def confirm_upkeep(self) -> None:
+        """For the holder of `upkeep`. Raises UnavailableError if it has been lost."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Text that tells this database from a copy of it."""
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Raise CorruptionError if the database can tell that its own pages are damaged."""
+
+    @abstractmethod
     def scrub(self) -> None:
         """Remove deleted rows from the database's files, as far as that can be done live."""
 

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from zarrbase.catalog import people
 from zarrbase.catalog.access import ADMIN, Rights
 from zarrbase.catalog.database import Among, Connection, Database, as_list, bounds_of, is_under
+from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.schema import PUBLIC_ID, grants, users
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import keys
@@ -22,13 +23,17 @@ _AROUND = (
 )
 
 
-def grant(database: Database, rights: Rights, holder: str, path: str, role: Role) -> Grant:
+def grant(database: Database, origin: Origin, holder: str, path: str, role: Role) -> Grant:
     """It replaces the holder's own grant on that folder."""
-    with people.changing(database, rights, path := keys.clean_path(path)) as connection:
+    wanted = Grant(holder, path := keys.clean_path(path), role)
+
+    def work(connection: Connection) -> Grant:
         if holder == PUBLIC and role != "read":
             raise InvalidError(f"the public can be granted read, and not {role}")
         put(connection, _id_of(connection, holder), path, ROLES.index(role))
-    return Grant(holder, path, role)
+        return wanted
+
+    return people.change(database, origin, wanted, Grant, work, path)
 
 
 def put(connection: Connection, holder: int, path: str, role: int) -> None:
@@ -36,16 +41,20 @@ def put(connection: Connection, holder: int, path: str, role: int) -> None:
     connection.run(_ADD, holder=holder, folder=path, level=role)
 
 
-def revoke(database: Database, rights: Rights, holder: str, path: str) -> Grant:
+def revoke(database: Database, origin: Origin, holder: str, path: str) -> Grant:
     """Raises NotFoundError unless the holder has a grant on that very folder."""
-    with people.changing(database, rights, path := keys.clean_path(path)) as connection:
+    path = keys.clean_path(path)
+
+    def work(connection: Connection) -> Grant:
         role = connection.value(_DROP, holder=_id_of(connection, holder), folder=path)
         if role is None:
             raise NotFoundError(
                 f"{holder} has no grant on {path or '/'} itself; see `zarrbase grants` for those "
                 "above it and those of teams"
             )
-    return Grant(holder, path, ROLES[role])
+        return Grant(holder, path, ROLES[role])
+
+    return people.change(database, origin, ("revoke", holder, path), Grant, work, path)
 
 
 def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:

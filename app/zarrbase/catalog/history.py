@@ -8,12 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, moving, scopes, trees
+from zarrbase.catalog import listing, moving, scopes, stored, trees
 from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
 from zarrbase.catalog.listing import Page
 from zarrbase.catalog.schema import entries, past_entries, revisions, users
 from zarrbase.catalog.trees import Tree
+from zarrbase.errors import CorruptionError
 from zarrbase.formats import differences, documents, keys
 from zarrbase.formats.differences import Version
 from zarrbase.values import jsontext
@@ -127,14 +128,14 @@ def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
     number = sa.bindparam("revision", type_=sa.BigInteger)
     later = {past_entries.c.revision: (number < _WENT,)}  # Which the index can test.
     sources = (trees.Source(c.table, (c == number, *later.get(c, ()))) for c in columns)
-    names = ["key", "text", "types", "identity"]
+    names = ["key", "text", "checksum", "types", "identity"]
     found = trees.first_of(tuple(sources), names, trees.is_document_inside, _MOST_DOCUMENTS)
     return sa.select(found)
 
 
 def _of_one_key(table: sa.Table, *conditions: trees.Condition) -> sa.Select[*tuple[Any, ...]]:
     """Its first row that fits, which spares a look at all the other versions of a busy node."""
-    rows = sa.select(*table.c["key", "text", "types", "identity", "revision"])
+    rows = sa.select(*table.c["key", "text", "checksum", "types", "identity", "revision"])
     rows = rows.where(table.c.key == sa.bindparam("low"), *conditions)
     found = rows.order_by(*table.primary_key).limit(1).subquery()
     return sa.select(found).where(found.c.text.is_not(None))
@@ -275,7 +276,7 @@ def _event(
 def _changes(
     connection: Connection, roots: list[str], revision: _Revision, tally: _Tally
 ) -> tuple[list[dict[str, Any]], bool]:
-    old, new = dict[str, Version](), dict[str, Version]()
+    old, new, damaged = dict[str, Version](), dict[str, Version](), set[str]()
     statements = _OF_ONE if tally.first_key == tally.last_key else _OF_MANY
     for bounds in map(bounds_of, roots):
         low, high = (
@@ -284,9 +285,13 @@ def _changes(
         )
         for found, statement in zip((old, new), statements, strict=True) if low < high else ():
             rows = connection.rows(statement, revision=revision.id, low=low, high=high)
-            for key, text, types, identity, *_ in rows:
-                found[key] = Version(documents.from_stored(key, text, types), identity)
-    shown = sorted(old.keys() | new.keys())[:_MOST_DOCUMENTS]
+            for key, text, checksum, types, identity, *_ in rows:
+                try:
+                    stored.verified(key, text, checksum)
+                    found[key] = Version(documents.from_stored(key, text, types), identity)
+                except CorruptionError:
+                    damaged.add(key)  # The history is how one finds a sound version to restore.
+    shown = sorted((old.keys() | new.keys()) - damaged)[:_MOST_DOCUMENTS]
     pairs = {key: (old.get(key), new.get(key)) for key in shown}
     changes = list(differences.between(pairs, revision.action not in ("move", "copy")))
     has_more = tally.written + tally.deleted > len(shown) or len(changes) > _MOST_CHANGES

@@ -1,17 +1,21 @@
 """Making, listing and revoking tokens and links."""
 
+import base64
+import hmac
 import re
 import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import msgspec
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog import grants, people
+from zarrbase.catalog import grants, people, receipts
 from zarrbase.catalog.access import ADMIN, READ
 from zarrbase.catalog.database import Connection, Database, Row, time_of, time_text
+from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.schema import tokens, users
 from zarrbase.catalog.tokens import IS_LIVE, User, hash_of
 from zarrbase.errors import InvalidError, NotFoundError, SetupError
@@ -48,39 +52,51 @@ class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_link: bool = False
 
 
-def issue(database: Database, caller: User, wish: Wish) -> Issued:
-    """It never outlasts the token that makes it."""
+def issue(database: Database, origin: Origin, wish: Wish, own_secret: str = "") -> Issued:
+    """It never outlasts the token that makes it.
+
+    A repeated request gets the same secret, which is worked out from the caller's own and the
+    idempotency key, so that it need not be stored.
+    """
+    caller, key = origin.author, origin.idempotency_key
+    seed = f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
     caller.rights.require_own(user := wish.user or caller.name)
     if wish.is_link and user != caller.name:
         raise InvalidError("a link is its maker's own, so it takes no user")
     if wish.is_link:
         caller.rights.require(READ, keys.clean_path(wish.path))
-    with database.write([people.CLAIM]) as connection:
+
+    def work(connection: Connection) -> Token:
         latest = connection.value(_EXPIRY, hash=caller.token_hash)
-        return _add(connection, user, wish, latest and time_of(latest))
+        return _add(connection, user, wish, latest and time_of(latest), partial(_secret, seed))
+
+    token = receipts.once(database, origin, people.CLAIM, (caller.token_hash, wish), Token, work)
+    return Issued(token, _secret(seed, token.id))
 
 
 def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
     """A user's tokens and links. By default the caller's, or for an admin everyone's."""
     caller.rights.require_own(user or caller.name)
     with database.read() as connection:
-        if user is None and caller.rights.can(ADMIN, ""):
-            return list(map(_token, connection.rows(_TOKENS)))
-        who = people.id_of(connection, user or caller.name, "user")
-        return list(map(_token, connection.rows(_OF_USER, who=who)))
+        return _listed(connection, caller, user)
 
 
-def revoke(database: Database, caller: User, which: str) -> Token:
+def revoke(database: Database, origin: Origin, which: str) -> Token:
     """End the token that has this id, or the caller's only one of this name."""
-    known = list_tokens(database, caller, None)
-    found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
-    if not found:
-        raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
-    if len(found) > 1:
-        raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
-    with database.write([people.CLAIM]) as connection:
+    caller = origin.author
+    caller.rights.require_own(caller.name)
+
+    def work(connection: Connection) -> Token:
+        known = _listed(connection, caller, None)
+        found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
+        if not found:
+            raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
+        if len(found) > 1:
+            raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
         connection.run(_DROP, token=found[0].id)
-    return found[0]
+        return found[0]
+
+    return receipts.once(database, origin, people.CLAIM, ("end", which), Token, work)
 
 
 def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
@@ -106,7 +122,14 @@ def recover(database: Database) -> str:
 def _admin_token(connection: Connection, name: str, secret: str | None) -> str:
     who = people.find(connection, FIRST_ADMIN, "user")
     grants.put(connection, who or people.add(connection, "user", FIRST_ADMIN), "", ADMIN)
-    return _add(connection, FIRST_ADMIN, Wish(name=name), None, secret).secret
+    chosen = secret or _secret(secrets.token_hex(32), "")
+    _add(connection, FIRST_ADMIN, Wish(name=name), None, lambda _: chosen)
+    return chosen
+
+
+def _secret(seed: str, token_id: str) -> str:
+    signed = hmac.digest(seed.encode(), token_id.encode(), "sha256")
+    return "zb_" + base64.urlsafe_b64encode(signed).decode().rstrip("=")
 
 
 def _add(
@@ -114,8 +137,8 @@ def _add(
     user: str,
     wish: Wish,
     latest: datetime | None,
-    secret: str | None = None,
-) -> Issued:
+    secret_for: Callable[[str], str],
+) -> Token:
     limits.check("the token's name", len(wish.name), limits.TOKEN_NAME_CHARACTERS, "characters")
     if not wish.name.isprintable():
         raise InvalidError("a token's name must be printable")
@@ -123,19 +146,26 @@ def _add(
     ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
     expires = min(filter(None, ends), default=None)
     role: Role = "read" if wish.is_link else wish.role
-    path, secret = keys.clean_path(wish.path), secret or "zb_" + secrets.token_urlsafe(32)
+    path = keys.clean_path(wish.path)
     token = Token(secrets.token_hex(6), wish.name, user, path, role, wish.is_link, now, expires)
     connection.run(_DROP_ENDED)
     connection.run(
         _ADD,
         **{name: getattr(token, name) for name in ("id", "name", "path", "is_link")},
-        hash=hash_of(secret),
+        hash=hash_of(secret_for(token.id)),
         user_id=people.id_of(connection, user, "user"),
         role=ROLES.index(role),
         created=time_text(now),
         expires=expires and time_text(expires),
     )
-    return Issued(token, secret)
+    return token
+
+
+def _listed(connection: Connection, caller: User, user: str | None) -> list[Token]:
+    if user is None and caller.rights.can(ADMIN, ""):
+        return list(map(_token, connection.rows(_TOKENS)))
+    who = people.id_of(connection, user or caller.name, "user")
+    return list(map(_token, connection.rows(_OF_USER, who=who)))
 
 
 def _token(row: Row) -> Token:

@@ -22,7 +22,7 @@ from zarrbase.values.typed import Attributes
 
 
 def _fetch_many(sources: Sources) -> sa.ClauseElement:
-    found = trees.rows_of(sources, ["key", "text", "types"], trees.is_listed)
+    found = trees.rows_of(sources, ["key", "text", "checksum", "types"], trees.is_listed)
     return sa.select(found).where(found.c.text.is_not(None))
 
 
@@ -86,8 +86,9 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
     if not names:
         return []
     with looking(database, scope, keys.common_folder(names), names) as tree:
-        found = {row[0]: row for row in tree.rows(_fetch_many, keys=as_list(names))}
-    return [documents.from_stored(*found[key]) for key in names if key in found]
+        rows = tree.rows(_fetch_many, keys=as_list(names))
+    found = {key: (stored.verified(key, text, sum_), types) for key, text, sum_, types in rows}
+    return [documents.from_stored(key, *found[key]) for key in names if key in found]
 
 
 def load_attributes(database: Database, scope: Scope, node: Node) -> Attributes:

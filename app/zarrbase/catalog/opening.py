@@ -1,5 +1,7 @@
 """Opening a catalog: its database, migrated, with the chunk storage that belongs to it."""
 
+import hashlib
+import os
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,18 +53,24 @@ def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[P
     return Catalog(open_database(database_url), storage, Links(link_roots))
 
 
-def prepare(catalog: Catalog) -> str:
+def prepare(catalog: Catalog, take_over: bool = False) -> str:
     """Migrate the database, pair it with the storage, and return the catalog's id.
 
     Raises SetupError for a database from a newer release, or storage that is not this catalog's.
+    With `take_over`, a copy of the database gets the storage, and the original loses it.
     """
     # The id is committed before it is written to the storage, so a crash between does no harm.
     migrate(catalog.database)
+    identity = identity_of(catalog.database)
     with catalog.database.setup() as connection:
         found = Pairing(*connection.execute(_PAIRING).one())
         if found.chunks is None and blobs.read_marker(catalog.storage) is None:
             blobs.write_marker(catalog.storage, found.storage_id)
         _check_marker(catalog, found)
+        if not take_over:
+            _check_owner(catalog, found, identity)
+        if blobs.read_owner(catalog.storage) != identity:
+            blobs.write_owner(catalog.storage, identity)
         connection.execute(schema.catalog.update().values(chunks=catalog.storage.location))
     return found.id
 
@@ -92,7 +100,12 @@ def check_version(database: Database) -> None:
 def check_storage(catalog: Catalog) -> Pairing:
     """Raise SetupError unless the storage is this database's own."""
     _check_marker(catalog, found := pairing(catalog.database))
+    _check_owner(catalog, found, identity_of(catalog.database))
     return found
+
+
+def identity_of(database: Database) -> str:
+    return hashlib.sha256(os.fsencode(database.identity())).hexdigest()
 
 
 def pairing(database: Database) -> Pairing:
@@ -160,4 +173,17 @@ def _check_marker(catalog: Catalog, found: Pairing) -> None:
         raise SetupError(
             f"the chunk storage {location} belongs to another catalog than {name}; "
             "pass the --database and --chunks that go together"
+        )
+
+
+def _check_owner(catalog: Catalog, found: Pairing, identity: str) -> None:
+    """The gc of each copy of a database would take the other's new blobs for abandoned."""
+    location = catalog.storage.location
+    # Storage in another place has been copied or moved along with the database.
+    is_in_place = found.chunks and os.path.realpath(found.chunks) == os.path.realpath(location)
+    if is_in_place and blobs.read_owner(catalog.storage) not in (None, identity):
+        raise SetupError(
+            f"the chunk storage {location} is used by another copy of {catalog.database.name}. "
+            "Give this copy its own copy of the chunks. Or, if it replaces the other for good, "
+            "run `zarrbase serve --take-over` once"
         )

@@ -1,14 +1,16 @@
 """Users and teams. They share one set of names."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from types import NoneType
 from typing import Literal
 
 import sqlalchemy as sa
 
+from zarrbase.catalog import receipts
 from zarrbase.catalog.access import ADMIN, Rights
 from zarrbase.catalog.database import Connection, Database
+from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, transactions, users
 from zarrbase.errors import ExistsError, InvalidError, NotFoundError
 from zarrbase.formats.people import PUBLIC, Person, Team
@@ -45,22 +47,31 @@ _AN_ADMIN = (
 )
 
 
-@contextmanager
-def changing(database: Database, rights: Rights, path: str = "") -> Iterator[Connection]:
+def change[T](
+    database: Database,
+    origin: Origin,
+    fingerprint: object,
+    shape: type[T],
+    work: Callable[[Connection], T],
+    path: str = "",
+) -> T:
     """A change by an admin of `path`. It is undone if it leaves the catalog with no admin."""
-    rights.require(ADMIN, path)
-    with database.write([CLAIM]) as connection:
-        yield connection
+    origin.author.rights.require(ADMIN, path)
+
+    def checked(connection: Connection) -> T:
+        result = work(connection)
         if connection.value(_AN_ADMIN) is None:
             raise InvalidError(
                 "that would leave no admin of the whole catalog; grant another first"
             )
+        return result
+
+    return receipts.once(database, origin, CLAIM, fingerprint, shape, checked)
 
 
-def create(database: Database, rights: Rights, kind: Kind, name: str) -> None:
+def create(database: Database, origin: Origin, kind: Kind, name: str) -> None:
     """Raises ExistsError. A user who was removed comes back, with no tokens or grants."""
-    with changing(database, rights) as connection:
-        add(connection, kind, name)
+    change(database, origin, ("create", kind, name), int, lambda c: add(c, kind, name))
 
 
 def add(connection: Connection, kind: Kind, name: str) -> int:
@@ -82,20 +93,25 @@ def add(connection: Connection, kind: Kind, name: str) -> int:
     return number
 
 
-def remove(database: Database, rights: Rights, kind: Kind, name: str) -> None:
+def remove(database: Database, origin: Origin, kind: Kind, name: str) -> None:
     """Its tokens and grants end. A user's name stays in the history."""
-    with changing(database, rights) as connection:
+
+    def work(connection: Connection) -> None:
         number = id_of(connection, name, kind)
         for statement in _FORGET:
             connection.run(statement, who=number)
         connection.run(_SET_KIND, who=number, sort="removed")
 
+    change(database, origin, ("remove", kind, name), NoneType, work)
 
-def set_member(database: Database, rights: Rights, team: str, user: str, is_member: bool) -> None:
-    with changing(database, rights) as connection:
+
+def set_member(database: Database, origin: Origin, team: str, user: str, is_member: bool) -> None:
+    def work(connection: Connection) -> None:
         pair = {"who": id_of(connection, user, "user"), "holder": id_of(connection, team, "team")}
         for statement in (_LEAVE, _JOIN) if is_member else (_LEAVE,):
             connection.run(statement, **pair)
+
+    change(database, origin, ("member", team, user, is_member), NoneType, work)
 
 
 def list_users(database: Database, rights: Rights) -> list[Person]:

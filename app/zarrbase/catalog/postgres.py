@@ -1,6 +1,7 @@
 """All that is particular to Postgres."""
 
 import logging
+import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,6 +22,7 @@ from zarrbase.catalog.database import (
     too_slow,
 )
 from zarrbase.errors import (
+    CorruptionError,
     LimitError,
     SetupError,
     StorageFullError,
@@ -31,8 +33,9 @@ from zarrbase.formats import keys
 from zarrbase.formats.checksums import digest
 
 _CONNECTIONS, _SEARCH_CONNECTIONS = 16, 4
+_MOST_WRITERS = 12  # So that writers who wait for one lock leave connections for readers.
 # Postgres has room for 64 locks per connection by default.
-_MOST_CLAIMS = 32
+_MOST_CLAIMS, _MOST_LOCKS = 32, 64
 _DEEPEST_LOCK = 16
 
 # Every query here has an index. A plan prepared while a table was small would go on scanning it.
@@ -40,6 +43,7 @@ _SETTINGS = """
     SET enable_seqscan = off; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '10min';
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';
     SELECT set_config(name, 'lz4', false) FROM pg_settings
@@ -70,6 +74,26 @@ _WRITERS = sa.text("""
 # Locks with two numbers are apart from those of writers, which have one.
 _TRY_UPKEEP = sa.text("SELECT pg_try_advisory_lock(0, 1)")
 _END_UPKEEP = sa.text("SELECT pg_advisory_unlock(0, 1)")
+_STILL_THERE = sa.text("SELECT 1")
+_IDENTITY = sa.text("""
+    SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
+    WHERE datname = current_database()
+""")
+# Without these, a connection to a machine that has gone would wait for two hours.
+_CONNECTING = {
+    "application_name": "zarrbase",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
+# A session that was ended, and a server that has become a standby.
+_OUTAGES = (
+    psycopg.OperationalError,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+    sa.exc.TimeoutError,
+)
 _THIS_REVISION = "currval('revisions_id_seq')"
 _JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
 
@@ -96,12 +120,14 @@ class Postgres(Database):
         # psycopg warns of each statement that a pipeline skips after an error, which we handle.
         logging.getLogger("psycopg").setLevel(logging.ERROR)
         super().__init__(engine)
+        self._writers = threading.Semaphore(_MOST_WRITERS)
+        self._upkeeper: Connection | None = None
 
     @contextmanager
     def write(self, claims: Collection[str]) -> Iterator[Connection]:
         # Everyone locks in the order of the numbers, so writers cannot deadlock.
         locks = msgspec.json.encode(sorted(_locks(claims).items())).decode()
-        with self.read() as connection:
+        with self._writers, self.read() as connection:
             with connection.driver.pipeline():
                 connection.driver.execute("BEGIN")
                 connection.run(_LOCK, locks=locks)
@@ -149,12 +175,27 @@ class Postgres(Database):
     @contextmanager
     def _try_upkeep(self) -> Iterator[bool]:
         with self.read() as connection:
-            is_held = connection.value(_TRY_UPKEEP)
+            if not connection.value(_TRY_UPKEEP):
+                yield False
+                return
+            self._upkeeper = connection
             try:
-                yield is_held
+                yield True
             finally:
-                if is_held:
-                    connection.run(_END_UPKEEP)
+                self._upkeeper = None
+                connection.run(_END_UPKEEP)
+
+    def confirm_upkeep(self) -> None:
+        # A restart ends the lock with its session, while the pool goes on with new ones.
+        if self._upkeeper is not None:
+            self._upkeeper.rows(_STILL_THERE)
+
+    def identity(self) -> str:
+        with self.read() as connection:
+            return str(connection.value(_IDENTITY))
+
+    def verify(self) -> None:
+        pass  # With data checksums, each read of a page verifies it.
 
     def scrub(self) -> None:
         pass  # Only VACUUM FULL does, and it would stop the catalog.
@@ -175,7 +216,9 @@ class Postgres(Database):
             return StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):
             return LimitError(f"Postgres cannot hold this: {error.diag.message_primary}")
-        if isinstance(error, psycopg.OperationalError | sa.exc.TimeoutError):
+        if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
+            return CorruptionError(f"the database is damaged: {error.diag.message_primary}")
+        if isinstance(error, _OUTAGES):
             return UnavailableError(f"the database failed: {' '.join(str(error).split())}")
         return None
 
@@ -208,9 +251,8 @@ def _insert_texts(table: sa.Table) -> sa.TextClause:
 
 
 def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:
-    defaults = {"connect_timeout": "10", "application_name": "zarrbase"}
     engine = sa.create_engine(
-        url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
+        url.set(drivername="postgresql+psycopg", query={**_CONNECTING, **url.query}),
         isolation_level="AUTOCOMMIT",
         connect_args={"client_encoding": "utf8"},
         pool_size=size,
@@ -232,7 +274,10 @@ def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
 def _locks(claims: Collection[str]) -> dict[int, bool]:
     """Whether each lock is exclusive: yes for a claim, no for the folders above it."""
     claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in claims}
-    if len(claimed) > _MOST_CLAIMS:
-        claimed = {keys.common_folder(claimed)}
-    above = {path for claim in claimed for path in keys.ancestors_of(claim)}
-    return {digest(path.encode()): path in claimed for path in above | claimed}
+    if len(claimed) > _MOST_CLAIMS or len(paths := _lineages(claimed)) > _MOST_LOCKS:
+        paths = _lineages(claimed := {keys.common_folder(claimed)})
+    return {digest(path.encode()): path in claimed for path in paths}
+
+
+def _lineages(claims: set[str]) -> set[str]:
+    return {path for claim in claims for path in keys.lineage_of(claim)}

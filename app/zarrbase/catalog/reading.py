@@ -6,15 +6,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from zarrbase import limits
 from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.reading import Part
-from zarrbase.catalog import schema, trees
+from zarrbase.catalog import schema, stored, trees
 from zarrbase.catalog.database import Database, as_list, bounds_of
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
-from zarrbase.errors import UnavailableError
+from zarrbase.errors import CorruptionError, UnavailableError
 from zarrbase.formats import consolidated, keys, portable
 from zarrbase.formats.batch import View
 from zarrbase.values import jsontext
@@ -47,7 +48,7 @@ def _members(sources: Sources) -> sa.ClauseElement:
     high = sa.case((is_small, sa.bindparam("high")), else_="")
     members = trees.rows_of(
         sources,
-        ["key", "kind", "text"],
+        ["key", "kind", "text", "checksum"],
         lambda t: sa.and_(t.c.key >= sa.bindparam("low"), t.c.key < high, t.c.text.is_not(None)),
     )
     return sa.select(members).order_by(members.c.key)
@@ -88,12 +89,22 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
         return {}
     with looking(database, scope, keys.common_folder(names), names) as tree:
         rows = tree.proven_rows(_values, keys=as_list(names | makers.keys()))
-        values = {row[0]: _value(tree, view, *row) for row in rows}
+        values, size = dict[str, Value](), 0
+        for row in rows:
+            values[row[0]] = value = _value(tree, view, *row)
+            if value.consolidated:
+                check_documents(size := size + value.size)
         for key in [makers[group] for group in makers.keys() & values.keys()]:
             text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key), view))
             if text is not None and key not in values:
                 values[key] = Value(key, 0, _encode(text, view), 0, consolidated=True)
+                check_documents(size := size + values[key].size)
     return values
+
+
+def check_documents(size: int) -> None:
+    """A reply's documents are held in memory, where its other values stream."""
+    limits.check("the metadata in the reply", size, limits.METADATA_BYTES)
 
 
 def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memoryview]]:
@@ -127,7 +138,7 @@ def _value(
         return Value(
             key, checksum, at, revision, False, {"checksum": checksum} if view == "live" else None
         )
-    text = portable.with_readable_fill(key, text) if view == "plain" else text
+    text = _shown(key, text, checksum, view)
     is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
     members = _inline(tree, key, view, was_consolidated) if is_group else None
     data = _encode(consolidated.attach(text, members) if members else text, view)
@@ -150,10 +161,18 @@ def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | N
 
 def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
-    rows = tree.rows(_members, **bounds_of(path))
-    if view == "plain":
-        rows = [(key, kind, portable.with_readable_fill(key, text)) for key, kind, text in rows]
-    return [consolidated.Member(key[skip:], kind, text) for key, kind, text in rows]
+    try:
+        return [
+            consolidated.Member(key[skip:], kind, _shown(key, text, checksum, view))
+            for key, kind, text, checksum in tree.rows(_members, **bounds_of(path))
+        ]
+    except CorruptionError:
+        return []  # Read one by one, the sound nodes still open.
+
+
+def _shown(key: str, text: str, checksum: int, view: View) -> str:
+    stored.verified(key, text, checksum)
+    return portable.with_readable_fill(key, text) if view == "plain" else text
 
 
 def _encode(text: str, view: View) -> bytes:

@@ -213,6 +213,15 @@ stagings = sa.Table(
     sa.Column("time", TIME, nullable=False),
 )
 
+# The reply to each write that makes no revision, so that a repeated one is applied once.
+receipts = sa.Table(
+    "receipts",
+    metadata,
+    sa.Column("request", sa.LargeBinary, primary_key=True),
+    sa.Column("reply", sa.LargeBinary, nullable=False),
+    sa.Column("time", TIME, nullable=False),
+)
+
 # What a transaction has written. A deleted "key" that ends in a slash is a folder that it cleared.
 staged_entries = sa.Table(
     "staged_entries",

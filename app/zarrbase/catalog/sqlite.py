@@ -1,5 +1,6 @@
 """All that is particular to SQLite."""
 
+import fcntl
 import os
 import re
 import sqlite3
@@ -9,8 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
+from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
@@ -33,6 +35,7 @@ from zarrbase.errors import (
     ZarrbaseError,
 )
 
+_OLDEST = 3, 38  # For the operator ->>.
 _BUSY_SECONDS = 120
 _THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
 _WILDCARDS = {"%": "*", "_": "?"}
@@ -50,7 +53,9 @@ class SQLite(Database):
     def __init__(self, url: sa.URL) -> None:
         if url.database in (None, "", ":memory:"):
             raise SetupError("a SQLite database needs a file, as in sqlite:///catalog.sqlite")
-        path = Path(str(url.database))
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise SetupError(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.38 is needed")
+        path = self._path = Path(os.path.realpath(str(url.database)))
         make_private_folder(path.parent)
         try:
             if not path.exists():
@@ -74,12 +79,34 @@ class SQLite(Database):
         )
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine)
-        # SQLite's own waiting polls and sleeps, so it is left to writers in other processes.
         self._writing = threading.Lock()
+        self._turnstile: BinaryIO | None = None
+
+    def close(self) -> None:
+        super().close()
+        with self._writing:
+            if self._turnstile is not None:
+                self._turnstile.close()
+                self._turnstile = None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One writer or checkpoint at a time, in any process.
+
+        SQLite's own waiting polls, so a writer could starve. And before version 3.51.3, a
+        checkpoint that races another connection's write can lose a commit.
+        """
+        with self._writing:
+            self._turnstile = self._turnstile or Path(f"{self._path}-writer").open("ab")  # noqa: SIM115
+            fcntl.flock(self._turnstile, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._turnstile, fcntl.LOCK_UN)
 
     @contextmanager
     def write(self, claims: Collection[str]) -> Iterator[Connection]:
-        with self._writing, self.read() as connection:
+        with self._turn(), self.read() as connection:
             connection.driver.execute("BEGIN IMMEDIATE")
             yield connection
             connection.keep_promises()
@@ -122,7 +149,7 @@ class SQLite(Database):
         if self._is_frozen:
             yield True
             return
-        lock = FileLock(f"{self.engine.url.database}-upkeep", blocking=False)
+        lock = FileLock(f"{self._path}-upkeep", blocking=False)
         with suppress(Timeout):
             lock.acquire()
         try:
@@ -130,8 +157,23 @@ class SQLite(Database):
         finally:
             lock.release()
 
-    def scrub(self) -> None:
+    def confirm_upkeep(self) -> None:
+        pass  # A file's lock lasts as long as its process.
+
+    def identity(self) -> str:
+        return str(self._path)
+
+    def verify(self) -> None:
         with self.read() as connection:
+            [(verdict,)] = connection.driver.execute("PRAGMA integrity_check(1)").fetchall()
+        if verdict != "ok":
+            raise self._damaged(" ".join(verdict.split()))
+
+    def _damaged(self, how: object) -> CorruptionError:
+        return CorruptionError(f"the database is damaged ({how}); recover it from a backup")
+
+    def scrub(self) -> None:
+        with self._turn(), self.read() as connection:
             # It holds up writers while it waits for readers, so it does not wait long.
             connection.driver.execute("PRAGMA busy_timeout = 2000")
             try:
@@ -152,7 +194,7 @@ class SQLite(Database):
         if name == "SQLITE_INTERRUPT":
             return too_slow()
         if name.startswith("SQLITE_CORRUPT"):
-            return CorruptionError(f"{self.name} is damaged: {error}")
+            return self._damaged(error)
         if name == "SQLITE_FULL":
             return StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):
@@ -176,6 +218,8 @@ def _configure(driver: sqlite3.Connection, _record: object) -> None:
         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;"
         "PRAGMA cache_size = -32000; PRAGMA secure_delete = ON"
     )
+    # Damaged text then fails its checksum, which names its key.
+    driver.text_factory = methodcaller("decode", "utf-8", "replace")
     # The functions of Postgres that shared statements call.
     driver.create_function("strpos", 2, lambda text, part: text.find(part) + 1, deterministic=True)
     driver.create_function(

@@ -13,8 +13,9 @@ from zarrbase import limits
 from zarrbase.catalog import trees
 from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.trees import Sources, Tree
-from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.errors import CorruptionError, InvalidError, NotFoundError
 from zarrbase.formats import documents
+from zarrbase.formats.checksums import digest
 from zarrbase.formats.documents import Document
 
 # Postgres stores one slice of documents while the next is worked out.
@@ -55,7 +56,8 @@ class Stored:
     def document(self, tree: Tree) -> Document:
         """The caller must not change it. Within a write, call this before replacing the row."""
         if self.loaded is None and self.text is not None:
-            self.loaded = documents.from_stored(self.key, self.text, self.types, self.consolidated)
+            text = verified(self.key, self.text, self.checksum)
+            self.loaded = documents.from_stored(self.key, text, self.types, self.consolidated)
         elif self.loaded is None:
             self.loaded = _large(tree, self)
         return self.loaded
@@ -88,7 +90,15 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
         raise no_document(key)
     if rows[0][2] is None:
         raise InvalidError(f"the value at {key} is not a JSON object; read it as bytes")
-    return rows[0]
+    revision, checksum, text, types = rows[0]
+    return revision, checksum, verified(key, text, checksum), types
+
+
+def verified(key: str, text: str, checksum: int) -> str:
+    """A document's text. Raises CorruptionError."""
+    if digest(text.encode()) != checksum:
+        raise CorruptionError(f"{key} is damaged: its text in the database fails the checksum")
+    return text
 
 
 def document_keys(tree: Tree, bounds: dict[str, str]) -> Iterator[list[str]]:

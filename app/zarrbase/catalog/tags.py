@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, scopes, trees
+from zarrbase.catalog import listing, receipts, scopes, trees
 from zarrbase.catalog.access import ADMIN, READ, WRITE, Rights
 from zarrbase.catalog.database import (
     Among,
@@ -45,8 +45,9 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
     path, name = keys.clean_path(path), moments.check_tag_name(name)
     (rights := origin.author.rights).require(WRITE, path)
     revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
-    # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
-    with database.write([f"\x01{name}"]) as connection:
+
+    def work(connection: Connection) -> Tag:
+        # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
         scopes.check_kept(connection, revision, path)
         # One above or below serves the same keys, so it would seem to have moved too.
         for other in (tag for tag in around(connection, path) if tag.name == name):
@@ -63,16 +64,21 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
             connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
         return _having(connection, path, name)
 
+    return receipts.once(database, origin, f"\x01{name}", ("tag", path, name, as_of), Tag, work)
 
-def delete(database: Database, rights: Rights, path: str, name: str) -> Tag:
+
+def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
     """What only this tag kept goes with the next gc. Raises NotFoundError."""
     path, name = keys.clean_path(path), moments.check_tag_name(name)
-    rights.require(WRITE, path)
-    with database.write([f"\x01{name}"]) as connection:
+    (rights := origin.author.rights).require(WRITE, path)
+
+    def work(connection: Connection) -> Tag:
         if (found := _having(connection, path, name)).author != rights.name:
             rights.require(ADMIN, path)
         connection.run(_DELETE, folder=path, tag=name)
         return found
+
+    return receipts.once(database, origin, f"\x01{name}", ("untag", path, name), Tag, work)
 
 
 def list_tags(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[Tag]:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from zarrbase.catalog import (
     contests,
     listing,
+    receipts,
     revisions,
     scopes,
     staging,
@@ -20,13 +21,13 @@ from zarrbase.catalog import (
 )
 from zarrbase.catalog.access import WRITE
 from zarrbase.catalog.changes import Change
-from zarrbase.catalog.database import Database, bounds_of
+from zarrbase.catalog.database import Connection, Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
 from zarrbase.catalog.schema import entries, staged_entries, stagings, transactions
 from zarrbase.catalog.schema import revisions as log
 from zarrbase.catalog.staging import CLEARED, IS_STAGED
 from zarrbase.catalog.trees import AS_OF, TRANSACTION, Tree
-from zarrbase.errors import ExpiredError
+from zarrbase.errors import ExpiredError, UnavailableError
 from zarrbase.formats import keys
 
 # With the keys of a folder this small, a client can tell by itself that a key is absent.
@@ -83,14 +84,20 @@ def begin(database: Database, origin: Origin, path: str, resume: str | None = No
     with database.read() as connection:
         for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
             return Begun(earlier, base, None)
-    while True:
-        base = scopes.pin(database, origin.author.rights, None, path)
-        with database.write([staging.claim_of(transaction)]) as connection:
-            # gc moves the horizon while no one writes, and never past an open transaction.
-            if base >= connection.value(scopes.HORIZON):
-                connection.run(_BEGIN, id=transaction, path=path, base=base, **given)
-                page = listing.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
-                return Begun(transaction, base, None if page.next else [k.key for k in page.items])
+
+    def work(connection: Connection) -> tuple[str, int]:
+        # gc moves the horizon while no one writes, and never past an open transaction.
+        if latest < connection.value(scopes.HORIZON):
+            raise UnavailableError("the transaction met a gc as it began; send it again")
+        connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
+        return transaction, latest
+
+    latest = scopes.pin(database, origin.author.rights, None, path)
+    claim = staging.claim_of(f" {origin.idempotency_key or transaction}")
+    name, base = receipts.once(database, origin, claim, ("begin", path), tuple[str, int], work)
+    with database.read() as connection:
+        page = listing.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
+    return Begun(name, base, None if page.next else [item.key for item in page.items])
 
 
 def abort(database: Database, origin: Origin) -> int | None:

@@ -68,6 +68,14 @@ def serve(
             help="Log every request, and not only those that fail or are slow.",
         ),
     ] = False,
+    take_over: Annotated[
+        bool,
+        Option(
+            "--take-over",
+            envvar="ZARRBASE_TAKE_OVER",
+            help="This database, as from a dump, replaces the one that has used these chunks.",
+        ),
+    ] = False,
     demo: Annotated[
         bool,
         Option(
@@ -99,7 +107,7 @@ def serve(
     with running.listen(host, port) as listener:
         url = running.url_of(listener) + prefix
         with closing(settings.open()) as catalog:
-            token = _sign_in(catalog.database, prepare(catalog), url)
+            token = _sign_in(catalog.database, prepare(catalog, take_over), url)
             if retention is not None:
                 expiry.set_retention(catalog.database, seconds)
             seconds = expiry.retention(catalog.database)

@@ -16,6 +16,7 @@ from zarrbase.client import direct, http
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.gathering import Call, Gatherer
 from zarrbase.client.loops import PerLoop
+from zarrbase.client.streams import Stream
 from zarrbase.errors import InvalidError, UploadError, ZarrbaseError
 from zarrbase.formats import batch, keys
 
@@ -72,7 +73,7 @@ def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, i
 
 
 async def send(
-    endpoint: Endpoint, puts: Sequence[Put], stream: http.Stream | None = None
+    endpoint: Endpoint, puts: Sequence[Put], stream: Stream | None = None
 ) -> dict[str, int]:
     """Done once all the writes are durable. Gives the nodes that were joined.
 
@@ -81,7 +82,7 @@ async def send(
     key, large = http.new_key(), [n for n, put in enumerate(puts) if _is_large(put.write)]
     if large and direct.is_usable(endpoint):
         last = stream if large[-1] == len(puts) - 1 else None
-        values = [http.Stream.of(puts[n].data) for n in large]
+        values = [Stream.of(puts[n].data) for n in large]
         values[-1] = last or values[-1]
         if uploads := await direct.upload(endpoint, values):
             named = list(puts)
@@ -101,7 +102,7 @@ def _is_large(write: batch.Write) -> bool:
 
 
 async def _send(
-    endpoint: Endpoint, puts: Sequence[Put], stream: http.Stream | None, key: str
+    endpoint: Endpoint, puts: Sequence[Put], stream: Stream | None, key: str
 ) -> dict[str, int]:
     header = batch.frame(batch.WriteRequest([put.write for put in puts]))
     body: list[Buffer] = [header, *(put.data for put in puts)]

@@ -91,8 +91,7 @@ class Catalog(People):
     def node(self, path: str, *, attrs: bool = True) -> Node:
         """The array, group or folder at `path`. Raises KeyError if there is nothing."""
         query = {} if attrs else {"attributes": "false"}
-        request = http.Request("GET", f"/node/{keys.clean_path(path)}", query)
-        return Node(run(http.call_json(self.endpoint, request))["node"])
+        return Node(self._ask("GET", f"/node/{keys.clean_path(path)}", **query)["node"])
 
     def usage(self, path: str = "") -> folders.Usage:
         """How many keys lie under `path`, and the sum of their sizes."""
@@ -100,8 +99,7 @@ class Catalog(People):
 
     def extensions(self) -> Table:
         """Which data type goes with which codec, as the server checks it in `store_meta`."""
-        found = run(http.call_json(self.endpoint, http.Request("GET", "/extensions")))
-        return msgspec.convert(found, Table)
+        return msgspec.convert(self._ask("GET", "/extensions"), Table)
 
     def move(self, source: str, target: str, *, message: str | None = None) -> int:
         """Give a folder a new path, which must be free. Like each change, returns its revision."""
@@ -117,8 +115,7 @@ class Catalog(People):
     def delete(self, path: str, *, recursive: bool = False, message: str | None = None) -> int:
         """Put an array, a group or a folder in the trash. One with children needs `recursive`."""
         query = {"recursive": str(bool(recursive))} | ({"message": message} if message else {})
-        request = http.Request("DELETE", f"/node/{keys.clean_path(path)}", query, writes=True)
-        return int(run(http.call_json(self.endpoint, request))["revision"])
+        return int(self._ask("DELETE", f"/node/{keys.clean_path(path)}", **query)["revision"])
 
     def restore(self, path: str, *, as_of: Moment | None = None, message: str | None = None) -> int:
         """Undo the latest deletion of `path`, or return it to how it was at `as_of`."""
@@ -157,8 +154,7 @@ class Catalog(People):
 
     def untag(self, path: str, name: str) -> None:
         """Remove a tag, and let what only it kept expire. Raises KeyError."""
-        query = {"path": keys.clean_path(path), "name": name}
-        run(http.call_json(self.endpoint, http.Request("DELETE", "/tags", query)))
+        self._ask("DELETE", "/tags", path=keys.clean_path(path), name=name)
 
     def purge(
         self, path: str, *, tags: bool = False, dry_run: bool = False, message: str | None = None

@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from zarrbase.client import http
 from zarrbase.client.endpoint import Endpoint
+from zarrbase.client.streams import Stream
 from zarrbase.formats import batch, checksums
 
 _PAUSE_SECONDS = 600
@@ -47,7 +48,7 @@ async def download(endpoint: Endpoint, at: batch.Direct, size: int) -> npt.NDArr
     return None
 
 
-async def upload(endpoint: Endpoint, values: Sequence[http.Stream]) -> list[batch.Upload] | None:
+async def upload(endpoint: Endpoint, values: Sequence[Stream]) -> list[batch.Upload] | None:
     """What the server needs to verify and publish each value, or None."""
     request = http.Request("POST", "/uploads", {"count": len(values)})
     offered = await http.call(replace(endpoint, scope=()), request, http.Body.whole)
@@ -59,7 +60,7 @@ async def upload(endpoint: Endpoint, values: Sequence[http.Stream]) -> list[batc
     return None
 
 
-async def _upload(slot: batch.Slot, value: http.Stream) -> batch.Upload | None:
+async def _upload(slot: batch.Slot, value: Stream) -> batch.Upload | None:
     done: list[batch.Upload] = []
 
     def pieces() -> Iterator[Buffer]:
@@ -73,5 +74,5 @@ async def _upload(slot: batch.Slot, value: http.Stream) -> batch.Upload | None:
         done.append(batch.Upload(slot.name, checksum, md5.hexdigest()))
         yield table
 
-    blob = http.Stream(value.nbytes + checksums.table_bytes(value.nbytes), pieces)
+    blob = Stream(value.nbytes + checksums.table_bytes(value.nbytes), pieces)
     return done[-1] if await http.put_outside(slot.url, blob) and done else None

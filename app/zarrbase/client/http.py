@@ -5,8 +5,9 @@ import functools
 import json
 import os
 import random
+import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,38 +19,51 @@ from yarl import URL
 
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import PerLoop
+from zarrbase.client.streams import PIECE_BYTES, Stream, pieces_of
 from zarrbase.errors import AccessError, UnavailableError, ZarrbaseError
 
-_PIECE_BYTES = 1 << 20
 _PASSING = (429, 502, 503, 504)
 # A server that has never answered is most likely not there, and its user is waiting to hear so.
 _FIRST_CONTACT_SECONDS = 1.0
+# A connection on which nothing moves for this long is given up. While the server is alive, the
+# request is sent again, with twice the time.
+SILENT_SECONDS, _MOST_DOUBLINGS = 30.0, 4
+_HEALTH_SECONDS = 10.0
+_WORKING_SECONDS = dict.fromkeys(("/gc", "/check", "/purge"), 7 * 86400)
+_OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
-_OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3, sock_read=30)
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """While a long request waits, the system looks whether the server's machine is still there."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    return made
+
 
 _answered: set[str] = set()
 _sessions = PerLoop(
     lambda: aiohttp.ClientSession(
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=600),
+        connector=aiohttp.TCPConnector(socket_factory=_socket),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
-        read_bufsize=_PIECE_BYTES,
+        read_bufsize=PIECE_BYTES,
     ),
     aiohttp.ClientSession.close,
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Stream:
-    """A part of a body that is too long to hold. Each attempt opens it anew."""
+class _Watch:
+    """Within it, TimeoutError is raised once `seconds` pass with no call of `progress`."""
 
-    nbytes: int
-    open: Callable[[], Iterator[Buffer]]
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.timeout = seconds, asyncio.timeout(seconds)
 
-    @staticmethod
-    def of(data: memoryview) -> "Stream":
-        starts = range(0, len(data), _PIECE_BYTES)
-        return Stream(len(data), lambda: (data[at : at + _PIECE_BYTES] for at in starts))
+    def progress(self) -> None:
+        with suppress(RuntimeError):  # The request has ended before its body.
+            self.timeout.reschedule(asyncio.get_running_loop().time() + self.seconds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,17 +80,22 @@ class Request:
     # Gives the request an idempotency key, so that all attempts together are applied once.
     writes: bool = False
     idempotency_key: str | None = None  # For a write that may be sent again in another form.
+    working_seconds: float = 0  # For work that would only be doubled by asking again.
 
 
 class Body:
     """A reply's bytes as they arrive. A reply that ends early is retried."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._content = response.content
+    def __init__(self, response: aiohttp.ClientResponse, watch: _Watch) -> None:
+        self._content, self._watch = response.content, watch
         self._rest = memoryview(b"")
 
     async def whole(self) -> bytes:
-        return await self._content.read()
+        pieces = []
+        while piece := await self._content.readany():
+            pieces.append(piece)
+            self._note_progress()
+        return b"".join(pieces)
 
     async def exactly(self, length: int) -> memoryview:
         if len(self._rest) < length:
@@ -93,9 +112,14 @@ class Body:
                 if not piece and not is_boundary:
                     raise aiohttp.ClientPayloadError("the reply ended early")
                 self._rest = memoryview(piece)
+                self._note_progress()
             count = min(len(target), len(self._rest))
             target[:count] = self._rest[:count]
             target, self._rest = target[count:], self._rest[count:]
+
+    def _note_progress(self) -> None:
+        if not self._content.is_eof():
+            self._watch.progress()
 
 
 async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], Awaitable[T]]) -> T:
@@ -108,25 +132,39 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
         headers["Authorization"] = f"Bearer {endpoint.token}"
     if request.writes:
         headers["Idempotency-Key"] = request.idempotency_key or new_key()
-    first_failure, pause = None, 0.02
+    deadline, pause, doublings = None, 0.02, 0
     while True:
         patience = endpoint.retry_seconds
+        watch = _Watch(request.working_seconds + SILENT_SECONDS * 2**doublings)
         try:
-            return await _attempt(endpoint, request, headers, read)
-        except UnavailableError as error:
-            failure: Exception = error
-        except (aiohttp.ClientError, OSError) as error:
+            async with watch.timeout:
+                return await _attempt(endpoint, request, headers, watch, read)
+        except (UnavailableError, aiohttp.ClientError, OSError) as error:
             if isinstance(error.__cause__, ZarrbaseError):
                 raise error.__cause__ from None  # The stream failed, and not the connection.
-            failure = error
+            reason = str(error) or type(error).__name__
             if endpoint.url not in _answered and isinstance(error, aiohttp.ClientConnectorError):
                 patience = min(patience, _FIRST_CONTACT_SECONDS)
-        first_failure = first_failure or time.monotonic()
-        if time.monotonic() + pause > first_failure + patience:
-            reason = str(failure) or type(failure).__name__
-            raise UnavailableError(f"{endpoint.url} is unavailable: {reason}") from None
+        if watch.timeout.expired():
+            if doublings < _MOST_DOUBLINGS and await _is_alive(endpoint):
+                doublings += 1
+                continue
+            reason, patience = f"it was silent for {watch.seconds:g} s", patience - watch.seconds
+        deadline = deadline or time.monotonic() + patience
+        if time.monotonic() + pause > deadline:
+            raise UnavailableError(f"{endpoint.url} is unavailable: {reason}")
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         pause = min(pause * 2, 2)
+
+
+async def _is_alive(endpoint: Endpoint) -> bool:
+    with suppress(aiohttp.ClientError, OSError):
+        async with (
+            asyncio.timeout(min(_HEALTH_SECONDS, SILENT_SECONDS)),
+            _outside("GET", str(URL(f"{endpoint.url}/healthz")), {}) as reply,
+        ):
+            return reply.status == 200
+    return False
 
 
 def new_key() -> str:
@@ -135,12 +173,11 @@ def new_key() -> str:
 
 async def get_outside(url: str, start: int, target: memoryview) -> bool:
     """Fill `target` from a signed URL, in one attempt. Says whether it could."""
+    headers, watch = {"Range": f"bytes={start}-{start + len(target) - 1}"}, _Watch(SILENT_SECONDS)
     with suppress(aiohttp.ClientError, OSError):
-        async with _outside(
-            "GET", url, {"Range": f"bytes={start}-{start + len(target) - 1}"}
-        ) as reply:
+        async with watch.timeout, _outside("GET", url, headers) as reply:
             if reply.status == 206:
-                await Body(reply).into(target)
+                await Body(reply, watch).into(target)
                 return True
     return False
 
@@ -148,8 +185,9 @@ async def get_outside(url: str, start: int, target: memoryview) -> bool:
 async def put_outside(url: str, stream: Stream) -> bool:
     """As `get_outside`, the other way."""
     headers = {"Content-Length": str(stream.nbytes), "x-ms-blob-type": "BlockBlob"}  # For Azure.
+    data = pieces_of([], stream, (watch := _Watch(SILENT_SECONDS)).progress)
     with suppress(aiohttp.ClientError, OSError):
-        async with _outside("PUT", url, headers, _streamed([], stream)) as reply:
+        async with watch.timeout, _outside("PUT", url, headers, data) as reply:
             return reply.status in (200, 201)
     return False
 
@@ -171,23 +209,26 @@ async def call_json(endpoint: Endpoint, request: Request) -> Any:
 
 async def post(endpoint: Endpoint, route: str, /, **members: object) -> Any:
     """A write whose body and reply are JSON."""
-    body = [json.dumps(members).encode()]
-    return await call_json(endpoint, Request("POST", route, body=body, writes=True))
+    body, seconds = [json.dumps(members).encode()], _WORKING_SECONDS.get(route, 0)
+    request = Request("POST", route, body=body, writes=True, working_seconds=seconds)
+    return await call_json(endpoint, request)
 
 
 async def _attempt[T](
     endpoint: Endpoint,
     request: Request,
     headers: dict[str, str],
+    watch: _Watch,
     read: Callable[[Body], Awaitable[T]],
 ) -> T:
     data: bytes | AsyncIterator[memoryview] | None = None
     if request.body:
         length = sum(memoryview(part).nbytes for part in request.body)
-        if request.stream:
-            data, length = _streamed(request.body, request.stream), length + request.stream.nbytes
+        length += request.stream.nbytes if request.stream else 0
+        if request.stream or length > PIECE_BYTES:
+            data = pieces_of(request.body, request.stream, watch.progress)
         else:
-            data = b"".join(request.body) if length <= _PIECE_BYTES else _pieces(request.body)
+            data = b"".join(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
     query = urlencode([*request.query.items(), *endpoint.scope], errors="surrogatepass")
     url = _url(endpoint.url, f"{quote(request.path)}?{query}" if query else quote(request.path))
@@ -202,29 +243,7 @@ async def _attempt[T](
         _answered.add(endpoint.url)
         if response.status != 200 or response.headers.get("Content-Type") != request.accept:
             raise await _error(endpoint, response)
-        return await read(Body(response))
-
-
-async def _streamed(start: Sequence[Buffer], stream: Stream) -> AsyncIterator[memoryview]:
-    yield memoryview(b"".join(start))
-    pieces = stream.open()
-    while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
-        yield memoryview(piece)
-
-
-async def _pieces(parts: Sequence[Buffer]) -> AsyncIterator[memoryview]:
-    """Pieces of about one size, so that neither a long part nor many short ones cost much."""
-    short = bytearray()
-    for part in (memoryview(part) for part in parts):
-        is_short = len(part) < _PIECE_BYTES // 16
-        if is_short:
-            short += part
-        if short and (not is_short or len(short) >= _PIECE_BYTES):
-            yield memoryview(short)
-            short = bytearray()
-        for start in () if is_short else range(0, len(part), _PIECE_BYTES):
-            yield part[start : start + _PIECE_BYTES]
-    yield memoryview(short)
+        return await read(Body(response, watch))
 
 
 async def _error(endpoint: Endpoint, response: aiohttp.ClientResponse) -> ZarrbaseError:

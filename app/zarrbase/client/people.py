@@ -101,7 +101,8 @@ class People:
         return msgspec.convert(found, Issued).secret
 
     def _ask(self, method: str, route: str, **query: str) -> Any:
-        return run(http.call_json(self.endpoint, http.Request(method, route, query)))
+        request = http.Request(method, route, query, writes=method != "GET")
+        return run(http.call_json(self.endpoint, request))
 
 
 def _route(kind: str, *names: str) -> str:

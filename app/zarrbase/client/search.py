@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from zarrbase import limits
 from zarrbase.client import http
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import blocking, each_blocking
@@ -98,7 +99,8 @@ class Results:
 
     async def _post(self, route: str, members: Mapping[str, Any]) -> Any:
         body = json.dumps({**self._matching, **members}).encode()
-        return await http.call_json(self._endpoint, http.Request("POST", route, body=[body]))
+        request = http.Request("POST", route, body=[body], working_seconds=limits.QUERY_SECONDS)
+        return await http.call_json(self._endpoint, request)
 
 
 def _facet(facet: dict[str, Any]) -> Facet:

@@ -33,7 +33,7 @@ from zarrbase.server import (
 from zarrbase.server.previews.painters import Painters
 
 # Threads mostly wait for the database or the storage.
-_THREADS = 64
+_THREADS = 256
 _RESOURCES = (
     *(batches, plain, attributes, metadata, search, folders),
     *(transactions, history, moves, sharing, people, upkeep, status),

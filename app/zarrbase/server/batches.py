@@ -94,13 +94,15 @@ def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
     values = reading.find(call.database, call.scope, [read.key for read in asked.reads], asked.view)
     found: list[batch.Found | None] = []
     wanted: list[Part | bytes] = []
-    length = 0
+    length = held = 0
     for read in asked.reads:
         if (value := values.get(read.key)) is None:
             found.append(None)
             continue
         positions = ranges.clamp(read.start, read.stop, value.size)
         facts = value.facts or {}
+        if isinstance(value.content, bytes) and len(asked.reads) > 1:
+            reading.check_documents(held := held + len(positions))
         if read.start or read.stop:
             facts = facts | {"revision": value.revision}
         if (

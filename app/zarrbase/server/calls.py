@@ -16,7 +16,7 @@ from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.writing import Published
-from zarrbase.errors import AccessError, InvalidError, MediaTypeError
+from zarrbase.errors import AccessError, InvalidError, LimitError, MediaTypeError
 from zarrbase.server import observing
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
@@ -147,7 +147,12 @@ async def receive(request: Request, enough: int) -> tuple[list[bytes], bool]:
     """The next pieces of the body, and whether more follow."""
     pieces, total = [], 0
     while True:
-        message = await request.receive()
+        try:
+            async with asyncio.timeout(limits.SILENT_SECONDS):
+                message = await request.receive()
+        except TimeoutError:
+            limit = f"{limits.SILENT_SECONDS} seconds"
+            raise LimitError(f"the silence within the body is over the limit of {limit}") from None
         if message["type"] == "http.disconnect":
             raise InvalidError("the client left before it had sent the whole body")
         pieces.append(message["body"])

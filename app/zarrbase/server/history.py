@@ -87,7 +87,7 @@ async def add_tag(request: Request) -> Response:
 @router.delete("/tags", response_model=Tag)
 async def delete_tag(request: Request, path: Folder, name: str) -> Response:
     """Remove a tag, and let what only it kept expire."""
-    return await answer(request, lambda call: tags.delete(call.database, call.rights, path, name))
+    return await answer(request, lambda call: tags.delete(call.database, call.origin, path, name))
 
 
 def text_of(as_of: int | str | None) -> str | None:

@@ -55,7 +55,7 @@ async def create_user(request: Request) -> Response:
 @router.delete("/users/{name}", openapi_extra=openapi(None, {}))
 async def remove_user(request: Request, name: str) -> Response:
     """End a user's tokens, links and grants."""
-    return await _done(request, lambda c: people.remove(c.database, c.rights, "user", name))
+    return await _done(request, lambda c: people.remove(c.database, c.origin, "user", name))
 
 
 @router.get("/teams", response_model=Page[Team])
@@ -73,20 +73,20 @@ async def create_team(request: Request) -> Response:
 @router.delete("/teams/{name}", openapi_extra=openapi(None, {}))
 async def remove_team(request: Request, name: str) -> Response:
     """Remove a team and its grants."""
-    return await _done(request, lambda c: people.remove(c.database, c.rights, "team", name))
+    return await _done(request, lambda c: people.remove(c.database, c.origin, "team", name))
 
 
 @router.put("/teams/{name}/{user}", openapi_extra=openapi(None, {}))
 async def add_member(request: Request, name: str, user: str) -> Response:
     """Put a user in a team."""
-    return await _done(request, lambda c: people.set_member(c.database, c.rights, name, user, True))
+    return await _done(request, lambda c: people.set_member(c.database, c.origin, name, user, True))
 
 
 @router.delete("/teams/{name}/{user}", openapi_extra=openapi(None, {}))
 async def remove_member(request: Request, name: str, user: str) -> Response:
     """Take a user out of a team."""
     return await _done(
-        request, lambda c: people.set_member(c.database, c.rights, name, user, False)
+        request, lambda c: people.set_member(c.database, c.origin, name, user, False)
     )
 
 
@@ -102,14 +102,14 @@ async def list_grants(request: Request, path: Folder = "") -> Response:
 async def grant(request: Request) -> Response:
     """Give a role on a folder and all below it."""
     return await answer_body(
-        request, Granting, lambda c, g: grants.grant(c.database, c.rights, g.holder, g.path, g.role)
+        request, Granting, lambda c, g: grants.grant(c.database, c.origin, g.holder, g.path, g.role)
     )
 
 
 @router.delete("/grants", response_model=Grant)
 async def revoke(request: Request, holder: str, path: Folder) -> Response:
     """Take a grant back."""
-    return await answer(request, lambda c: grants.revoke(c.database, c.rights, holder, path))
+    return await answer(request, lambda c: grants.revoke(c.database, c.origin, holder, path))
 
 
 @router.get("/tokens", response_model=Page[Token])
@@ -125,32 +125,26 @@ async def create_token(request: Request) -> Response:
     """Make a token, or a link for `/share`. Its secret is given this once."""
 
     def work(call: Call, asked: issuing.Wish) -> Issued:
-        return issuing.issue(call.database, call.user, asked)
+        return issuing.issue(call.database, call.origin, asked, calls.bearer_of(request))
 
-    response = await answer_body(request, issuing.Wish, work)
-    response.headers["cache-control"] = "no-store"
-    return response
+    return await answer_body(request, issuing.Wish, work)
 
 
 @router.delete("/tokens", response_model=Token)
 async def revoke_token(request: Request, id: str) -> Response:
     """End a token or a link, by its id or its name."""
-    return await answer(request, lambda call: issuing.revoke(call.database, call.user, id))
+    return await answer(request, lambda call: issuing.revoke(call.database, call.origin, id))
 
 
 @router.post("/tickets", openapi_extra=openapi(None, {"ticket": {"type": "string"}}))
 async def create_ticket(request: Request) -> Response:
     """Make a secret that signs a browser in with this token, once, at `/sign-in?ticket=`."""
-    response = await answer(
-        request, lambda c: {"ticket": sessions.issue_ticket(c.database, c.user)}
-    )
-    response.headers["cache-control"] = "no-store"
-    return response
+    return await answer(request, lambda c: {"ticket": sessions.issue_ticket(c.database, c.user)})
 
 
 async def _create(request: Request, kind: people.Kind) -> Response:
     def work(call: Call, asked: Naming) -> bytes:
-        people.create(call.database, call.rights, kind, asked.name)
+        people.create(call.database, call.origin, kind, asked.name)
         return b"{}"
 
     return await answer_body(request, Naming, work)

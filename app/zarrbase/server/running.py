@@ -16,6 +16,7 @@ from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
 from zarrbase.server import observing
 from zarrbase.server.app import Options, create_app
+from zarrbase.server.connections import BoundedProtocol
 
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
@@ -33,12 +34,15 @@ def listen(host: str, port: int) -> socket.socket:
     """Take the port. Clients that connect before the workers are up wait their turn."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise SetupError(
             f"cannot listen on {host}:{port}: {reason}; see --host and --port"
         ) from None
+    # Its connections inherit this, so those of machines that have gone are closed in the end.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:
@@ -55,6 +59,7 @@ def run(settings: Settings, options: Options, listener: socket.socket, workers: 
         factory=True,
         workers=workers,
         lifespan="on",
+        http=BoundedProtocol,
         ws="none",
         log_config=_LOGGING,
         log_level="warning",

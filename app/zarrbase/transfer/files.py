@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from zarrbase.errors import InvalidError, UnavailableError
+from zarrbase.formats import buckets
 from zarrbase.formats.checksums import stamp_of
 from zarrbase.transfer.report import Report, brief
 from zarrbase.transfer.trees import PIECE_BYTES, Source, Value
@@ -135,7 +136,7 @@ class Bucket(Files):
 
         super().__init__(location)
         with self._translated():
-            self._store = from_url(location)
+            self._store = from_url(location, **buckets.OPTIONS)
         self._readers = ThreadPoolExecutor(32, "zarrbase-import")
 
     def walk(self, report: Report) -> Iterator[Value]:
@@ -172,10 +173,8 @@ class Bucket(Files):
         except (BaseError, OSError, ValueError) as error:
             if isinstance(error, InvalidError):
                 raise
-            reason = str(error).partition("\n\nDebug source")[0]
-            raise UnavailableError(
-                f"cannot read {self.location}: {' '.join(reason.split())}"
-            ) from None
+            reason = buckets.summary(error)
+            raise UnavailableError(f"cannot read {self.location}: {reason}") from None
 
 
 def open_files(location: str) -> Files | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from zarrbase.errors import IncompleteError
+from zarrbase.formats import labels
 
 # Called with the bytes that are done, and the total.
 type Progress = Callable[[int, int], None]
@@ -70,4 +71,4 @@ class Unfit(Exception):
 def brief(error: BaseException) -> str:
     """Another library's error on one line."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
-    return text if len(text) <= 200 else f"{text[:197]}..."
+    return labels.cut(text, 200)

@@ -10,6 +10,7 @@ from zarrbase.client import batches, http
 from zarrbase.client.batches import Put
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import run
+from zarrbase.client.streams import Stream
 from zarrbase.formats import consolidated, keys
 from zarrbase.formats.documents import Document
 from zarrbase.transfer.trees import PIECE_BYTES, Value, batches_of
@@ -69,7 +70,7 @@ class Uploader:
         first, stream = some[0], None
         if first.size > 2 * PIECE_BYTES and first.source.is_stored:
             puts = [Put.of(self._prefix + first.key, "set", b"").but(size=first.size)]
-            stream = http.Stream(first.size, lambda: first.source.pieces(first))
+            stream = Stream(first.size, lambda: first.source.pieces(first))
         else:
             read = zip(some, first.source.read_many(some), strict=True)
             puts = [Put.of(self._prefix + value.key, "set", data) for value, data in read]

@@ -63,6 +63,7 @@ class Edit:
     path: str
     old: Node | None
     new: Node | None
+    was_damaged: bool = False  # So all its rows must go, whatever they are.
 
 
 @dataclass(slots=True)
@@ -107,8 +108,9 @@ type _Part = tuple[str, list[Leaf]]  # Members of a card, as JSON, and their lea
 
 def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     path, old, new = edit.path, edit.old, edit.new
+    if edit.was_damaged or (old and not new):
+        work.gone.append(path)
     if new is None:
-        work.gone += [path] if old else []
         return
     outline, attributes = _outline(*new.outline_key), new.attributes
     added: dict[str, list[Leaf]] = {_STAMP: stamp[1]}

@@ -101,6 +101,7 @@ def recover(folder: Path, target: Settings) -> Copied:
         if is_in_place:
             # Or the old database's gc would take the new one's blobs for abandoned.
             opening.unpair(source.database, new.database.name)
+            blobs.write_owner(new.storage, opening.identity_of(new.database))
         return Copied(_latest(new.database), checked)
 
 

@@ -8,12 +8,11 @@ import sqlalchemy as sa
 from zarrbase.blobs import links, reading
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.storage import Storage
-from zarrbase.catalog import opening, schema
+from zarrbase.catalog import opening, schema, stored
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.upkeep import values
 from zarrbase.catalog.upkeep.values import Value
 from zarrbase.errors import CorruptionError
-from zarrbase.formats.checksums import digest
 from zarrbase.formats.records import Checked, Damage
 
 _MOST_PROBLEMS = 1000
@@ -41,8 +40,10 @@ def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
         documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
         for key, revision, size, checksum, text in snapshot.execute(documents):
             checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
-            if (len(data := text.encode()), digest(data)) != (size, checksum):
-                _note(checked, table, key, revision, f"{key} is damaged: it fails its checksum")
+            try:
+                stored.verified(key, text, checksum)
+            except CorruptionError as error:
+                _note(checked, table, key, revision, str(error))
 
 
 def _note(checked: Checked, table: sa.Table, key: str, revision: int, message: str) -> None:
@@ -65,7 +66,10 @@ def check(catalog: Catalog, patience: float) -> Checked:
                 links.verify(key, Location(*place))
             except CorruptionError as error:
                 _note(checked, schema.entries, key, revision, str(error))
-        return verify(checked, catalog.storage, values.values(snapshot))
+        verify(checked, catalog.storage, values.values(snapshot))
+    if not checked.damaged:
+        catalog.database.verify()
+    return checked
 
 
 def _damaged(storage: Storage, some: tuple[Value, ...]) -> Iterator[tuple[Value, CorruptionError]]:

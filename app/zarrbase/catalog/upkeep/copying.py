@@ -19,7 +19,8 @@ from zarrbase.formats.records import Checked
 
 _BLOBS_AT_ONCE = 8
 # The catalog's own row is merged, and the others hold only work under way.
-_LEFT_OUT = {"catalog", "transactions", "stagings", "staged_entries", "condemned", "sessions"}
+_LEFT_OUT = {"catalog", "condemned", "sessions", "receipts"}
+_LEFT_OUT |= {"transactions", "stagings", "staged_entries"}
 _TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
 
 

@@ -15,6 +15,7 @@ from zarrbase.catalog.schema import (
     deletions,
     entries,
     past_entries,
+    receipts,
     revisions,
     staged_entries,
     stagings,
@@ -91,6 +92,7 @@ _DROP_RECORDS = [
         revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
     ),
     condemned.delete().where(condemned.c.deleted, condemned.c.time < _idle_since),
+    receipts.delete().where(receipts.c.time < _idle_since),
 ]
 
 
@@ -161,4 +163,5 @@ def alone(database: Database) -> Iterator[Connection]:
         # Or new writers would queue behind this one for as long as the slowest of these takes.
         database.wait_for_writers(connection, "")
     with database.write([""]) as connection:
+        database.confirm_upkeep()
         yield connection

@@ -18,13 +18,14 @@ from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.schema import condemned, remains
 from zarrbase.catalog.upkeep import expiry, values
 from zarrbase.catalog.upkeep.values import Value
-from zarrbase.errors import CorruptionError
+from zarrbase.errors import CorruptionError, StorageFullError
 
 _MOST_PASSES = 10
 _ROWS_PER_WRITE = 2000
 
 _BLOBS = sa.bindparam("blobs", type_=sa.Text)
 _WAITING = sa.select(condemned.c.blob).where(~condemned.c.deleted)
+_USED = sa.union(*(sa.select(t.c.blob).where(t.c.blob.in_(_WAITING)) for t in schema.VALUE_TABLES))
 _FORGET = condemned.delete().where(Among(condemned.c.blob, _BLOBS))
 _CONDEMN = condemned.insert().values(
     blob=sa.bindparam("name"), deleted=sa.false(), time=sa.func.clock_timestamp()
@@ -55,41 +56,52 @@ def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
         waiting = {name for (name,) in connection.rows(_WAITING)}
     damaged: dict[str, str] = {}
     for _ in range(_MOST_PASSES):
-        if waiting <= damaged.keys():
+        # Deleting comes first, since on a full disk it makes the room for moving.
+        if (waiting := waiting and _delete_unused(catalog, waiting)) <= damaged.keys():
             break
-        used = _move_out(catalog, damaged)
-        for some in batched(sorted(waiting - used), _ROWS_PER_WRITE):
-            catalog.storage.delete(some)
-            with database.write([expiry.CLAIM]) as connection:
-                for statement in _DONE:
-                    connection.run(statement, blobs=as_list(some))
-        waiting &= used
+        _move_out(catalog, damaged)
     return {name: damaged.get(name, f"the blob {name} is in constant use") for name in waiting}
 
 
-def _move_out(catalog: Catalog, damaged: dict[str, str]) -> set[str]:
-    """Move the values in condemned blobs to new ones. Returns the blobs that had any."""
+def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
+    """Returns the others."""
+    database = catalog.database
     catalog.storage.stop_appending()
-    used, mover = set(), _Mover(catalog)
-    with expiry.alone(catalog.database):
+    with expiry.alone(database):
         pass
-    with catalog.database.snapshot() as snapshot:
-        found = values.values(snapshot, lambda table: table.c.blob.in_(_WAITING))
-        for blob, held in values.by_blob(found):
-            used.add(blob)
-            try:
-                mover.take([] if blob in damaged else held)
-            except CorruptionError as error:
-                damaged[blob] = str(error)
-    mover.flush()
-    return used
+    with database.snapshot() as snapshot:
+        used = set(snapshot.scalars(_USED))
+    for some in batched(sorted(waiting - used), _ROWS_PER_WRITE):
+        catalog.storage.delete(some)
+        with database.write([expiry.CLAIM]) as connection:
+            for statement in _DONE:
+                connection.run(statement, blobs=as_list(some))
+    return waiting & used
+
+
+def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
+    """Move the values in condemned blobs to new ones, as many as there is room for."""
+    mover = _Mover(catalog)
+    try:
+        with catalog.database.snapshot() as snapshot:
+            found = values.values(snapshot, lambda table: table.c.blob.in_(_WAITING))
+            for blob, held in values.by_blob(found):
+                try:
+                    mover.take([] if blob in damaged else held)
+                except CorruptionError as error:
+                    damaged[blob] = str(error)
+        mover.flush()
+    except StorageFullError:
+        mover.abandon()
+        if not mover.has_flushed:
+            raise
 
 
 class _Mover:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._packer = catalog, Packer(catalog.storage)
+        self._catalog, self._packer = catalog, Packer(catalog.storage, is_upkeep=True)
         self._moved: list[tuple[Value, Location]] = []
-        self._bytes = 0
+        self._bytes, self.has_flushed = 0, False
 
     def take(self, held: list[Value]) -> None:
         rounds = reading.read(self._catalog.storage, (value.part for value in held))
@@ -120,4 +132,7 @@ class _Mover:
                     connection.run(
                         _REPOINT[holder.table], new=new.blob, new_offset=new.offset, **own
                     )
-        self._moved, self._bytes = [], 0
+        self._moved, self._bytes, self.has_flushed = [], 0, True
+
+    def abandon(self) -> None:
+        self._packer.abandon()

@@ -27,7 +27,7 @@ async def change_grant(request: Request, path: str) -> Response:
     """Without a role, the grant is revoked."""
 
     def work(visit: Visit, form: Form) -> str:
-        asked = visit.database, visit.rights, form["holder"].strip(), path
+        asked = visit.database, visit.origin, form["holder"].strip(), path
         if "role" in form:
             grants.grant(*asked, _role(form))
         else:
@@ -64,7 +64,7 @@ async def create_token(request: Request) -> Response:
 @router.post("/tokens/revoke")
 async def revoke_token(request: Request) -> Response:
     def work(visit: Visit, form: Form) -> str:
-        ended = issuing.revoke(visit.database, visit.user, form["id"])
+        ended = issuing.revoke(visit.database, visit.origin, form["id"])
         view = ("sharing", ended.path) if form["view"] == "sharing" else ("tokens", None)
         return visit.url(*view, done="revoked")
 
@@ -94,7 +94,7 @@ def _issue(visit: Visit, wish: Wish) -> str:
     own = issuing.list_tokens(visit.database, visit.user, visit.user.name)
     if any((token.name, token.path) == (wish.name, keys.clean_path(wish.path)) for token in own):
         raise ExistsError(f"you have one named {wish.name!r} for this folder; choose another name")
-    return issuing.issue(visit.database, visit.user, wish).secret
+    return issuing.issue(visit.database, visit.origin, wish).secret
 
 
 def _refused(visit: Visit, form: Form, error: ZarrbaseError) -> Response:

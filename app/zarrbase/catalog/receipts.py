@@ -1,0 +1,34 @@
+"""Applying a write once, where it makes no revision that could tell of it."""
+
+from collections.abc import Callable
+
+import msgspec
+import sqlalchemy as sa
+
+from zarrbase.catalog.database import Connection, Database
+from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.schema import receipts
+
+_FIND = sa.select(receipts.c.reply).where(receipts.c.request == sa.bindparam("request"))
+_ADD = receipts.insert().values(
+    request=sa.bindparam("request"), reply=sa.bindparam("reply"), time=sa.func.clock_timestamp()
+)
+
+
+def once[T](
+    database: Database,
+    origin: Origin,
+    claim: str,
+    fingerprint: object,
+    shape: type[T],
+    work: Callable[[Connection], T],
+) -> T:
+    """Do `work` as a write, or give what an earlier attempt gave. That must hold no secret."""
+    request = origin.request(fingerprint)
+    with database.write([claim]) as connection:
+        if request and (reply := connection.value(_FIND, request=request)):
+            return msgspec.json.decode(reply, type=shape)
+        result = work(connection)
+        if request:
+            connection.run(_ADD, request=request, reply=msgspec.json.encode(result))
+        return result
