@@ -34,6 +34,16 @@ EVERYTHING = Rights("admin", {"": ADMIN})
 DATABASES = ["sqlite", "postgres"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the faults and the fuzzing at length")
+
+
+@pytest.fixture(scope="session")
+def size(request):
+    """`size(short, long)` gives the one that this run asks for."""
+    return lambda short, long: long if request.config.getoption("--long") else short
+
+
 def need(found, what):
     """Skip without `what`, except where CI has promised that it is there."""
     if not found:

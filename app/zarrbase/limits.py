@@ -7,6 +7,10 @@ MIB = 1 << 20
 KEY_BYTES = 2048  # A Postgres B-tree entry holds about 2,700.
 NESTING_DEPTH = 128
 METADATA_BYTES = 256 * MIB  # Of one document, and of all the documents in one request.
+HEAVY_BYTES = 2 * MIB  # A request with a longer document or message goes to a process of its own.
+ITEMS = 50_000_000  # In the same. A list or an object takes the memory of 8, and counts so.
+CONTAINER_ITEMS = 8
+ATTRIBUTES = 250_000
 VALUE_BYTES = 128 << 30  # An S3 upload has at most 10,000 parts.
 DIRECT_BYTES = MIB  # From here on, a value moves straight between a client and a bucket.
 MOST_DIRECT_BYTES = 4 << 30  # S3 takes or copies 5 GiB in one request.
@@ -27,6 +31,7 @@ BATCH_KEYS = 100_000
 BATCH_HEADER_BYTES = 64 * MIB
 PAGE_ITEMS = 10_000
 SQL_VALUE_BYTES = MIB  # A longer attribute is stored whole, but is null in the JSONB copy.
+SQL_DOCUMENT_BYTES = 8 * MIB
 QUERY_CHARACTERS = 1_000_000
 QUERY_CONDITIONS = 200
 QUERY_DEPTH = 12  # SQLite's parser has a stack of 100.
@@ -36,6 +41,7 @@ ORDERED_TEXT_BYTES = 250  # With a field and a path, it must fit a B-tree entry.
 # Past these, search finds that a value exists but does not look into it.
 INDEXED_TEXT_CHARACTERS = 65_536
 INDEXED_ITEMS = 10_000  # A plate of 1,536 wells has 4,608.
+INDEXED_NODE_ITEMS = 200_000
 INDEXED_DEPTH = 16
 # A preview shows as much of an array as fits in these, and at least one chunk.
 PREVIEW_CHUNKS = 256

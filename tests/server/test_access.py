@@ -140,7 +140,7 @@ PAGES = {
 
 
 def test_every_route_has_a_rule(tmp_path):
-    routes = create_app(Settings(tmp_path), Options()).routes
+    routes = create_app(Settings(tmp_path), Options(), None).routes
     found = [f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods]
     assert sorted(found) == sorted([*RULES, *PAGES])
 

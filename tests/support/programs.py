@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -73,6 +73,15 @@ class Program:
         self.process.kill()
         self.process.wait()
 
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections, and answers none."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         return self
 
@@ -107,6 +116,11 @@ class Postgres(Program):
         self.launch([*arguments, "-k", ""], self.folder / "log", **self.options)
         wait_until(self._is_up, self.process, self.log)
 
+    def crash(self):
+        """It ends with no checkpoint, and must recover from its log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
     def _is_up(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
             return True
@@ -115,11 +129,11 @@ class Postgres(Program):
     def url(self, name):
         return f"postgresql://test@127.0.0.1:{self.port}/{name}"
 
-    def new_database(self, options="LOCALE_PROVIDER icu ICU_LOCALE 'en'"):
+    def new_database(self, options="LOCALE_PROVIDER icu ICU_LOCALE 'en'", template="template0"):
         """By default it sorts as people do and not by bytes, like most real databases."""
         name = "db_" + secrets.token_hex(6)
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {options}")
         return self.url(name)
 
     def __exit__(self, *_):
@@ -199,6 +213,12 @@ class Zarrbase(Program):
         )
         self.url, self.port = found[1], int(found[2])
         wait_until(lambda: answers(f"{self.url}/healthz"), self.process, self.log)
+
+    def check(self):
+        """Run `zarrbase check` on its data."""
+        given = dict(zip(self.arguments, self.arguments[1:], strict=False))
+        places = [word for o in ("--database", "--chunks") if o in given for word in (o, given[o])]
+        return self.run("check", "--data", "data", *places)
 
     def run(self, *arguments, **options):
         """Run a command as the user who started the server."""

@@ -1,4 +1,4 @@
-"""A TCP relay to a local server that counts requests, and can lose replies or add delay."""
+"""A TCP relay to a local server that counts requests, and can delay, stall or cut them."""
 
 import asyncio
 import re
@@ -16,6 +16,8 @@ class Proxy:
         self.cut_after = None
         self.on_cut = lambda: None
         self.cut_reply_to = None  # The next such request gets no reply.
+        # Asked about each piece, either way. It may say "stall" or "reset" of its connection.
+        self.mischief = lambda: None
         self._port, self._delay = port, delay
         self._started = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()))
@@ -54,9 +56,16 @@ class Proxy:
             for writer in writers:
                 writer.transport.abort()
 
+    async def _meddle(self):
+        if (fault := self.mischief()) == "stall":
+            await self._stop.wait()
+        if fault:
+            raise ConnectionResetError
+
     async def _up(self, reader, writer):
         while data := await reader.read(1 << 20):
             self.sent += len(data)
+            await self._meddle()
             if found := _REQUEST.match(data):
                 self.requests.append(found[1].decode())
                 if self.requests[-1] == self.cut_reply_to:
@@ -69,6 +78,7 @@ class Proxy:
     async def _down(self, reader, writer):
         while data := await reader.read(1 << 20):
             self.received += len(data)
+            await self._meddle()
             if self.cut_after is not None and len(data) > self.cut_after:
                 writer.write(data[: self.cut_after])
                 self.cut_after = None

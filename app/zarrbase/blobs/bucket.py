@@ -13,7 +13,7 @@ from obstore.store import from_url
 from zarrbase import limits
 from zarrbase.blobs.storage import Blob, Copied, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import SetupError, StorageFullError, UnavailableError
-from zarrbase.formats.buckets import OPTIONS, summary
+from zarrbase.formats.buckets import options, summary
 
 _PART_BYTES = 16 * limits.MIB
 _PARTS_IN_FLIGHT = 4
@@ -27,7 +27,7 @@ class Bucket:
         self.location = url
         self.remote: Remote | None = self
         try:
-            self._store = from_url(url, **OPTIONS)
+            self._store = from_url(url, **options(url))
         except (BaseError, ValueError) as error:
             raise SetupError(f"cannot use {url} for chunks: {summary(error)}") from error
         self._readers = ThreadPoolExecutor(_READS_IN_FLIGHT, "zarrbase-bucket")

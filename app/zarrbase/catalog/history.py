@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, moving, scopes, stored, trees
+from zarrbase.catalog import listing, moving, scopes, stored, trees, weighing
 from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
 from zarrbase.catalog.listing import Page
@@ -276,6 +276,7 @@ def _event(
 def _changes(
     connection: Connection, roots: list[str], revision: _Revision, tally: _Tally
 ) -> tuple[list[dict[str, Any]], bool]:
+    weighing.weigh(tally.bytes // max(tally.written, 1))
     old, new, damaged = dict[str, Version](), dict[str, Version](), set[str]()
     statements = _OF_ONE if tally.first_key == tally.last_key else _OF_MANY
     for bounds in map(bounds_of, roots):

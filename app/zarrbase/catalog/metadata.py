@@ -1,13 +1,14 @@
 """Documents and their attributes, with types."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import batched, chain, islice
 
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog import stored, trees, writing
+from zarrbase.catalog import stored, trees, weighing, writing
 from zarrbase.catalog.changes import Change, Target
 from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.revisions import Origin, Plan, claim_of
@@ -15,7 +16,7 @@ from zarrbase.catalog.rows import Row, document_row
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.stored import SLICE, Stored
 from zarrbase.catalog.trees import Sources, Tree
-from zarrbase.errors import NoNodeError
+from zarrbase.errors import NoNodeError, ZarrbaseError
 from zarrbase.formats import documents, keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.values.typed import Attributes
@@ -106,10 +107,21 @@ def change_attributes(
 ) -> int | None:
     """Apply `change` to a node's attributes, with no write between. Returns the revision."""
 
+    def changed(old: Document) -> tuple[Document, Document, Row]:
+        return old, (new := old.replacing(change(old.attributes))), document_row(new)
+
+    # A large document is rewritten before any lock is held, and again only if it has changed.
+    early = None
+    if weighing.is_heavy() and origin.transaction is None:
+        with suppress(ZarrbaseError):
+            with looking(database, origin.scope, keys.clean_path(node.path)) as tree:
+                seen = _holder(tree, node)[0]
+            early = changed(seen)
+
     def apply(target: Target) -> None:
         old, before = _holder(target.tree, node)
-        new = old.replacing(change(old.attributes))
-        writing.apply(target, before, [Change(new.key, new)], [document_row(new)])
+        _, new, row = early if early and early[0] is old else changed(old)
+        writing.apply(target, before, [Change(new.key, new)], [row])
 
     plan = Plan([keys.join(keys.clean_path(node.path), keys.ZARR_JSON)])  # It stands for v2 too.
     return writing.write(database, origin, plan, (node, fingerprint), apply)

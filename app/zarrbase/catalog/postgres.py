@@ -50,10 +50,10 @@ _SETTINGS = """
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
 """
 # Searches choose their own plans, which all probe indexes in nested loops.
-_SEARCH_SETTINGS = f"""
+_SEARCH_SETTINGS = """
     SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';
-    SET statement_timeout = '{limits.QUERY_SECONDS}s'
+    SET statement_timeout = '{seconds}s'
 """
 
 _LOCK = sa.text("""
@@ -116,7 +116,8 @@ class Postgres(Database):
     def __init__(self, url: sa.URL) -> None:
         engine = _engine(url, _CONNECTIONS, _SETTINGS)
         # Slow searches then hold up only each other.
-        self._searches = _engine(url, _SEARCH_CONNECTIONS, f"{_SETTINGS}; {_SEARCH_SETTINGS}")
+        own = _SEARCH_SETTINGS.format(seconds=limits.QUERY_SECONDS)
+        self._searches = _engine(url, _SEARCH_CONNECTIONS, f"{_SETTINGS}; {own}")
         # psycopg warns of each statement that a pipeline skips after an error, which we handle.
         logging.getLogger("psycopg").setLevel(logging.ERROR)
         super().__init__(engine)

@@ -8,6 +8,8 @@ from zarrbase.formats.checksums import digest
 from zarrbase.formats.documents import Document
 from zarrbase.values import jsontext
 
+_SHORT_BYTES = 64  # A member this short is always copied.
+
 type Row = dict[str, Any]
 
 
@@ -62,14 +64,15 @@ def _bytes_row(key: str, at: Location) -> Row:
 
 def _small(members: dict[str, Any]) -> str:
     """A member that is too large is null. JSONB takes 16 bytes for a number, and 256 MB in all."""
-    return jsontext.dumps({name: None if _is_large(v) else v for name, v in members.items()})
+    kept, room = {}, limits.SQL_DOCUMENT_BYTES
+    for name, value in members.items():
+        size = _size(value, most := min(limits.SQL_VALUE_BYTES, max(room, _SHORT_BYTES)))
+        kept[name], room = (value, room - size) if size <= most else (None, room)
+    return jsontext.dumps(kept)
 
 
-def _is_large(value: Any) -> bool:
-    if isinstance(value, list) and 2 * len(value) > limits.SQL_VALUE_BYTES:
-        return True
-    if isinstance(value, str) and 12 * len(value) + 2 <= limits.SQL_VALUE_BYTES:
-        return False  # A character takes at most two escapes of six.
-    return isinstance(value, str | list | dict) and (
-        len(jsontext.dumps(value)) > limits.SQL_VALUE_BYTES
-    )
+def _size(value: Any, most: int) -> int:
+    """That of its JSON, or anything over `most`."""
+    if not isinstance(value, str | list | dict):
+        return 0
+    return len(value) if len(value) > most else len(jsontext.dumps(value))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 
 from zarrbase import limits
-from zarrbase.catalog import trees
+from zarrbase.catalog import trees, weighing
 from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.trees import Sources, Tree
 from zarrbase.errors import CorruptionError, InvalidError, NotFoundError
@@ -21,7 +21,7 @@ from zarrbase.formats.documents import Document
 # Postgres stores one slice of documents while the next is worked out.
 SLICE = 250
 _SLICE_BYTES = 16 * limits.MIB
-_OUTLINE = ("key", "revision", "checksum", "kind", "consolidated", "identity", "provenance")
+_OUTLINE = ("key", "revision", "size", "checksum", "kind", "consolidated", "identity", "provenance")
 
 # Large documents as parsed, so that reading their attributes one by one does not parse each time.
 # One is used only while the database says that its revision is the present one.
@@ -37,6 +37,7 @@ class Stored:
 
     key: str
     revision: int
+    size: int
     checksum: int
     kind: str | None
     consolidated: bool | None
@@ -64,7 +65,7 @@ class Stored:
 
 
 def _find(sources: Sources) -> sa.ClauseElement:
-    row = trees.rows_of(sources, [*_OUTLINE, "blob", "size", "text", "types"], trees.is_listed).c
+    row = trees.rows_of(sources, [*_OUTLINE, "blob", "text", "types"], trees.is_listed).c
     short = (sa.case((row.size < 64 << 10, column)) for column in (row.text, row.types))
     return sa.select(*(row[name] for name in _OUTLINE), row.blob.is_(None), *short)
 
@@ -96,6 +97,7 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
 
 def verified(key: str, text: str, checksum: int) -> str:
     """A document's text. Raises CorruptionError."""
+    weighing.weigh(len(text))
     if digest(text.encode()) != checksum:
         raise CorruptionError(f"{key} is damaged: its text in the database fails the checksum")
     return text
@@ -118,6 +120,7 @@ def no_document(key: str) -> NotFoundError:
 
 
 def _large(tree: Tree, row: Stored) -> Document:
+    weighing.weigh(row.size)
     place = tree.connection.database, row.key
     with _parsed_lock:
         if known := _parsed.get((*place, row.revision, row.checksum)):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from zarrbase import limits
 from zarrbase.blobs import direct
 from zarrbase.blobs.packing import Packer
-from zarrbase.catalog import writing
+from zarrbase.catalog import weighing, writing
 from zarrbase.catalog.changes import Change
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.revisions import CondemnedError, Origin
@@ -27,7 +27,7 @@ class _Intake:
         self._catalog = catalog
         self.packer = Packer(catalog.storage)
         self._view = view
-        self._began = time.time()
+        self._began, self._budget = time.time(), Budget()
         self._key = ""
         self._size = 0
         self._metadata_size = 0
@@ -60,7 +60,7 @@ class _Intake:
     def end(self, guard: batch.Guard | None = None) -> Change:
         key = self._key
         if self._metadata is not None:
-            document = documents.parse(key, self._metadata)
+            document = documents.parse(key, self._metadata, self._budget)
             if document is not None and keys.name_of(key) == keys.ZMETADATA:
                 return Change(key, None)  # A snapshot that a client made would go stale.
             if document is not None:
@@ -83,6 +83,7 @@ class _Intake:
         else:
             what = f"with {self._key}, the request's metadata"
             limits.check(what, self._metadata_size + more, limits.METADATA_BYTES)
+            weighing.weigh(self._size + more)
 
 
 class ValueUpload:
@@ -140,10 +141,14 @@ class BatchUpload:
     def _read_header(self, piece: bytes) -> bytes:
         """Whatever part of `piece` follows the header."""
         self._start += piece
+        weighing.weigh(int.from_bytes(self._start[: batch.LENGTH.size], "little"))
         if (found := batch.split_write_request(self._start)) is None:
             return b""
         self._request, rest = found
         limits.check("the batch", len(self._request.writes), limits.BATCH_KEYS, "keys")
+        sizes = [w.size for w in self._request.writes if keys.is_metadata_key(w.key)]
+        limits.check("the request's metadata", sum(sizes), limits.METADATA_BYTES)
+        weighing.weigh(max(sizes, default=0))
         for node in {write.guard.node for write in self._request.writes if write.guard}:
             documents.check_document_key(node)
         self._waiting = iter(self._request.writes)

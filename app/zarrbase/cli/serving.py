@@ -103,8 +103,9 @@ def serve(
         data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
+    chosen = Options(prefix, direct, access_log)
     # The port comes first, so that a login is never saved for somebody else's server.
-    with running.listen(host, port) as listener:
+    with running.annex_for(settings, chosen) as door, running.listen(host, port) as listener:
         url = running.url_of(listener) + prefix
         with closing(settings.open()) as catalog:
             token = _sign_in(catalog.database, prepare(catalog, take_over), url)
@@ -118,7 +119,7 @@ def serve(
             threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
-        running.run(settings, Options(prefix, direct, access_log), listener, workers)
+        running.run(settings, chosen, listener, door, workers)
 
 
 def _show_demo(url: str, token: str) -> None:

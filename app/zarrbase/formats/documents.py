@@ -108,10 +108,12 @@ def without(content: dict[str, Any], member: str) -> dict[str, Any]:
     return {name: value for name, value in content.items() if name != member}
 
 
-def parse(key: str, data: bytes | bytearray) -> Document | None:
+def parse(key: str, data: bytes | bytearray, budget: Budget | None = None) -> Document | None:
     """The document in `data`, or None if it is not a JSON object. Raises LimitError."""
     try:
         text = jsontext.decode(data)
+        if budget is not None:
+            jsontext.count_items(text, budget)
         content = jsontext.loads(text, key, is_record=True)
     except (UnicodeDecodeError, json.JSONDecodeError):
         return None
@@ -196,4 +198,5 @@ def _document(
         text = jsontext.dumps(content)
         limits.check(key, len(text), limits.METADATA_BYTES)
         jsontext.check_depth(text, key)
+    limits.check(key, len(attributes_in(key, content)), limits.ATTRIBUTES, "attributes")
     return Document(key, text, content, types, consolidated, source)

@@ -1,6 +1,7 @@
 """Which attributes a rewrite changes, and what becomes of types when its writer knows none."""
 
 import json
+import marshal
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -55,6 +56,8 @@ def _is_same(before: Any, after: Any, described: Type | None) -> bool:
     is_typed_array = described and "shape" in described and described["data_type"] != OBJECTS
     if isinstance(after, str) or is_typed_array:
         return bool(before == after)
+    if marshal.dumps(before, 2) == marshal.dumps(after, 2):
+        return True
     return before == after and spelling(before) == spelling(after)
 
 

@@ -1,6 +1,7 @@
 """What the index holds of a value: a leaf for each scalar in it, and one for each word."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -13,6 +14,8 @@ from zarrbase.values.flattening import flatten
 from zarrbase.values.misfit import Budget
 
 _LISTS = list, tuple, np.ndarray
+_SCALARS = frozenset((int, float, str, bool, type(None)))
+_LEAST_ROOM = 16
 
 # field, term, place, and the whole text where the term does not spell it.
 type Leaf = tuple[str, str, str, str | None]
@@ -28,6 +31,39 @@ def leaves_of(field: str, value: Any, *, words: bool = True) -> list[Leaf]:
         found += [(name, terms.SEVERAL, "", None) for name, count in counts.items() if count > 1]
     # Each attribute has its own leaf for a word, so that it can be changed alone.
     return found + [(fields.WORDS.key, word, field, None) for word in walk.words]
+
+
+def room_in(attributes: dict[str, Any]) -> int | None:
+    """How heavy each of a node's plain attributes may be, or None if they all fit the index."""
+    most = limits.INDEXED_NODE_ITEMS
+    if _weight(attributes, most) <= most:
+        return None
+    return max(most >> len(attributes).bit_length(), _LEAST_ROOM)
+
+
+def fits(plain: Any, room: int | None) -> bool:
+    return room is None or _weight(plain, room) <= room
+
+
+def _weight(plain: Any, most: int) -> int:
+    """About how many leaves a plain value has, as far as just past `most`."""
+    if type(plain) is str:
+        return 1 + len(plain) // 8 * (len(plain) <= limits.INDEXED_TEXT_CHARACTERS)
+    if type(plain) not in (list, dict) or (type(plain) is list and _is_long(plain)):
+        return 1
+    return _total(_weight, plain.values() if type(plain) is dict else plain, most)
+
+
+def _is_long(items: Any) -> bool:
+    return _count(items, limits.INDEXED_ITEMS) > limits.INDEXED_ITEMS
+
+
+def _total(measure: Callable[[Any, int], int], parts: Iterable[Any], most: int) -> int:
+    total = 0
+    for part in parts:
+        if (total := total + measure(part, most - total)) > most:
+            break
+    return max(total, 1)
 
 
 class _Walk:
@@ -70,10 +106,7 @@ class _Walk:
 
     def _add_items(self, field: str, place: str, items: Any, depth: int) -> str:
         """The list's own term, or SEVERAL if its items stand for it."""
-        if (
-            depth >= limits.INDEXED_DEPTH
-            or _count(items, limits.INDEXED_ITEMS) > limits.INDEXED_ITEMS
-        ):
+        if depth >= limits.INDEXED_DEPTH or _is_long(items):
             inner = _fields_in(field, place, items, depth + 1)
             self.leaves += [(name, terms.LARGE, at, None) for name, at in inner.items()]
             return terms.LARGE
@@ -94,8 +127,15 @@ def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]
             inner = fields.key_of(field, name)
             found |= {inner: place + "/"} | _fields_in(inner, place + "/", member, depth + 1)
     elif isinstance(value, _LISTS) and depth < limits.INDEXED_DEPTH and np.iterable(value):
-        for item in () if set(map(type, value)) <= {int, float, str} else value:
+        seen: set[str] = set()  # Most long lists are of like records.
+        for item in () if _SCALARS.issuperset(map(type, value)) else value:
+            if type(item) is dict and _SCALARS.issuperset(map(type, item.values())):
+                if seen.issuperset(item):
+                    continue
+                seen.update(item)
             found |= _fields_in(field, place, item, depth + 1)
+            if len(found) > limits.INDEXED_ITEMS:
+                break
     return found
 
 
@@ -108,12 +148,10 @@ def _count(value: Any, most: int) -> int:
         value = _simpler(value)
     if not isinstance(value, (dict, *_LISTS)):
         return 1
-    total = 0
-    for part in value.values() if isinstance(value, dict) else getattr(value, "flat", value):
-        total += _count(part, most - total)
-        if total > most:
-            break
-    return max(total, 1)
+    if type(value) is list and (len(value) > most or _SCALARS.issuperset(map(type, value))):
+        return max(len(value), 1)
+    parts = value.values() if isinstance(value, dict) else getattr(value, "flat", value)
+    return _total(_count, parts, most)
 
 
 def as_meant(number: np.floating[Any]) -> float:

@@ -59,6 +59,10 @@ _EXPECTED = {
     "_AND": "and, or, or the end",
     "LPAR": "(",
 }
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
+_JOINT = re.compile(r"\(|\b(?:and|or|not)\b", re.IGNORECASE)
+_MOST_JOINTS = 10 * limits.QUERY_CONDITIONS
+_TOO_MANY = f"it is over the limit of {limits.QUERY_CONDITIONS} conditions"
 _FIELD_END = "the end of the field; put an odd name in `backticks`"
 
 
@@ -69,14 +73,10 @@ class _Fault(Exception):
 
 def parse(text: str) -> Query:
     """The empty query matches every node. Raises QueryError."""
+    # Parsing a long one would take seconds to find this out.
+    if len(text) > _MOST_JOINTS and len(_JOINT.findall(_QUOTED.sub("", text))) > _MOST_JOINTS:
+        raise QueryError.at(text, 0, _TOO_MANY)
     query: Query = _parse(text, "query")
-    count, depth = tree.size_of(query)
-    if count > limits.QUERY_CONDITIONS:
-        raise QueryError.at(
-            text, 0, f"it is over the limit of {limits.QUERY_CONDITIONS} conditions"
-        )
-    if depth > limits.QUERY_DEPTH:
-        raise QueryError.at(text, 0, f"it nests over the limit of {limits.QUERY_DEPTH} levels")
     return query
 
 
@@ -93,8 +93,6 @@ def _parse(text: str, start: str) -> Any:
         return parser.resume_parse()
     except _Fault as fault:
         raise QueryError.at(text, fault.position, fault.reason) from None
-    except RecursionError:
-        raise QueryError.at(text, 0, "it nests too deeply") from None
     except (UnexpectedToken, UnexpectedCharacters) as error:
         is_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         position = len(text) if is_end else error.pos_in_stream or 0
@@ -115,13 +113,13 @@ def _parser() -> Lark:
 @v_args(inline=True)
 class _Builder(Transformer[Token, Query]):
     def query(self, whole: Query | None = None) -> Query:
-        return whole or And(())
+        return _bounded(whole or And(()))
 
     def either(self, *parts: Query) -> Query:
-        return tree.joined(Or, list(parts))
+        return _bounded(tree.joined(Or, list(parts)))
 
     def both(self, *parts: Query) -> Query:
-        return tree.joined(And, list(parts))
+        return _bounded(tree.joined(And, list(parts)))
 
     def negated(self, part: Query) -> Query:
         return part.part if isinstance(part, Not) else Not(part)
@@ -159,6 +157,16 @@ class _Builder(Transformer[Token, Query]):
         names = tuple(_unquoted(n) if n.type == "QUOTED_NAME" else str(n) for n, _ in steps)
         place = "/".join(f"{at}%" for _, at in steps) if any(at for _, at in steps) else None
         return Field(reduce(fields.key_of, names, ""), place, names)
+
+
+def _bounded(query: Query) -> Query:
+    """Each part is checked as it is made, so that one past a limit is never built on."""
+    count, depth = tree.size_of(query)
+    if count > limits.QUERY_CONDITIONS:
+        raise _Fault(0, _TOO_MANY)
+    if depth > limits.QUERY_DEPTH:
+        raise _Fault(0, f"it nests over the limit of {limits.QUERY_DEPTH} levels")
+    return query
 
 
 def _at(token: Token, make: Callable[[], Query]) -> Query:

@@ -1,9 +1,10 @@
 """The application: its routers, and what each worker holds while it runs."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -59,8 +60,11 @@ class Options:
     access_log: bool = False
 
 
-def create_app(settings: Settings, options: Options) -> FastAPI:
-    """The service for a catalog that `zarrbase.catalog.opening.prepare` has made ready."""
+def create_app(settings: Settings, options: Options, door: socket.socket | None) -> FastAPI:
+    """The service for a catalog that `zarrbase.catalog.opening.prepare` has made ready.
+
+    Heavy requests leave by `door`. With none, this is the annex itself.
+    """
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
@@ -68,10 +72,10 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
         with (
             closing(settings.open()) as catalog,
             closing(Painters(settings)) as painters,
-            upkeep.collecting_by_itself(catalog),
+            upkeep.collecting_by_itself(catalog) if door else nullcontext(),
         ):
             remote = catalog.storage.remote if options.direct else None
-            yield {"catalog": catalog, "painters": painters, "remote": remote}
+            yield {"catalog": catalog, "painters": painters, "remote": remote, "door": door}
 
     app = _App(
         title="zarrbase",
@@ -87,7 +91,7 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
     # `include_router` would match each request against a tree of routers, which is slower.
     for resource in _RESOURCES:
         app.router.routes += resource.router.routes
-    for kind in (ZarrbaseError, HTTPException, Exception):
+    for kind in (ZarrbaseError, HTTPException, MemoryError, Exception):
         app.add_exception_handler(kind, _fail)
     return app
 

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from fastapi import Request
 
 from zarrbase import limits
-from zarrbase.catalog import tokens
+from zarrbase.catalog import tokens, weighing
 from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Database
 from zarrbase.catalog.opening import Catalog
@@ -18,6 +19,7 @@ from zarrbase.catalog.scopes import Scope
 from zarrbase.catalog.writing import Published
 from zarrbase.errors import AccessError, InvalidError, LimitError, MediaTypeError
 from zarrbase.server import observing
+from zarrbase.server.forwarding import Passage
 
 # A body this short is read before the caller is checked, so that one thread hop does everything.
 _FIRST_BYTES = 256 << 10
@@ -67,7 +69,7 @@ def catalog_of(request: Request) -> Catalog:
 
 
 def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
-    return asyncio.get_running_loop().run_in_executor(None, work)
+    return asyncio.get_running_loop().run_in_executor(None, copy_context().run, work)
 
 
 async def run[T](request: Request, work: Callable[[Call], T], *, only: Only = None) -> T:
@@ -92,12 +94,16 @@ async def run_with_body[T](
     request: Request, what: str, limit: int, work: Callable[[Call, bytes], T], *, only: Only = None
 ) -> T:
     """As `run`, with the whole body, which may have `limit` bytes."""
+    limits.check(what, announced_length(request), limit)
     pieces, more = await receive(request, _FIRST_BYTES)
     if more:
-        await run(request, lambda _: limits.check(what, announced_length(request), limit))
-        rest, _ = await receive(request, limit + 1)
+        await run(request, lambda _: None)  # A stranger's body is not held.
+        weighing.weigh(announced_length(request))
+    while more:
+        rest, more = await receive(request, limits.MIB)
         pieces += rest
-        limits.check(what, sum(map(len, pieces)), limit)
+        limits.check(what, size := sum(map(len, pieces)), limit)
+        weighing.weigh(size)
     return await run(request, lambda call: work(call, b"".join(pieces)), only=only)
 
 
@@ -155,6 +161,8 @@ async def receive(request: Request, enough: int) -> tuple[list[bytes], bool]:
             raise LimitError(f"the silence within the body is over the limit of {limit}") from None
         if message["type"] == "http.disconnect":
             raise InvalidError("the client left before it had sent the whole body")
+        if isinstance(passage := weighing.lane.get(), Passage):
+            passage.keep(message)
         pieces.append(message["body"])
         total += len(message["body"])
         if total >= enough or not message["more_body"]:

@@ -57,11 +57,12 @@ async def get_usage(request: Request, path: Folder = "") -> Response:
 @router.post("/usage", response_model=Page[Usage], openapi_extra=routing.scoped(openapi(Paths)))
 async def get_usages(request: Request) -> Response:
     """The same for each of several folders."""
-    return await answer_body(
-        request,
-        Paths,
-        lambda c, asked: Page([listing.usage(c.database, c.scope, p) for p in asked.paths], None),
-    )
+
+    def work(call: calls.Call, asked: Paths) -> Page[Usage]:
+        found = {path: listing.usage(call.database, call.scope, path) for path in set(asked.paths)}
+        return Page([found[path] for path in asked.paths], None)
+
+    return await answer_body(request, Paths, work)
 
 
 @router.delete("/keys", response_model=Committed, openapi_extra=routing.scoped(reads=False))

@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from zarrbase import limits
+from zarrbase.catalog import weighing
 from zarrbase.errors import InvalidError, MediaTypeError, NotAcceptableError
 from zarrbase.formats.checksums import digest
 from zarrbase.server import calls, routing
@@ -138,8 +139,10 @@ def _decompressed(request: Request, data: bytes) -> bytes:
     if coding != "gzip":
         raise MediaTypeError("the Content-Encoding must be gzip, or absent")
     try:
-        data = gzip.GzipFile(fileobj=BytesIO(data)).read(limits.METADATA_BYTES + 1)
+        file = gzip.GzipFile(fileobj=BytesIO(data))
+        weighing.weigh(len(start := file.read(limits.HEAVY_BYTES + 1)))
+        rest = file.read(limits.METADATA_BYTES + 1 - len(start))
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidError(f"the body is not valid gzip: {error}") from None
-    limits.check("the decompressed body", len(data), limits.METADATA_BYTES)
-    return data
+    limits.check("the decompressed body", len(start) + len(rest), limits.METADATA_BYTES)
+    return start + rest

@@ -129,6 +129,8 @@ def error_of(request: Request, error: Exception) -> ZarrbaseError:
     """What to tell the caller of any failure."""
     if isinstance(error, ZarrbaseError):
         return error
+    if isinstance(error, MemoryError):
+        return errors.LimitError("the request is over the limit of the server's memory")
     if isinstance(error, HTTPException):
         kinds = {404: errors.RouteError, 405: errors.MethodError}
         kind = kinds.get(error.status_code, errors.InvalidError)

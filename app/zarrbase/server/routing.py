@@ -13,8 +13,10 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Match
 from starlette.types import Scope
 
+from zarrbase.catalog import weighing
 from zarrbase.errors import InvalidError, InvalidKeyError
 from zarrbase.server.calls import TREE
+from zarrbase.server.forwarding import Forwarded, Passage
 from zarrbase.server.replies import FAILURES
 
 
@@ -86,7 +88,12 @@ class _Route(APIRoute):
             given = _query(request, adapters, scopes)
             for name in required - given.keys():
                 raise InvalidError(f"the URL needs the parameter {name}")
-            response: Response = await self.endpoint(request, **_path(request), **given)
+            door = request.scope["state"]["door"]
+            weighing.lane.set(passage := Passage(can_leave=bool(door), is_annex=not door))
+            try:
+                response: Response = await self.endpoint(request, **_path(request), **given)
+            except weighing.TooHeavy:
+                return Forwarded(door, passage)
             return response
 
         return handle

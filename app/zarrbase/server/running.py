@@ -2,19 +2,23 @@
 
 import ctypes
 import gc
+import logging.config
 import os
 import platform
 import socket
+import sys
 import tempfile
+from contextlib import AbstractContextManager
 from functools import partial
 
 import uvicorn
+from fastapi import FastAPI
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
-from zarrbase.server import observing
+from zarrbase.server import annex, observing
 from zarrbase.server.app import Options, create_app
 from zarrbase.server.connections import BoundedProtocol
 
@@ -52,10 +56,23 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def run(settings: Settings, options: Options, listener: socket.socket, workers: int) -> None:
+def annex_for(settings: Settings, options: Options) -> AbstractContextManager[socket.socket]:
+    """Enter it before the catalog is opened. It gives the `door` for `run`."""
+
+    def make_app() -> FastAPI:
+        logging.config.dictConfig(_LOGGING)
+        return create_app(settings, options, None)
+
+    gc.freeze()  # Or a collection would copy the pages that the two processes share.
+    return annex.standing_by(make_app)
+
+
+def run(
+    settings: Settings, options: Options, listener: socket.socket, door: socket.socket, workers: int
+) -> None:
     """Serve until SIGINT or SIGTERM, and then finish the requests that are under way."""
     config = uvicorn.Config(
-        partial(_start_worker, settings, options),
+        partial(_start_worker, settings, options, door),
         factory=True,
         workers=workers,
         lifespan="on",
@@ -77,8 +94,12 @@ def run(settings: Settings, options: Options, listener: socket.socket, workers: 
         Multiprocess(config, [listener]).run()
 
 
-def _start_worker(settings: Settings, options: Options) -> ASGIApp:
-    app = observing.Observed(create_app(settings, options), options.prefix, options.access_log)
+def _start_worker(settings: Settings, options: Options, door: socket.socket) -> ASGIApp:
+    app = observing.Observed(
+        create_app(settings, options, door), options.prefix, options.access_log
+    )
+    # A short request takes Python's lock many times, and waits this long each time for a busy one.
+    sys.setswitchinterval(0.001)
     if platform.libc_ver()[0] == "glibc":
         # Large buffers are then reused, where each would be mapped anew and faulted in.
         for setting, size in ((_TRIM_THRESHOLD, 32 << 20), (_MMAP_THRESHOLD, 16 << 20)):

@@ -136,7 +136,7 @@ class Bucket(Files):
 
         super().__init__(location)
         with self._translated():
-            self._store = from_url(location, **buckets.OPTIONS)
+            self._store = from_url(location, **buckets.options(location))
         self._readers = ThreadPoolExecutor(32, "zarrbase-import")
 
     def walk(self, report: Report) -> Iterator[Value]:

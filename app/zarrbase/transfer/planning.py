@@ -137,6 +137,8 @@ class V2Array:
         except NeedsRewrite as error:
             self._rewrite(str(error))
             return
+        except (TypeError, ValueError, KeyError) as error:  # numcodecs checks few of them.
+            raise Unfit(f"the settings of its codecs are wrong: {brief(error)}") from None
         if self._order == "F" and len(self._shape) > 1:
             order = list(reversed(range(len(self._shape))))
             codecs.insert(0, {"name": "transpose", "configuration": {"order": order}})

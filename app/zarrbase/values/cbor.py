@@ -15,7 +15,7 @@ from cbor2 import CBORTag
 from zarrbase import limits
 from zarrbase.errors import ZarrbaseError
 from zarrbase.values import datatypes, elements, tagging
-from zarrbase.values.misfit import Budget, Misfit, not_a
+from zarrbase.values.misfit import Budget, Misfit, not_a, too_deep
 from zarrbase.values.restoring import restore
 
 _TIME_TEXT, _TIME_SECONDS, _BIG, _NEGATIVE_BIG, _OBJECT, _DIMENSIONS = 0, 1, 2, 3, 27, 40
@@ -43,17 +43,36 @@ def dumps(value: Any) -> bytes:
 
 def loads(data: bytes) -> Any:
     """Raises Misfit, or ValueError if `data` is not CBOR."""
+    if len(data) > limits.ITEMS // limits.CONTAINER_ITEMS:
+        _count_items(data)
     stream = BytesIO(data)
     try:
         value = cbor2.load(
             stream, semantic_decoders=_Decoders(), max_depth=4 * limits.NESTING_DEPTH
         )
     except cbor2.CBORError as error:
-        cause = error.__cause__
+        cause = too_deep() if "nesting depth" in str(error) else error.__cause__
         raise cause if isinstance(cause, Misfit | ZarrbaseError) else ValueError(error) from None
     if stream.tell() != len(data):
         raise ValueError("bytes follow the first item")
     return value
+
+
+def _count_items(data: bytes) -> None:
+    """Raise LimitError before any memory is taken. The library has no hook for a list."""
+    budget, at, is_open = Budget(), 0, False
+    while at < len(data):
+        major, extra = divmod(data[at], 32)
+        start, at = at + 1, at + 1 + (1 << extra - 24 if 24 <= extra < 28 else 0)
+        if 2 <= major <= 5:
+            length = int.from_bytes(data[start:at]) if extra >= 24 else extra
+            if major <= 3:
+                at += length
+            else:
+                budget.count(min(length, len(data)), 1)
+                is_open |= extra == 31  # It states no length, so what follows counts one by one.
+        elif is_open:
+            budget.count(1)
 
 
 def _tag(value: Any) -> Any:

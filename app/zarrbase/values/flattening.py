@@ -9,7 +9,7 @@ import numpy as np
 from zarrbase import limits
 from zarrbase.values import datatypes, elements, pythonic
 from zarrbase.values.elements import Array
-from zarrbase.values.misfit import Budget, Misfit, shown
+from zarrbase.values.misfit import Budget, Misfit, shown, too_deep
 
 type Type = dict[str, Any]
 type Flat = tuple[Any, Type | None]
@@ -73,12 +73,16 @@ def check_name(name: Any) -> str:
 
 def deeper(depth: int) -> int:
     if depth >= limits.NESTING_DEPTH + 2:  # A request's own envelope takes two levels.
-        raise Misfit(f"it holds itself, or nests over the limit of {limits.NESTING_DEPTH} levels")
+        raise too_deep()
     return depth + 1
 
 
 def _fixed_size(value: Any, array: Array, described: Type, budget: Budget) -> Flat:
     budget.spend(array.shape, array.dtype.itemsize)
+    if array.ndim:
+        parts = len(array.dtype.names or ()) or 2 * (array.dtype.kind == "c")
+        lists = sum(math.prod(array.shape[:axis]) for axis in range(array.ndim))
+        budget.count(array.size * (parts or 1), lists + array.size * bool(parts))
     # As elements of an array, these would lose the NULs at their end.
     if type(value) is np.str_:
         return elements.checked_text(str.__str__(value)), described

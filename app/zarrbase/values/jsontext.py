@@ -12,6 +12,7 @@ from typing import Any
 
 from zarrbase import limits
 from zarrbase.errors import LimitError
+from zarrbase.values.misfit import Budget
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _STRINGS = re.compile(_STRING)
@@ -38,6 +39,8 @@ def loads(
 
     A number past the range of a float is refused, unless the text itself is kept as the record.
     """
+    if len(text) > limits.ITEMS // limits.CONTAINER_ITEMS:
+        count_items(text, Budget())
     is_risky = not is_record and _LONG_EXPONENT.search(text)
     try:
         value = json.loads(text, parse_float=_float_in_range if is_risky else None)
@@ -50,6 +53,13 @@ def loads(
         raise LimitError(f"{what} has an integer over the limit of {digits:,} digits") from None
     check_depth(text, what, max_depth)
     return value
+
+
+def count_items(text: str, budget: Budget) -> None:
+    """Raise LimitError, before any memory is taken, if `text` holds too many values."""
+    is_dense = text.count(",") + text.count("[") + text.count("{") > limits.MIB
+    bare = _STRINGS.sub("", text) if is_dense and '"' in text else text
+    budget.count(bare.count(","), bare.count("[") + bare.count("{"))
 
 
 def _float_in_range(text: str) -> float:

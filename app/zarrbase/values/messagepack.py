@@ -1,14 +1,18 @@
 """Typed values as MessagePack."""
 
+import re
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 import msgpack
 
+from zarrbase import limits
 from zarrbase.values import tagging
-from zarrbase.values.misfit import Budget, Misfit
+from zarrbase.values.misfit import Budget, Misfit, too_deep
 
 _TYPED = 1
+_SHORT_BYTES = 16 << 10
 # A tuple can hold a long integer, and no more is needed. Each level takes 40 KB of C stack.
 _DEEPEST_EXTENSION = 2
 
@@ -28,12 +32,37 @@ def _tag(value: Any) -> msgpack.ExtType:
 
 
 def _loads(data: bytes, budget: Budget, depth: int) -> Any:
+    def counted(container: Any) -> Any:
+        budget.count(len(container), 1)
+        return container
+
+    hooks = {"list_hook": counted, "object_hook": counted} if len(data) > _SHORT_BYTES else {}
     try:
+        if hooks:
+            _check_whole(data)
         return msgpack.unpackb(
-            data, ext_hook=partial(_untag, budget, depth + 1), strict_map_key=False
+            data,
+            ext_hook=partial(_untag, budget, depth + 1),
+            strict_map_key=False,
+            max_array_len=min(len(data), limits.ITEMS),
+            **hooks,
         )
+    except msgpack.StackError:
+        raise too_deep() from None
     except TypeError as error:  # A key that cannot be hashed.
         raise ValueError(error) from None
+    except ValueError as error:
+        if found := re.match(r"(\d+) exceeds max_array_len", str(error)):
+            budget.count(min(int(found[1]), len(data)))
+        raise
+
+
+def _check_whole(data: bytes) -> None:
+    """The library makes room for a list as soon as it reads its length, however false."""
+    try:
+        msgpack.Unpacker(BytesIO(data), max_buffer_size=len(data)).skip()
+    except msgpack.OutOfData:
+        raise ValueError("it is cut short") from None
 
 
 def _untag(budget: Budget, depth: int, code: int, data: bytes) -> Any:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from zarrbase import limits
 from zarrbase.errors import InvalidValueError
 
+_ITEMS = f"items, where a list or an object is {limits.CONTAINER_ITEMS}"
+
 
 class Misfit(Exception):
     """A value cannot be stored, or does not fit its type."""
@@ -22,6 +24,10 @@ class Misfit(Exception):
 
 def not_a(what: str, value: object) -> Misfit:
     return Misfit(f"{shown(value)} is not {what}")
+
+
+def too_deep() -> Misfit:
+    return Misfit(f"it holds itself, or nests over the limit of {limits.NESTING_DEPTH} levels")
 
 
 def shown(value: object) -> str:
@@ -46,10 +52,14 @@ def located(root: str = "") -> Iterator[None]:
 
 
 class Budget:
-    """Bounds what one request's arrays may grow to, since a short type can describe a huge one."""
+    """Bounds what one request's values may grow to, since a few bytes can describe huge ones."""
 
     def __init__(self) -> None:
-        self._spent = 0
+        self._spent = self._items = 0
+
+    def count(self, scalars: int, containers: int = 0) -> None:
+        self._items += scalars + limits.CONTAINER_ITEMS * containers
+        limits.check("the number of values", self._items, limits.ITEMS, _ITEMS)
 
     def spend(self, shape: tuple[int, ...], item_bytes: int) -> None:
         cells = rows = 1

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from cachetools import LRUCache, cached
 
+from zarrbase import limits
 from zarrbase.catalog.database import Among, Row, Spread, as_list, bounds_of, is_under
 from zarrbase.catalog.revisions import Draft
 from zarrbase.catalog.schema import cards, leaves
@@ -18,7 +19,7 @@ from zarrbase.formats import keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.formats.rewriting import changed_names
 from zarrbase.query import fields, terms
-from zarrbase.query.leaves import Leaf, leaves_of
+from zarrbase.query.leaves import Leaf, fits, leaves_of, room_in
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
@@ -48,6 +49,11 @@ class Node:
     @property
     def attributes(self) -> Attributes:
         return self.holder.attributes if self.holder else Attributes({})
+
+    @property
+    def room(self) -> int | None:
+        is_long = self.holder and len(self.holder.text) > 2 * limits.INDEXED_NODE_ITEMS
+        return room_in(self.attributes.plain) if is_long else None
 
     @property
     def outline_key(self) -> tuple[str, str, str, str]:
@@ -121,10 +127,13 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     if old is None or old.outline_key != new.outline_key:
         added[_OUTLINE] = outline[1]
     changed = list(changed_names(old.attributes, attributes)) if old else list(attributes.plain)
+    if (room := new.room) != (old.room if old else room):
+        changed = list({*changed, *attributes.plain})
     chosen = attributes.only(changed) if old else attributes
     for name, value in (chosen.values() if chosen.types else chosen.plain).items():
         owner = fields.key_of("", name)
-        added[owner] = leaves_of(owner, value)
+        is_in = fits(attributes.plain[name], room)
+        added[owner] = leaves_of(owner, value) if is_in else [(owner, terms.LARGE, "", None)]
     if old is not None:
         work.kept.append(path)
         owners = added.keys() | {fields.key_of("", name) for name in changed}

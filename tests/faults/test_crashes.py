@@ -1,0 +1,68 @@
+"""The server, Postgres and the bucket go down under work, and nothing acknowledged is lost."""
+
+import random
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.conftest import start_server
+from tests.faults.ledger import Crowd
+from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
+
+
+@pytest.mark.parametrize(
+    ("database", "chunks"), [("sqlite", "directory"), ("postgres", "directory"), ("postgres", "s3")]
+)
+def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chunks, size):
+    chance = random.Random(0)
+    with (
+        start_server(request, tmp_path / "server", database, chunks) as server,
+        Crowd(server, tmp_path) as crowd,
+    ):
+        for _ in range(size(2, 200)):
+            crowd.wait_for_all()
+            time.sleep(chance.uniform(0, 0.5))
+            server.kill()
+            assert "the request failed" not in server.log.read_text()
+            server.start()
+
+
+def test_postgres_and_the_bucket_go_away_and_return(tmp_path, postgres, s3, size):
+    with Postgres() as database, S3(tmp_path / "s3") as bucket:
+        arguments = ["--database", database.new_database(), "--chunks", bucket.new_prefix()]
+        with (
+            Zarrbase(tmp_path / "server", *arguments, **bucket.environment) as server,
+            Crowd(server, tmp_path) as crowd,
+        ):
+            ways = [(database, database.stop), (database, database.crash), (bucket, bucket.kill)]
+            for program, go_away in ways * size(1, 10):
+                crowd.wait_for_all()
+                go_away()
+                wait_for(lambda: not is_ready(server))
+                crowd.wait_for_refusal()
+                program.start()
+
+
+def is_ready(server):
+    return answers(f"{server.url}/readyz")
+
+
+def test_the_annex_is_started_again_and_ends_with_its_server(own_server, own_lab):
+    large = {"zarr_format": 3, "node_type": "group", "attributes": {"a": "x" * 3_000_000}}
+    own_lab.store().store_meta("zarr.json", large)
+    [keeper] = psutil.Process(own_server.process.pid).children()
+    [annex] = keeper.children()
+    annex.kill()
+    assert own_lab.store().load_meta("zarr.json") == large
+
+    left = [keeper, *keeper.children()]
+    own_server.kill()
+    wait_for(lambda: not any(map(is_running, left)))
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

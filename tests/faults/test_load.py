@@ -1,0 +1,119 @@
+"""Many clients at once, and clients beside one who asks for too much."""
+
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+import zarr
+
+import zarrbase
+from tests.conftest import http_client, start_server
+from tests.faults import ledger
+from tests.faults.ledger import Client, Crowd
+
+
+class Sharer(Client):
+    """Edits one array with all the others, and reads, lists and undoes around it."""
+
+    def prepare(self):
+        self.count = 0
+        self.array = zarr.open_array(self.lab.store("shared/array"))
+
+    def step(self):
+        self.array.attrs[self.folder] = self.count + 1
+        self.count += 1
+        self.array[self.chance.randrange(16)] = self.count
+        assert all(len(set(row)) == 1 for row in self.array[:])
+        self.lab.copy("shared", own := f"{self.folder}/copy")
+        self.lab.delete(own, recursive=True)
+        assert self.lab.history("shared", limit=3)
+
+    def verify(self, lab):
+        assert lab.attrs("shared/array")[self.folder] == self.count
+
+
+class Collector(ledger.Collector):
+    retention = "30s"
+
+    def step(self):
+        super().step()
+        time.sleep(2)
+
+
+@pytest.mark.parametrize(("database", "workers"), [("sqlite", 2), ("postgres", 1)])
+def test_64_clients_meet_no_failure(request, tmp_path, database, workers, size):
+    kinds = [*ledger.PATIENT[:-1], Sharer] * 8
+    with start_server(
+        request, tmp_path / "s", database, "directory", "--workers", workers
+    ) as server:
+        shared = zarrbase.Store(server.url, "shared/array", token=server.token)
+        zarr.create_array(shared, shape=(16, 100), chunks=(1, 100), dtype="i4")
+        with Crowd(server, tmp_path, [*kinds[1:], Collector], []) as crowd:
+            crowd.wait_for_all()
+            memory = [time.sleep(size(0.1, 10)) or megabytes(server) for _ in range(30)]
+        with http_client(server) as http:
+            metrics = http.get("/metrics").text
+        log = server.log.read_text()
+    counts = re.findall(r'_seconds_count{.*status="(\d+)"} (\S+)', metrics)
+    print(f"{sum(float(n) for _, n in counts):,.0f} requests. Megabytes: {memory}")
+    assert {status for status, _ in counts} <= {"200", "404"}, log
+    assert not re.search("locked|deadlock", log)
+    assert max(memory[20:]) < max(memory[10:20]) * size(1.5, 1.1)
+
+
+def megabytes(server):
+    top = psutil.Process(server.process.pid)
+    return sum(p.memory_full_info().pss for p in [top, *top.children(recursive=True)]) >> 20
+
+
+def test_a_large_document_is_worked_on_in_another_process(own_server, own_lab, size):
+    """Nothing can be timed here, so the other process is frozen while a second user works."""
+    values = np.random.default_rng(0).random(size(300_000, 2_600_000))
+    document = {"zarr_format": 3, "node_type": "group", "attributes": {"values": values}}
+    own_lab.store().store_meta("large/zarr.json", document)
+    [annex] = psutil.Process(own_server.process.pid).children()[0].children()
+    works = [
+        lambda: own_lab.store().store_meta("other/zarr.json", document),
+        lambda: own_lab.store().load_bytes("large/zarr.json"),
+        lambda: own_lab.attrs("large").update(n=1),
+        lambda: own_lab.attrs("large")["values"],
+        lambda: own_lab.history("large"),
+        lambda: list(own_lab.search(under="large")),
+        lambda: own_lab.copy("large", "copy"),
+    ]
+    second = zarrbase.connect(own_server.url, own_lab.create_token())
+    with ThreadPoolExecutor(len(works)) as pool:
+        annex.suspend()
+        try:
+            waiting = [pool.submit(work) for work in works]
+            for n in range(30):
+                second.store().store_bytes("small", bytes([n]))
+                assert second.store().load_bytes("small") == bytes([n])
+            assert not any(future.done() for future in waiting)
+        finally:
+            annex.resume()
+        assert np.array_equal([future.result() for future in waiting][3], values)
+    assert own_lab.attrs("large")["n"] == 1
+    assert own_server.check().returncode == 0
+
+
+def test_a_slow_query_holds_up_no_one(own_server, own_lab, size):
+    def node(n):
+        texts = [f"{n} {i} " + "a" * 200 for i in range(100)]
+        return {"zarr_format": 3, "node_type": "group", "attributes": {"t": texts, "n": n}}
+
+    own_lab.store().store_meta_many({f"{n}/zarr.json": node(n) for n in range(size(30, 300))})
+    slow = " or ".join(f"t like '%{'a' * 20}b{n}%'" for n in range(90))
+    second, rounds = zarrbase.connect(own_server.url, own_lab.create_token()), 0
+    with ThreadPoolExecutor(1) as pool:
+        counting = pool.submit(own_lab.search(slow).count)
+        while not counting.done():
+            second.attrs("7")["rounds"] = (rounds := rounds + 1)
+            assert second.search(f"rounds = {rounds}").count() == 1
+        assert counting.result() == 0
+    print(f"{rounds} writes and searches were done meanwhile.")
+    assert rounds > 5
+    assert own_server.check().returncode == 0
