@@ -1,7 +1,7 @@
 FROM python:3.12-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md ./
+COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY app app
 COPY migrations migrations
 RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode --constraint requirements.lock .

@@ -7,6 +7,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: zarrbase
+      POSTGRES_INITDB_ARGS: --data-checksums
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put a password of your choice in .env}
     volumes:
       - postgres:/var/lib/postgresql/data

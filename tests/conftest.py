@@ -1,5 +1,6 @@
 """Fixtures. `server` runs a test on both databases; `stack` adds both kinds of chunk storage."""
 
+import gc
 import os
 import secrets
 from contextlib import ExitStack, closing
@@ -30,6 +31,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+Zarrbase.is_forked = True
+
 EVERYTHING = Rights("admin", {"": ADMIN})
 DATABASES = ["sqlite", "postgres"]
 
@@ -42,6 +45,10 @@ def pytest_addoption(parser):
 def size(request):
     """`size(short, long)` gives the one that this run asks for."""
     return lambda short, long: long if request.config.getoption("--long") else short
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through all the libraries.
 
 
 def need(found, what):
@@ -174,7 +181,9 @@ def store(lab, path):
 
 def http_client(server):
     headers = {"Authorization": f"Bearer {server.token}"}
-    return httpx.Client(base_url=server.url, headers=headers, trust_env=False, timeout=120)
+    return httpx.Client(
+        base_url=server.url, headers=headers, trust_env=False, verify=False, timeout=120
+    )
 
 
 @pytest.fixture

@@ -15,12 +15,20 @@ from zarrbase import cli, errors, limits
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
 
 
 def examples(page, language):
     return "\n".join(
         re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     )
+
+
+def scripts(page):
+    """A page's Python is one script, and its shell another. The tutorial's blocks take turns."""
+    if page.name == "tutorial.md":
+        return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, examples(page, language)) for language in RUNNERS]
 
 
 def text_of(name):
@@ -37,12 +45,9 @@ def test_the_examples_run(page, tmp_path):
             "ZARRBASE_TOKEN": server.token,
         }
         environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-        for command, language in [
-            ([sys.executable, "-c"], "python"),
-            (["bash", "-eo", "pipefail", "-c"], "sh"),
-        ]:
+        for language, script in scripts(page):
             done = subprocess.run(
-                [*command, examples(page, language)],
+                [*RUNNERS[language], script],
                 cwd=tmp_path,
                 env=environment,
                 capture_output=True,

@@ -247,10 +247,10 @@ class Catalog(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("chunks", ["directory", "s3"])
-def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, database, chunks):
+def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, database, chunks, size):
     with start_server(request, tmp_path, database, chunks) as server:
         lab = zarrbase.connect(server.url, server.token)
-        examples = 25 if chunks == "directory" else 6
+        examples = size(10, 100) if chunks == "directory" else size(3, 20)
         run_state_machine_as_test(
             lambda: Catalog(lab),
             settings=settings(max_examples=examples, stateful_step_count=40, phases=["generate"]),

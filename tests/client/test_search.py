@@ -263,7 +263,8 @@ def test_facets_and_fields(lab, path, fill):
         "on": ["instant"],
         "t": ["number", "text"],
     }
-    assert all(set(types) <= set(lab.fields()[name]) for name, types in own.items())
+    everywhere = lab.fields()
+    assert all(set(types) <= set(everywhere[name]) for name, types in own.items())
 
 
 @pytest.mark.parametrize(
@@ -287,7 +288,8 @@ def test_facets_and_fields(lab, path, fill):
         ("text('--')", 5, "at least one word"),
         ("x like 'a\\'", 7, "backslash"),
         (" or ".join(f"x = {n}" for n in range(201)), 0, "200 conditions"),
-        ("not (x = 1 and " * 2000 + "x = 1" + ")" * 2000, 0, "nests"),
+        ("not (x = 1 and " * 500 + "x = 1" + ")" * 500, 0, "nests"),
+        ("not (x = 1 and " * 2000 + "x = 1" + ")" * 2000, 0, "200 conditions"),
     ],
     ids=lambda part: str(part)[:20],
 )

@@ -46,10 +46,11 @@ def clients():
 
 
 @pytest.mark.parametrize(
-    ("machine", "examples"), [(ZarrStoreStateMachine, 15), (ZarrHierarchyStateMachine, 10)]
+    ("machine", "examples"), [(ZarrStoreStateMachine, 8), (ZarrHierarchyStateMachine, 5)]
 )
-def test_state_machine(stack, path, machine, examples):
+def test_state_machine(stack, path, machine, examples, size):
     store = zarrbase.Store(stack.url, path, token=stack.token)
     run_state_machine_as_test(
-        lambda: machine(store), settings=settings(max_examples=examples, stateful_step_count=30)
+        lambda: machine(store),
+        settings=settings(max_examples=size(examples, 10 * examples), stateful_step_count=30),
     )

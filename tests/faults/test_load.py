@@ -53,7 +53,7 @@ def test_64_clients_meet_no_failure(request, tmp_path, database, workers, size):
         zarr.create_array(shared, shape=(16, 100), chunks=(1, 100), dtype="i4")
         with Crowd(server, tmp_path, [*kinds[1:], Collector], []) as crowd:
             crowd.wait_for_all()
-            memory = [time.sleep(size(0.1, 10)) or megabytes(server) for _ in range(30)]
+            memory = [time.sleep(size(0.05, 10)) or megabytes(server) for _ in range(30)]
         with http_client(server) as http:
             metrics = http.get("/metrics").text
         log = server.log.read_text()

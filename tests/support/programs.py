@@ -16,6 +16,8 @@ from pathlib import Path
 import httpx
 import psycopg
 
+from tests.support.forking import Forked
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -42,7 +44,7 @@ def wait_for(ready, seconds=20):
 
 def answers(url):
     with suppress(httpx.TransportError):
-        return httpx.get(url, trust_env=False, timeout=30).status_code == 200
+        return httpx.get(url, trust_env=False, verify=False, timeout=30).status_code == 200
     return False
 
 
@@ -189,12 +191,18 @@ class S3(Program):
 
 
 class Zarrbase(Program):
-    """`zarrbase serve`, with its data and its user's saved logins in `folder`."""
+    """`zarrbase serve`, with its data and its user's saved logins in `folder`.
+
+    With no `program`, it is forked where `is_forked`, and else started as a user would.
+    """
+
+    is_forked = False
 
     def __init__(self, folder, *arguments, token="", program=None, **environment):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.arguments = folder, arguments
         self.program = program or [sys.executable, "-m", "zarrbase"]
+        self.is_forked &= program is None
         self.token = secrets.token_hex(16) if token == "" else token
         preset = {"ZARRBASE_ADMIN_TOKEN": self.token} if self.token else {}
         self.environment = clean_environment(
@@ -204,8 +212,13 @@ class Zarrbase(Program):
 
     def start(self, port=None):
         port = self.port if port is None else port
-        arguments = [*self.program, "serve", "--data", "data", "--port", port, *self.arguments]
-        self.launch(arguments, self.folder / "log", env=self.environment, cwd=self.folder)
+        arguments = ["serve", "--data", "data", "--port", port, *self.arguments]
+        self.log, place = self.folder / "log", {"env": self.environment, "cwd": self.folder}
+        if self.is_forked:
+            self.log.write_text("")
+            self.process = Forked(arguments, self.log, self.log, **place)
+        else:
+            self.launch([*self.program, *arguments], self.log, **place)
         found = wait_until(
             lambda: re.search(r"Serving at (\S+:(\d+)\S*)\n", self.log.read_text()),
             self.process,
@@ -222,6 +235,17 @@ class Zarrbase(Program):
 
     def run(self, *arguments, **options):
         """Run a command as the user who started the server."""
+        if self.is_forked and not options:
+            with (
+                tempfile.NamedTemporaryFile("r") as out,
+                tempfile.NamedTemporaryFile("r") as errors,
+            ):
+                command = Forked(arguments, out.name, errors.name, self.environment, self.folder)
+                try:
+                    code = command.wait(600)
+                finally:
+                    command.kill()
+                return subprocess.CompletedProcess(command.args, code, out.read(), errors.read())
         return subprocess.run(
             [*self.program, *map(str, arguments)],
             env=self.environment,

@@ -1,0 +1,52 @@
+"""Runs `zarrbase` forked from a process that has its libraries loaded, which saves seconds."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        *("zarrbase.cli", "zarrbase.server.running", "zarrbase.client.catalog", "alembic.command"),
+        *("zarrbase.catalog.postgres", "sqlalchemy.dialects.sqlite", "uvloop", __name__),
+    ]
+)
+
+
+class Forked:
+    """As much of `subprocess.Popen` as the tests use. Its output goes to the files named."""
+
+    def __init__(self, arguments, output, errors, env, cwd):
+        self.args = ["zarrbase", *map(str, arguments)]
+        self._process = _context.Process(target=_run, args=(self.args, output, errors, env, cwd))
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self._process.kill()
+
+
+def _run(arguments, output, errors, env, cwd):
+    from zarrbase.cli import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    for descriptor, file in ((1, output), (2, errors)):
+        os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
+    sys.argv = arguments
+    main()

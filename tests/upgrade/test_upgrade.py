@@ -1,0 +1,95 @@
+"""What a release has stored opens whole in this one, and takes new writes."""
+
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import psycopg
+import pytest
+import zarr
+
+import zarrbase
+from tests.support.programs import Zarrbase
+from tests.support.values import assert_same
+from tests.upgrade.sample import ATTRIBUTES, IMAGE, NAMES, TOKEN
+from zarrbase.catalog.settings import Settings
+from zarrbase.catalog.upkeep import backups
+
+HERE = Path(__file__).parent
+RELEASES = sorted(file.name.partition("-")[0] for file in HERE.glob("*-sqlite.tar.xz"))
+
+
+def test_this_release_has_its_fixture():
+    assert version("zarrbase") in RELEASES
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize(
+    ("made_on", "database"), [("sqlite",) * 2, ("postgres",) * 2, ("sqlite", "postgres")]
+)
+def test_a_released_catalog_opens_whole(request, tmp_path, release, made_on, database):
+    with tarfile.open(HERE / f"{release}-{made_on}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    data, arguments = tmp_path / "data", []
+    if database == "postgres":
+        arguments = ["--database", url := request.getfixturevalue("postgres").new_database()]
+    if made_on == "postgres":
+        with psycopg.connect(url) as connection:
+            connection.execute((data / "catalog.sql").read_text())
+    elif database == "postgres":
+        Zarrbase(tmp_path, token=TOKEN).stop()
+        backups.recover(data, Settings(data, url))
+
+    with Zarrbase(tmp_path, *arguments, token=TOKEN) as server:
+        lab = zarrbase.connect(server.url, TOKEN)
+        check_the_present(lab)
+        check_the_past(lab)
+        check_people(lab, *(data / "secrets").read_text().split())
+        check_writing(lab)
+        assert server.check().returncode == 0
+
+
+def check_the_present(lab):
+    run = zarr.open_group(lab.store("xrd/run1"), mode="r")
+    assert run["counts"][:].tolist() == [100, 1, 2, 3, 4, 5]
+    assert np.array_equal(run["image"][:], IMAGE)
+    assert run["image"][199, 199] == IMAGE[199, 199]
+    assert np.array_equal(run["names"][:], NAMES)
+    assert_same(lab.attrs("xrd/run1").asdict(), ATTRIBUTES | {"gain": np.float32(0.2)})
+    assert_same(lab.attrs("old/v2")["scale"], np.int8(3))
+    assert zarrbase.json_values(zarr.open_array(lab.store("log")))[:].tolist() == [
+        {"ok": True},
+        None,
+    ]
+    query = "gain = 0.2 and taken > 2026-03-01 and sample.element = 'Ni' and text('angstrom')"
+    assert [node.path for node in lab.search(query)] == ["xrd/run1"]
+    assert lab.search().count() == 7
+
+
+def check_the_past(lab):
+    assert_same(lab.attrs("xrd/run1", as_of="paper-v1").asdict(), ATTRIBUTES)
+    assert zarr.open_array(lab.store("xrd/run1/counts", as_of="paper-v1"), mode="r")[0] == 0
+    assert [tag.message for tag in lab.tags()] == ["As submitted"]
+    assert lab.history("xrd")[-1].message == "First run"
+    assert lab.history("old/v2")[0].source == "incoming"
+    assert [deletion.path for deletion in lab.trash()] == ["scratch"]
+    with pytest.raises(zarrbase.ExpiredError, match="purged"):
+        lab.store("secret", as_of=lab.history("secret")[0].before)
+
+
+def check_people(lab, token, link):
+    assert zarrbase.connect(lab.url, token).whoami().roles == {"old": "read", "xrd": "write"}
+    assert zarr.open_array(f"{lab.url}/share/{link}/counts", mode="r")[0] == 100
+    public = zarrbase.Store(lab.url, "old/v2", token="")
+    assert zarr.open_array(public, mode="r")[:].tolist() == [0, 1, 2]
+
+
+def check_writing(lab):
+    latest = lab.revision()
+    assert lab.restore("scratch") == latest + 1
+    lab.create_user("ben")
+    zarr.open_array(lab.store("scratch/counts")).append(np.array([6]))
+    assert not lab.gc(retention="0").problems
+    assert zarr.open_array(lab.store("scratch/counts"))[:].tolist() == [100, 1, 2, 3, 4, 5, 6]
+    assert_same(lab.attrs("xrd/run1", as_of="paper-v1").asdict(), ATTRIBUTES)
