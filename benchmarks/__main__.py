@@ -21,6 +21,7 @@ SUITES = [
     "sharing",
     "pages",
     "growth",
+    "bounds",
     "capacity",
 ]
 

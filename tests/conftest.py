@@ -31,8 +31,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-Zarrbase.is_forked = True
-
 EVERYTHING = Rights("admin", {"": ADMIN})
 DATABASES = ["sqlite", "postgres"]
 
@@ -48,6 +46,7 @@ def size(request):
 
 
 def pytest_collection_finish():
+    Zarrbase.is_forked = True
     gc.freeze()  # Or each full collection would walk through all the libraries.
 
 

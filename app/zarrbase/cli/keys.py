@@ -1,5 +1,7 @@
 """`zarrbase key`: values as bytes."""
 
+import mmap
+import os
 import sys
 from typing import Annotated
 
@@ -16,10 +18,16 @@ Key = Annotated[str, typer.Argument(metavar="KEY", help="Such as xrd/run1/zarr.j
 @app.command()
 def get(key: Key, as_of: options.AsOf = None, url: options.Url = None) -> None:
     """Write a key's value to standard output."""
-    from zarrbase.formats import keys
+    from zarrbase.formats import batch, keys
+    from zarrbase.transfer.remote import Remote
+    from zarrbase.transfer.trees import Value
 
-    store = options.connect(url).store(keys.parent_of(keys.check_key(key)), as_of=as_of)
-    sys.stdout.buffer.write(store.load_bytes(keys.name_of(key)))
+    lab, folder = options.connect(url), keys.parent_of(keys.check_key(key))
+    # It is read in pieces, which must all be of one version.
+    there = Remote(lab.endpoint.within("as_of", lab.revision(folder, as_of=as_of)), folder)
+    if (start := there.fetch([batch.Read(key, 0, 0)])[0]) is None:
+        raise NotFoundError(f"there is no value at {key!r}")
+    sys.stdout.buffer.writelines(there.pieces(Value(key, start.found.size, "", key, there)))
 
 
 @app.command()
@@ -31,7 +39,10 @@ def put(
     url: options.Url = None,
 ) -> None:
     """Store a file's bytes at a key. For a folder, see `import`."""
-    options.connect(url).store().store_bytes(key, source.read())
+    # A file is mapped, so that it may be larger than memory.
+    is_file = source.seekable() and not source.tell() and os.fstat(source.fileno()).st_size
+    data = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) if is_file else source.read()
+    options.connect(url).store().store_bytes(key, data)
 
 
 @app.command()

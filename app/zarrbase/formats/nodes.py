@@ -12,7 +12,7 @@ from zarrbase.values import datatypes
 from zarrbase.values.misfit import Misfit
 
 V2_DIMENSIONS = "_ARRAY_DIMENSIONS"
-_SHARDING = "sharding_indexed"
+SHARDING = "sharding_indexed"
 _OBJECT_TYPES = {"vlen-utf8": "string", "vlen-bytes": "bytes", "json2": "json"}
 
 
@@ -54,12 +54,12 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
         return Outline(kind, 3 if name == keys.ZARR_JSON else 2)
     shape = _list_of(structure.get("shape"), int)
     if name == keys.ZARR_JSON:
-        chunks = _list_of(_setting(structure.get("chunk_grid"), "chunk_shape"), int)
+        chunks = _list_of(setting_of(structure.get("chunk_grid"), "chunk_shape"), int)
         dims = _list_of(structure.get("dimension_names"), str, type(None))
-        dtype, codecs = _name(structure.get("data_type")), _codecs(structure.get("codecs"))
+        dtype, codecs = name_of(structure.get("data_type")), _codecs(structure.get("codecs"))
         return Outline(kind, 3, dtype, shape, chunks, dims, codecs)
     stages = [*(_list_of(structure.get("filters"), dict) or ()), structure.get("compressor")]
-    codecs = [codec for stage in stages if (codec := _name(stage, "id"))]
+    codecs = [codec for stage in stages if (codec := name_of(stage, "id"))]
     chunks, dtype = (
         _list_of(structure.get("chunks"), int),
         _v2_dtype(structure.get("dtype"), codecs),
@@ -69,20 +69,20 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
 
 def inner_chunks(structure: dict[str, Any]) -> list[int] | None:
     """The shape of the chunks within a v3 array's shards, if it has any."""
-    shards = (c for c in _list_of(structure.get("codecs"), dict) or () if _name(c) == _SHARDING)
-    return _list_of(_setting(next(shards, None), "chunk_shape"), int)
+    shards = (c for c in _list_of(structure.get("codecs"), dict) or () if name_of(c) == SHARDING)
+    return _list_of(setting_of(next(shards, None), "chunk_shape"), int)
 
 
 def _list_of(value: Any, *kinds: type) -> list[Any] | None:
     return value if type(value) is list and all(type(item) in kinds for item in value) else None
 
 
-def _name(extension: Any, member: str = "name") -> str | None:
+def name_of(extension: Any, member: str = "name") -> str | None:
     name = extension.get(member) if type(extension) is dict else extension
     return name if type(name) is str else None
 
 
-def _setting(extension: Any, name: str) -> Any:
+def setting_of(extension: Any, name: str) -> Any:
     configuration = extension.get("configuration") if type(extension) is dict else None
     return configuration.get(name) if type(configuration) is dict else None
 
@@ -90,7 +90,7 @@ def _setting(extension: Any, name: str) -> Any:
 def _codecs(chain: Any) -> list[str]:
     """The names in a chain of codecs, and in the chains inside shards."""
     codecs = chain if type(chain) is list else []
-    return [n for c in codecs for n in (_name(c), *_codecs(_setting(c, "codecs"))) if n]
+    return [n for c in codecs for n in (name_of(c), *_codecs(setting_of(c, "codecs"))) if n]
 
 
 def _v2_dtype(dtype: Any, codecs: list[str]) -> str | None:
@@ -100,7 +100,7 @@ def _v2_dtype(dtype: Any, codecs: list[str]) -> str | None:
         return next((_OBJECT_TYPES[name] for name in codecs if name in _OBJECT_TYPES), "object")
     try:
         if re.fullmatch(r"[<>|][biufcmMSUV]\d+(\[\w+\])?", dtype):
-            return _name(datatypes.describe(np.dtype(dtype))["data_type"])
+            return name_of(datatypes.describe(np.dtype(dtype))["data_type"])
     except (TypeError, ValueError, OverflowError, Misfit):
         pass
     return dtype

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from zarrbase.errors import InvalidError
 from zarrbase.formats.documents import Document
+from zarrbase.formats.nodes import SHARDING, name_of, setting_of
 
 type Standing = Literal["core", "registered", "proposed", "unregistered"]
 
@@ -78,7 +79,7 @@ def table() -> Table:
 
 def check(document: Document) -> Document:
     """Return it, or raise InvalidError for a known pair that cannot work. Any other passes."""
-    data_type = _name(document.content.get("data_type"))
+    data_type = name_of(document.content.get("data_type")) or ""
     codec = _serializer(document.content.get("codecs")) if document.kind == "array" else None
     if codec in _TAKES and (fitting := codecs_for(data_type)) and codec not in fitting:
         raise InvalidError(
@@ -91,14 +92,8 @@ def check(document: Document) -> Document:
 def _serializer(codecs: Any) -> str | None:
     """The first codec that is no transposition, since any other may change the data type."""
     for codec in codecs if isinstance(codecs, list) else ():
-        if (name := _name(codec)) == "sharding_indexed":
-            settings = codec.get("configuration") if isinstance(codec, dict) else None
-            return _serializer(settings.get("codecs")) if isinstance(settings, dict) else None
+        if (name := name_of(codec)) == SHARDING:
+            return _serializer(setting_of(codec, "codecs"))
         if name != "transpose":
             return name
     return None
-
-
-def _name(extension: Any) -> str:
-    name = extension.get("name") if isinstance(extension, dict) else extension
-    return name if isinstance(name, str) else ""

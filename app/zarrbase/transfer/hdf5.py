@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,30 +110,12 @@ class _Walk:
         ):
             fill = default_fill(dtype)
 
-        def read(region: Region) -> Array:
-            held = np.empty([part.stop - part.start for part in region], dtype)
-            held[...] = fill
-            own = tuple(
-                slice(p.start, min(p.stop, end))
-                for p, end in zip(region, dataset.shape, strict=False)
-            )
-            if all(part.start < part.stop for part in own):
-                found = (dataset.asstr("utf-8") if objects == "string" else dataset)[own]
-                held[tuple(slice(0, part.stop - part.start) for part in own)] = found
-            return held
-
-        def corners() -> list[Position]:
-            found: list[Position] = []
-            dataset.id.chunk_iter(
-                lambda info: found.append((*info.chunk_offset, *[0] * len(inner)))
-            )
-            return found
-
         attributes = self._attributes(dataset, path)
         if (labels := h5py.check_enum_dtype(dtype)) and _ENUM not in attributes:
             attributes[_ENUM] = {str(name): int(number) for name, number in labels.items()}
         is_unwritten = not dataset.chunks and not dataset.id.get_storage_size()
-        stored = corners if dataset.chunks else list if is_unwritten else None
+        read = partial(_read, dataset, objects, fill)
+        stored = partial(_corners, dataset) if dataset.chunks else list if is_unwritten else None
         chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
         dimensions = [*names, *[None] * len(inner)]
         variable = Variable(
@@ -167,6 +150,25 @@ class _Walk:
             except (Unfit, OSError, TypeError, ValueError) as error:
                 self._report.leave_out(f"{path}@{name}", brief(error))
         return found
+
+
+def _read(dataset: Any, objects: str | None, fill: Any, region: Region) -> Array:
+    """The region may reach past what the dataset holds."""
+    held = np.empty([part.stop - part.start for part in region], dataset.dtype.base)
+    held[...] = fill
+    own = tuple(
+        slice(p.start, min(p.stop, end)) for p, end in zip(region, dataset.shape, strict=False)
+    )
+    if all(part.start < part.stop for part in own):
+        found = (dataset.asstr("utf-8") if objects == "string" else dataset)[own]
+        held[tuple(slice(0, part.stop - part.start) for part in own)] = found
+    return held
+
+
+def _corners(dataset: Any) -> list[Position]:
+    found, inner = list[Position](), [0] * len(dataset.dtype.shape)
+    dataset.id.chunk_iter(lambda info: found.append((*info.chunk_offset, *inner)))
+    return found
 
 
 def _is_dimension(dataset: Any) -> bool:

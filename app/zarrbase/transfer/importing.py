@@ -10,7 +10,7 @@ from zarrbase.client import folders, metadata
 from zarrbase.client.loops import run
 from zarrbase.client.staging import Staging
 from zarrbase.client.store import Store
-from zarrbase.errors import ConflictError, InvalidError
+from zarrbase.errors import AccessError, ConflictError, InvalidError
 from zarrbase.formats import checksums, keys, nodes
 from zarrbase.formats.merging import fingerprint
 from zarrbase.transfer import converting, foreign, reconciling, surveying
@@ -84,10 +84,13 @@ def _read(source: str, link: bool, report: Report, exits: ExitStack) -> tuple[Tr
 
 
 def _check_place(store: Store) -> None:
-    above = [key for path in keys.ancestors_of(store.path) for key in nodes.document_keys(path)[:2]]
-    for key, document in run(metadata.load_many(store.endpoint, above)).items():
-        if "shape" in document:
-            raise InvalidError(f"{store.path} lies inside the array {keys.parent_of(key) or '/'}")
+    for path in reversed(keys.ancestors_of(store.path)):
+        try:
+            found = run(metadata.load_many(store.endpoint, nodes.document_keys(path)[:2]))
+        except AccessError:
+            return  # The rest lies above the folder that is shared with this user.
+        if any("shape" in document for document in found.values()):
+            raise InvalidError(f"{store.path} lies inside the array {path or '/'}")
 
 
 def _etag_of_link(value: Value) -> str:
