@@ -3,6 +3,7 @@
 import gc
 import os
 import secrets
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -231,6 +232,7 @@ def command(server, monkeypatch, capsysbinary):
     monkeypatch.setenv("ZARRBASE_TOKEN", server.token)
 
     def run(*arguments):
+        sys.stderr.reconfigure(errors="backslashreplace")  # As in a process of its own.
         monkeypatch.setattr("sys.argv", ["zarrbase", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             main()

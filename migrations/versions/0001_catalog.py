@@ -172,6 +172,7 @@ def _add_upkeep() -> None:
         "receipts",
         sa.Column("request", sa.LargeBinary, primary_key=True),
         sa.Column("reply", sa.LargeBinary, nullable=False),
+        sa.Column("path", KEY),
         sa.Column("time", TIME, nullable=False),
     )
     op.create_table(

@@ -231,3 +231,14 @@ def test_to_zarr_needs_a_grant_on_its_group_alone(lab, path):
     data, ana = xr.Dataset({"v": ("x", [1, 2])}), new_user(lab, {f"{path}/mine": "write"})
     zarrbase.to_zarr(data, ana.store(path), group="mine", mode="a")
     xr.testing.assert_identical(xr.open_dataset(lab.store(f"{path}/mine"), engine="zarrbase"), data)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("write", [xr.Dataset.to_zarr, zarrbase.to_zarr])
+def test_an_append_keeps_the_attributes_that_people_have_added(lab, store, write, zarr_format):
+    data = xr.Dataset({"t": ("time", [1.0])}, attrs={"step": 1})
+    write(data, store, zarr_format=zarr_format, consolidated=False)
+    lab.attrs(store.path)["reviewed"] = np.int8(1)
+    write(data.assign_attrs(step=2), store, append_dim="time", consolidated=False)
+    assert lab.attrs(store.path).asdict() == {"step": 2, "reviewed": 1}
+    assert type(lab.attrs(store.path)["reviewed"]) is np.int8

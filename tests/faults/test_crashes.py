@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+import zarrbase
 from tests.conftest import start_server
 from tests.faults.ledger import Crowd
 from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
@@ -60,6 +61,15 @@ def test_the_annex_is_started_again_and_ends_with_its_server(own_server, own_lab
     left = [keeper, *keeper.children()]
     own_server.kill()
     wait_for(lambda: not any(map(is_running, left)))
+
+
+def test_the_server_does_without_an_annex_that_cannot_start(tmp_path):
+    with Zarrbase(tmp_path) as server:
+        [keeper] = psutil.Process(server.process.pid).children()
+        keeper.kill()
+        store, large = zarrbase.Store(server.url, token=server.token), {"a": "x" * 3_000_000}
+        store.store_meta(".zattrs", large)
+        assert store.load_meta(".zattrs") == large
 
 
 def is_running(process):

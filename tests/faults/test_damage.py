@@ -136,7 +136,32 @@ def test_a_copy_of_the_database_cannot_take_the_chunks(request, own_server, own_
     with Zarrbase(own_server.folder, *arguments, token=own_server.token) as heir:
         assert zarrbase.Store(heir.url, token=heir.token).load_bytes("k") == b"kept"
     assert heir.check().returncode == 0
-    assert "another copy" in own_server.check().stderr
+    assert "another copy" in own_server.run("gc", "--data", "data", *own_server.arguments).stderr
+
+
+def test_a_data_folder_or_its_chunks_can_be_moved_but_not_shared(tmp_path):
+    with Zarrbase(tmp_path) as server:
+        zarrbase.Store(server.url, token=server.token).store_bytes("k", b"kept")
+    (tmp_path / "data").rename(tmp_path / "disk")
+    (tmp_path / "data").symlink_to("disk")
+    Zarrbase(tmp_path).stop()
+    shutil.copytree(tmp_path / "disk", tmp_path / "copy")
+    assert server.run("gc", "--data", "copy").returncode == 0
+
+    (tmp_path / "disk" / "chunks").rename(tmp_path / "moved")
+    assert "another copy" in server.run("gc", "--data", "copy", "--chunks", "moved").stderr
+    with Zarrbase(tmp_path, "--chunks", "moved", token=server.token) as server:
+        assert zarrbase.Store(server.url, token=server.token).load_bytes("k") == b"kept"
+
+
+def test_damaged_types_are_named(own_server, own_lab):
+    zarr.create_group(own_lab.store("run"))
+    own_lab.attrs("run")["n"] = np.uint16(7)
+    with closing(settings_of(own_server).open()) as catalog, catalog.database.setup() as sql:
+        sql.exec_driver_sql("UPDATE entries SET types = replace(types, 'uint16', 'uint64')")
+    with pytest.raises(zarrbase.CorruptionError, match=r"run/zarr\.json is damaged"):
+        own_lab.attrs("run")["n"]
+    assert own_server.check().returncode == 1
 
 
 def test_gc_stops_once_postgres_has_lost_its_lock(tmp_path, postgres):

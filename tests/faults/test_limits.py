@@ -20,8 +20,11 @@ from tests.conftest import DATABASES, http_client, start_server
 from zarrbase import limits
 from zarrbase.catalog.opening import open_database
 from zarrbase.catalog.settings import Settings
+from zarrbase.formats import documents
 from zarrbase.limits import MIB
 from zarrbase.values import forms
+from zarrbase.values.misfit import Budget
+from zarrbase.values.typed import Attributes
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 CBOR, MESSAGEPACK = ({"Content-Type": f"application/{name}"} for name in ("cbor", "msgpack"))
@@ -179,6 +182,13 @@ def test_one_document_cannot_be_multiplied_in_a_reply(capped):
     reads = [{"key": "long/.zattrs", "start": 1}] * 5000
     reply = capped.http.post("/api/v1/batch/read", json={"reads": reads})
     assert (reply.status_code, "268,435,456" in reply.text) == (413, True)
+
+
+def test_edits_cannot_grow_a_document_past_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "ITEMS", 10_000)
+    half = documents.from_values(".zattrs", {"a": [[]] * 600}, None, Budget())
+    with pytest.raises(zarrbase.LimitError, match="10,000 items"):
+        half.replacing(Attributes({"a": [[]] * 600, "b": [[]] * 600}))
 
 
 def test_a_false_length_takes_no_memory(capped):

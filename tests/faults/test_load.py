@@ -3,6 +3,7 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -10,9 +11,10 @@ import pytest
 import zarr
 
 import zarrbase
-from tests.conftest import http_client, start_server
+from tests.conftest import http_client, settings_of, start_server
 from tests.faults import ledger
 from tests.faults.ledger import Client, Crowd
+from zarrbase.catalog import scopes
 
 
 class Sharer(Client):
@@ -98,6 +100,33 @@ def test_a_large_document_is_worked_on_in_another_process(own_server, own_lab, s
         assert np.array_equal([future.result() for future in waiting][3], values)
     assert own_lab.attrs("large")["n"] == 1
     assert own_server.check().returncode == 0
+
+
+def test_a_chunk_of_an_array_with_a_large_document_is_stored_once(own_server, own_lab):
+    notes, data = {"notes": "x" * 3_000_000}, np.frombuffer(b"confidential", "u1")
+    array = zarr.create_array(
+        own_lab.store("a"), shape=12, chunks=16, dtype="u1", compressors=None, attributes=notes
+    )
+    array[:] = data[::-1]
+    array[:] = data
+    blobs = (own_server.folder / "data" / "chunks").glob("*/*/*")
+    assert sum(blob.read_bytes().count(b"confidential") for blob in blobs) == 1
+
+
+def test_writers_who_wait_for_one_node_hold_up_no_others(request, tmp_path):
+    with start_server(request, tmp_path, "postgres") as server, ThreadPoolExecutor(30) as pool:
+        lab = zarrbase.connect(server.url, server.token)
+        zarr.create_group(lab.store("busy"))
+        with (
+            closing(settings_of(server).open()) as catalog,
+            catalog.database.write(["busy/zarr.json"]) as held,
+        ):
+            held.value(scopes.LATEST)
+            waiting = [pool.submit(lab.attrs("busy").update, {f"a{n}": n}) for n in range(30)]
+            for n in range(30):
+                lab.store("other").store_bytes("k", bytes([n]))
+            assert not any(future.done() for future in waiting)
+        assert [future.result() for future in waiting] == [None] * len(lab.attrs("busy"))
 
 
 def test_a_slow_query_holds_up_no_one(own_server, own_lab, size):

@@ -37,6 +37,7 @@ def test_a_released_catalog_opens_whole(request, tmp_path, release, made_on, dat
     if made_on == "postgres":
         with psycopg.connect(url) as connection:
             connection.execute((data / "catalog.sql").read_text())
+        arguments.append("--take-over")
     elif database == "postgres":
         Zarrbase(tmp_path, token=TOKEN).stop()
         backups.recover(data, Settings(data, url))

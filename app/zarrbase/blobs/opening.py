@@ -39,13 +39,13 @@ def write_marker(storage: Storage, storage_id: str) -> None:
     storage.create(MARKER).finish([f"{storage_id}\n".encode()])
 
 
-def read_owner(storage: Storage) -> str | None:
-    """The identity of the one database, among all its copies, that may delete blobs here."""
-    return _read(storage, _OWNER)
+def read_owner(storage: Storage) -> list[str]:
+    """The names of the one database, among all its copies, that may delete blobs here."""
+    return (_read(storage, _OWNER) or "").split()
 
 
-def write_owner(storage: Storage, identity: str) -> None:
-    storage.create(_OWNER).finish([f"{identity}\n".encode()])
+def write_owner(storage: Storage, names: list[str]) -> None:
+    storage.create(_OWNER).finish([f"{' '.join(names)}\n".encode()])
 
 
 def _read(storage: Storage, name: str) -> str | None:

@@ -285,8 +285,8 @@ class Database(ABC):
         """For the holder of `upkeep`. Raises UnavailableError if it has been lost."""
 
     @abstractmethod
-    def identity(self) -> str:
-        """Text that tells this database from a copy of it."""
+    def names(self, chunks: str) -> list[str]:
+        """Texts that another copy of it would not have, if it were given the same `chunks`."""
 
     @abstractmethod
     def verify(self) -> None:

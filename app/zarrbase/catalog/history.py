@@ -288,7 +288,7 @@ def _changes(
             rows = connection.rows(statement, revision=revision.id, low=low, high=high)
             for key, text, checksum, types, identity, *_ in rows:
                 try:
-                    stored.verified(key, text, checksum)
+                    stored.verified(key, text, types, checksum)
                     found[key] = Version(documents.from_stored(key, text, types), identity)
                 except CorruptionError:
                     damaged.add(key)  # The history is how one finds a sound version to restore.

@@ -88,7 +88,9 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
         return []
     with looking(database, scope, keys.common_folder(names), names) as tree:
         rows = tree.rows(_fetch_many, keys=as_list(names))
-    found = {key: (stored.verified(key, text, sum_), types) for key, text, sum_, types in rows}
+    found = {
+        key: (stored.verified(key, text, types, sum_), types) for key, text, sum_, types in rows
+    }
     return [documents.from_stored(key, *found[key]) for key in names if key in found]
 
 

@@ -61,16 +61,16 @@ def prepare(catalog: Catalog, take_over: bool = False) -> str:
     """
     # The id is committed before it is written to the storage, so a crash between does no harm.
     migrate(catalog.database)
-    identity = identity_of(catalog.database)
+    names = names_of(catalog)
     with catalog.database.setup() as connection:
         found = Pairing(*connection.execute(_PAIRING).one())
         if found.chunks is None and blobs.read_marker(catalog.storage) is None:
             blobs.write_marker(catalog.storage, found.storage_id)
         _check_marker(catalog, found)
         if not take_over:
-            _check_owner(catalog, found, identity)
-        if blobs.read_owner(catalog.storage) != identity:
-            blobs.write_owner(catalog.storage, identity)
+            _check_owner(catalog, names)
+        if blobs.read_owner(catalog.storage) != names:
+            blobs.write_owner(catalog.storage, names)
         connection.execute(schema.catalog.update().values(chunks=catalog.storage.location))
     return found.id
 
@@ -100,12 +100,18 @@ def check_version(database: Database) -> None:
 def check_storage(catalog: Catalog) -> Pairing:
     """Raise SetupError unless the storage is this database's own."""
     _check_marker(catalog, found := pairing(catalog.database))
-    _check_owner(catalog, found, identity_of(catalog.database))
     return found
 
 
-def identity_of(database: Database) -> str:
-    return hashlib.sha256(os.fsencode(database.identity())).hexdigest()
+def check_ownership(catalog: Catalog) -> None:
+    """As `check_storage`, and this copy of the database must be the one that it serves."""
+    check_storage(catalog)
+    _check_owner(catalog, names_of(catalog))
+
+
+def names_of(catalog: Catalog) -> list[str]:
+    names = catalog.database.names(catalog.storage.location)
+    return [hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names]
 
 
 def pairing(database: Database) -> Pairing:
@@ -176,14 +182,11 @@ def _check_marker(catalog: Catalog, found: Pairing) -> None:
         )
 
 
-def _check_owner(catalog: Catalog, found: Pairing, identity: str) -> None:
+def _check_owner(catalog: Catalog, names: list[str]) -> None:
     """The gc of each copy of a database would take the other's new blobs for abandoned."""
-    location = catalog.storage.location
-    # Storage in another place has been copied or moved along with the database.
-    is_in_place = found.chunks and os.path.realpath(found.chunks) == os.path.realpath(location)
-    if is_in_place and blobs.read_owner(catalog.storage) not in (None, identity):
+    if (owner := blobs.read_owner(catalog.storage)) and set(owner).isdisjoint(names):
         raise SetupError(
-            f"the chunk storage {location} is used by another copy of {catalog.database.name}. "
-            "Give this copy its own copy of the chunks. Or, if it replaces the other for good, "
-            "run `zarrbase serve --take-over` once"
+            f"the chunk storage {catalog.storage.location} was last served with another copy of "
+            f"{catalog.database.name}. If no other server will use these chunks again, run "
+            "`zarrbase serve --take-over` once"
         )

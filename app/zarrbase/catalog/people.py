@@ -56,9 +56,11 @@ def change[T](
     path: str = "",
 ) -> T:
     """A change by an admin of `path`. It is undone if it leaves the catalog with no admin."""
-    origin.author.rights.require(ADMIN, path)
+    if (rights := origin.author.rights).is_guest:
+        rights.require(ADMIN, path)
 
     def checked(connection: Connection) -> T:
+        rights.require(ADMIN, path)  # Not for a repeat, since the first may have given it up.
         result = work(connection)
         if connection.value(_AN_ADMIN) is None:
             raise InvalidError(

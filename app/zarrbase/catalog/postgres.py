@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 import psycopg
@@ -122,19 +123,26 @@ class Postgres(Database):
         logging.getLogger("psycopg").setLevel(logging.ERROR)
         super().__init__(engine)
         self._writers = threading.Semaphore(_MOST_WRITERS)
+        self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._queues_lock = threading.Lock()
         self._upkeeper: Connection | None = None
 
     @contextmanager
     def write(self, claims: Collection[str]) -> Iterator[Connection]:
         # Everyone locks in the order of the numbers, so writers cannot deadlock.
         locks = msgspec.json.encode(sorted(_locks(claims).items())).decode()
-        with self._writers, self.read() as connection:
+        with self._queue_for(locks), self._writers, self.read() as connection:
             with connection.driver.pipeline():
                 connection.driver.execute("BEGIN")
                 connection.run(_LOCK, locks=locks)
                 yield connection
                 connection.driver.execute("COMMIT")
             connection.keep_promises()
+
+    def _queue_for(self, locks: str) -> threading.Lock:
+        """Writers of one thing wait for each other here, where they hold no connection."""
+        with self._queues_lock:
+            return self._queues.setdefault(locks, threading.Lock())
 
     def search(self) -> AbstractContextManager[Connection]:
         return self.read(self._searches)
@@ -191,9 +199,9 @@ class Postgres(Database):
         if self._upkeeper is not None:
             self._upkeeper.rows(_STILL_THERE)
 
-    def identity(self) -> str:
+    def names(self, chunks: str) -> list[str]:
         with self.read() as connection:
-            return str(connection.value(_IDENTITY))
+            return [connection.value(_IDENTITY)]
 
     def verify(self) -> None:
         pass  # With data checksums, each read of a page verifies it.

@@ -17,7 +17,7 @@ from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import CorruptionError, UnavailableError
 from zarrbase.formats import consolidated, keys, portable
-from zarrbase.formats.batch import View
+from zarrbase.formats.batch import STRICT_VIEWS, View
 from zarrbase.values import jsontext
 
 _PLACE = ("key", "blob", "blob_offset", "size", "checksum")
@@ -27,7 +27,7 @@ _ANYWHERE = sa.select(
 
 
 def _values(sources: Sources) -> sa.ClauseElement:
-    names = [*_PLACE, "kind", "consolidated", "text", "provenance", "revision", "identity"]
+    names = [*_PLACE, "kind", "consolidated", "text", "types", "provenance", "revision", "identity"]
     return sa.select(trees.rows_of(sources, names, trees.is_listed))
 
 
@@ -48,7 +48,7 @@ def _members(sources: Sources) -> sa.ClauseElement:
     high = sa.case((is_small, sa.bindparam("high")), else_="")
     members = trees.rows_of(
         sources,
-        ["key", "kind", "text", "checksum"],
+        ["key", "kind", "text", "types", "checksum"],
         lambda t: sa.and_(t.c.key >= sa.bindparam("low"), t.c.key < high, t.c.text.is_not(None)),
     )
     return sa.select(members).order_by(members.c.key)
@@ -83,7 +83,7 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
     makers = {
         keys.join(keys.parent_of(key), keys.ZGROUP): key
         for key in names
-        if view in ("snapshot", "plain") and keys.name_of(key) == keys.ZMETADATA
+        if view in ("snapshot", *STRICT_VIEWS) and keys.name_of(key) == keys.ZMETADATA
     }
     if not names:
         return {}
@@ -132,13 +132,13 @@ def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memor
 def _value(
     tree: Tree, view: View, key: str, blob: str, offset: int, size: int, checksum: int, *rest: Any
 ) -> Value:
-    kind, was_consolidated, text, provenance, revision, identity = rest
+    kind, was_consolidated, text, types, provenance, revision, identity = rest
     if text is None:
         at = Location(blob, offset, size, checksum)
         return Value(
             key, checksum, at, revision, False, {"checksum": checksum} if view == "live" else None
         )
-    text = _shown(key, text, checksum, view)
+    text = _shown(key, text, types, checksum, view)
     is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
     members = _inline(tree, key, view, was_consolidated) if is_group else None
     data = _encode(consolidated.attach(text, members) if members else text, view)
@@ -153,7 +153,7 @@ def _value(
 
 def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | None:
     """What a v3 group shows as its `consolidated_metadata` in this view."""
-    if view == "snapshot" or (view == "plain" and was_consolidated):
+    if view in ("snapshot", "shared") or (view == "plain" and was_consolidated):
         members = consolidated.inline(_members_of(tree, keys.parent_of(key), view))
         return members or (consolidated.UNLISTED if view == "snapshot" else None)
     return consolidated.UNLISTED if view == "live" and was_consolidated else None
@@ -163,17 +163,17 @@ def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
     try:
         return [
-            consolidated.Member(key[skip:], kind, _shown(key, text, checksum, view))
-            for key, kind, text, checksum in tree.rows(_members, **bounds_of(path))
+            consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view))
+            for key, kind, text, types, checksum in tree.rows(_members, **bounds_of(path))
         ]
     except CorruptionError:
         return []  # Read one by one, the sound nodes still open.
 
 
-def _shown(key: str, text: str, checksum: int, view: View) -> str:
-    stored.verified(key, text, checksum)
-    return portable.with_readable_fill(key, text) if view == "plain" else text
+def _shown(key: str, text: str, types: str | None, checksum: int, view: View) -> str:
+    stored.verified(key, text, types, checksum)
+    return portable.with_readable_fill(key, text) if view in STRICT_VIEWS else text
 
 
 def _encode(text: str, view: View) -> bytes:
-    return (jsontext.strict(text) if view == "plain" else text).encode()
+    return (jsontext.strict(text) if view in STRICT_VIEWS else text).encode()

@@ -11,7 +11,8 @@ from zarrbase.catalog.schema import receipts
 
 _FIND = sa.select(receipts.c.reply).where(receipts.c.request == sa.bindparam("request"))
 _ADD = receipts.insert().values(
-    request=sa.bindparam("request"), reply=sa.bindparam("reply"), time=sa.func.clock_timestamp()
+    {name: sa.bindparam(name) for name in ("request", "reply", "path")}
+    | {"time": sa.func.clock_timestamp()}
 )
 
 
@@ -22,6 +23,7 @@ def once[T](
     fingerprint: object,
     shape: type[T],
     work: Callable[[Connection], T],
+    path: str | None = None,
 ) -> T:
     """Do `work` as a write, or give what an earlier attempt gave. That must hold no secret."""
     request = origin.request(fingerprint)
@@ -30,5 +32,5 @@ def once[T](
             return msgspec.json.decode(reply, type=shape)
         result = work(connection)
         if request:
-            connection.run(_ADD, request=request, reply=msgspec.json.encode(result))
+            connection.run(_ADD, request=request, reply=msgspec.json.encode(result), path=path)
         return result

@@ -4,7 +4,7 @@ from typing import Any
 
 from zarrbase import limits
 from zarrbase.blobs.packing import Location
-from zarrbase.formats.checksums import digest
+from zarrbase.formats import checksums
 from zarrbase.formats.documents import Document
 from zarrbase.values import jsontext
 
@@ -25,15 +25,15 @@ def document_row(document: Document) -> Row:
 
 
 def _record(document: Document) -> Row:
-    data = document.text.encode()
+    text, types = document.text, document.types_text if document.types else None
     return {
         "key": document.key,
-        "size": len(data),
-        "checksum": digest(data),
+        "size": len(text) if text.isascii() else len(text.encode()),
+        "checksum": checksums.of_document(text, types),
         "kind": document.kind,
         "consolidated": document.consolidated,
-        "text": document.text,
-        "types": document.types_text if document.types else None,
+        "text": text,
+        "types": types,
     }
 
 

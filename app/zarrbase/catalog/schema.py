@@ -214,11 +214,13 @@ stagings = sa.Table(
 )
 
 # The reply to each write that makes no revision, so that a repeated one is applied once.
+# A purge of `path` takes it too.
 receipts = sa.Table(
     "receipts",
     metadata,
     sa.Column("request", sa.LargeBinary, primary_key=True),
     sa.Column("reply", sa.LargeBinary, nullable=False),
+    sa.Column("path", KEY),
     sa.Column("time", TIME, nullable=False),
 )
 

@@ -160,8 +160,10 @@ class SQLite(Database):
     def confirm_upkeep(self) -> None:
         pass  # A file's lock lasts as long as its process.
 
-    def identity(self) -> str:
-        return str(self._path)
+    def names(self, chunks: str) -> list[str]:
+        # The second stays when a data folder is moved, copied or mounted as a whole.
+        beside = [os.path.relpath(self._path, os.path.realpath(chunks))] if chunks[0] == "/" else []
+        return [str(self._path), *beside]
 
     def verify(self) -> None:
         with self.read() as connection:

@@ -14,8 +14,7 @@ from zarrbase.catalog import trees, weighing
 from zarrbase.catalog.database import Database, as_list
 from zarrbase.catalog.trees import Sources, Tree
 from zarrbase.errors import CorruptionError, InvalidError, NotFoundError
-from zarrbase.formats import documents
-from zarrbase.formats.checksums import digest
+from zarrbase.formats import checksums, documents
 from zarrbase.formats.documents import Document
 
 # Postgres stores one slice of documents while the next is worked out.
@@ -57,7 +56,7 @@ class Stored:
     def document(self, tree: Tree) -> Document:
         """The caller must not change it. Within a write, call this before replacing the row."""
         if self.loaded is None and self.text is not None:
-            text = verified(self.key, self.text, self.checksum)
+            text = verified(self.key, self.text, self.types, self.checksum)
             self.loaded = documents.from_stored(self.key, text, self.types, self.consolidated)
         elif self.loaded is None:
             self.loaded = _large(tree, self)
@@ -92,13 +91,13 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
     if rows[0][2] is None:
         raise InvalidError(f"the value at {key} is not a JSON object; read it as bytes")
     revision, checksum, text, types = rows[0]
-    return revision, checksum, verified(key, text, checksum), types
+    return revision, checksum, verified(key, text, types, checksum), types
 
 
-def verified(key: str, text: str, checksum: int) -> str:
+def verified(key: str, text: str, types: str | None, checksum: int) -> str:
     """A document's text. Raises CorruptionError."""
     weighing.weigh(len(text))
-    if digest(text.encode()) != checksum:
+    if checksums.of_document(text, types) != checksum:
         raise CorruptionError(f"{key} is damaged: its text in the database fails the checksum")
     return text
 

@@ -64,7 +64,9 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
             connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
         return _having(connection, path, name)
 
-    return receipts.once(database, origin, f"\x01{name}", ("tag", path, name, as_of), Tag, work)
+    return receipts.once(
+        database, origin, f"\x01{name}", ("tag", path, name, as_of), Tag, work, path
+    )
 
 
 def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
@@ -78,7 +80,7 @@ def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
         connection.run(_DELETE, folder=path, tag=name)
         return found
 
-    return receipts.once(database, origin, f"\x01{name}", ("untag", path, name), Tag, work)
+    return receipts.once(database, origin, f"\x01{name}", ("untag", path, name), Tag, work, path)
 
 
 def list_tags(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[Tag]:

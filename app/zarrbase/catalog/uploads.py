@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from zarrbase import limits
 from zarrbase.blobs import direct
-from zarrbase.blobs.packing import Packer
+from zarrbase.blobs.packing import Location, Packer
 from zarrbase.catalog import weighing, writing
 from zarrbase.catalog.changes import Change
 from zarrbase.catalog.opening import Catalog
@@ -44,6 +44,7 @@ class _Intake:
         """In place of `start`, `take` and `end`."""
         if keys.is_metadata_key(key := keys.check_key(write.key)):
             raise InvalidError(f"{key} is a document's key, so its bytes must be in the batch")
+        weighing.stay()
         return Change(
             key, direct.adopt(self._catalog.storage, key, write.size, upload), guard=write.guard
         )
@@ -69,6 +70,8 @@ class _Intake:
         return Change(key, self.packer.end_value(), guard=guard)
 
     def publish(self, origin: Origin, changes: Sequence[Change | Clearing]) -> Published:
+        if any(isinstance(c, Change) and isinstance(c.value, Location) for c in changes):
+            weighing.stay()
         self.packer.finish()
         limits.check("the upload", int(time.time() - self._began), limits.UPLOAD_HOURS * 3600, "s")
         try:

@@ -30,5 +30,11 @@ def weigh(size: int) -> None:
         raise TooHeavy
 
 
+def stay() -> None:
+    """Call it before storing bytes, which the annex would store a second time."""
+    if own := lane.get():
+        own.can_leave = False
+
+
 def is_heavy() -> bool:
     return bool((own := lane.get()) and own.is_annex)

@@ -69,3 +69,6 @@ def main() -> None:
     except (ZarrbaseError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    except UnicodeEncodeError as error:
+        print(f"Error: {error.object[:200]!a} is not text in {error.encoding}", file=sys.stderr)
+        sys.exit(1)

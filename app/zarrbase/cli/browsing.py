@@ -48,7 +48,11 @@ def show(
     usage = lab.usage(path)
     parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
     output.print_table(
-        [], [*parts, ("size", f"{labels.size_text(usage.bytes)} in {usage.keys:,} keys")]
+        [],
+        [
+            *parts,
+            ("size", f"{labels.size_text(usage.bytes)} in {labels.counted(usage.keys, 'key')}"),
+        ],
     )
     if node.attrs:
         print()

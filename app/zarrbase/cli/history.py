@@ -93,11 +93,16 @@ def _change(change: dict[str, Any]) -> str:
 
 
 def _value(shown: dict[str, Any] | None) -> str:
+    from zarrbase.query.picking import as_printed
+    from zarrbase.values.typed import Attributes
+
     if shown is None:
         return "(removed)"
     if "omitted" in shown:
         return f"({labels.size_text(shown['omitted'])})"
-    text = labels.cut(json.dumps(shown["value"], ensure_ascii=False), _LONGEST_VALUE)
+    types = {"": shown["type"]} if shown.get("type") else {}
+    printed = as_printed(Attributes({"": shown["value"]}, types))[""]
+    text = labels.cut(json.dumps(printed, ensure_ascii=False), _LONGEST_VALUE)
     name = (shown.get("type") or {}).get("data_type")
     name = name["name"] if isinstance(name, dict) else name
     return f"{text} ({name})" if name else text

@@ -65,7 +65,7 @@ def list_keys(
     """Print every key under a folder."""
     from zarrbase.client.loops import blocking
 
-    store = options.connect(url).store(path, as_of=as_of)
+    store = options.connect(url, "" if as_of else path).store(path, as_of=as_of)
 
     async def print_all() -> None:
         async for key in store.list():

@@ -90,7 +90,10 @@ def purge(
             for former in found.former_paths
         ),
         *(f"The tag {tag.name} on {tag.path or '/'} keeps some of it." for tag in found.tags),
-        *(f"It has been copied or moved to {other or '/'}, which stays." for other in found.copies),
+        *(
+            f"{other or '/'} has its data too, by a copy or a move, and stays."
+            for other in found.copies
+        ),
     ]
     print(*map(output.shown, lines), sep="\n")
     if dry_run:

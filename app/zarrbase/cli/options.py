@@ -52,8 +52,14 @@ def named(path: str) -> str:
     return path
 
 
-def connect(url: str | None) -> "Catalog":
-    """There is no option for the token, since other users can read a command line."""
+def connect(url: str | None, existing: str = "") -> "Catalog":
+    """There is no option for the token, since other users can read a command line.
+
+    A mistyped `existing` path is an error, where it would give an empty answer.
+    """
     from zarrbase.client import catalog
 
-    return catalog.connect(url)
+    lab = catalog.connect(url)
+    if existing:
+        lab.node(existing, attrs=False)
+    return lab

@@ -10,7 +10,7 @@ from zarrbase.cli import options, output
 users = typer.Typer(help="Work with users.", no_args_is_help=True)
 teams = typer.Typer(help="Work with teams.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(metavar="NAME", help="In lower case, such as ana.")]
+Name = Annotated[str, Argument(metavar="NAME", help="In lower case, such as ana or beamline.")]
 Members = Annotated[list[str], Argument(metavar="USER...", help="Their names.")]
 Holder = Annotated[str, Argument(metavar="WHO", help="A user, a team, or public.")]
 Shared = Annotated[str, Argument(metavar="PATH", help="A folder, or / for the whole catalog.")]

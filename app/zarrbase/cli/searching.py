@@ -11,7 +11,6 @@ from zarrbase import limits
 from zarrbase.cli import options, output
 
 if TYPE_CHECKING:
-    from zarrbase.client.catalog import Catalog
     from zarrbase.client.nodes import Node
 
 _TABLE_ROWS = 100
@@ -43,7 +42,7 @@ def search(
 ) -> None:
     """Find arrays and groups by their attributes and structure."""
     is_cut = format is Format.table and limit is None
-    results = _catalog(url, under).search(
+    results = options.connect(url, under).search(
         query,
         under=under,
         sort=sort,
@@ -79,7 +78,7 @@ def facets(
     url: options.Url = None,
 ) -> None:
     """Show the commonest values of fields, with their counts."""
-    found = _catalog(url, under).search(query, under=under).facets(*field, limit=limit)
+    found = options.connect(url, under).search(query, under=under).facets(*field, limit=limit)
     for name, facet in found.items():
         extent = "" if facet.min is None else f", from {facet.min} to {facet.max}"
         print(f"{output.shown(name)}: {facet.distinct:,} distinct{extent}")
@@ -90,15 +89,8 @@ def facets(
 
 def fields(under: Under = "", url: options.Url = None) -> None:
     """List the fields in use, with the types of their values."""
-    found = _catalog(url, under).fields(under)
+    found = options.connect(url, under).fields(under)
     output.print_table([], [(name, ", ".join(types)) for name, types in found.items()])
-
-
-def _catalog(url: str | None, under: str) -> "Catalog":
-    lab = options.connect(url)
-    if under:
-        lab.node(under, attrs=False)  # A mistyped path is an error, not an empty answer.
-    return lab
 
 
 def _row(node: "Node", wanted: list[str]) -> list[Any]:

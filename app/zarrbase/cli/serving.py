@@ -14,7 +14,7 @@ from zarrbase.cli import options
 from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
 
 if TYPE_CHECKING:
-    from zarrbase.catalog.database import Database
+    from zarrbase.catalog.opening import Catalog
 
 
 def serve(
@@ -108,7 +108,7 @@ def serve(
     with running.annex_for(settings, chosen) as door, running.listen(host, port) as listener:
         url = running.url_of(listener) + prefix
         with closing(settings.open()) as catalog:
-            token = _sign_in(catalog.database, prepare(catalog, take_over), url)
+            token = _sign_in(catalog, prepare(catalog, take_over), url)
             if retention is not None:
                 expiry.set_retention(catalog.database, seconds)
             seconds = expiry.retention(catalog.database)
@@ -137,23 +137,28 @@ def _show_demo(url: str, token: str) -> None:
         _say(f"The demo could not be made: {error}")
 
 
-def _sign_in(database: "Database", catalog_id: str, url: str) -> str | None:
+def _sign_in(catalog: "Catalog", catalog_id: str, url: str) -> str | None:
     """Make the admin on the first start, and point this user's login at the server.
 
     Returns that login's token, if there is one.
     """
-    from zarrbase.catalog import issuing, tokens
+    from zarrbase.catalog import issuing, opening, tokens
     from zarrbase.client import logins
 
     preset = os.environ.get("ZARRBASE_ADMIN_TOKEN", "").strip() or None
 
+    # Copies of a catalog share its tokens, and each has a login of its own.
+    database, name = catalog.database, f"{catalog_id}/{opening.names_of(catalog)[0]}"
     saved = None
 
     def save(secret: str, is_only_copy: bool) -> None:
         nonlocal saved
         saved = secret
         try:
-            logins.save(logins.Login(url, secret, catalog_id))
+            if before := logins.save(logins.Login(url, secret, name)):
+                _say(
+                    f"Your commands now go to this server. For the one before, pass --url {before}"
+                )
         except SetupError as error:
             if is_only_copy:
                 raise SetupError(f"{error}; or choose a token as ZARRBASE_ADMIN_TOKEN") from error
@@ -169,8 +174,8 @@ def _sign_in(database: "Database", catalog_id: str, url: str) -> str | None:
             return saved
         except AuthenticationError:
             _say("Warning: ZARRBASE_ADMIN_TOKEN is ignored; it only presets the first token.")
-    if own := [login for login in logins.load() if login.catalog == catalog_id]:
-        save(own[0].token, False)
+    if own := [login for login in logins.load() if str(login.catalog).startswith(catalog_id)]:
+        save(min(own, key=lambda login: login.catalog != name).token, False)
     else:
         _say("No login is saved for this catalog; see `zarrbase login` and `token recover`.")
     return saved

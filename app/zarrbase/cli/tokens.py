@@ -84,7 +84,7 @@ def share(
     path: options.Folder, name: Name = "", expires: Expires = None, url: options.Url = None
 ) -> None:
     """Print a URL at which anyone can read a folder as plain Zarr. `token revoke` ends it."""
-    print(options.connect(url).share(options.named(path), name=name, expires=expires))
+    print(options.connect(url, options.named(path)).share(path, name=name, expires=expires))
 
 
 def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
@@ -102,7 +102,7 @@ def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> N
 
 def web(path: options.AnyPath = "", url: options.Url = None) -> None:
     """Print a link that opens the web catalog as you. It works once, within an hour."""
-    print(options.connect(url).sign_in_link(path))
+    print(options.connect(url, path).sign_in_link(path))
 
 
 def whoami(url: options.Url = None) -> None:

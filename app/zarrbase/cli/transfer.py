@@ -117,9 +117,6 @@ def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run:
         except IncompleteError as error:
             report, failure = error.report, error
     _print(report, dry_run)
-    if failure:
-        count = f"{len(report.left_out):,} left out, as listed"
-        raise IncompleteError(f"{str(failure).partition('. ')[0]} ({count})")
     counts = (
         f"{labels.counted(report.nodes, 'node')} in {labels.counted(report.keys, 'key')}, "
         f"with {labels.size_text(report.bytes)}"
@@ -127,7 +124,11 @@ def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run:
     if report.unchanged:
         counts += f"; {report.unchanged:,} keys were there already"
     made = "" if report.revision is None else f", as revision {report.revision}"
-    print(f"Would {verb[0]} {counts}." if dry_run else f"{verb[1]} {counts}{made}.")
+    if not failure or made:
+        print(f"Would {verb[0]} {counts}." if dry_run else f"{verb[1]} {counts}{made}.")
+    if failure:
+        count = f"{len(report.left_out):,} left out, as listed"
+        raise IncompleteError(f"{str(failure).partition('. ')[0]} ({count})")
 
 
 def _print(report: "Report", dry_run: bool) -> None:

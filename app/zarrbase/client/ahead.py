@@ -6,6 +6,7 @@ the selection's own chunks are fetched, after it began and for it alone, so none
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from zarrbase.client import callers
 from zarrbase.client.batches import Fetched
 from zarrbase.formats import keys
 
+type Check = Callable[[Any], Awaitable[None]]
 type Read = Callable[[str], Awaitable[Fetched | None]]
 
 _FEWEST, _MOST_KEYS, _WINDOW_BYTES, _WINDOWS = 16, 128, 8 * limits.MIB, 4
@@ -21,9 +23,15 @@ _OWN = "_zarrbase_ahead"
 
 
 class Ahead:
-    """Keeps a few windows of keys under way, beyond the one that is being used."""
+    """Keeps a few windows of keys under way, beyond the one that is being used.
 
-    def __init__(self, wanted: list[str], window: int, read: Read) -> None:
+    `if_absent` is awaited once for a window in which a key is absent, and may raise.
+    """
+
+    def __init__(
+        self, wanted: list[str], window: int, read: Read, if_absent: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._if_absent = if_absent
         self._wanted, self._window, self._read = wanted, window, read
         self._places = {key: place for place, key in enumerate(wanted)}
         self._windows: list[asyncio.Future[list[Any]]] = []
@@ -33,7 +41,7 @@ class Ahead:
             return await self._read(key)
         number, offset = divmod(place, self._window)
         while len(self._windows) < number + _WINDOWS and (some := self._following()):
-            self._windows.append(asyncio.gather(*map(self._read, some), return_exceptions=True))
+            self._windows.append(asyncio.ensure_future(self._fetch(some)))
         results = await asyncio.shield(self._windows[number])
         found: Fetched | BaseException | None = results[offset]
         results[offset] = None
@@ -41,12 +49,19 @@ class Ahead:
             raise found
         return found
 
+    async def _fetch(self, some: list[str]) -> list[Any]:
+        results = await asyncio.gather(*map(self._read, some), return_exceptions=True)
+        if any(found is None for found in results):
+            [failure] = await asyncio.gather(self._if_absent(), return_exceptions=True)
+            return [failure if found is None else found for found in results]
+        return results
+
     def _following(self) -> list[str]:
         start = len(self._windows) * self._window
         return self._wanted[start : start + self._window]
 
 
-def of_caller(store: object, read: Read) -> Ahead | None:
+def of_caller(store: object, read: Read, check: Check) -> Ahead | None:
     """For the selection that is calling, if it has many small chunks and no wrapper is between."""
     if (selection := callers.selection()) is None or selection.place.store is not store:
         return None
@@ -59,6 +74,8 @@ def of_caller(store: object, read: Read) -> Ahead | None:
         if min(window, len(selection.chunks)) >= _FEWEST and is_plain:
             name, prefix = selection.metadata.encode_chunk_key, keys.prefix_of(selection.place.path)
             wanted = [prefix + name(chunk[0]) for chunk in selection.chunks]
-        selection.notes[_OWN] = wanted and Ahead(wanted, window, read)
+        selection.notes[_OWN] = wanted and Ahead(
+            wanted, window, read, partial(check, selection.place)
+        )
     found: Ahead | None = selection.notes[_OWN]
     return found

@@ -41,6 +41,7 @@ class Saver:
     """One saving of a node's documents. A node that is being created has no `handle` yet.
 
     `names` are the attributes that the user assigned or deleted, or None for all of them.
+    If it `only_adds`, those that the documents lack are not meant to go.
     """
 
     place: StorePath
@@ -48,6 +49,7 @@ class Saver:
     handle: Any = None
     resizes: bool = False
     names: frozenset[str] | None = frozenset()
+    only_adds: bool = False
 
 
 @dataclass(slots=True)
@@ -100,7 +102,7 @@ def chunk_place() -> StorePath | None:
 def shrinking() -> tuple[Any, tuple[int, ...]] | None:
     """The array and the chunk, if this delete is for a resize that is yet to be saved."""
     for frame, role in _roles():
-        if role == "_delete_chunk" and {"array", "coords"} <= frame.f_locals.keys():
+        if role == "_delete_chunk" and {"array", "coords"}.issubset(frame.f_locals):
             return frame.f_locals["array"], frame.f_locals["coords"]
     return None
 
@@ -128,10 +130,16 @@ def has_given_up() -> bool:
     return frame is not None and _is_at_work(_module(frame))
 
 
+def reader() -> StorePath | None:
+    """The place of the array that this call reads for."""
+    frame = awaiting.find("_get_selection")
+    return None if frame is None else frame.f_locals.get("store_path")
+
+
 def selection() -> Selection | None:
     """The read that this call is a part of, if its chunk grid is regular."""
     frame = awaiting.find("_get_selection")
-    if frame is None or not (local := frame.f_locals).keys() >= _SELECTING:
+    if frame is None or not _SELECTING.issubset(local := frame.f_locals):
         return None
     array = local["store_path"], local["metadata"], local["regular_chunk_spec"]
     return Selection(*array, local["indexed_chunks"], vars(local["indexer"]))
@@ -164,7 +172,8 @@ def saver(name: str, value: Buffer) -> Saver | None:
     assigned: frozenset[str] | None = None if _REPLACES in names else frozenset()
     if _UPDATES in names:
         assigned = _assigned(handle, names[_UPDATES].f_locals["new_attributes"])
-    return Saver(handle.store_path, documents, handle, not _RESIZES.isdisjoint(names), assigned)
+    resizes, only_adds = not _RESIZES.isdisjoint(names), assigned is None and _is_appending(handle)
+    return Saver(handle.store_path, documents, handle, resizes, assigned, only_adds)
 
 
 def when_opened(then: Callable[[Any], None]) -> bool:
@@ -211,6 +220,17 @@ def _assigned(handle: Any, given: dict[str, Any]) -> frozenset[str] | None:
             return None  # `put`
         names.update(call["key"] for call in calls[-1:])
     return frozenset(names or given)
+
+
+def _is_appending(group: Any) -> bool:
+    """As xarray appends, it puts the dataset's attributes in place of all that the group has."""
+    writers = (
+        frame.f_locals["self"]
+        for top in sys._current_frames().values()
+        for frame in _stack(top)
+        if (_module(frame), _name(frame)) == ("xarray.backends.zarr", "set_attributes")
+    )
+    return any(w.zarr_group.store_path is group.store_path and w._append_dim for w in writers)
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

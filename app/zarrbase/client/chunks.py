@@ -1,5 +1,6 @@
 """The chunks of zarr's handles: no write undoes what it has not seen, and no read is torn."""
 
+import asyncio
 import re
 from contextvars import ContextVar
 from typing import Any
@@ -9,6 +10,7 @@ from zarr.storage import StorePath
 from zarrbase.client import bases, batches, callers, records
 from zarrbase.client.batches import Fetched
 from zarrbase.client.channels import Channel
+from zarrbase.errors import ConflictError
 from zarrbase.formats import batch, keys
 from zarrbase.formats.batch import Guard
 
@@ -33,6 +35,20 @@ async def read_part(channel: Channel, view: batch.View, item: batch.Read) -> Fet
     elif revision != first[2]:
         return await batches.read(channel.endpoint.within("as_of", first[2]), view, item)
     return fetched
+
+
+async def check_array(channel: Channel, root: str, place: StorePath) -> None:
+    """A chunk is absent. Raise ConflictError if that is because its whole array has gone."""
+    path = keys.join(root, place.path)
+    names = (keys.ZARR_JSON, keys.ZARRAY)
+    reads = (channel.read("stored", batch.Read(keys.join(path, name), 0, 0)) for name in names)
+    if not channel.endpoint.scope and not any(await asyncio.gather(*reads)):
+        error = ConflictError(
+            f"the array {path or '/'} has been deleted or moved since it was opened; see its "
+            "history. To read through such changes, open it with as_of=lab.revision()"
+        )
+        error.path = path
+        raise error
 
 
 def guard_for(place: StorePath, key: str) -> Guard | None:

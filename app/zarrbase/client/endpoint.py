@@ -33,15 +33,16 @@ def resolve(
 
     A saved token goes only to the URL that it was saved for. Raises SetupError.
     """
-    url = url or os.environ.get("ZARRBASE_URL")
-    token = token if token is not None else os.environ.get("ZARRBASE_TOKEN") or None
-    saved = logins.load() if not url or token is None else []
-    if not url and not saved:
+    # What is empty stays so, or a script whose lookup failed would run with a saved login.
+    url = url if url is not None else os.environ.get("ZARRBASE_URL")
+    token = token if token is not None else os.environ.get("ZARRBASE_TOKEN")
+    saved = logins.load() if url is None or token is None else []
+    if url is None and not saved:
         raise SetupError(
             "no server is known: run `zarrbase serve` on this machine, pass a URL, "
             "or set ZARRBASE_URL and ZARRBASE_TOKEN"
         )
-    url = _checked(url or saved[0].url)
+    url = _checked(saved[0].url if url is None else url)
     if token is None:
         token = next((login.token for login in saved if _same(login.url, url)), "")
     if not re.fullmatch(r"[!-~]*", token.strip()):

@@ -126,6 +126,9 @@ class Handles:
             if has_attributes
             else {}
         )
+        if saver.only_adds:
+            record.stored |= {a: None for a, value in changes.items() if value is None}
+            record.unsure = changes = {a: v for a, v in changes.items() if v is not None}
         expected = {attribute: seen.get(attribute) for attribute in changes}
         edit = Edit(base.identity, False, expected, None if shape == held.shape else shape)
         writes = [put.but(edit=edit) for put in puts.values()]

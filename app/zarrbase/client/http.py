@@ -20,7 +20,7 @@ from yarl import URL
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import PerLoop
 from zarrbase.client.streams import PIECE_BYTES, Stream, pieces_of
-from zarrbase.errors import AccessError, UnavailableError, ZarrbaseError
+from zarrbase.errors import AccessError, RouteError, UnavailableError, ZarrbaseError
 
 _PASSING = (429, 502, 503, 504)
 # A server that has never answered is most likely not there, and its user is waiting to hear so.
@@ -256,6 +256,8 @@ async def _error(endpoint: Endpoint, response: aiohttp.ClientResponse) -> Zarrba
         if moved := response.headers.get("Location"):
             status += f" to {moved}"
         return ZarrbaseError(f"{endpoint.url} did not answer as a zarrbase server does: {status}")
+    if isinstance(error, RouteError):
+        return RouteError(f"{error}; is {endpoint.url} the server's URL, with any prefix?")
     if isinstance(error, AccessError):
         hint = "" if endpoint.token else "; pass token= or set ZARRBASE_TOKEN"
         return type(error)(f"{endpoint.url} refused the request: {error}{hint}")

@@ -38,13 +38,17 @@ def load() -> list[Login]:
         raise SetupError(f"cannot read the saved logins in {file()}: {error}") from error
 
 
-def save(login: Login) -> None:
-    """Make `login` the default, and keep those of other catalogs."""
+def save(login: Login) -> str | None:
+    """Make `login` the default, and keep those of others. Gives another server's that it was."""
     try:
         file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Two servers that start at once must not drop each other's only copy of a token.
         with FileLock(file().with_suffix(".lock"), mode=0o600):
-            _write([login, *(other for other in load() if not login.replaces(other))])
+            known = load()
+            _write([login, *(other for other in known if not login.replaces(other))])
+        return next(
+            (o.url for o in known[:1] if not login.replaces(o) and o.url != login.url), None
+        )
     except OSError as error:
         raise SetupError(f"cannot save the login in {file()}: {error.strerror}") from error
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.storage import StorePath
 
 from zarrbase.client import ahead, callers, chunks, consolidation, folders, metadata
 from zarrbase.client.batches import Fetched, Put
@@ -124,7 +125,7 @@ class Store(abc.Store):
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
-        if byte_range is None and (early := ahead.of_caller(self, self._read)):
+        if byte_range is None and (early := ahead.of_caller(self, self._read, self._check_array)):
             fetched = await early.take(key)
             return buffer.from_bytes(fetched.data.data) if fetched else None
         name = None if self._read_only or byte_range else keys.name_of(str(key))
@@ -135,6 +136,8 @@ class Store(abc.Store):
         if name is not None:
             chunks.note_read(fetched)
         if fetched is None:
+            if (place := callers.reader()) is not None:
+                await self._check_array(place)
             return None
         if name == keys.ZARR_JSON and fetched.found.identity is not None:
             data = self.handles.open_v3(key, fetched)
@@ -228,6 +231,10 @@ class Store(abc.Store):
             if start or stop
             else self.channel.read(view, item)
         )
+
+    async def _check_array(self, place: StorePath) -> None:
+        if place.store is self:  # A wrapper may give its keys other names.
+            await chunks.check_array(self.channel, self.path, place)
 
     async def _write(self, key: str, action: batch.Action, data: BytesLike) -> None:
         self._check_writable()

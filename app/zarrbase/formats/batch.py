@@ -13,7 +13,8 @@ MEDIA_TYPE = "application/vnd.zarrbase.batch"
 LENGTH = struct.Struct("<i")
 
 # How a group's consolidated metadata is shown; see consolidated.py.
-View = Literal["stored", "live", "snapshot", "plain"]
+View = Literal["stored", "live", "snapshot", "plain", "shared"]
+STRICT_VIEWS = "plain", "shared"
 Action = Literal["set", "create", "delete", "clear"]
 
 

@@ -20,6 +20,10 @@ def digest(data: Buffer) -> int:
     return _signed(xxh3_64_intdigest(data))
 
 
+def of_document(text: str, types: str | None) -> int:
+    return digest(text.encode()) ^ (digest(types.encode()) if types else 0)
+
+
 def etag_of(checksum: int) -> str:
     return f'"{checksum % (1 << 64):016x}"'
 

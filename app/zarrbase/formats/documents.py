@@ -18,6 +18,7 @@ CONSOLIDATED = "consolidated_metadata"
 # The member by which a zarr handle names the read that it came from. It is never stored.
 RECEIPT = "zarrbase_receipt"
 
+_ENVELOPE_ITEMS = 1000  # So that what edits have built up still fits in a message.
 _NUMERIC = ("bool", "int", "uint", "float", "complex", "tuple")
 
 Kind = Literal["array", "group"]
@@ -198,5 +199,6 @@ def _document(
         text = jsontext.dumps(content)
         limits.check(key, len(text), limits.METADATA_BYTES)
         jsontext.check_depth(text, key)
+        jsontext.check_items(text, _ENVELOPE_ITEMS)
     limits.check(key, len(attributes_in(key, content)), limits.ATTRIBUTES, "attributes")
     return Document(key, text, content, types, consolidated, source)

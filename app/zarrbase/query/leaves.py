@@ -38,7 +38,7 @@ def room_in(attributes: dict[str, Any]) -> int | None:
     most = limits.INDEXED_NODE_ITEMS
     if _weight(attributes, most) <= most:
         return None
-    return max(most >> len(attributes).bit_length(), _LEAST_ROOM)
+    return max(most >> (len(attributes) - 1).bit_length(), _LEAST_ROOM)
 
 
 def fits(plain: Any, room: int | None) -> bool:

@@ -43,6 +43,7 @@ def standing_by(make_app: Callable[[], FastAPI]) -> Iterator[socket.socket]:
     with door:
         with inside:
             _forked(keep)
+        door.setblocking(False)
         yield door
 
 

@@ -11,6 +11,9 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import ZarrbaseError
@@ -43,6 +46,11 @@ _RESOURCES = (
 
 
 class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        # FastAPI's other layers are for dependencies and telemetry, and would slow every request.
+        expected = dict.fromkeys((ZarrbaseError, HTTPException, MemoryError), _fail)
+        return ServerErrorMiddleware(ExceptionMiddleware(self.router, expected), _fail)
+
     def openapi(self) -> dict[str, Any]:
         # Declared here, since a security dependency on each route would slow every request.
         spec = super().openapi()
@@ -91,8 +99,6 @@ def create_app(settings: Settings, options: Options, door: socket.socket | None)
     # `include_router` would match each request against a tree of routers, which is slower.
     for resource in _RESOURCES:
         app.router.routes += resource.router.routes
-    for kind in (ZarrbaseError, HTTPException, MemoryError, Exception):
-        app.add_exception_handler(kind, _fail)
     return app
 
 

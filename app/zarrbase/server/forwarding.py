@@ -82,8 +82,8 @@ class Forwarded(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         ours, theirs = socket.socketpair()
         with closing(await Pipe.on(ours)) as pipe:
-            with theirs, suppress(OSError):
-                socket.send_fds(self._door, [b"."], [theirs.fileno()])
+            with theirs:
+                self._knock(theirs)
             pumping = asyncio.create_task(self._pump(scope, receive, pipe))
             try:
                 while (message := await pipe.receive())["type"] != "http.disconnect":
@@ -93,6 +93,14 @@ class Forwarded(Response):
             finally:
                 pumping.cancel()
         raise UnavailableError("the process for large documents ended, as when memory runs out")
+
+    def _knock(self, theirs: socket.socket) -> None:
+        try:
+            socket.send_fds(self._door, [b"."], [theirs.fileno()])
+        except OSError as error:
+            if isinstance(error, ConnectionError):
+                self._door.close()  # Its keeper was killed, so this process does all from now on.
+            raise UnavailableError(f"the process for large documents failed: {error}") from None
 
     async def _pump(self, scope: Scope, receive: Receive, pipe: Pipe) -> None:
         passed = {name: scope[name] for name in _PASSED}

@@ -10,6 +10,7 @@ from zarrbase.catalog.changes import Change
 from zarrbase.catalog.uploads import ValueUpload
 from zarrbase.errors import NotFoundError, PreconditionError, RangeError
 from zarrbase.formats import keys, ranges
+from zarrbase.formats.batch import View
 from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.ranges import Precondition
 from zarrbase.server import calls, replies, routing
@@ -96,7 +97,9 @@ def _etag(value: reading.Value) -> str:
 
 def send_value(call: Call, request: Request, key: str) -> Response:
     is_folder = not key or key.endswith("/")
-    value = None if is_folder else reading.find(call.database, call.scope, [key], "plain").get(key)
+    # With no listing, a viewer would take a group that is not consolidated for an empty one.
+    view: View = "shared" if call.rights.is_guest else "plain"
+    value = None if is_folder else reading.find(call.database, call.scope, [key], view).get(key)
     if value is None:
         raise NotFoundError(f"there is no value at {key!r}")
     etag, asked = _etag(value), request.headers

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.routing import Match
-from starlette.types import Scope
+from starlette.types import Receive, Scope, Send
 
 from zarrbase.catalog import weighing
 from zarrbase.errors import InvalidError, InvalidKeyError
@@ -59,6 +59,20 @@ def scoped(extra: dict[str, Any] | None = None, *, reads: bool = True) -> dict[s
 
 
 class _Route(APIRoute):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.app = self._answer
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        door = scope["state"]["door"]
+        is_open = door is not None and door.fileno() >= 0
+        weighing.lane.set(passage := Passage(can_leave=is_open, is_annex=door is None))
+        try:
+            response = await self._handle(Request(scope, receive, send))
+        except weighing.TooHeavy:
+            response = Forwarded(door, passage)
+        await response(scope, receive, send)
+
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         # A request is tried against each route in turn, and most can tell at a glance.
         return super().matches(scope) if self._fixed in scope["path"] else (Match.NONE, {})
@@ -67,7 +81,8 @@ class _Route(APIRoute):
     def _fixed(self) -> str:
         return self.path.partition("{")[0]
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    @cached_property
+    def _handle(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         query = [
             parameter
             for name, parameter in inspect.signature(self.endpoint).parameters.items()
@@ -88,12 +103,7 @@ class _Route(APIRoute):
             given = _query(request, adapters, scopes)
             for name in required - given.keys():
                 raise InvalidError(f"the URL needs the parameter {name}")
-            door = request.scope["state"]["door"]
-            weighing.lane.set(passage := Passage(can_leave=bool(door), is_annex=not door))
-            try:
-                response: Response = await self.endpoint(request, **_path(request), **given)
-            except weighing.TooHeavy:
-                return Forwarded(door, passage)
+            response: Response = await self.endpoint(request, **_path(request), **given)
             return response
 
         return handle

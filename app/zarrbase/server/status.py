@@ -29,7 +29,7 @@ async def check_health(request: Request) -> Response:
 async def check_readiness(request: Request) -> Response:
     """Answers 200 if the database and its chunk storage both do, and else 503. No token."""
     try:
-        await calls.in_thread(lambda: opening.check_storage(calls.catalog_of(request)))
+        await calls.in_thread(lambda: opening.check_ownership(calls.catalog_of(request)))
     except ZarrbaseError as error:
         observing.log.error("not ready: %s", error)
         raise UnavailableError("the server is not ready; its log has the cause") from None

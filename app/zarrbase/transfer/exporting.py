@@ -69,6 +69,8 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
         for value in there.values():
             if keys.name_of(value.key) in keys.DOCUMENT_NAMES:
                 names.append(value.key)
+            elif not set(keys.DOCUMENT_NAMES).isdisjoint(value.key.split("/")):
+                report.leave_out(value.key, "its folder would take the place of a metadata file")
             else:
                 yield value
 

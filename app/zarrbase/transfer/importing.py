@@ -111,6 +111,9 @@ class _Import:
         self._report, self._progress, self._done = report, progress, 0
 
     def plan(self, there: Remote) -> Update:
+        if self._overwrite and (old := run(folders.usage(there.endpoint, self._path))).keys:
+            undo = f"`zarrbase restore --as-of {dict(there.endpoint.scope)['as_of']}` undoes that"
+            self._report.note(self._path, f"replaced, with all its {old.keys:,} keys; {undo}")
         if self._overwrite or next(there.listed(), None) is None:
             return reconciling.whole(self._tree, self._link)
         return reconciling.reconcile(self._tree, there, self._link, self._report)

@@ -75,7 +75,8 @@ class _Migration:
         with closing(Listing(files, files.walk(surveyed))) as listing:
             tree = surveying.survey(files, listing, surveyed)
             self.report.left_out += surveyed.left_out
-            self.report.notes += [n for n in surveyed.notes if n.reason.startswith(("set", "made"))]
+            told = "set", "made", *[surveying.TWO_SHAPES] * (not self._overwrite)
+            self.report.notes += [note for note in surveyed.notes if note.reason.startswith(told)]
             if (made := self._plan(tree)) is None:
                 return
             stale = made.stale(tree)

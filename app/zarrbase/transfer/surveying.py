@@ -22,6 +22,7 @@ _CLUTTER = re.compile(
     r"|(?:\.z[a-z]+|zarr\.json)\.(?:bak|orig)",
     re.DOTALL,
 )
+TWO_SHAPES = "its formats disagree: in v3 it has the shape"
 _OWN_KIND = re.compile(r"\.(h5|hdf5|h5ad|nc|nc4|nxs|zip)$", re.IGNORECASE)
 _STORE_NAME = re.compile(r"\.(zarr|zr)(\.zip)?$", re.IGNORECASE)
 
@@ -31,10 +32,13 @@ def survey(files: Files, listing: Listing, report: Report) -> Tree:
     found = _Survey(listing, report)
     found.read_documents(files)
     found.restore_types()
+    found.check_formats()
     found.check_files(files.unreadable)
     found.drop_refused()
     if not (kinds := found.tree.kinds()):
         first = "".join(f" {note.name}: {note.reason}" for note in report.left_out[:1])
+        if any(_OWN_KIND.search(note.name) for note in report.notes):
+            first += " Import each HDF5, netCDF or zip file in it by itself."
         raise InvalidError(f"{files.location} has no Zarr v2 or v3 array or group.{first}")
     found.add_groups(kinds, bool(_STORE_NAME.search(files.location)))
     return found.tree
@@ -74,6 +78,19 @@ class _Survey:
                 self._restore_types(self.tree.documents[key])
             except InvalidError as error:
                 self._report.leave_out(key, f"the types of its attributes are lost: {error}")
+
+    def check_formats(self) -> None:
+        """After a migration, a v2 writer may go on appending, which v3 readers never see."""
+        known = self.tree.documents
+        for key in [key for key in known if keys.name_of(key) == keys.ZARRAY]:
+            path, old = keys.parent_of(key), known[key].content.get("shape")
+            new = known.get(keys.join(path, keys.ZARR_JSON))
+            if new and (shape := new.content.get("shape")) != old:
+                self._report.note(
+                    path,
+                    f"{TWO_SHAPES} {shape}, which readers see, and {old} in v2; if v2 is right, "
+                    "run `zarrbase migrate --overwrite`",
+                )
 
     def check_files(self, unreadable: dict[str, str]) -> None:
         kinds = self.tree.kinds()

@@ -23,7 +23,8 @@ type Array = npt.NDArray[Any]
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _NAT = np.iinfo(np.int64).min
 _SPLIT_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")
-_ZONELESS = re.compile(r"(?:(?:NaT|[0-9]{4}(?:-[0-9]{2}){0,2}(?:T[0-9:.]{2,27})?)\n)*+")
+_CLOCK = r"T[0-9]{2}(?::[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,18})?)?)?"
+_ZONELESS = re.compile(rf"(?:(?:NaT|[0-9]{{4}}(?:-[0-9]{{2}}){{0,2}}(?:{_CLOCK})?)\n)*+")
 
 
 def to_plain(array: Array) -> Any:

@@ -39,8 +39,7 @@ def loads(
 
     A number past the range of a float is refused, unless the text itself is kept as the record.
     """
-    if len(text) > limits.ITEMS // limits.CONTAINER_ITEMS:
-        count_items(text, Budget())
+    check_items(text)
     is_risky = not is_record and _LONG_EXPONENT.search(text)
     try:
         value = json.loads(text, parse_float=_float_in_range if is_risky else None)
@@ -55,11 +54,18 @@ def loads(
     return value
 
 
+def check_items(text: str, spare: int = 0) -> None:
+    if len(text) > limits.ITEMS // limits.CONTAINER_ITEMS:
+        (budget := Budget()).count(spare)
+        count_items(text, budget)
+
+
 def count_items(text: str, budget: Budget) -> None:
     """Raise LimitError, before any memory is taken, if `text` holds too many values."""
     is_dense = text.count(",") + text.count("[") + text.count("{") > limits.MIB
     bare = _STRINGS.sub("", text) if is_dense and '"' in text else text
-    budget.count(bare.count(","), bare.count("[") + bare.count("{"))
+    containers = bare.count("[") + bare.count("{")
+    budget.count(bare.count(",") + containers, containers)
 
 
 def _float_in_range(text: str) -> float:

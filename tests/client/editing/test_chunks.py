@@ -68,3 +68,19 @@ def test_a_shard_that_is_rewritten_between_its_index_and_its_parts_is_not_torn(
 
     reader.store.channel.read = rewriting
     assert (reader[30], reader[30]) == ("old 30", "a longer text")
+
+
+@pytest.mark.parametrize(
+    "layout", [{"chunks": (1,)}, {"chunks": (50,)}, {"chunks": (5,), "shards": (50,)}]
+)
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_an_array_that_has_gone_is_not_read_as_fill_values(lab, store, path, layout, mode):
+    zarr.create_array(store, shape=100, dtype="i4", **layout)[:10] = 7
+    array = zarr.open_array(store, mode=mode)
+    assert array[:].sum() == 70
+    lab.move(path, f"{path}-moved")
+    for selection in (slice(None), 3):
+        with pytest.raises(zarrbase.ConflictError, match=f"{path} has been deleted or moved"):
+            array[selection]
+    lab.move(f"{path}-moved", path)
+    assert array[:].sum() == 70

@@ -76,7 +76,10 @@ def recover(folder: Path, target: Settings) -> Copied:
 
     If the target's chunks are the source's own, they stay in place and change owner.
     """
-    place = Settings(folder)
+    if not (place := Settings(folder)).embedded.is_file():
+        raise SetupError(
+            f"{place.folder} is no backup and no data folder: it has no catalog.sqlite"
+        )
     with place.existing() as source, closing(target.open()) as new:
         _check_unused(place, source.database)
         if target.database is None:
@@ -101,7 +104,7 @@ def recover(folder: Path, target: Settings) -> Copied:
         if is_in_place:
             # Or the old database's gc would take the new one's blobs for abandoned.
             opening.unpair(source.database, new.database.name)
-            blobs.write_owner(new.storage, opening.identity_of(new.database))
+            blobs.write_owner(new.storage, opening.names_of(new))
         return Copied(_latest(new.database), checked)
 
 

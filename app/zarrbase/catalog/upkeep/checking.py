@@ -36,12 +36,12 @@ def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checke
 
 def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
     for table in schema.VALUE_TABLES:
-        rows = sa.select(*table.c["key", "revision", "size", "checksum", "text"])
+        rows = sa.select(*table.c["key", "revision", "size", "checksum", "text", "types"])
         documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
-        for key, revision, size, checksum, text in snapshot.execute(documents):
+        for key, revision, size, checksum, text, types in snapshot.execute(documents):
             checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
             try:
-                stored.verified(key, text, checksum)
+                stored.verified(key, text, types, checksum)
             except CorruptionError as error:
                 _note(checked, table, key, revision, str(error))
 

@@ -59,7 +59,7 @@ def collect(
     seconds = expiry.retention(database) if retention is None else expiry.parse_retention(retention)
     with database.upkeep(patience):
         # To another catalog's storage, every blob would look abandoned.
-        opening.check_storage(catalog)
+        opening.check_ownership(catalog)
         if dry_run:
             with database.read() as connection:
                 horizon = expiry.next_horizon(connection, seconds)

@@ -53,6 +53,7 @@ _ERASE = [
     tags.delete().where(
         _is_within(tags.c.path), tags.c.revision >= _SINCE, tags.c.revision < _UNTIL, ~_IS_SPARED
     ),
+    schema.receipts.delete().where(_is_within(schema.receipts.c.path)),
     # The names of keys and the messages may tell as much as the values.
     log.update()
     .where(log.c.first_key >= sa.bindparam("low"), log.c.last_key <= sa.bindparam("high"))
@@ -103,7 +104,7 @@ def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run:
         with database.read() as connection:
             return _survey(connection, path)[0]
     with database.upkeep(_PATIENCE_SECONDS):
-        opening.check_storage(catalog)
+        opening.check_ownership(catalog)
         with database.read() as connection:
             earlier = revisions.made_before(connection, origin, ("purge", path))
             if earlier is not None and not connection.rows(
