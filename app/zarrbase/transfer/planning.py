@@ -59,10 +59,14 @@ class V2Array:
     def prove(self, chunks: Iterable[Value]) -> None:
         """Compare these chunks, and a missing one, as v2 and as v3. It may change the plan."""
         if prod(self._shape) and self._objects != "json":
-            empty = Coder(self._structure([1] * len(self._shape)))
             expected = np.empty([1] * len(self._shape), self._dtype)
             expected[...] = self._fill
-            if not arrays.are_equal(expected, empty.decode((0,) * len(self._shape), None)):
+            try:
+                empty = Coder(self._structure([1] * len(self._shape)))
+                found = empty.decode((0,) * len(self._shape), None)
+            except Exception as error:
+                raise Unfit(f"zarr cannot read its fill value as v3: {brief(error)}") from None
+            if not arrays.are_equal(expected, found):
                 raise Unfit("its fill value would change")
         for chunk in chunks:
             position, data = self.position_of(chunk), chunk.read()
