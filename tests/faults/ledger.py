@@ -185,11 +185,13 @@ class Collector(Client):
 
     def step(self):
         with suppress(BusyError):
-            assert not self.lab.gc(retention=self.retention).problems
+            # A blob whose values are moved again and again is left to a later run.
+            problems = self.lab.gc(retention=self.retention).problems
+            assert all(problem.endswith("is in constant use") for problem in problems), problems
         time.sleep(0.1)
 
     def verify(self, lab):
-        pass
+        assert not lab.gc(retention=self.retention).problems
 
 
 # The patient retry until they succeed, and the hasty give up at the first failure.

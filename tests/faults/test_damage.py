@@ -70,6 +70,15 @@ def test_any_flipped_byte_or_missing_blob_is_named(request, tmp_path, database, 
         assert server.check().returncode == 0
 
 
+def test_damage_within_a_shard_is_the_same_error(own_server, own_lab):
+    data, layout = np.arange(150_000), {"chunks": (10_000,), "shards": (150_000,)}
+    array = zarr.create_array(own_lab.store("a"), data=data, compressors=None, **layout)
+    [blob] = (own_server.folder / "data" / "chunks").glob("*/*/*")
+    blob.write_bytes(blob.read_bytes().replace(data[500:502].tobytes(), bytes(16)))
+    with pytest.raises(zarrbase.CorruptionError, match=r"^a/c/0 is damaged"):
+        array[:15_000]
+
+
 def test_a_damaged_document_is_named_and_can_be_restored(own_server, own_lab):
     root = zarr.create_group(own_lab.store("lab"))
     for name in ("sound", "scan"):

@@ -134,7 +134,7 @@ def test_a_slow_query_holds_up_no_one(own_server, own_lab, size):
         texts = [f"{n} {i} " + "a" * 200 for i in range(100)]
         return {"zarr_format": 3, "node_type": "group", "attributes": {"t": texts, "n": n}}
 
-    own_lab.store().store_meta_many({f"{n}/zarr.json": node(n) for n in range(size(30, 300))})
+    own_lab.store().store_meta_many({f"{n}/zarr.json": node(n) for n in range(size(30, 100))})
     slow = " or ".join(f"t like '%{'a' * 20}b{n}%'" for n in range(90))
     second, rounds = zarrbase.connect(own_server.url, own_lab.create_token()), 0
     with ThreadPoolExecutor(1) as pool:

@@ -2,8 +2,9 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from collections.abc import Buffer as BytesLike
+from contextlib import aclosing
 from typing import Any, Self
 
 from zarr.abc import store as abc
@@ -17,7 +18,7 @@ from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.handles import Handles
 from zarrbase.client.loops import blocking
-from zarrbase.errors import InvalidError, NotFoundError
+from zarrbase.errors import InvalidError, NotFoundError, ZarrbaseError
 from zarrbase.formats import batch, keys
 from zarrbase.formats.moments import Moment
 from zarrbase.formats.slices import slice_of
@@ -151,6 +152,19 @@ class Store(abc.Store):
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, abc.ByteRequest | None]]
     ) -> list[Buffer | None]:
         return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
+    async def get_ranges(
+        self, key: str, byte_ranges: Sequence[abc.ByteRequest | None], **options: Any
+    ) -> AsyncIterator[Sequence[tuple[int, Buffer | None]]]:
+        """A failure within a shard is raised as any other is, and not in an exception group."""
+        try:
+            async with aclosing(super().get_ranges(key, byte_ranges, **options)) as groups:  # type: ignore[type-var]
+                async for group in groups:
+                    yield group
+        except BaseExceptionGroup as failures:
+            if isinstance(first := failures.exceptions[0], ZarrbaseError):
+                raise first from None
+            raise
 
     async def _get_many(
         self, requests: Iterable[tuple[str, BufferPrototype, abc.ByteRequest | None]]
