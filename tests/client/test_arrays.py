@@ -54,7 +54,9 @@ def test_a_large_value_comes_back_whole_and_in_parts(stack, path):
         assert part.to_bytes() == data[start:end]
 
 
-def test_chunks_travel_in_batches(proxy, path):
+def test_chunks_travel_in_batches(proxy, path, monkeypatch):
+    # Or the number of batches would depend on this machine's speed.
+    monkeypatch.setattr("zarrbase.client.gathering._MOST_WAIT_SECONDS", 60)
     array = zarr.create_array(
         proxy.lab.store(path), shape=(200,), chunks=(1,), dtype="i4", compressors=None
     )

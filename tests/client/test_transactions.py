@@ -251,6 +251,7 @@ def test_a_failed_write_fails_the_commit_even_if_it_is_caught(lab, path):
 
 
 def test_an_interrupt_at_its_end_leaves_the_outcome_known(lab, path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     transaction = lab.transaction(path)
     store = transaction.__enter__()
     store.store_meta_many({f"{n}/.zattrs": {"n": n} for n in range(5000)})
