@@ -37,6 +37,8 @@ from zarrbase.errors import (
 
 _OLDEST = 3, 38  # For the operator ->>.
 _BUSY_SECONDS = 120
+# Each connection has its own, so only the one writer gets a large one. In KiB.
+_CACHE, _WRITERS_CACHE = "PRAGMA cache_size = -2000", "PRAGMA cache_size = -32000"
 _THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
 _WILDCARDS = {"%": "*", "_": "?"}
 _OUTAGES = ("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")
@@ -107,10 +109,14 @@ class SQLite(Database):
     @contextmanager
     def write(self, claims: Collection[str]) -> Iterator[Connection]:
         with self._turn(), self.read() as connection:
-            connection.driver.execute("BEGIN IMMEDIATE")
-            yield connection
-            connection.keep_promises()
-            connection.driver.execute("COMMIT")
+            connection.driver.execute(_WRITERS_CACHE)
+            try:
+                connection.driver.execute("BEGIN IMMEDIATE")
+                yield connection
+                connection.keep_promises()
+                connection.driver.execute("COMMIT")
+            finally:
+                connection.driver.execute(_CACHE)
 
     @contextmanager
     def search(self) -> Iterator[Connection]:
@@ -218,7 +224,7 @@ def _configure(driver: sqlite3.Connection, _record: object) -> None:
     driver.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;"
-        "PRAGMA cache_size = -32000; PRAGMA secure_delete = ON"
+        f"{_CACHE}; PRAGMA secure_delete = ON"
     )
     # Damaged text then fails its checksum, which names its key.
     driver.text_factory = methodcaller("decode", "utf-8", "replace")
