@@ -23,7 +23,10 @@ from zarrbase.server.app import Options, create_app
 from zarrbase.server.connections import BoundedProtocol
 
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
+# By their numbers in malloc.h. Large buffers are reused, where each would be mapped anew and
+# faulted in. The threads share two heaps, since each keeps the most that it has ever needed.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_MALLOC = {_TRIM_THRESHOLD: 32 << 20, _MMAP_THRESHOLD: 16 << 20, _ARENA_MAX: 2}
 _LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -101,8 +104,7 @@ def _start_worker(settings: Settings, options: Options, door: socket.socket) -> 
     # A short request takes Python's lock many times, and waits this long each time for a busy one.
     sys.setswitchinterval(0.001)
     if platform.libc_ver()[0] == "glibc":
-        # Large buffers are then reused, where each would be mapped anew and faulted in.
-        for setting, size in ((_TRIM_THRESHOLD, 32 << 20), (_MMAP_THRESHOLD, 16 << 20)):
+        for setting, size in _MALLOC.items():
             ctypes.CDLL(None).mallopt(setting, size)
     gc.freeze()  # Spares each full collection a walk through the libraries.
     return app
