@@ -67,9 +67,9 @@ def prepare(catalog: Catalog, take_over: bool = False) -> str:
         if found.chunks is None and blobs.read_marker(catalog.storage) is None:
             blobs.write_marker(catalog.storage, found.storage_id)
         _check_marker(catalog, found)
-        if not take_over:
-            _check_owner(catalog, names)
         if blobs.read_owner(catalog.storage) != names:
+            if not take_over:
+                _check_owner(catalog, names)
             blobs.write_owner(catalog.storage, names)
         connection.execute(schema.catalog.update().values(chunks=catalog.storage.location))
     return found.id

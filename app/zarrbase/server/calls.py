@@ -99,10 +99,12 @@ async def run_with_body[T](
     if more:
         await run(request, lambda _: None)  # A stranger's body is not held.
         weighing.weigh(announced_length(request))
+    size = sum(map(len, pieces))
     while more:
         rest, more = await receive(request, limits.MIB)
         pieces += rest
-        limits.check(what, size := sum(map(len, pieces)), limit)
+        size += sum(map(len, rest))
+        limits.check(what, size, limit)
         weighing.weigh(size)
     return await run(request, lambda call: work(call, b"".join(pieces)), only=only)
 

@@ -75,7 +75,7 @@ class _Migration:
         with closing(Listing(files, files.walk(surveyed))) as listing:
             tree = surveying.survey(files, listing, surveyed)
             self.report.left_out += surveyed.left_out
-            told = "set", "made", *[surveying.TWO_SHAPES] * (not self._overwrite)
+            told = ("set", "made") if self._overwrite else ("set", "made", surveying.TWO_SHAPES)
             self.report.notes += [note for note in surveyed.notes if note.reason.startswith(told)]
             if (made := self._plan(tree)) is None:
                 return
