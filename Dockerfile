@@ -1,10 +1,10 @@
 FROM python:3.12-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md LICENSE ./
+COPY pyproject.toml README.md LICENSE ./
 COPY app app
 COPY migrations migrations
-RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode --constraint requirements.lock .
+RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode .
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --home-dir /data --create-home zarrbase && chmod 700 /data

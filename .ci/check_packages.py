@@ -19,7 +19,7 @@ def uv(*arguments):
 
 def serve_and_round_trip(requirement, folder):
     uv("venv", "--python", sys.executable, folder / "venv")
-    uv("pip", "install", "--python", folder / "venv", "-c", "requirements.lock", requirement)
+    uv("pip", "install", "--python", folder / "venv", requirement)
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     with Zarrbase(folder, token=None, program=[folder / "venv/bin/zarrbase"]) as server:
         python = [folder / "venv/bin/python", "-c", example]

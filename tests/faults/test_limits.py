@@ -170,7 +170,8 @@ def test_input_past_a_limit_is_refused_by_name(capped, case):
 def test_a_request_is_refused_before_the_rest_of_it_comes(capped, start, rest, words):
     with socket.create_connection(("127.0.0.1", capped.port), 20) as client:
         with suppress(ConnectionError):
-            client.sendall(f"{start}\r\nAuthorization: Bearer {capped.token}{rest}".encode())
+            head = f"{start}\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {capped.token}"
+            client.sendall((head + rest).encode())
         with client.makefile("rb") as reply:
             assert reply.readline().startswith(b"HTTP/1.1 413")
             length = int(parse_headers(reply)["content-length"])
