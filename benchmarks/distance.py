@@ -1,7 +1,7 @@
 """The work of `stores`, with every contender's server 20 ms away from the client.
 
-zarrbase's database and chunk storage stay beside its server. No chunk here is so large that it
-would go straight to the bucket, past the relay.
+zarrbase's database and chunk directory stay beside its server. It has no bucket here, since large
+chunks would go straight to that, past the relay.
 """
 
 import sys
@@ -9,15 +9,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import contenders, works
-from benchmarks.contenders import POSTGRES
-from benchmarks.stores import OURS, compare
+from benchmarks.contenders import POSTGRES, SQLITE
+from benchmarks.stores import compare
 from tests.support.programs import Program, free_port, wait_until
 
 TARGETS = {
-    "open and walk 211 nodes": {POSTGRES: 3},
-    "open and walk 5,000 nodes": {POSTGRES: 3},
-    "to_zarr of 20 variables": {POSTGRES: 2},
-    "to_zarr of 200 variables": {POSTGRES: 2},
+    "open and walk 211 nodes": 3,
+    "open and walk 5,000 nodes": 3,
+    "to_zarr of 20 variables": 2,
+    "to_zarr of 200 variables": 2,
 }
 
 
@@ -30,18 +30,22 @@ class Relay(Program):
 
 
 def run(folder, postgres, s3, rounds):
-    jobs = [
-        works.chunks("500 x 4 KiB", 500, 4 << 10),
-        works.chunks("100 x 512 KiB", 100, 512 << 10),
-        works.walking(10, 20),
-        works.walking(1, 4998),
-        works.editing(5),
-        works.dataset(20),
-        works.dataset(200),
-    ]
+    jobs = {
+        "small": lambda: works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
+        "zstd": lambda: works.chunks("1,024 x 32 KiB, zstd", 1024, 32 << 10, "auto"),
+        "data": lambda: works.creating_with_data("1,024 x 32 KiB, zstd", 1024, 32 << 10),
+        "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
+        "shards": works.shards,
+        "climate": lambda: works.climate(40, 5),
+        "walk few": lambda: works.walking(10, 20),
+        "walk many": lambda: works.walking(1, 4998),
+        "attribute": lambda: works.editing(5),
+        "variables few": lambda: works.dataset(20),
+        "variables many": lambda: works.dataset(200),
+    }
     with ExitStack() as exits:
-        everyone = contenders.on_s3(s3, exits.enter_context(Relay(folder, s3.port)).url)
-        for name in OURS:
+        everyone = contenders.peers(s3, exits.enter_context(Relay(folder, s3.port)).url, folder)
+        for name in (POSTGRES, SQLITE):
             server = exits.enter_context(contenders.start_server(name, folder, postgres, s3))
             relay = exits.enter_context(Relay(folder, server.port))
             everyone[name] = contenders.ours(relay.url, server.token)

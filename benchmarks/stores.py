@@ -1,66 +1,84 @@
-"""The same work through zarr-python on every store, with no network delay."""
+"""The same work on every store, with no network delay. JOBS=word picks jobs by name."""
 
+import os
 import secrets
 import warnings
 from contextlib import ExitStack
 from functools import partial
 
 from benchmarks import contenders, works
-from benchmarks.contenders import POSTGRES, POSTGRES_S3, S3_PEERS, SQLITE
+from benchmarks.contenders import PEERS, POSTGRES, POSTGRES_S3, PYTHON_PEERS, SQLITE, ThroughZarr
 from benchmarks.timing import Timings, print_row
 
 OURS = (POSTGRES, POSTGRES_S3, SQLITE)
-SMALL = {POSTGRES: 2.5, POSTGRES_S3: 2, SQLITE: 2}
-# Against the better S3 peer.
+# For Postgres with a chunk directory, against the best peer.
 TARGETS = {
-    "write 2,000 x 4 KiB": SMALL,
-    "read 2,000 x 4 KiB": SMALL,
-    "write 48 x 4 MiB": {POSTGRES: 1.5},
-    "read 48 x 4 MiB": {POSTGRES: 1},
-    "read 30 chunks in shards, one by one": {POSTGRES: 1},
-    "read a band across shards": {POSTGRES: 1},
-    "open and walk 211 nodes": {POSTGRES: 1.8},
-    "open and walk 5,000 nodes": {POSTGRES: 1.8},
-    "open an array, set an attribute": {POSTGRES: 1.5},
+    "write 2,000 x 4 KiB": 4,
+    "read 2,000 x 4 KiB": 3,
+    "write 1,024 x 32 KiB, zstd": 3,
+    "read 1,024 x 32 KiB, zstd": 2,
+    "write 48 x 4 MiB": 2,
+    "read 48 x 4 MiB": 1.2,
+    "write 16 shards, zstd": 0.8,
+    "read 16 shards, zstd": 0.5,
+    "read 30 chunks in shards, one by one": 1.5,
+    "xarray and Dask: write": 1.5,
+    "xarray and Dask: mean": 1.2,
+    "xarray: one point's series": 3,
+    "xarray: 20 daily appends": 1.5,
+    "open and walk 211 nodes": 1.8,
+    "open and walk 5,000 nodes": 1.8,
+    "open an array, set an attribute": 1.2,
 }
+# Against the best of those that use zarr-python.
+PYTHON_TARGETS = {"read 16 shards, zstd": 2}
 
 
-def compare(everyone, jobs, rounds, targets):
+def compare(everyone, jobs, rounds, targets, python_targets=None):
     """The contenders take turns. The first round warms everything up, and is not counted."""
     warnings.filterwarnings("ignore", "Consolidated metadata")
     timings = Timings()
+    chosen = [make() for name, make in jobs.items() if os.environ.get("JOBS", "") in name]
     for sheet in [Timings(), *[timings] * rounds]:
-        for work in jobs:
+        for work in chosen:
             for title, contender in everyone.items():
-                contender.prepare(name := secrets.token_hex(6))
-                work(contender, name, partial(sheet.measure, contender=title))
+                if isinstance(contender, ThroughZarr) or not getattr(work, "needs_zarr", True):
+                    contender.prepare(name := secrets.token_hex(6))
+                    work(contender, name, partial(sheet.measure, contender=title))
     timings.print_medians()
     ours = [name for name in OURS if name in everyone]
-    print_row("Times as fast as the better S3 peer", *ours)
+    print_row("Times as fast as the best peer", *ours)
     print_row(*["---"] * (len(ours) + 1))
+
+    def print_ratios(title, row, peers, target):
+        present = [peer for peer in peers if peer in timings.rows[row]]
+        aims = {POSTGRES: target}
+        print_row(title, *(timings.ratio(row, name, present, aims.get(name)) for name in ours))
+
     for row in timings.rows:
-        print_row(
-            row, *(timings.ratio(row, n, S3_PEERS, targets.get(row, {}).get(n)) for n in ours)
-        )
+        print_ratios(row, row, PEERS, targets.get(row))
+        if target := (python_targets or {}).get(row):
+            print_ratios(f"{row}, against zarr-python only", row, PYTHON_PEERS, target)
     return timings.missed
 
 
 def run(folder, postgres, s3, rounds):
-    jobs = [
-        works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
-        works.chunks("2,000 x 4 KiB, zstd", 2000, 4 << 10, "auto"),
-        works.chunks("500 x 128 KiB", 500, 128 << 10),
-        works.chunks("48 x 4 MiB", 48, 4 << 20),
-        works.shards,
-        works.creating,
-        works.walking(10, 20),
-        works.walking(1, 4998),
-        works.editing(50),
-        works.dataset(20),
-    ]
+    jobs = {
+        "small": lambda: works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
+        "zstd": lambda: works.chunks("1,024 x 32 KiB, zstd", 1024, 32 << 10, "auto"),
+        "data": lambda: works.creating_with_data("1,024 x 32 KiB, zstd", 1024, 32 << 10),
+        "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
+        "shards": works.shards,
+        "climate": lambda: works.climate(200, 20),
+        "create nodes": lambda: works.creating,
+        "walk few": lambda: works.walking(10, 20),
+        "walk many": lambda: works.walking(1, 4998),
+        "attribute": lambda: works.editing(50),
+        "variables": lambda: works.dataset(20),
+    }
     with ExitStack() as exits:
-        everyone = contenders.local(folder) | contenders.on_s3(s3, s3.endpoint)
+        everyone = contenders.limit() | contenders.peers(s3, s3.endpoint, folder)
         for name in OURS:
             server = exits.enter_context(contenders.start_server(name, folder, postgres, s3))
             everyone[name] = contenders.ours(server.url, server.token)
-        return compare(everyone, jobs, rounds, TARGETS)
+        return compare(everyone, jobs, rounds, TARGETS, PYTHON_TARGETS)

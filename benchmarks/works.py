@@ -9,36 +9,93 @@ from zarr.core.sync import sync
 import zarrbase
 
 
-def chunks(label, count, size, compressors=None):
-    def work(contender, name, timed):
-        with timed(f"write {label}"), contender.open(name, True) as store:
-            zarr.create_array(store, data=data, chunks=(1, size // 2), compressors=compressors)
-        with timed(f"read {label}"), contender.open(name, False) as store:
-            result = zarr.open_array(store, mode="r")[:]
-        np.testing.assert_array_equal(result, data)
+def noise(*shape):
+    """Like a detector's counts. zstd halves it."""
+    return np.random.default_rng(0).poisson(100, shape).astype(np.uint16)
 
-    data = np.random.default_rng(0).integers(0, 4096, (count, size // 2), np.uint16)
+
+def for_arrays(work):
+    work.needs_zarr = False
     return work
 
 
-def shards(contender, name, timed):
-    """16 shards of 8 MiB, each of 256 chunks."""
-    chance = np.random.default_rng(0)
-    data = chance.integers(0, 4096, (8192, 8192), np.uint16)
-    with timed("write 16 shards of 8 MiB"), contender.open(name, True) as store:
-        zarr.create_array(
-            store, data=data, chunks=(128, 128), shards=(2048, 2048), compressors=None
-        )
-    corners = chance.integers(0, 64, (30, 2)) * 128
-    places = [np.s_[y : y + 128, x : x + 128] for y, x in corners]
-    for row, some in {
-        "read 30 chunks in shards, one by one": places,
+def array(label, data, reads=None, **layout):
+    """Write it and read it whole, and then make each list of `reads`."""
+
+    @for_arrays
+    def work(contender, name, timed):
+        with timed(f"write {label}"):
+            contender.write_array(name, data, **layout)
+        for row, places in ({f"read {label}": [np.s_[:]]} | (reads or {})).items():
+            with timed(row):
+                results = contender.read_array(name, places)
+            assert all(map(np.array_equal, results, (data[place] for place in places)))
+
+    return work
+
+
+def chunks(label, count, size, compressors=None):
+    return array(label, noise(count, size // 2), chunks=(1, size // 2), compressors=compressors)
+
+
+def shards():
+    """16 shards, each of 256 chunks of 32 KiB."""
+    corners = np.random.default_rng(0).integers(0, 64, (30, 2)) * 128
+    reads = {
+        "read 30 chunks in shards, one by one": [
+            np.s_[y : y + 128, x : x + 128] for y, x in corners
+        ],
         "read a band across shards": [np.s_[1000:3000, 100:8000]],
-    }.items():
-        with timed(row), contender.open(name, False) as store:
-            array = zarr.open_array(store, mode="r")
-            results = [array[place] for place in some]
-        assert all(map(np.array_equal, results, (data[place] for place in some)))
+    }
+    layout = {"chunks": (128, 128), "shards": (2048, 2048)}
+    return array("16 shards, zstd", noise(8192, 8192), reads, **layout)
+
+
+def creating_with_data(label, count, size):
+    def work(contender, name, timed):
+        with timed(f"create_array with {label}"), contender.open(name, True) as store:
+            zarr.create_array(store, data=data, chunks=(1, size // 2))
+        np.testing.assert_array_equal(contender.read_array(name, [np.s_[:]])[0], data)
+
+    data = noise(count, size // 2)
+    return work
+
+
+def weather(days, first=0):
+    """Five float32 variables on a grid of 90 x 180."""
+    chance, dimensions = np.random.default_rng(first), ("time", "lat", "lon")
+    variables = {
+        f"v{n}": (dimensions, chance.normal(280, 9, (days, 90, 180)).astype("f4")) for n in range(5)
+    }
+    time = (np.datetime64("2026-01-01") + np.arange(first, first + days)).astype("M8[ns]")
+    return xr.Dataset(variables, {"time": time, "lat": np.arange(90.0), "lon": np.arange(180.0)})
+
+
+def climate(days, appends):
+    """A day to a chunk, through xarray's own functions and Dask's threads."""
+    data, later = weather(days), [weather(1, days + n) for n in range(appends)]
+
+    def opened(store, **options):
+        return xr.open_zarr(store, consolidated=store.supports_consolidated_metadata, **options)
+
+    def work(contender, name, timed):
+        with timed("xarray and Dask: write"), contender.open(name, True) as store:
+            data.chunk(time=1).to_zarr(store)
+        with timed("xarray and Dask: mean"), contender.open(name, False) as store:
+            mean = opened(store).v0.mean().compute()
+        with timed("xarray: one point's series"), contender.open(name, False) as store:
+            series = opened(store, chunks=None).v1[:, 40, 70].values
+        with timed(f"xarray: {appends} daily appends"):
+            for day in later:
+                with contender.open(name, True) as store:
+                    day.to_zarr(store, append_dim="time")
+        np.testing.assert_allclose(mean, data.v0.mean(), 1e-5)
+        np.testing.assert_array_equal(series, data.v1[:, 40, 70])
+        with contender.open(name, False) as store:
+            end = opened(store, chunks=None).isel(time=slice(days, None)).load()
+        xr.testing.assert_equal(end, xr.concat(later, "time"))
+
+    return work
 
 
 def create_tree(store, runs=10, scans=20):

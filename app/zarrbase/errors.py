@@ -165,7 +165,7 @@ class ConflictError(ZarrbaseError):
     """Someone else changed the data first. Nothing was stored; read again.
 
     Where they are known, it has the node's `path`, the attribute or "shape" as its `field`, and the
-    other `author`.
+    other `author`. It has a `chunk` if that was rewritten, so that reading it again is enough.
     """
 
     code = "conflict"
@@ -173,6 +173,7 @@ class ConflictError(ZarrbaseError):
     path: str | None = None
     field: str | None = None
     author: str | None = None
+    chunk: str | None = None
 
 
 class ExistsError(ConflictError):

@@ -41,10 +41,14 @@ class Change:
     provenance: str | None = None  # If None, a document keeps the one that it has.
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it sets or deletes bytes, on no condition but its guard."""
+        return not (self.only_if_absent or self.precondition or keys.is_metadata_key(self.key))
+
+    @property
     def is_blind(self) -> bool:
         """Whether the outcome is the same whatever the key holds."""
-        is_plain = not (self.only_if_absent or self.precondition or keys.is_metadata_key(self.key))
-        return is_plain and not (self.guard and self.guard.needs_a_look)
+        return self.is_plain and not (self.guard and self.guard.needs_a_look)
 
 
 class Outcome:
@@ -84,7 +88,9 @@ class Outcome:
                 # A group that was consolidated stays so, since its writer never saw the members.
                 row["consolidated"] |= bool(new.kind == "group" and old and old.consolidated)
         self.written[change.key] = row
-        self._state[change.key] = Stored.of(row, document) if row else None
+        self._state[change.key] = new_row = Stored.of(row, document) if row else None
+        if new_row and new_row.kind == "array":
+            guards.state_of(self._target.tree, new_row)  # Its chunks are likely to follow.
         return row
 
     def edit_of(self, path: str) -> indexing.Edit:

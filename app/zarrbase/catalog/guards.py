@@ -1,45 +1,61 @@
-"""Refusing a chunk that would undo what its writer has not seen."""
+"""Refusing a chunk that would undo what its writer has not seen, or that lies outside its array."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+
+from cachetools import LRUCache
 
 from zarrbase.catalog import conflicts
+from zarrbase.catalog.database import Database
 from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import PRESENT, Tree
-from zarrbase.errors import ConflictError
-from zarrbase.formats import keys
+from zarrbase.formats import guards, keys
 from zarrbase.formats.batch import Guard
-from zarrbase.formats.merging import Clash
+from zarrbase.formats.guards import ArrayState
+
+# The checksum and the state of each array's document, as this process last saw it. An entry is
+# used only while the database has that checksum and identity.
+_arrays = LRUCache[tuple[Database, str], tuple[int, ArrayState]](10_000)
+_lock = threading.Lock()
 
 
 def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]) -> None:
     """Raise ConflictError. `at` gives the rows of the key and of the guard's node."""
     node, present, path = at(guard.node), at(key), keys.parent_of(guard.node)
-    if guard.identity is not None and (node is None or node.identity != guard.identity):
-        clash = Clash("replaced" if node else "deleted or moved")
+    array = state_of(tree, node) if node and node.is_document else None
+    if clash := guards.clash_with(guard, array):
         is_public = tree.sources is PRESENT
         raise (
             conflicts.blame(tree.connection, guard.node, clash) if is_public else clash.error(path)
         )
-    if guard.was_absent or guard.seen is not None:
-        is_stale = (present.checksum if present else None) != guard.seen
-    else:
-        is_stale = bool(present and node and guard.ends and _has_grown(tree, node, guard.ends))
-    if is_stale:
+    if guards.is_stale(guard, array, present.checksum if present else None):
         author, _ = conflicts.author_of(tree.connection, present.revision if present else None)
-        raise _undoing(author, key, path)
+        raise guards.stale_chunk(key, path, author)
 
 
-def _has_grown(tree: Tree, node: Stored, ends: list[int]) -> bool:
-    shape = node.document(tree).content.get("shape") if node.is_document else None
-    pairs = zip(ends, shape, strict=False) if isinstance(shape, list) else ()
-    return any(end and isinstance(now, int) and now > end for end, now in pairs)
+def state_of(tree: Tree, node: Stored) -> ArrayState:
+    place = tree.connection.database, node.key
+    with _lock:
+        checksum, array = _arrays.get(place, (None, None))
+    if array is None or (checksum, array.identity) != (node.checksum, node.identity):
+        array = ArrayState.of(node.identity, node.document(tree).content)
+        with _lock:
+            _arrays[place] = node.checksum, array
+    return array
 
 
-def _undoing(author: str | None, key: str, path: str) -> ConflictError:
-    error = ConflictError(
-        f"{author or 'another writer'} has written other cells of the chunk {key}, which this "
-        "write would undo. That chunk was not stored; open the array again and repeat the write. "
-        "To share chunks with other writers, as appends do, use a transaction."
-    )
-    error.path, error.field, error.author = path, key, author
-    return error
+def sufficient_document(database: Database, given: Sequence[Guard]) -> tuple[str, int, int] | None:
+    """The key, identity and checksum of one document under which all the guards surely hold."""
+    node = given[0].node
+    with _lock:
+        checksum, array = _arrays.get((database, node), (None, None))
+    if checksum is None or array is None or array.identity is None:
+        return None
+    for guard in given:
+        if (
+            guard.node != node
+            or guards.clash_with(guard, array)
+            or guards.depends_on_chunk(guard, array)
+        ):
+            return None
+    return node, array.identity, checksum

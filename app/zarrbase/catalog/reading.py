@@ -10,25 +10,30 @@ from zarrbase import limits
 from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.reading import Part
-from zarrbase.catalog import schema, stored, trees
-from zarrbase.catalog.database import Database, as_list, bounds_of
+from zarrbase.catalog import overwrites, schema, stored, trees
+from zarrbase.catalog.database import Database, Spread, as_list, bounds_of
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import CorruptionError, UnavailableError
-from zarrbase.formats import consolidated, keys, portable
-from zarrbase.formats.batch import STRICT_VIEWS, View
+from zarrbase.formats import consolidated, documents, keys, portable
+from zarrbase.formats.batch import STRICT_VIEWS, Array, Gone, View
 from zarrbase.values import jsontext
 
 _PLACE = ("key", "blob", "blob_offset", "size", "checksum")
+_OUTLINE = (*_PLACE, "kind", "consolidated", "provenance", "revision", "identity")
+_IDENTITY = _OUTLINE.index("identity")
 _ANYWHERE = sa.select(
     trees.rows_of(tuple(map(Source, schema.VALUE_TABLES)), _PLACE, trees.is_listed)
 )
 
 
 def _values(sources: Sources) -> sa.ClauseElement:
-    names = [*_PLACE, "kind", "consolidated", "text", "types", "provenance", "revision", "identity"]
-    return sa.select(trees.rows_of(sources, names, trees.is_listed))
+    """The rows of `keys`, with no text for those that are also among `unread`."""
+    row = trees.rows_of(sources, [*_OUTLINE, "text", "types"], trees.is_listed).c
+    is_unread = row.kind.is_not(None) & Spread(row.key, sa.bindparam("unread"))
+    texts = (sa.case((is_unread, sa.null()), else_=row[n]).label(n) for n in ("text", "types"))
+    return sa.select(*(row[name] for name in _OUTLINE), *texts)
 
 
 def _members(sources: Sources) -> sa.ClauseElement:
@@ -48,7 +53,7 @@ def _members(sources: Sources) -> sa.ClauseElement:
     high = sa.case((is_small, sa.bindparam("high")), else_="")
     members = trees.rows_of(
         sources,
-        ["key", "kind", "text", "types", "checksum"],
+        ["key", "kind", "text", "types", "checksum", "identity"],
         lambda t: sa.and_(t.c.key >= sa.bindparam("low"), t.c.key < high, t.c.text.is_not(None)),
     )
     return sa.select(members).order_by(members.c.key)
@@ -78,28 +83,50 @@ class Value:
 
 def find(database: Database, scope: Scope, wanted: Collection[str], view: View) -> dict[str, Value]:
     """The values of those keys that exist. docs/store-spec.md describes the views."""
+    return find_within(database, scope, wanted, view, ())[0]
+
+
+def find_within(
+    database: Database, scope: Scope, wanted: Collection[str], view: View, arrays: Collection[Array]
+) -> tuple[dict[str, Value], list[Gone]]:
+    """As `find`, and those of the `arrays` that had gone at the same moment."""
     names = {keys.check_key(key) for key in wanted}
+    unread = {documents.check_document_key(array.node) for array in arrays} - names
     # A .zmetadata is made, not stored, and stands wherever a .zgroup does.
     makers = {
         keys.join(keys.parent_of(key), keys.ZGROUP): key
         for key in names
         if view in ("snapshot", *STRICT_VIEWS) and keys.name_of(key) == keys.ZMETADATA
     }
-    if not names:
-        return {}
-    with looking(database, scope, keys.common_folder(names), names) as tree:
-        rows = tree.proven_rows(_values, keys=as_list(names | makers.keys()))
+    if not (every := names | unread):
+        return {}, []
+    with looking(database, scope, keys.common_folder(every), every) as tree:
+        rows = tree.proven_rows(
+            _values, keys=as_list(every | makers.keys()), unread=as_list(unread)
+        )
         values, size = dict[str, Value](), 0
-        for row in rows:
+        for row in (row for row in rows if row[0] not in unread):
             values[row[0]] = value = _value(tree, view, *row)
             if value.consolidated:
                 check_documents(size := size + value.size)
         for key in [makers[group] for group in makers.keys() & values.keys()]:
-            text = consolidated.zmetadata(_members_of(tree, keys.parent_of(key), view))
-            if text is not None and key not in values:
-                values[key] = Value(key, 0, _encode(text, view), 0, consolidated=True)
-                check_documents(size := size + values[key].size)
-    return values
+            if key not in values and (made := _zmetadata(tree, key, view)):
+                values[key] = made
+                check_documents(size := size + made.size)
+        now = {row[0]: row[_IDENTITY] for row in rows} if arrays else {}
+        return values, [
+            overwrites.fate_of(tree, scope.user.rights, array, now.get(array.node) is not None)
+            for array in set(arrays)
+            if now.get(array.node) != array.identity
+        ]
+
+
+def _zmetadata(tree: Tree, key: str, view: View) -> Value | None:
+    members = _members_of(tree, keys.parent_of(key), view)
+    if (text := consolidated.zmetadata(members)) is None:
+        return None
+    facts = {"members": consolidated.identities(members, 2)} if view == "snapshot" else None
+    return Value(key, 0, _encode(text, view), 0, True, facts)
 
 
 def check_documents(size: int) -> None:
@@ -132,7 +159,7 @@ def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memor
 def _value(
     tree: Tree, view: View, key: str, blob: str, offset: int, size: int, checksum: int, *rest: Any
 ) -> Value:
-    kind, was_consolidated, text, types, provenance, revision, identity = rest
+    kind, was_consolidated, provenance, revision, identity, text, types = rest
     if text is None:
         at = Location(blob, offset, size, checksum)
         return Value(
@@ -140,10 +167,12 @@ def _value(
         )
     text = _shown(key, text, types, checksum, view)
     is_group = kind == "group" and keys.name_of(key) == keys.ZARR_JSON
-    members = _inline(tree, key, view, was_consolidated) if is_group else None
+    members, below = _inline(tree, key, view, was_consolidated) if is_group else (None, [])
     data = _encode(consolidated.attach(text, members) if members else text, view)
     facts = {
         "live": {"revision": revision, "identity": identity},
+        "snapshot": {"revision": revision, "identity": identity}
+        | ({"members": consolidated.identities(below, 3)} if below else {}),
         "stored": {"provenance": provenance, "was_consolidated": bool(was_consolidated)},
     }
     return Value(
@@ -151,20 +180,24 @@ def _value(
     )
 
 
-def _inline(tree: Tree, key: str, view: View, was_consolidated: bool) -> str | None:
-    """What a v3 group shows as its `consolidated_metadata` in this view."""
+def _inline(
+    tree: Tree, key: str, view: View, was_consolidated: bool
+) -> tuple[str | None, list[consolidated.Member]]:
+    """What a v3 group shows as its `consolidated_metadata` in this view, and the members in it."""
     if view in ("snapshot", "shared") or (view == "plain" and was_consolidated):
-        members = consolidated.inline(_members_of(tree, keys.parent_of(key), view))
-        return members or (consolidated.UNLISTED if view == "snapshot" else None)
-    return consolidated.UNLISTED if view == "live" and was_consolidated else None
+        members = _members_of(tree, keys.parent_of(key), view)
+        if text := consolidated.inline(members):
+            return text, members
+    is_unlisted = view == "snapshot" or (view == "live" and was_consolidated)
+    return consolidated.UNLISTED if is_unlisted else None, []
 
 
 def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
     try:
         return [
-            consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view))
-            for key, kind, text, types, checksum in tree.rows(_members, **bounds_of(path))
+            consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view), node)
+            for key, kind, text, types, checksum, node in tree.rows(_members, **bounds_of(path))
         ]
     except CorruptionError:
         return []  # Read one by one, the sound nodes still open.

@@ -63,7 +63,9 @@ _IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs"))
 _CONDEMNED = sa.select(_IS_CONDEMNED)
 _identity = sa.bindparam("identity", type_=sa.BigInteger)
 _HAS_NODE = _identity.is_(None) | sa.exists().where(
-    entries.c.key == sa.bindparam("node"), entries.c.identity == _identity
+    entries.c.key == sa.bindparam("node"),
+    entries.c.identity == _identity,
+    entries.c.checksum == sa.bindparam("checksum", type_=sa.BigInteger),
 )
 _GIVEN = (
     "message",
@@ -132,7 +134,7 @@ class Plan:
     source: str | None = None
     as_of: int | None = None
     call: int | None = None
-    node: tuple[str, int | None] = "", None  # A document that must have this identity, if any.
+    node: tuple[str, int, int] | None = None  # A key that must have this identity and checksum.
     consults: Collection[str] = ()
 
     @staticmethod
@@ -220,7 +222,7 @@ def commit(
     }
     described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
     described |= {"message": check_message(origin.message), "request": request}
-    described |= {"node": plan.node[0], "identity": plan.node[1]}
+    described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
     try:
         with database.write({*plan.claims, *also_claimed}) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.

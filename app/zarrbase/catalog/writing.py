@@ -7,7 +7,7 @@ from functools import partial
 from itertools import batched, chain, groupby
 
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog import revisions, staging, stored
+from zarrbase.catalog import guards, revisions, staging, stored
 from zarrbase.catalog.changes import Change, Outcome, Target
 from zarrbase.catalog.database import ConstraintError, Database
 from zarrbase.catalog.revisions import Draft, Origin, Plan
@@ -73,13 +73,13 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
     plan = replace(plan, consults={guard.node for guard in guarded})
     joined, revision = dict[str, int](), None
     attempt = partial(write, database, origin, fingerprint=(fingerprint, folders))
-    is_usual = origin.transaction is None and all(change.is_blind for change in changes)
-    if is_usual and len(arrays := {(guard.node, guard.identity) for guard in guarded}) == 1:
+    is_usual = origin.transaction is None and all(change.is_plain for change in changes)
+    if is_usual and guarded and (node := guards.sufficient_document(database, guarded)):
         # Its array is checked along with its revision, and looked at only if that fails.
         written = dict(zip(plan.keys, rows, strict=True))
         with suppress(ConstraintError):
             revision = attempt(
-                replace(plan, node=arrays.pop()), work=lambda t: _store(t, written, set(written))
+                replace(plan, node=node), work=lambda t: _store(t, written, set(written))
             )
     if revision is None:
         revision = attempt(plan, work=lambda target: joined.update(_take(target, steps, rows)))
@@ -161,7 +161,8 @@ def apply(
     )
     # The old documents are loaded here, before their rows are replaced.
     edits = [outcome.edit_of(path) for path in paths] if isinstance(target, Draft) else []
-    replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_blind}
+    # A transaction notes the delete of an absent chunk too, or its commit would miss a rival.
+    replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_plain}
     _store(target, written, replaced)
     if isinstance(target, Draft):
         indexing.update(target, edits)

@@ -1,8 +1,7 @@
-"""What a zarr handle saw when it was opened, which is the base of its first change.
+"""What a zarr handle saw when it was opened: the base of its edits, and the array of its chunks.
 
-The Store remembers what it gives out, until a blocking call returns the handle and it is handed
-over. A handle from zarr's async API is never seen so. In v3 its document carries a receipt that
-names the read; in v2, which has no room for one, it takes the latest read that fits it.
+zarr does not say which read a handle came from. So the Store remembers the documents that it gives
+out, and a handle takes its base from those.
 """
 
 import json
@@ -12,14 +11,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest
+from zarr.core.metadata import ArrayV2Metadata, ArrayV3Metadata
 
 from zarrbase import limits
-from zarrbase.client import batches
 from zarrbase.client.batches import Fetched
-from zarrbase.client.endpoint import Endpoint
-from zarrbase.errors import ExpiredError, NoMomentError
-from zarrbase.formats import batch, documents, keys, merging, nodes
+from zarrbase.formats import documents, keys, merging
 from zarrbase.formats.merging import Prints
 
 _MOST_VERSIONS = 16  # Of one node.
@@ -28,79 +24,127 @@ _MOST_BYTES, _MOST_PICKLED_BYTES = 64 * limits.MIB, 64 << 10  # Dask pickles a S
 _lock = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
-class State:
-    """A node, as fingerprints. `layout` is what no handle can change."""
-
-    layout: int
-    shape: list[int] | None
-    attributes: Prints
-
-
 @dataclass
 class Base:
-    """A node's documents, by the last names of their keys. Most are never looked into."""
+    """The documents of the node at `path`, which is whole, by the last names of their keys.
 
+    A consolidated group has the identities of the arrays below it as `members`.
+    """
+
+    path: str
     identity: int
     texts: dict[str, bytes]
+    members: dict[str, int] | None = None
+    serial: int = field(default=0, compare=False)  # Counts the reads of its Store.
     holders: int = field(default=0, compare=False)  # Reads that no handle has been seen for.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.path, self.identity, self.own_texts(), self.members
+        return Base, (*fields, self.serial, self.holders)
+
     @staticmethod
-    def read(found: Mapping[str, Fetched | None]) -> "Base | None":
+    def read(path: str, found: Mapping[str, Fetched | None]) -> "Base | None":
         """From what was fetched, or None if that is no node."""
         given = {n: f for n, f in found.items() if f and f.found.revision is not None}
-        makers = [f.found.identity for n, f in given.items() if n != keys.ZATTRS]
-        if not makers or makers[0] is None:
+        makers = [f.found for n, f in given.items() if n != keys.ZATTRS]
+        if not makers or makers[0].identity is None:
             return None
-        return Base(makers[0], {name: each.data.tobytes() for name, each in given.items()})
+        texts = {name: each.data.tobytes() for name, each in given.items()}
+        return Base(path, makers[0].identity, texts, makers[0].members)
+
+    def own_texts(self) -> dict[str, bytes]:
+        return self.texts
+
+    @cached_property
+    def contents(self) -> dict[str, dict[str, Any]]:
+        return {name: json.loads(text) for name, text in self.texts.items()}
 
     @property
     def name(self) -> str:
         """That of the document with its structure."""
-        return next(n for n in (keys.ZARR_JSON, keys.ZARRAY, keys.ZGROUP) if n in self.texts)
+        names = self.texts or self.contents
+        return next((n for n in (keys.ZARR_JSON, keys.ZARRAY) if n in names), keys.ZGROUP)
+
+    @property
+    def shape(self) -> list[int] | None:
+        return self.contents.get(self.name, {}).get("shape")
 
     @cached_property
-    def state(self) -> State:
-        name, contents = self.name, {n: json.loads(text) for n, text in self.texts.items()}
-        structure, holder = contents[name], name if name == keys.ZARR_JSON else keys.ZATTRS
-        found = nodes.outline(name, "array" if "shape" in structure else "group", structure, None)
-        layout = merging.fingerprint([found.kind, found.dtype, found.chunks, found.codecs])
-        attributes = documents.attributes_in(holder, contents.get(holder, {}))
-        return State(layout, found.shape, merging.prints_of(attributes))
+    def attributes(self) -> Prints:
+        holder = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
+        return merging.prints_of(documents.attributes_in(holder, self.contents.get(holder, {})))
+
+    def array_metadata(self) -> Any:
+        kind = ArrayV3Metadata if self.name == keys.ZARR_JSON else ArrayV2Metadata
+        return kind.from_dict(self.contents[self.name])
+
+    def has_layout_of(self, metadata: Any) -> bool:
+        """Whether a handle with this metadata is of the same kind, and reads chunks alike."""
+        if (metadata.zarr_format == 3) != (self.name == keys.ZARR_JSON):
+            return False
+        if self.shape is None or not hasattr(metadata, "shape"):
+            return self.shape is None and not hasattr(metadata, "shape")
+        try:
+            return _layout(self.array_metadata()) == _layout(metadata)
+        except (ValueError, TypeError, KeyError):
+            return False
 
 
-def with_receipt(data: bytes, found: batch.Found) -> bytes:
-    """A v3 document, with a member that zarr will write back."""
-    read = f"{found.identity}.{found.revision}.{xxh3_64_hexdigest(data)}"
-    receipt = f'{{"must_understand":false,"read":"{read}"}}'
-    return data.rstrip()[:-1] + f',"{documents.RECEIPT}":{receipt}}}'.encode()
+class _Member(Base):
+    """An array within a consolidated group, which is parsed only if the array is used."""
+
+    def __init__(self, group: Base, inner: str, identity: int) -> None:
+        super().__init__(keys.join(group.path, inner), identity, {}, serial=group.serial)
+        self._group, self._inner = group, inner
+
+    def own_texts(self) -> dict[str, bytes]:
+        return {name: json.dumps(content).encode() for name, content in self.contents.items()}
+
+    @cached_property
+    def contents(self) -> dict[str, dict[str, Any]]:
+        if root := self._group.contents.get(keys.ZARR_JSON):
+            return {keys.ZARR_JSON: root[documents.CONSOLIDATED]["metadata"][self._inner]}
+        found = self._group.contents[keys.ZMETADATA]["metadata"]
+        names = keys.ZARRAY, keys.ZATTRS
+        return {name: found.get(keys.join(self._inner, name), {}) for name in names}
 
 
-def receipt_of(metadata: Any) -> list[str] | None:
-    """The identity, the revision and the digest of the read that a handle came from."""
-    receipt = getattr(metadata, "extra_fields", {}).get(documents.RECEIPT)
-    return None if receipt is None else str(receipt["read"]).split(".")
+def _layout(metadata: Any) -> str:
+    content = metadata.to_dict()
+    # A rectilinear grid grows with its array.
+    is_regular = content.get("chunk_grid", {}).get("name", "regular") == "regular"
+    changing = "shape", "attributes", "" if is_regular else "chunk_grid"
+    kept = {name: value for name, value in content.items() if name not in changing}
+    return json.dumps(kept, sort_keys=True, default=repr)
 
 
-async def redeem(endpoint: Endpoint, key: str, receipt: list[str]) -> Base | None:
-    """The node as it was read, unless that has expired or was never published."""
-    identity, revision, digest = receipt
-    try:
-        fetched = await batches.read(endpoint.within("as_of", revision), "live", batch.Read(key))
-    except (ExpiredError, NoMomentError):
-        return None
-    data = fetched.data.tobytes() if fetched else b""
-    return (
-        Base(int(identity), {keys.ZARR_JSON: data}) if xxh3_64_hexdigest(data) == digest else None
-    )
+def best_fit(
+    candidates: list[Base], metadata: Any, changed: set[int] | None
+) -> tuple[Base | None, int]:
+    """The first that a handle could have come from by changing these attributes, or any.
+
+    Also gives the number of other attributes that differ, as after a change in place.
+    """
+    shape = list(metadata.shape) if hasattr(metadata, "shape") else None
+    held = merging.prints_of(metadata.attributes)
+
+    def differences(base: Base) -> int:
+        return 0 if changed is None else len(merging.differing(base.attributes, held) - changed)
+
+    alike = (base for base in candidates if base.shape == shape and base.has_layout_of(metadata))
+    best = min(alike, key=differences, default=None)
+    return best, differences(best) if best else 0
 
 
 class Memory:
     """The reads whose handles have not been seen. It is bounded, as is its pickle."""
 
-    def __init__(self, nodes: dict[str, list[Base]] | None = None, is_whole: bool = True) -> None:
-        self._nodes, self._is_whole = nodes or {}, is_whole
+    def __init__(
+        self, nodes: dict[str, list[Base]] | None = None, is_whole: bool = True, serial: int = 0
+    ) -> None:
+        self._nodes, self.is_whole, self.serial = nodes or {}, is_whole, serial
         self._weight = sum(map(_weight, self._nodes.values()))
+        self._outdated: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         latest, weight = [], 0
@@ -109,50 +153,48 @@ class Memory:
                 if (weight := weight + _weight(self._nodes[path])) > _MOST_PICKLED_BYTES:
                     break
                 latest.append((path, self._nodes[path]))
-            return Memory, (dict(latest[::-1]), self._is_whole and len(latest) == len(self._nodes))
+            is_whole = self.is_whole and len(latest) == len(self._nodes)
+            return Memory, (dict(latest[::-1]), is_whole, self.serial)
 
-    def add(self, path: str, base: Base) -> None:
+    def add(self, base: Base) -> None:
         with _lock:
-            known = self._nodes.get(path, [])
-            base = next((other for other in known if other == base), base)
-            base.holders += 1
-            versions = [*(other for other in known if other is not base), base]
-            self._keep(path, versions[-_MOST_VERSIONS:])
-            self._is_whole &= len(versions) <= _MOST_VERSIONS and self._weight <= _MOST_BYTES
+            versions = [] if base.path in self._outdated else [*self._nodes.get(base.path, [])]
+            self._outdated.discard(base.path)
+            if not versions or versions[-1] != base:
+                base.serial = self.serial = self.serial + 1
+                versions.append(base)
+            versions[-1].holders += 1
+            self._keep(base.path, versions[-_MOST_VERSIONS:])
+            self.is_whole &= len(versions) <= _MOST_VERSIONS and self._weight <= _MOST_BYTES
             while self._weight > _MOST_BYTES and len(self._nodes) > 1:
                 self._keep(next(iter(self._nodes)), [])
 
-    def take(self, path: str, metadata: Any) -> Base | None:
-        """The base of a handle that has just been opened."""
+    def outdate(self, path: str) -> None:
+        """Let the next read of `path` replace the earlier ones."""
         with _lock:
-            is_v3 = metadata.zarr_format == 3
-            known = self._nodes.get(path, [])
-            found = [base for base in known if (keys.ZARR_JSON in base.texts) == is_v3]
-            if len(found) > 1:
-                shape = list(metadata.shape) if hasattr(metadata, "shape") else None
-                held = shape, merging.prints_of(metadata.attributes)
-                found = [b for b in found if (b.state.shape, b.state.attributes) == held]
-            if not found:
-                return None
-            found[-1].holders -= 1
-            self._keep(path, [base for base in known if base.holders > 0])
-            return found[-1]
+            self._outdated.add(path)
 
-    def match(self, path: str, held: State, changed: set[int] | None) -> Base | None:
-        """The base of a handle that holds `held` after changing these attributes, or all."""
-
-        def misfit(base: Base) -> int:
-            differing = merging.differing(base.state.attributes, held.attributes)
-            return 0 if changed is None else len(differing - changed)
-
+    def versions(self, path: str, serial: int | None = None) -> list[Base]:
+        """What was read of the node up to `serial`, alone or within a group, the latest first."""
         with _lock:
-            versions = reversed(self._nodes.get(path, []))
-        alike = (
-            b for b in versions if (b.state.layout, b.state.shape) == (held.layout, held.shape)
-        )
-        best = min(alike, key=misfit, default=None)
-        # A misfit is a value that was changed in place, unless the right base has been forgotten.
-        return best if best and (self._is_whole or not misfit(best)) else None
+            found = [base for base in self._nodes.get(path, ()) if base.members is None]
+            for folder in keys.ancestors_of(path):
+                inner = path[len(keys.prefix_of(folder)) :]
+                found += [
+                    _Member(group, inner, group.members[inner])
+                    for group in self._nodes.get(folder, ())
+                    if group.members and inner in group.members
+                ]
+        found = [base for base in found if serial is None or base.serial <= serial]
+        return sorted(found, key=lambda base: -base.serial)
+
+    def release(self, base: Base) -> None:
+        """A handle has taken it. It stays while an older version does, which must not seem last."""
+        with _lock:
+            base.holders -= 1
+            known = self._nodes.get(base.path, [])
+            first = next((n for n, other in enumerate(known) if other.holders > 0), len(known))
+            self._keep(base.path, known[first:])
 
     def _keep(self, path: str, versions: list[Base]) -> None:
         self._weight += _weight(versions) - _weight(self._nodes.pop(path, []))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Buffer, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.gathering import Call, Gatherer
 from zarrbase.client.loops import PerLoop
 from zarrbase.client.streams import Stream
-from zarrbase.errors import InvalidError, UploadError, ZarrbaseError
+from zarrbase.errors import ConflictError, InvalidError, UploadError, ZarrbaseError
 from zarrbase.formats import batch, keys
 
 
@@ -56,20 +57,48 @@ class Put:
         return Put(msgspec.structs.replace(self.write, **members), self.data)
 
 
-type _ReadCall = Call[batch.Read, Fetched | None]
+class GoneError(ConflictError):
+    """The array that a read is for is not at its path. It may still be read `as_of`."""
+
+    def __init__(self, gone: batch.Gone) -> None:
+        self.path, self.as_of = keys.parent_of(gone.array.node), gone.as_of
+        super().__init__(
+            f"the array {self.path or '/'} has been "
+            f"{'replaced' if gone.is_replaced else 'deleted or moved'} since it was opened; see "
+            "its history. To read through such changes, open it with as_of=lab.revision()"
+        )
+
+    def conflict(self) -> ConflictError:
+        """As a user is to see it."""
+        error = ConflictError(str(self))
+        error.path = self.path
+        return error
+
+
+type _Reads = tuple[Sequence[batch.Read], batch.Array | None]
+type _ReadCall = Call[_Reads, list[Fetched | None]]
 
 # Shared by all Stores, since each Dask task has a Store of its own.
 _gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]](256))
 
 
-def read(endpoint: Endpoint, view: batch.View, item: batch.Read) -> asyncio.Future[Fetched | None]:
-    """The bytes, or None only if the server says that the key is absent."""
-    return _gatherer(endpoint, view).submit(item, len(item.key))
+def read(
+    endpoint: Endpoint,
+    view: batch.View,
+    items: Sequence[batch.Read],
+    array: batch.Array | None = None,
+) -> asyncio.Future[list[Fetched | None]]:
+    """The bytes of each, or None only if the server says that the key is absent.
+
+    They are read at one moment. Raises GoneError if `array` was not there at that moment.
+    """
+    size = sum(len(item.key) + 8 * len(item.entries or ()) for item in items)
+    return _gatherer(endpoint, view).submit((items, array), size, len(items))
 
 
 def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, int]]:
     """As `send`, in one request with the other writes that are made at about this time."""
-    return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts))
+    return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts), len(puts))
 
 
 async def send(
@@ -131,38 +160,55 @@ async def _send_writes(
 async def _send_reads(
     endpoint: Endpoint, view: batch.View, calls: Sequence[_ReadCall], may_go_direct: bool = True
 ) -> None:
-    elsewhere: dict[int, batch.Found] = {}
+    elsewhere: list[tuple[_ReadCall, list[Fetched | None]]] = []
 
     async def receive(body: http.Body) -> None:
         header = await body.exactly(await _segment_length(body))
-        for n, value in enumerate(batch.parse(bytes(header), batch.ReadReply).values):
-            if value and value.direct:
-                elsewhere[n] = value
+        reply = batch.parse(bytes(header), batch.ReadReply)
+        if len(reply.values) != len(reads):
+            raise ZarrbaseError(f"{endpoint.url} answered only a part of a batch")
+        values, gone = iter(reply.values), {each.array: each for each in reply.gone}
+        elsewhere.clear()
+        for call in calls:
+            items, array = call.argument
+            found = [
+                Fetched(value, await _receive(body, value.length)) if value else None
+                for value in islice(values, len(items))
+            ]
+            if array in gone:
+                call.fail(GoneError(gone[array]))
+            elif any(each and each.found.direct for each in found):
+                elsewhere.append((call, found))
             else:
-                calls[n].answer(
-                    Fetched(value, await _receive(body, value.length)) if value else None
-                )
+                call.answer(found)
         await body.whole()  # Only a reply read to its end leaves the connection open.
 
-    async def download(call: _ReadCall, value: batch.Found) -> None:
-        if (
-            value.direct
-            and (data := await direct.download(endpoint, value.direct, value.size)) is not None
-        ):
-            call.answer(Fetched(value, data))
-
-    reads = [call.argument for call in calls]
-    asked = batch.ReadRequest(reads, view, may_go_direct and direct.is_usable(endpoint))
+    reads = [item for call in calls for item in call.argument[0]]
+    arrays = list({array for call in calls if (array := call.argument[1])})
+    asked = batch.ReadRequest(reads, view, may_go_direct and direct.is_usable(endpoint), arrays)
     request = http.Request(
         "POST", "/batch/read", body=[msgspec.json.encode(asked)], accept=batch.MEDIA_TYPE
     )
     await http.call(endpoint, request, receive)
     if elsewhere:
-        await asyncio.gather(*(download(calls[n], value) for n, value in elsewhere.items()))
-    if left := [call for call in calls if not call.future.done()]:
-        if not elsewhere:
-            raise ZarrbaseError(f"{endpoint.url} answered only a part of a batch")
-        await _send_reads(endpoint, view, left, False)
+        await asyncio.gather(*(_download(endpoint, *each) for each in elsewhere))
+        if left := [call for call, _ in elsewhere if not call.future.done()]:
+            await _send_reads(endpoint, view, left, False)
+
+
+async def _download(endpoint: Endpoint, call: _ReadCall, found: list[Fetched | None]) -> None:
+    """Answer the call, if the bucket gives all the values that the server left to it."""
+
+    async def download(number: int, sent: Fetched, at: batch.Direct) -> bool:
+        if (data := await direct.download(endpoint, at, sent.found.size)) is not None:
+            # The server has sent a shard's index itself.
+            whole = np.concatenate([sent.data, data]) if len(sent.data) else data
+            found[number] = Fetched(sent.found, whole)
+        return data is not None
+
+    values = ((number, each, each.found.direct) for number, each in enumerate(found) if each)
+    if all(await asyncio.gather(*(download(n, sent, at) for n, sent, at in values if at))):
+        call.answer(found)
 
 
 async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8]:

@@ -18,6 +18,7 @@ from zarrbase.client.loops import blocking
 from zarrbase.client.overlay import Overlay, Unknown, part_of
 from zarrbase.errors import ExpiredError, ZarrbaseError
 from zarrbase.formats import batch, documents, keys, merging, pairs
+from zarrbase.formats.guards import ArrayState
 from zarrbase.values.misfit import Budget
 
 # Writes are sent once this many have gathered, and a writer waits once there are many more.
@@ -62,14 +63,13 @@ class Buffered(Channel):
         self._overlay = Overlay("", None)
         _unshared.discard(self)
 
-    def read(self, view: batch.View, item: batch.Read) -> Awaitable[Fetched | None]:
-        return self._at_home(self._read(view, item))
+    def read_many(
+        self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None = None
+    ) -> Awaitable[list[Fetched | None]]:
+        return self._at_home(self._read_many(view, items, array))
 
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
         return self._at_home(self._write(puts))
-
-    def write_chunk(self, put: Put, call: int) -> Awaitable[object]:
-        return self.write([put])
 
     async def store_documents(self, given: Mapping[str, Any]) -> None:
         limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
@@ -90,12 +90,15 @@ class Buffered(Channel):
         await self._at_home(self._flush())
         return self.endpoint
 
-    async def change[T](self, keys: Collection[str], call: Callable[[Endpoint], Awaitable[T]]) -> T:
+    async def change[T](
+        self, written: Collection[str], call: Callable[[Endpoint], Awaitable[T]]
+    ) -> T:
         async def changed() -> None:
-            for key in keys:
+            for key in written:
                 self._overlay.note_change(key)
 
         self._check_open()
+        await self._at_home(changed())  # No write may rest on these keys while the call is out.
         try:
             return await call(await self.ready())
         finally:
@@ -106,24 +109,49 @@ class Buffered(Channel):
             return work
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
-    async def _read(self, view: batch.View, item: batch.Read) -> Fetched | None:
+    async def _read_many(
+        self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None
+    ) -> list[Fetched | None]:
+        if array and not self._is_direct:
+            state = await self._state_of(array.node)
+            if state is None or state.identity != array.identity:
+                raise batches.GoneError(batch.Gone(array, state is not None, None))
         if self._is_direct:
-            return await super().read(view, item)
-        is_document, overlay = keys.is_metadata_key(item.key), self._overlay
-        # Only the server makes the other views of a document.
-        known = Unknown.UNSENT if is_document and view != "live" else overlay.get(item.key)
-        if not isinstance(known, Unknown):
-            return known and part_of(known, item)
-        version = overlay.version
-        if known is Unknown.UNSENT:
+            return await super().read_many(view, items, array)
+        overlay, version = self._overlay, self._overlay.version
+        known = [self._known(view, item.key) for item in items]
+        if any(each is Unknown.UNSENT for each in known):
             await self._flush()
-        if not (is_document and view == "live"):
-            return await super().read(view, item)
-        whole = await super().read(view, batch.Read(item.key))
-        if overlay.version == version and not overlay.is_full:
-            overlay.note(item.key, whole)
-            overlay.version = version
-        return whole and part_of(whole, item)
+        # A document is fetched whole, so that later reads need not ask again.
+        asked = [
+            batch.Read(item.key) if view == "live" and keys.is_metadata_key(item.key) else item
+            for item, each in zip(items, known, strict=True)
+            if isinstance(each, Unknown)
+        ]
+        answers = iter(await super().read_many(view, asked, array) if asked else ())
+        found = []
+        for item, each in zip(items, known, strict=True):
+            is_whole = not isinstance(each, Unknown)
+            value = next(answers) if isinstance(each, Unknown) else each
+            if not is_whole and view == "live" and keys.is_metadata_key(item.key):
+                is_whole = True
+                overlay.note_read(item.key, value, version)
+            found.append(part_of(value, item) if value and is_whole else value)
+        return found
+
+    def _known(self, view: batch.View, key: str) -> Fetched | Unknown | None:
+        # Only the server makes the other views of a document.
+        is_made = view != "live" and keys.is_metadata_key(key)
+        return Unknown.UNSENT if is_made else self._overlay.get(key)
+
+    async def _state_of(self, node: str) -> ArrayState | None:
+        """That of the array whose document is at `node`, as this transaction has it now."""
+        while (state := self._overlay.arrays.get(node)) is None:
+            version = self._overlay.version
+            [fetched] = await self._read_many("live", [batch.Read(node)], None)
+            if self._overlay.version == version or self._is_direct:
+                return self._overlay.note_array(node, fetched)
+        return state
 
     async def _write(self, puts: Sequence[Put]) -> dict[str, int]:
         self._check_open()
@@ -131,11 +159,14 @@ class Buffered(Channel):
             await self._flush()
             if self._overlay.is_full:
                 self._overlay.forget()
+        nodes = {put.write.guard.node for put in puts if put.write.guard}
+        for node in () if self._is_direct else nodes:
+            await self._state_of(node)
         if self._is_direct:
             return await super().write(puts)
         if self._failure is not None:
             raise self._failure
-        if puts and self._overlay.needs_answer(puts[0].write):
+        if sum(self._overlay.needs_answer(put.write) for put in puts):
             return await self.change([p.write.key for p in puts], lambda e: batches.write(e, puts))
         for put in map(self._settled, puts):
             self._overlay.take(put)
@@ -150,7 +181,7 @@ class Buffered(Channel):
 
     def _settled(self, put: Put) -> Put:
         """A copy of `put`, whose writer may reuse its bytes."""
-        # The commit looks for other writers, and within this process the overlay has no checksums.
+        # The overlay has checked the guard, and the commit looks for other writers.
         write, data = (
             replace(put.write, guard=None) if put.write.guard else put.write,
             put.data.tobytes(),

@@ -1,236 +1,203 @@
-"""What zarr is doing when it calls the Store.
+"""Who is saving a document. This is the only module that inspects zarr's or xarray's stack frames.
 
-zarr writes a node's whole document for any change, and passes nothing that says which handle a
-write is from or what was changed. The frames that wait for the call say both. They are only read.
+zarr writes a node's whole document for any change, and passes nothing that says which handle it is
+from or what was changed. The frames that wait for the call say both. They are recognised by the
+types of their variables and by the names of public functions, and they are only read. A caller
+that is not recognised gets the cautious treatment, which keeps other people's edits or raises.
 """
 
 import asyncio
-import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cache
+from inspect import iscoroutine
+from itertools import dropwhile, islice
 from types import FrameType
 from typing import Any
 
-from zarr import AsyncArray, AsyncGroup
+from zarr import Array, AsyncArray, AsyncGroup, Group
+from zarr.core.attributes import Attributes
 from zarr.core.buffer import Buffer
 from zarr.storage import StorePath
 
-from zarrbase.client import awaiting
 from zarrbase.client.loops import is_on_zarrs_thread
+from zarrbase.formats import keys
 
-_STORE_PATHS = StorePath.get.__globals__
-_PASSING = "passing"  # The role of a StorePath's methods, which users may call too.
-_CALL = "_zarrbase_call"
-_SAVERS = {"zarr.core.metadata.io", "zarr.core.group"}
-_SELECTING = {"store_path", "metadata", "regular_chunk_spec", "indexed_chunks", "indexer"}
-_RESIZES = {"resize", "append"}
-_REPLACES = "update_attributes_async"
-_UPDATES = "update_attributes"
-# The methods in which a handle that exists saves its documents.
-_SAVES = {*_RESIZES, _REPLACES, _UPDATES, "_save_metadata", "delitem", "_store_repaired_document"}
+_HANDLES = AsyncArray, AsyncGroup, Array, Group
+# The parts of zarr that only pass a call on, which may be the user's own.
+_RELAYS = ("storage", "abc", "experimental", "testing", "core.sync", "core.common")
 
-_chance = random.Random()  # The user's own seeded sequence must not be disturbed.
-_listeners: dict[asyncio.Task[Any], set[Callable[[Any], None]]] = {}
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    """xarray is adding `lengths[name]` along `dimension` to the variables of `group`."""
+
+    group: Any
+    dimension: str
+    lengths: dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
 class Saver:
-    """One saving of a node's documents. A node that is being created has no `handle` yet.
+    """One saving of a node's `documents` by zarr. It has no `handle` if that was not recognised.
 
-    `names` are the attributes that the user assigned or deleted, or None for all of them.
-    If it `only_adds`, those that the documents lack are not meant to go.
+    `names` are the attributes that the user assigned or deleted, or None for all of them. If it
+    `only_adds`, those that the documents lack are not meant to go. `call` is the task of the
+    blocking zarr function that creates the node, if only zarr's code runs in it.
     """
 
-    place: StorePath
     documents: dict[str, Buffer]
     handle: Any = None
+    is_edit: bool = False
     resizes: bool = False
+    clears_outside: bool = False
     names: frozenset[str] | None = frozenset()
     only_adds: bool = False
-
-
-@dataclass(slots=True)
-class Selection:
-    """One read of an array's `chunks`, which are all like `spec`. `notes` last as it does."""
-
-    place: StorePath
-    metadata: Any
-    spec: Any
-    chunks: list[tuple[Any, ...]]
-    notes: dict[str, Any]
-
-
-class Reading(Enum):
-    """Why a document is being read."""
-
-    BY_USER = auto()
-    TO_OPEN = auto()
-    TO_CHECK = auto()
-    # zarr found a group missing, and looks again before it makes it. It would fail if another
-    # writer has just made it. Told that it is still missing, it goes on and joins that group.
-    TO_REQUIRE_GROUP = auto()
-
-
-def reading() -> Reading:
-    frames = {frame.f_code.co_name: frame for frame in awaiting.running()}
-    if "ensure_no_existing_node" not in frames:
-        return Reading.TO_OPEN if any(map(_role, frames.values())) else Reading.BY_USER
-    opening = frames.get("open_group")
-    is_required = "require_group" in frames or (opening and opening.f_locals.get("mode") == "a")
-    return Reading.TO_REQUIRE_GROUP if is_required else Reading.TO_CHECK
-
-
-def is_zarr() -> bool:
-    """Whether this call is zarr's own, and not a user's."""
-    return any(role != _PASSING for _, role in _roles())
-
-
-def chunk_place() -> StorePath | None:
-    """The object through which zarr makes this call. It reads and rewrites a chunk through one."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and frame.f_code is not awaiting.STEP:
-        if frame.f_globals is _STORE_PATHS:
-            place = frame.f_locals.get("self")
-            return place if isinstance(place, StorePath) else None
-        frame = frame.f_back
-    return None
-
-
-def shrinking() -> tuple[Any, tuple[int, ...]] | None:
-    """The array and the chunk, if this delete is for a resize that is yet to be saved."""
-    for frame, role in _roles():
-        if role == "_delete_chunk" and {"array", "coords"}.issubset(frame.f_locals):
-            return frame.f_locals["array"], frame.f_locals["coords"]
-    return None
-
-
-def writer() -> tuple[StorePath, Any, int] | None:
-    """The place and metadata of the array that this call writes in, and a number for the write."""
-    frames = list(awaiting.named("_set_selection", "from_array"))
-    if not frames or "indexer" not in (local := frames[0].f_locals):
-        return None
-    # `create_array(data=...)` assigns each chunk by itself, and waits for them all.
-    place = local["store_path"]
-    is_filling = (
-        len(frames) > 1 and getattr(frames[1].f_locals.get("result"), "store_path", None) is place
-    )
-    notes = vars(place if is_filling else local["indexer"])
-    if (call := notes.get(_CALL)) is None:
-        call = notes[_CALL] = _chance.getrandbits(53)
-    return place, local["metadata"], call
-
-
-def has_given_up() -> bool:
-    """zarr raises at the first chunk that fails, and lets the calls for the others run on."""
-    task = awaiting.left_behind()
-    frame = getattr(task.get_coro(), "cr_frame", None) if task else None
-    return frame is not None and _is_at_work(_module(frame))
-
-
-def reader() -> StorePath | None:
-    """The place of the array that this call reads for."""
-    frame = awaiting.find("_get_selection")
-    return None if frame is None else frame.f_locals.get("store_path")
-
-
-def selection() -> Selection | None:
-    """The read that this call is a part of, if its chunk grid is regular."""
-    frame = awaiting.find("_get_selection")
-    if frame is None or not _SELECTING.issubset(local := frame.f_locals):
-        return None
-    array = local["store_path"], local["metadata"], local["regular_chunk_spec"]
-    return Selection(*array, local["indexed_chunks"], vars(local["indexer"]))
+    append: Append | None = None
+    call: asyncio.Task[Any] | None = None
 
 
 def saver(name: str, value: Buffer) -> Saver | None:
-    """The saving that `value` is the document `name` of. A wrapper may have copied it."""
-    frames = awaiting.frames()
-    holder = next((frame for frame in frames if frame.f_globals.get("__name__") in _SAVERS), None)
-    if holder is None:
-        return None
-    local = holder.f_locals
-    found = (
-        v
-        for v in local.values()
-        if type(v) is dict and isinstance(next(iter(v.values()), None), Buffer)
-    )
-    documents = next(found, {})
-    if name not in documents or not (documents[name] is value or documents[name] == value):
-        return None
-    named = (frame for frame in (holder, *frames) if frame.f_code.co_name in _SAVES)
-    methods = [frame for frame in named if _role(frame) and "self" in frame.f_locals]
-    if not methods:
-        place = local.get("store_path")
-        return Saver(place, documents) if isinstance(place, StorePath) else None
-    handle, names = (
-        methods[0].f_locals["self"],
-        {_name(frame): frame for frame in reversed(methods)},
-    )
-    assigned: frozenset[str] | None = None if _REPLACES in names else frozenset()
-    if _UPDATES in names:
-        assigned = _assigned(handle, names[_UPDATES].f_locals["new_attributes"])
-    resizes, only_adds = not _RESIZES.isdisjoint(names), assigned is None and _is_appending(handle)
-    return Saver(handle.store_path, documents, handle, resizes, assigned, only_adds)
+    """The saving that `value` is the document `name` of, or None for the user's own `set`."""
+    frames, top = _async_frames()
+    if not any(map(_is_at_work, frames)):
+        is_traced = not is_on_zarrs_thread() or _package(frames[-1]) == "zarr"
+        return None if is_traced else Saver({name: value})
+    found = (v for v in _variables(filter(_is_at_work, frames)) if type(v) is dict)
+    documents = next((v for v in found if _is_same(v.get(name), value)), None)
+    if documents is None or (handle := _handle_at(frames, name)) is None:
+        return Saver(documents or {name: value})
+    if not (methods := _methods_of(handle, frames)):
+        outer = dropwhile(lambda frame: not _is_at_work(frame), frames)
+        is_blocking = is_on_zarrs_thread() and all(_package(f) == "zarr" for f in outer)
+        return Saver(documents, handle, call=top if is_blocking else None)
+    if "update_attributes_async" in methods:
+        return Saver(documents, handle, True, names=None)
+    if "update_attributes" in methods:
+        return _attribute_saver(documents, handle, methods["update_attributes"], frames[-1])
+    clears = methods.get("resize", {}).get("delete_outside_chunks", False)
+    return Saver(documents, handle, True, "resize" in methods or "append" in methods, clears)
 
 
-def when_opened(then: Callable[[Any], None]) -> bool:
-    """Call `then` with each handle that the blocking call returns, and say if this is in one."""
-    if not is_on_zarrs_thread():
+def deleting_array() -> tuple[Any, object] | None:
+    """The array that asks for this delete, and the shape that it is being resized to, if any."""
+    frames, _ = _async_frames()
+    for handle in _variables(filter(_is_at_work, frames)):
+        if isinstance(handle, AsyncArray):
+            return handle, _methods_of(handle, frames).get("resize", {}).get("new_shape")
+    return None
+
+
+def is_requiring_group() -> bool:
+    """Whether zarr has found a group missing, and is looking once more before it saves it."""
+    frames = {frame.f_code.co_name: frame for frame in _stack(sys._getframe())}
+    if "ensure_no_existing_node" not in frames:
         return False
-    top = [asyncio.current_task(), *awaiting.tasks()][-1]
-    found = [top] if top and _is_blocking(top) else list(_listeners)
-    # `members` waits in a way that leaves no trace, and has a task for each member.
-    for task in found or filter(_is_blocking, asyncio.all_tasks()):
-        if task not in _listeners:
-            task.add_done_callback(_tell)
-        _listeners.setdefault(task, set()).add(then)
-    return True
+    mode = frames["open_group"].f_locals.get("mode") if "open_group" in frames else None
+    return "require_group" in frames or mode == "a"
 
 
-def _is_blocking(task: asyncio.Task[Any]) -> bool:
-    frame = getattr(task.get_coro(), "cr_frame", None)
-    return frame is not None and _module(frame) == "zarr.core.sync"
+def is_xarray_consolidating() -> bool:
+    """Whether this call is for consolidated metadata that xarray will save, and never read."""
+    if not any(f.f_code.co_name == "consolidate_metadata" for f in _stack(sys._getframe())):
+        return False
+    outside = (f for f in _blocked_frames(_async_frames()[0][-1]) if _package(f) != "zarr")
+    return _package(next(outside, None)) == "xarray"
 
 
-def _tell(task: asyncio.Task[Any]) -> None:
-    listeners = _listeners.pop(task)
-    result = None if task.cancelled() or task.exception() else task.result()
-    # `members` gives pairs of a name and a handle.
-    for item in result if isinstance(result, list | tuple) else [result]:
-        handle = item[-1] if isinstance(item, tuple) and item else item
-        for listener in listeners if isinstance(handle, AsyncArray | AsyncGroup) else ():
-            listener(handle)
+def append() -> Append | None:
+    """The append by xarray that this call is a part of."""
+    return _append_in(_blocked_frames(_async_frames()[0][-1]))
 
 
-def _assigned(handle: Any, given: dict[str, Any]) -> frozenset[str] | None:
+def _attribute_saver(
+    documents: dict[str, Buffer], handle: Any, arguments: dict[str, Any], top: FrameType
+) -> Saver:
     """`attrs` passes all the attributes on. Which one was meant shows in the thread that waits."""
-    names: set[str] = set()
-    for top in sys._current_frames().values():
-        calls = [
-            frame.f_locals
-            for frame in _stack(top)
-            if _module(frame) == "zarr.core.attributes"
-            and getattr(getattr(frame.f_locals.get("self"), "_obj", None), "store_path", None)
-            is handle.store_path
-        ]
-        if calls and "key" not in calls[-1]:
-            return None  # `put`
-        names.update(call["key"] for call in calls[-1:])
-    return frozenset(names or given)
+    blocked = _blocked_frames(top)
+    assigned: frozenset[str] | None = frozenset(arguments.get("new_attributes", ()))
+    for frame in blocked:
+        if _package(frame) != "zarr":
+            only_adds = assigned is None and _package(frame) == "xarray"
+            appending = _append_in(blocked) if only_adds else None
+            return Saver(documents, handle, True, False, False, assigned, only_adds, appending)
+        if isinstance((local := frame.f_locals).get("self"), Attributes):
+            assigned = frozenset([local["key"]]) if "key" in local else None
+    return Saver(documents, handle, True, names=assigned)
 
 
-def _is_appending(group: Any) -> bool:
-    """As xarray appends, it puts the dataset's attributes in place of all that the group has."""
-    writers = (
-        frame.f_locals["self"]
-        for top in sys._current_frames().values()
-        for frame in _stack(top)
-        if (_module(frame), _name(frame)) == ("xarray.backends.zarr", "set_attributes")
-    )
-    return any(w.zarr_group.store_path is group.store_path and w._append_dim for w in writers)
+def _append_in(blocked: list[FrameType]) -> Append | None:
+    calls = [(f.f_code.co_name, f.f_locals) for f in blocked if _package(f) == "xarray"]
+    storing = next((local for name, local in calls if name == "store"), {})
+    dimension = next((local["append_dim"] for _, local in calls if "append_dim" in local), None)
+    group = getattr(storing.get("self"), "zarr_group", None)
+    if dimension is None or group is None or "variables" not in storing:
+        return None
+    lengths = {str(name): v.sizes.get(dimension, 0) for name, v in storing["variables"].items()}
+    return Append(group, str(dimension), lengths)
+
+
+def _handle_at(frames: list[FrameType], name: str) -> Any:
+    """The handle whose own document is being saved, and not that of a parent or a source."""
+    places: list[StorePath] = []
+    for frame in (frame for frame in frames if _package(frame) == "zarr"):
+        for value in frame.f_locals.values():
+            if isinstance(value, StorePath) and not _is_at_work(frame):
+                places.append(value)
+            elif isinstance(value, _HANDLES):
+                own = value.store_path.store, keys.join(value.store_path.path, name)
+                if any(p.store is own[0] and p.path == own[1] for p in places):
+                    return value
+    return None
+
+
+def _methods_of(handle: Any, frames: list[FrameType]) -> dict[str, dict[str, Any]]:
+    """The variables of each of its methods that is running, by the method's name."""
+    calls = ((frame.f_code.co_name, frame.f_locals) for frame in frames if _is_at_work(frame))
+    return {name: local for name, local in calls if local.get("self") is handle}
+
+
+def _async_frames() -> tuple[list[FrameType], asyncio.Task[Any] | None]:
+    """Those of this task and of the tasks that wait for it, from the inside out; and the last."""
+    task = asyncio.current_task()
+    frames, first = [], getattr(task and task.get_coro(), "cr_frame", None)
+    for frame in _stack(sys._getframe(1)):
+        frames.append(frame)
+        if frame is first:
+            break
+    while task is not None and (waiter := _waiter(task, 4)) is not None:
+        task, inward, step = waiter, [], waiter.get_coro()
+        while found := getattr(step, "cr_frame", None):
+            inward.append(found)
+            step = getattr(step, "cr_await", None)
+        frames += reversed(inward)
+    return frames, task
+
+
+def _waiter(future: asyncio.Future[Any], depth: int) -> asyncio.Task[Any] | None:
+    """Before Python 3.14, only its callbacks say who waits for a future."""
+    for callback, _ in future._callbacks or ():
+        owner = getattr(callback, "__self__", None)
+        if isinstance(owner := getattr(owner, "_parent_task", owner), asyncio.Task):
+            return owner  # It may be the task of a TaskGroup.
+        # `gather`, `wait` and `shield` each finish a future of their own.
+        for cell in (getattr(callback, "__closure__", None) or ()) if depth else ():
+            outer = cell.cell_contents
+            if isinstance(outer, asyncio.Future) and not isinstance(outer, asyncio.Task):
+                return _waiter(outer, depth - 1)
+    return None
+
+
+def _blocked_frames(top: FrameType) -> list[FrameType]:
+    """Those of the thread that gave zarr's loop the coroutine which `top` runs."""
+    wanted = {id(v) for v in top.f_locals.values() if iscoroutine(v)}
+    for innermost in sys._current_frames().values() if wanted else ():
+        near = (f for f in islice(_stack(innermost), 12) if f.f_globals is top.f_globals)
+        for frame in (frame for frame in near if frame is not top):
+            if not wanted.isdisjoint(map(id, frame.f_locals.values())):
+                return list(_stack(frame))
+    return []
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -239,29 +206,23 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _roles() -> Iterator[tuple[FrameType, str]]:
-    """The frames of zarr that are running, from the innermost out."""
-    return ((frame, role) for frame in awaiting.running() if (role := _role(frame)))
+def _variables(frames: Iterable[FrameType]) -> Iterator[Any]:
+    return (value for frame in frames for value in frame.f_locals.values())
 
 
-def _role(frame: FrameType) -> str:
-    """The name of a function with which zarr works on nodes, and else the empty text."""
-    module = frame.f_globals.get("__name__")
-    if module == "zarr.storage._common":
-        return _PASSING if frame.f_code.co_qualname.startswith("StorePath.") else _name(frame)
-    if module == "zarr.abc.store":
-        return _name(frame) if _name(frame) == "set_or_delete" else ""
-    return _name(frame) if _is_at_work(module) else ""
+def _is_same(found: object, value: Buffer) -> bool:
+    """A wrapper may have copied the value."""
+    return isinstance(found, Buffer) and (found is value or found == value)
+
+
+def _package(frame: FrameType | None) -> str:
+    return str(frame and frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_at_work(frame: FrameType) -> bool:
+    return _works_on_nodes(str(frame.f_globals.get("__name__")))
 
 
 @cache
-def _is_at_work(module: str | None) -> bool:
-    return str(module).startswith(("zarr.core.", "zarr.api.")) and module != "zarr.core.sync"
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
-def _name(frame: FrameType) -> str:
-    return frame.f_code.co_name
+def _works_on_nodes(module: str) -> bool:
+    return module.startswith("zarr.") and not module.removeprefix("zarr.").startswith(_RELAYS)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from zarrbase.client import folders, http
+from zarrbase.client import folders, http, write_order
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
@@ -119,6 +119,7 @@ class Catalog(People):
 
     def restore(self, path: str, *, as_of: Moment | None = None, message: str | None = None) -> int:
         """Undo the latest deletion of `path`, or return it to how it was at `as_of`."""
+        write_order.wait_under(self.endpoint.url, keys.clean_path(path))
         return self._change("/restore", path=path, as_of=_spelled(as_of), message=message)
 
     def trash(self, path: str = "") -> list[Deletion]:

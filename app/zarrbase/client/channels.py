@@ -1,13 +1,12 @@
 """How a Store's calls reach the server."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from zarrbase.client import batches, behind, folders, metadata
+from zarrbase.client import batches, folders, metadata
 from zarrbase.client.batches import Fetched, Put
 from zarrbase.client.endpoint import Endpoint
-from zarrbase.formats import batch
+from zarrbase.formats import batch, keys
 
 
 class Channel:
@@ -16,16 +15,26 @@ class Channel:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
 
-    def read(self, view: batch.View, item: batch.Read) -> Awaitable[Fetched | None]:
-        return batches.read(self.endpoint, view, item)
+    def read_many(
+        self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None = None
+    ) -> Awaitable[list[Fetched | None]]:
+        """Raises GoneError if `array` is not at its path."""
+        return batches.read(self.endpoint, view, items, array)
+
+    async def read(self, view: batch.View, item: batch.Read) -> Fetched | None:
+        return (await self.read_many(view, [item]))[0]
+
+    async def read_node(
+        self, path: str, name: str, view: batch.View = "live"
+    ) -> dict[str, Fetched | None]:
+        """The documents of the node at `path` that has one called `name`, by their names."""
+        names = (name,) if name == keys.ZARR_JSON else (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
+        found = await self.read_many(view, [batch.Read(keys.join(path, each)) for each in names])
+        return dict(zip(names, found, strict=True))
 
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
         """All or none. Gives the nodes that were joined, as in WriteReply."""
         return batches.write(self.endpoint, puts)
-
-    def write_chunk(self, put: Put, call: int) -> Awaitable[object]:
-        """For an assignment that waits for all its chunks. It may end before this is durable."""
-        return behind.write(put, call, partial(batches.write, self.endpoint))
 
     def is_known(self, key: str) -> bool:
         """Whether `key` surely exists, as far as can be told without the server."""
@@ -44,6 +53,8 @@ class Channel:
         """Where to make any other read, which will see every write made through this channel."""
         return self.endpoint
 
-    async def change[T](self, keys: Collection[str], call: Callable[[Endpoint], Awaitable[T]]) -> T:
-        """Make any other call that writes to `keys`."""
+    async def change[T](
+        self, written: Collection[str], call: Callable[[Endpoint], Awaitable[T]]
+    ) -> T:
+        """Make any other call that writes to these keys."""
         return await call(self.endpoint)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from zarrbase import limits
 from zarrbase.errors import AuthenticationError, UnavailableError, ZarrbaseError
 
-_MOST_CALLS = 1000
+_MOST_KEYS = 1000
 _MOST_BYTES = 4 * limits.MIB
+# A call with this many keys or bytes is a batch by itself, and waits for no others.
+_ENOUGH_KEYS, _ENOUGH_BYTES = 16, 512 << 10
 # With this many requests out, new calls wait for one to return, for at most this long.
 _BUSY_REQUESTS = 1
 _MOST_WAIT_SECONDS = 0.003
@@ -17,7 +19,6 @@ _MOST_WAIT_SECONDS = 0.003
 @dataclass(slots=True)
 class Call[A, R]:
     argument: A
-    size: int
     future: asyncio.Future[R]
 
     def answer(self, result: R) -> None:
@@ -36,17 +37,19 @@ class Gatherer[A, R]:
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._waiting: list[Call[A, R]] = []
-        self._waiting_bytes = 0
+        self._waiting_bytes = self._waiting_keys = 0
         self._requests: set[asyncio.Task[None]] = set()
         self._trigger: asyncio.Handle | None = None
 
-    def submit(self, argument: A, size: int = 0) -> asyncio.Future[R]:
+    def submit(self, argument: A, size: int, keys: int) -> asyncio.Future[R]:
         if self._waiting and self._waiting_bytes + size > _MOST_BYTES:
             self._flush()
-        call = Call[A, R](argument, size, self._loop.create_future())
+        call = Call[A, R](argument, self._loop.create_future())
         self._waiting.append(call)
         self._waiting_bytes += size
-        if len(self._waiting) >= _MOST_CALLS or self._waiting_bytes >= _MOST_BYTES:
+        self._waiting_keys += keys
+        is_full = self._waiting_keys >= _MOST_KEYS or self._waiting_bytes >= _MOST_BYTES
+        if is_full or keys >= _ENOUGH_KEYS or size >= _ENOUGH_BYTES:
             self._flush()
         elif self._trigger is None and len(self._requests) >= _BUSY_REQUESTS:
             self._trigger = self._loop.call_later(_MOST_WAIT_SECONDS, self._flush)
@@ -65,7 +68,8 @@ class Gatherer[A, R]:
         if self._trigger is not None:
             self._trigger.cancel()
         calls = [call for call in self._waiting if not call.future.done()]
-        self._waiting, self._waiting_bytes, self._trigger = [], 0, None
+        self._waiting, self._trigger = [], None
+        self._waiting_bytes = self._waiting_keys = 0
         if calls:
             request = self._loop.create_task(self._deliver(calls))
             self._requests.add(request)

@@ -3,61 +3,113 @@
 import asyncio
 import json
 from collections.abc import Callable
-from dataclasses import replace
-from itertools import batched
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from zarr.core.buffer import Buffer
 
-from zarrbase import limits
-from zarrbase.client import bases, callers, chunks, records
-from zarrbase.client.bases import Base, Memory, State
+from zarrbase.client import adoption, appends, bases, callers, records, shrinking
+from zarrbase.client.appends import Documents, Reservation
+from zarrbase.client.bases import Base, Memory
 from zarrbase.client.batches import Fetched, Put
-from zarrbase.client.callers import Reading, Saver
+from zarrbase.client.callers import Saver
 from zarrbase.client.channels import Channel
 from zarrbase.client.loops import PerLoop
+from zarrbase.client.pipeline import registry
+from zarrbase.client.pipeline.registry import ChunkPipeline
 from zarrbase.client.records import Record
-from zarrbase.errors import ConflictError
+from zarrbase.errors import ConflictError, InvalidError
 from zarrbase.formats import batch, documents, keys, merging
-from zarrbase.formats.merging import Clash, Edit, fingerprint
+from zarrbase.formats.merging import Edit, fingerprint
 
 type Puts = dict[str, Put]  # A node's writes, by the last names of their keys.
 
-_V2 = (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
 # Threads that share a handle take turns, so that each edit builds on the one before.
 _turns = PerLoop[WeakValueDictionary[int, asyncio.Lock]](WeakValueDictionary)
 
 
 class Handles:
-    """The handles of the Store at `root`. Keys are relative to that."""
+    """The handles of the Store at `root`. Keys and paths are whole."""
 
     def __init__(self, root: str, memory: Memory | None = None) -> None:
-        self._root, self._memory = root, memory or Memory()
+        self._root, self.memory = root, memory or Memory()
+        self._reservations = WeakSet[Reservation]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handles, (self._root, self._memory)
+        return Handles, (self._root, self.memory)
 
-    async def open_v2(self, channel: Channel, key: str) -> Fetched | None:
-        """The `.zattrs` from which zarr may make a handle."""
-        found = await self._fetch(channel, keys.parent_of(key), keys.ZATTRS)
-        if base := Base.read(found):
-            self._memory.add(keys.parent_of(key), base)
-            callers.when_opened(self._adopt)
-        return found[keys.ZATTRS]
+    async def open(self, channel: Channel, view: batch.View, key: str) -> Fetched | None:
+        """A document from which zarr may make a handle."""
+        path, name = keys.parent_of(key), keys.name_of(key)
+        found = self._reserved(path)
+        if name not in found and name == keys.ZATTRS:
+            found = await channel.read_node(path, name, view)
+        elif name not in found:
+            found = {name: await channel.read(view, batch.Read(key))}
+        fetched = found[name]
+        if name == keys.ZMETADATA and fetched and (members := fetched.found.members):
+            self.memory.add(Base(path, 0, {name: fetched.data.tobytes()}, members))
+        elif name in (keys.ZARR_JSON, keys.ZATTRS) and (base := Base.read(path, found)):
+            is_editable_group = view == "live" and _is_group(base)
+            if is_editable_group and name == keys.ZARR_JSON and callers.is_requiring_group():
+                return None  # zarr then goes on to create it, and so joins it.
+            self.memory.add(base)
+            if is_editable_group:
+                adoption.watch_callers(self.adopt)
+        return fetched
 
-    def open_v3(self, key: str, node: Fetched) -> bytes | None:
-        """A node's `zarr.json`, as the caller is to get it."""
-        data, why = node.data.tobytes(), callers.reading()
-        if why is Reading.TO_REQUIRE_GROUP and json.loads(data)["node_type"] == "group":
-            return None
-        if why in (Reading.TO_OPEN, Reading.BY_USER) and callers.when_opened(self._adopt):
-            self._memory.add(
-                keys.parent_of(key), Base(node.found.identity or 0, {keys.ZARR_JSON: data})
+    def adopt(self, handle: Any) -> None:
+        """Give a new handle its base now, before a later read can be mistaken for it."""
+        host = registry.host_of(handle.store)
+        if host is None or host.handles is not self or records.at(handle.store_path):
+            return
+        if (record := records.of(handle)).base or record.candidates:
+            return
+        found = self.memory.versions(keys.join(self._root, handle.path), _serial_of(handle))
+        if any(not base.texts for base in found):
+            record.candidates = found  # They are within a group, and are parsed only if needed.
+            return
+        is_v3 = handle.metadata.zarr_format == 3
+        found = [base for base in found if (base.name == keys.ZARR_JSON) == is_v3]
+        if len(found) == 1 and found[0].holders > 0 and self.memory.is_whole:
+            record.base = found[0]
+        elif found:
+            best, differences = bases.best_fit(found, handle.metadata, set())
+            record.base = None if differences else best
+        if record.base:
+            self.memory.release(record.base)
+
+    def recall(
+        self, record: Record, path: str, metadata: Any, serial: int | None, changed: set[int] | None
+    ) -> Base | None:
+        """The base of a handle that was not adopted, if the Store remembers it.
+
+        An array has the `serial` of its opening. A group could have come from any read that fits
+        it, and takes the oldest, so that it cannot overwrite what it has not seen.
+        """
+        found = record.candidates or self.memory.versions(path, serial)
+        if serial is None:
+            found = [base for base in reversed(found) if base.holders > 0] or found
+            self.memory.outdate(path)
+        best, differences = bases.best_fit(found, metadata, changed)
+        # A value that differs was changed in place, unless the right base has been forgotten.
+        record.base = best if self.memory.is_whole or not differences else None
+        record.candidates = []
+        return record.base
+
+    def hold_back(self, key: str) -> bool:
+        """Keep a delete for the resize that it is for, so that a refused one deletes nothing."""
+        array, shape = callers.deleting_array() or (None, None)
+        if array is None or keys.is_metadata_key(key):
+            return False
+        if shape is None and isinstance(array.codec_pipeline, ChunkPipeline):
+            raise InvalidError(
+                f"{key} was not deleted, since this version of zarr deletes chunks in a way that "
+                "zarrbase does not know; upgrade zarrbase"
             )
-        elif why is Reading.TO_OPEN:
-            return bases.with_receipt(data, node.found)
-        return data
+        if shape is not None:
+            records.of(array).hold_back(array.shape, shape, key)
+        return shape is not None
 
     async def save(
         self, channel: Channel, key: str, value: Buffer, make: Callable[[str, Buffer], Put]
@@ -74,9 +126,9 @@ class Handles:
         puts = {
             n: make(keys.join(path, n), v) for n, v in given.items() if n in keys.DOCUMENT_NAMES
         }
-        if saver is None and not (callers.is_zarr() and documents.parse(key, value.to_bytes())):
+        if saver is None or not (saver.handle or documents.parse(key, value.to_bytes())):
             await channel.write([puts[name]])
-        elif saver is None or saver.handle is None or puts.keys() == {keys.ZATTRS}:
+        elif not saver.is_edit or puts.keys() == {keys.ZATTRS}:
             await self._create(channel, path, puts, saver)
         else:
             async with _turns.get().setdefault(
@@ -84,96 +136,110 @@ class Handles:
             ):
                 await self._edit(channel, path, puts, saver, record)
 
-    def _adopt(self, handle: Any) -> None:
-        """Give a new handle its base now, before a later read can be mistaken for it."""
-        store = handle.store
-        while not hasattr(store, "handles") and hasattr(store, "_store"):
-            store = store._store  # As in zarr's WrapperStore.
-        is_new = getattr(store, "handles", None) is self and records.at(handle.store_path) is None
-        if is_new and (base := self._memory.take(handle.path, handle.metadata)):
-            records.begin(handle.store_path, base)
-
-    async def _create(self, channel: Channel, path: str, puts: Puts, saver: Saver | None) -> None:
+    async def _create(self, channel: Channel, path: str, puts: Puts, saver: Saver) -> None:
+        """The server refuses it if the node exists and differs, so it is safe for any caller."""
         edit = Edit(merging.new_identity(), creates=True)
         joined = await channel.write([put.but(edit=edit) for put in puts.values()])
-        base = Base(joined.get(keys.join(self._root, path), edit.identity), _texts(puts))
-        if saver and saver.handle is None:
-            records.begin(saver.place, base)
-        elif keys.ZARR_JSON in puts:
-            self._memory.add(path, base)
-            callers.when_opened(self._adopt)
+        base = Base(path, joined.get(path, edit.identity), _texts(puts))
+        if saver.handle is not None and not saver.is_edit:
+            records.begin(saver.handle, base)
+            pipeline = getattr(saver.handle, "codec_pipeline", None)
+            if saver.call and isinstance(pipeline, ChunkPipeline):
+                pipeline.created_by(saver.call, path)
+        elif puts.keys() != {keys.ZATTRS}:
+            self.memory.add(base)
+            adoption.watch_callers(self.adopt)
 
     async def _edit(
         self, channel: Channel, path: str, puts: Puts, saver: Saver, record: Record
     ) -> None:
-        written = Base(0, _texts(puts))
-        held, metadata = written.state, saver.handle.metadata
-        shape = list(metadata.shape) if saver.resizes else held.shape
+        held, metadata = Base(path, 0, _texts(puts)), saver.handle.metadata
         named = None if saver.names is None else set(map(fingerprint, saver.names))
-        deleted = chunks.take_left_out(record, metadata, held.shape or []) if saver.resizes else []
-        base = record.base or await self._find_base(
-            channel, path, written.name, replace(held, shape=shape), named, saver, record
+        changed = None if named is None else named | record.stored.keys()
+        base = (
+            record.base
+            or self.recall(record, path, metadata, _serial_of(saver.handle), changed)
+            or record.rebase(path, await _present(channel, held), metadata, changed)
         )
-        if record.unsure and (now := Base.read(await self._fetch(channel, path, written.name))):
-            record.stored |= {
-                a: v for a, v in record.unsure.items() if now.state.attributes.get(a) == v
-            }
-        seen: records.Values = {**base.state.attributes, **record.stored}
+        if record.unsure and (now := await _present(channel, held)):
+            record.stored |= {a: v for a, v in record.unsure.items() if now.attributes.get(a) == v}
+        seen: records.Values = {**base.attributes, **record.stored}
         # A repair saves a v2 array's structure alone.
         has_attributes = keys.ZARR_JSON in puts or keys.ZATTRS in puts
-        record.unsure = changes = (
+        changes = (
             record.changes(seen, held.attributes, named, metadata.attributes)
             if has_attributes
             else {}
         )
         if saver.only_adds:
             record.stored |= {a: None for a, value in changes.items() if value is None}
-            record.unsure = changes = {a: v for a, v in changes.items() if v is not None}
+            changes = {a: value for a, value in changes.items() if value is not None}
+        is_resized = saver.resizes and list(metadata.shape) != held.shape
         expected = {attribute: seen.get(attribute) for attribute in changes}
-        edit = Edit(base.identity, False, expected, None if shape == held.shape else shape)
-        writes = [put.but(edit=edit) for put in puts.values()]
+        edit = Edit(base.identity, False, expected, list(metadata.shape) if is_resized else None)
+        record.unsure, writes = changes, [put.but(edit=edit) for put in puts.values()]
         try:
-            writes += [Put.of(key, "delete", b"") for key in deleted]
-            for some in batched(writes, limits.BATCH_KEYS // 2):
-                await channel.write(some)
+            if is_resized:
+                await self._resize(channel, saver, record, base, held, writes)
+            elif saver.append:
+                record.reservation = await appends.reserve(channel, base, saver.append, writes)
+                self._reservations.add(record.reservation)
+            else:
+                await channel.write(writes)
         except ConflictError:
             record.refused, record.unsure = record.refused | changes, {}
             raise
         record.stored, record.unsure = record.stored | changes, {}
         record.refused = {a: value for a, value in record.refused.items() if a not in changes}
 
-    async def _find_base(
+    async def _resize(
         self,
         channel: Channel,
-        path: str,
-        name: str,
-        held: State,
-        named: set[int] | None,
         saver: Saver,
         record: Record,
-    ) -> Base:
-        changed = None if named is None else named | record.stored.keys()
-        if receipt := bases.receipt_of(saver.handle.metadata):
-            key = keys.join(keys.join(self._root, path), name)
-            record.base = await bases.redeem(channel.endpoint, key, receipt)
-        record.base = record.base or self._memory.match(path, held, changed)
-        if record.base is None:
-            # With no base, the handle changes only what its user named, from how that is now.
-            now = Base.read(await self._fetch(channel, path, name))
-            if now is None or now.state.layout != held.layout:
-                raise Clash("replaced" if now else "deleted or moved").error(
-                    keys.join(self._root, path)
-                )
-            others = merging.differing(now.state.attributes, held.attributes) - (changed or set())
-            record.stored |= {} if changed is None else {a: held.attributes.get(a) for a in others}
-            record.base = Base(int(receipt[0]) if receipt else now.identity, now.texts)
-        return record.base
+        base: Base,
+        held: Base,
+        puts: list[Put],
+    ) -> None:
+        array, shape = saver.handle, held.shape or []
+        deleted = record.take_held_back(array.shape, shape)
+        if (reservation := self._reservation()) and reservation.covers_resize(base.path, shape):
+            if not reservation.shapes:
+                self._reservations.discard(reservation)
+        elif saver.clears_outside:
+            puts += [Put.of(key, "delete", b"") for key in deleted]
+            await shrinking.save(channel, array, base, shape, puts)
+        else:
+            await channel.write(puts)
+        if isinstance(array.codec_pipeline, ChunkPipeline):
+            array.codec_pipeline.shape = tuple(shape)
 
-    async def _fetch(self, channel: Channel, path: str, name: str) -> dict[str, Fetched | None]:
-        """The documents of the node that has one of this name."""
-        folder, names = keys.join(self._root, path), [name] if name == keys.ZARR_JSON else _V2
-        reads = (channel.read("live", batch.Read(keys.join(folder, other))) for other in names)
-        return dict(zip(names, await asyncio.gather(*reads), strict=True))
+    def _reserved(self, path: str) -> Documents:
+        """A variable's documents, as the append that is calling is to see them."""
+        is_reserved = any(path in each.documents for each in self._reservations)
+        reservation = self._reservation() if is_reserved else None
+        return reservation.documents.get(path, {}) if reservation else {}
+
+    def _reservation(self) -> Reservation | None:
+        append = callers.append() if self._reservations else None
+        record = append and records.at(append.group.store_path)
+        return record.reservation if record else None
+
+
+async def _present(channel: Channel, node: Base) -> Base | None:
+    return Base.read(node.path, await channel.read_node(node.path, node.name))
+
+
+def _serial_of(handle: Any) -> int | None:
+    pipeline = getattr(handle, "codec_pipeline", None)
+    return pipeline.serial if isinstance(pipeline, ChunkPipeline) else None
+
+
+def _is_group(base: Base) -> bool:
+    text = base.texts.get(keys.ZARR_JSON)
+    if text is None or b'"group"' not in text:
+        return base.name == keys.ZGROUP
+    return b'"array"' not in text or json.loads(text).get("node_type") == "group"
 
 
 def _texts(puts: Puts) -> dict[str, bytes]:

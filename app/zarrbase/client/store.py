@@ -2,29 +2,29 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from collections.abc import Buffer as BytesLike
 from contextlib import aclosing
 from typing import Any, Self
 
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
-from zarr.storage import StorePath
 
-from zarrbase.client import ahead, callers, chunks, consolidation, folders, metadata
+from zarrbase.client import adoption, callers, consolidation, folders, metadata, write_order
 from zarrbase.client.batches import Fetched, Put
-from zarrbase.client.callers import Reading
 from zarrbase.client.channels import Channel
 from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.handles import Handles
 from zarrbase.client.loops import blocking
+from zarrbase.client.pipeline import access, registry
+from zarrbase.client.pipeline.pipeline import Pipeline
 from zarrbase.errors import InvalidError, NotFoundError, ZarrbaseError
 from zarrbase.formats import batch, keys
 from zarrbase.formats.moments import Moment
 from zarrbase.formats.slices import slice_of
 
 
-class Store(abc.Store):
+class Store(registry.Host):
     """The keys under `path` on a zarrbase server. `Catalog.store` is the usual way to get one.
 
     A write returns once it is durable, and every read sees all writes that have returned. A failure
@@ -69,6 +69,11 @@ class Store(abc.Store):
         past = "" if self.revision is None else f", as_of={self.revision}"
         return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r}{past})"
 
+    def __str__(self) -> str:
+        # zarr asks for this as it makes any array, even from metadata that it holds already.
+        registry.install()
+        return repr(self)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and self._identity() == other._identity()
 
@@ -79,8 +84,16 @@ class Store(abc.Store):
         if self.revision is not None and not read_only:
             raise InvalidError(f"{self!r} shows the past, which cannot be written")
         other = copy.copy(self)
-        other._read_only, other._is_open = read_only, False
+        abc.Store.__init__(other, read_only=read_only)
+        if read_only != self.read_only:
+            other.handles = Handles(self.path)
         return other
+
+    def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> Pipeline:
+        """zarr calls this, through `registry`, for each array handle that it makes."""
+        kind = type(outermost)
+        is_direct = outermost is self and (kind.get, kind.set, kind.delete) == _OWN_METHODS
+        return Pipeline(metadata, outermost, self, is_direct)
 
     async def store_meta_async(self, key: str, document: Mapping[str, Any]) -> None:
         """Store a dict at a metadata key such as `zarr.json`. Raises InvalidError."""
@@ -126,23 +139,16 @@ class Store(abc.Store):
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
-        if byte_range is None and (early := ahead.of_caller(self, self._read, self._check_array)):
-            fetched = await early.take(key)
-            return buffer.from_bytes(fetched.data.data) if fetched else None
-        name = None if self._read_only or byte_range else keys.name_of(str(key))
-        if name == keys.ZATTRS:
-            fetched = await self.handles.open_v2(self.channel, keys.check_key(key))
+        whole = self._key(key)
+        if call := access.current.get():
+            fetched = await call.get(batch.Read(whole, *slice_of(byte_range)))
+        elif byte_range is None and keys.is_metadata_key(whole):
+            fetched = await self.handles.open(self.channel, self._view, whole)
+            registry.install()
         else:
             fetched = await self._read(key, *slice_of(byte_range))
-        if name is not None:
-            chunks.note_read(fetched)
         if fetched is None:
-            if (place := callers.reader()) is not None:
-                await self._check_array(place)
             return None
-        if name == keys.ZARR_JSON and fetched.found.identity is not None:
-            data = self.handles.open_v3(key, fetched)
-            return None if data is None else buffer.from_bytes(data)
         if fetched.found.consolidated and byte_range is None:
             data = consolidation.usable(key, fetched.data.tobytes())
             return None if data is None else buffer.from_bytes(data)
@@ -162,7 +168,7 @@ class Store(abc.Store):
                 async for group in groups:
                     yield group
         except BaseExceptionGroup as failures:
-            if isinstance(first := failures.exceptions[0], ZarrbaseError):
+            if isinstance(first := failures.exceptions[0], ZarrbaseError | access.TornReadError):
                 raise first from None
             raise
 
@@ -175,7 +181,7 @@ class Store(abc.Store):
             yield key, value
 
     async def exists(self, key: str) -> bool:
-        if keys.name_of(str(key)) == keys.ZGROUP and callers.reading() is Reading.TO_REQUIRE_GROUP:
+        if keys.name_of(str(key)) == keys.ZGROUP and callers.is_requiring_group():
             return False
         return await self._read(key, 0, 0) is not None
 
@@ -192,9 +198,9 @@ class Store(abc.Store):
         if keys.name_of(whole := self._key(key)) in keys.DOCUMENT_NAMES and isinstance(
             value, Buffer
         ):
-            await self.handles.save(self.channel, key, value, self._document)
+            await self.handles.save(self.channel, whole, value, self._document)
         else:
-            await self._write_chunk(whole, "set", _bytes_of(value))
+            await self._write(key, "set", _bytes_of(value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         self._check_writable()
@@ -204,8 +210,8 @@ class Store(abc.Store):
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        if not chunks.hold_back(whole := self._key(key)):
-            await self._write_chunk(whole, "delete", b"")
+        if access.current.get() or not self.handles.hold_back(self._key(key)):
+            await self._write(key, "delete", b"")
 
     async def delete_dir(self, prefix: str) -> None:
         self._check_writable()
@@ -221,6 +227,9 @@ class Store(abc.Store):
             yield key[skip:]
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        if callers.is_xarray_consolidating():
+            return  # The server consolidates, so there is no need to walk the tree for that.
+        adoption.watch_listing(self.handles.adopt)
         async for name in folders.names_in(await self.channel.ready(), self._folder(prefix)):
             yield name
 
@@ -236,42 +245,29 @@ class Store(abc.Store):
     def _folder(self, prefix: str) -> str:
         return keys.join(self.path, keys.clean_path(prefix))
 
-    def _read(self, key: str, start: int = 0, stop: int | None = None) -> Awaitable[Fetched | None]:
+    @property
+    def _view(self) -> batch.View:
         # A writable handle with consolidated metadata would miss new children and undo resizes.
-        view: batch.View = "snapshot" if self._read_only else "live"
-        item = batch.Read(self._key(key), start, stop)
-        return (
-            chunks.read_part(self.channel, view, item)
-            if start or stop
-            else self.channel.read(view, item)
-        )
+        return "snapshot" if self.read_only else "live"
 
-    async def _check_array(self, place: StorePath) -> None:
-        if place.store is self:  # A wrapper may give its keys other names.
-            await chunks.check_array(self.channel, self.path, place)
+    async def _read(self, key: str, start: int = 0, stop: int | None = None) -> Fetched | None:
+        return await self.channel.read(self._view, batch.Read(self._key(key), start, stop))
 
     async def _write(self, key: str, action: batch.Action, data: BytesLike) -> None:
         self._check_writable()
-        await self.channel.write([Put.of(self._key(key), action, data)])
-
-    def _write_chunk(self, whole: str, action: batch.Action, data: BytesLike) -> Awaitable[object]:
-        place = callers.chunk_place()
-        if place and callers.has_given_up():
-            raise InvalidError(f"{whole} was not written, since its assignment has failed")
-        guard = chunks.guard_for(place, whole) if place else None
-        put = Put.of(whole, action, data, None, guard)
-        # A wrapper or a subclass might swallow the error of a call that stands for others.
-        kind = type(self)
-        if guard and place and place.store is self and (kind.set, kind.delete) == _OWN_WRITES:
-            return self.channel.write_chunk(put, guard.call)
-        return self.channel.write([put])
+        put, call = Put.of(self._key(key), action, data), access.current.get()
+        if call and call.guard:
+            await call.access.channel.write([put.but(guard=call.guard)])
+        else:
+            await write_order.after(write_order.of(self.endpoint.url).before([put.write.key]))
+            await self.channel.write([put])
 
     def _document(self, key: str, value: Buffer) -> Put:
-        """The write for a value at a document's key."""
-        return Put.of(self._key(key), "set", _bytes_of(value))
+        """The write for a value at a document's key, which is whole."""
+        return Put.of(key, "set", _bytes_of(value))
 
 
-_OWN_WRITES = Store.set, Store.delete
+_OWN_METHODS = Store.get, Store.set, Store.delete
 
 
 def _bytes_of(value: Buffer) -> memoryview:

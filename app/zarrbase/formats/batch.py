@@ -19,11 +19,22 @@ Action = Literal["set", "create", "delete", "clear"]
 
 
 class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The bytes `[start:stop]` of a key. As in Python, a negative start counts from the end."""
+    """The bytes `[start:stop]` of a key. As in Python, a negative start counts from the end.
+
+    With `entries`, those bytes are a shard's index, and the inner chunks of these numbers follow.
+    """
 
     key: str
     start: int = 0
     stop: int | None = None
+    entries: list[Annotated[int, msgspec.Meta(ge=0)]] | None = None
+
+
+class Array(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The array whose document is at the key `node`, for as long as that has this `identity`."""
+
+    node: str
+    identity: Identity
 
 
 class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,6 +43,7 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     reads: list[Read]
     view: View = "stored"
     direct: bool = False  # The client would fetch large values from the bucket itself.
+    arrays: list[Array] = []  # The reply names those that have gone.
 
 
 class Direct(msgspec.Struct, frozen=True):
@@ -46,9 +58,10 @@ class Direct(msgspec.Struct, frozen=True):
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     """A value of `size` bytes, of which `length` follow the header.
 
-    A part has the `revision` that wrote its value. So has a document in the live view, with its
-    node's `identity`. In the stored view, a document has any `provenance` that an import gave it,
-    and says if it `was_consolidated`.
+    A part has the `revision` that wrote its value. So has a document in the live and snapshot
+    views, with its node's `identity`, and if it is consolidated, those of its `members` by path.
+    In the stored view, a document has any `provenance` that an import gave it, and says if it
+    `was_consolidated`.
     """
 
     size: int
@@ -60,19 +73,31 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     was_consolidated: bool = False
     checksum: int | None = None  # Of any other value, in the live view.
     direct: Direct | None = None  # In place of the bytes.
+    members: dict[str, int] | None = None
+    spans: list[tuple[int, int]] | None = None  # Of the inner chunks that follow a shard's index.
 
 
-class ReadReply(msgspec.Struct, frozen=True):
+class Gone(msgspec.Struct, frozen=True):
+    """An array that is not at its path. If it was overwritten, it can still be read `as_of`."""
+
+    array: Array
+    is_replaced: bool
+    as_of: int | None
+
+
+class ReadReply(msgspec.Struct, frozen=True, omit_defaults=True):
     """The header of a batch read's reply: an item per read, None where the key is absent."""
 
     values: list[Found | None]
+    gone: list[Gone] = []
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What a chunk's writer takes for granted, and the assignment, or `call`, that it is a part of.
 
-    The document at `node` has this `identity`. The chunk has the checksum `seen`, or `was_absent`.
-    Or else it was not read, and the array has not grown past `ends` where those are not 0.
+    The document at `node` has this `identity`, and a shape of at least `reach`. The chunk has the
+    checksum `seen`, or `was_absent`. Or else it was not read, and the array has not grown past
+    `ends` where those are not 0.
     """
 
     node: str
@@ -81,10 +106,15 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     seen: int | None = None
     was_absent: bool = False
     ends: list[int] | None = None
+    reach: list[int] | None = None
+
+    @property
+    def is_rewrite(self) -> bool:
+        return self.seen is not None or self.was_absent
 
     @property
     def needs_a_look(self) -> bool:
-        return self.seen is not None or self.was_absent or self.ends is not None
+        return self.is_rewrite or self.ends is not None
 
 
 class Slot(msgspec.Struct, frozen=True):

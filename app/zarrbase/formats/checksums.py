@@ -95,6 +95,11 @@ class Checksummer:
         return checksum, _pack([block ^ checksum for block in digests])
 
 
+def of_value(data: memoryview) -> int:
+    (summer := Checksummer()).update(data)
+    return summer.finish()[0]
+
+
 def _signed(value: int) -> int:
     return value - (1 << 64) if value >> 63 else value
 

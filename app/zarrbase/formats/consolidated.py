@@ -25,6 +25,7 @@ class Member:
     key: str
     kind: str | None
     text: str
+    identity: int | None = None
 
 
 def inline(members: list[Member]) -> str | None:
@@ -45,6 +46,16 @@ def zmetadata(members: list[Member]) -> str | None:
         return None
     metadata = _object({m.key: m.text for m in v2 if keys.parent_of(m.key) in nodes})
     return f'{{"metadata":{metadata},"zarr_consolidated_format":1}}'
+
+
+def identities(members: list[Member], zarr_format: int) -> dict[str, int]:
+    """Those of the arrays of one format, by their paths."""
+    name = keys.ZARR_JSON if zarr_format == 3 else keys.ZARRAY
+    return {
+        keys.parent_of(m.key): m.identity
+        for m in members
+        if m.kind == "array" and m.identity is not None and keys.name_of(m.key) == name
+    }
 
 
 def attach(group_text: str, consolidated: str) -> str:

@@ -9,13 +9,14 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from zarrbase.errors import ConflictError
-from zarrbase.formats import documents, keys
+from zarrbase.formats import documents, keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.formats.rewriting import spelling
 
 _BITS = 53  # What any JSON parser holds exactly.
 # A resize may change both, since a rectilinear grid grows with its array.
-_EXTENT = ("shape", "chunk_grid")
+_EXTENT: tuple[str, ...] = ("shape", "chunk_grid")
+_GRID = ("chunk_grid", "chunks")
 
 Identity = Annotated[int, msgspec.Meta(ge=0, lt=1 << _BITS)]
 # The fingerprints of attributes' values, by the fingerprints of their names.
@@ -103,16 +104,32 @@ def merge(
         ours.only([name for name in ours.plain if name in changed]),
         [name for name in changed if name not in ours.plain],
     )
-    content = written.content
     if edit.shape is not None and written.kind and present.structure.get("shape") != edit.shape:
         # Even to the same shape: two appends of one length would fill the same cells.
         raise Clash("resized")
-    if edit.shape is None and present.structure.get("shape") != written.structure.get("shape"):
-        content = content | {k: v for k, v in present.structure.items() if k in _EXTENT}
+    content = _edited_content(present, written, edit)
     if content is written.content and spelling(merged.plain) == spelling(ours.plain):
         return replace(written, types=merged.types, source=None)
     rebased = replace(written, content=content).replacing(merged)
     return replace(rebased, consolidated=written.consolidated)
+
+
+def _edited_content(present: Document, written: Document, edit: Edit) -> dict[str, Any]:
+    """The structure stays as it is stored, since zarr respells it and drops what it does not know.
+
+    Only a resize changes it, or zarr's repair of an invalid chunk grid.
+    """
+    old, new = present.structure, written.structure
+    meant = _EXTENT if edit.shape is not None else ()
+    meant += _GRID if _has_invalid_grid(old) else ()
+    taken = {name: new[name] for name in meant if name in new and new[name] != old.get(name)}
+    is_as_written = not present.kind or spelling(old | taken) == spelling(new)
+    return written.content if is_as_written else present.content | taken
+
+
+def _has_invalid_grid(structure: dict[str, Any]) -> bool:
+    sizes = structure.get("chunks") or nodes.setting_of(structure.get("chunk_grid"), "chunk_shape")
+    return isinstance(sizes, list) and any(not size or isinstance(size, list) for size in sizes)
 
 
 def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Document:

@@ -2,6 +2,7 @@
 
 from collections.abc import Buffer, Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import msgspec
@@ -14,7 +15,7 @@ from zarrbase.blobs.reading import Part, count_pieces
 from zarrbase.blobs.storage import Remote
 from zarrbase.catalog import linking, reading
 from zarrbase.catalog.uploads import BatchUpload
-from zarrbase.formats import batch, ranges
+from zarrbase.formats import batch, ranges, shards
 from zarrbase.server import calls, envelopes, replies, routing
 from zarrbase.server.calls import Call
 
@@ -31,7 +32,8 @@ class Linking(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def _read_request_schema() -> dict[str, Any]:
     definitions = msgspec.json.schema(batch.ReadRequest)["$defs"]
-    definitions["ReadRequest"]["properties"]["reads"]["items"] = definitions["Read"]
+    for member, item in (("reads", "Read"), ("arrays", "Array")):
+        definitions["ReadRequest"]["properties"][member]["items"] = definitions[item]
     return {"content": {"application/json": {"schema": definitions["ReadRequest"]}}}
 
 
@@ -90,8 +92,10 @@ async def offer_slots(
 
 def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
     asked = batch.parse(body, batch.ReadRequest)
-    limits.check("the batch", len(asked.reads), limits.BATCH_KEYS, "keys")
-    values = reading.find(call.database, call.scope, [read.key for read in asked.reads], asked.view)
+    limits.check("the batch", len(asked.reads) + len(asked.arrays), limits.BATCH_KEYS, "keys")
+    names = [read.key for read in asked.reads]
+    values, gone = reading.find_within(call.database, call.scope, names, asked.view, asked.arrays)
+    indexes = _shard_indexes(call, asked.reads, values)
     found: list[batch.Found | None] = []
     wanted: list[Part | bytes] = []
     length = held = 0
@@ -102,24 +106,52 @@ def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
         positions = ranges.clamp(read.start, read.stop, value.size)
         facts = value.facts or {}
         if isinstance(value.content, bytes) and len(asked.reads) > 1:
-            reading.check_documents(held := held + len(positions))
+            reading.check_documents(held := held + (value.size if read.entries else len(positions)))
         if read.start or read.stop:
             facts = facts | {"revision": value.revision}
-        if (
-            remote
-            and asked.direct
-            and isinstance(value.content, Location)
-            and (at := direct.for_reading(remote, value.content, positions))
-        ):
-            facts, positions = facts | {"direct": at}, range(0)
-        found.append(batch.Found(value.size, len(positions), value.consolidated, **facts))
-        wanted.append(part := value.part(positions))
-        length += len(positions) + batch.LENGTH.size * count_pieces(part)
-    header = batch.frame(batch.ReadReply(found))
+        index = b"" if read.entries is None else next(indexes)
+        spans = (
+            [positions]
+            if read.entries is None
+            else shards.spans_of(index, read.entries, value.size)
+        )
+        at = _direct(remote, value, spans) if remote and asked.direct else None
+        if read.entries is not None:
+            chosen = [range(at.start, at.stop)] if at else spans
+            facts = facts | {"spans": [(span.start, span.stop) for span in chosen]}
+        size = len(index) + (0 if at else sum(map(len, spans)))
+        found.append(batch.Found(value.size, size, value.consolidated, direct=at, **facts))
+        for part in (index, *(() if at else map(value.part, spans))):
+            wanted.append(part)
+            length += batch.LENGTH.size * count_pieces(part)
+        length += size
+    header = batch.frame(batch.ReadReply(found, gone))
     # With a length, the server need not copy each piece to frame it.
     headers = {"content-type": batch.MEDIA_TYPE, "content-length": str(len(header) + length)}
     rounds = _segments(header, reading.read(call.catalog, wanted))
     return replies.stream_reply(rounds, length, 200, headers, batch.error_segment)
+
+
+def _direct(remote: Remote, value: reading.Value, spans: list[range]) -> batch.Direct | None:
+    """Where in the bucket to fetch all the spans at once, unless they are small or far apart."""
+    if not spans or not isinstance(value.content, Location):
+        return None
+    whole = range(spans[0].start, spans[-1].stop)
+    is_dense = 2 * sum(map(len, spans)) >= len(whole)
+    return direct.for_reading(remote, value.content, whole) if is_dense else None
+
+
+def _shard_indexes(
+    call: Call, reads: list[batch.Read], values: dict[str, reading.Value]
+) -> Iterator[bytes]:
+    """The index for each read that has entries and whose shard exists. They are read together."""
+    asked = [(r, values[r.key]) for r in reads if r.entries is not None and r.key in values]
+    places = [(value, ranges.clamp(read.start, read.stop, value.size)) for read, value in asked]
+    reading.check_documents(sum(len(positions) for _, positions in places))
+    parts = [value.part(positions) for value, positions in places]
+    pieces = chain.from_iterable(reading.read(call.catalog, parts))
+    for part in parts:
+        yield b"".join(islice(pieces, count_pieces(part)))
 
 
 def _segments(header: bytes, rounds: Iterator[list[memoryview]]) -> Iterator[list[Buffer]]:

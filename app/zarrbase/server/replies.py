@@ -26,6 +26,7 @@ class Problem:
     path: str | None = None
     field: str | None = None
     author: str | None = None
+    chunk: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

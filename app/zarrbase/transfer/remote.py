@@ -83,9 +83,8 @@ class Remote(Source):
 
     def fetch(self, reads: Sequence[batch.Read]) -> list[Fetched | None]:
         async def all_of_them() -> list[Fetched | None]:
-            return await asyncio.gather(
-                *(batches.read(self.endpoint, self._view, r) for r in reads)
-            )
+            parts = (batches.read(self.endpoint, self._view, [read]) for read in reads)
+            return [fetched for [fetched] in await asyncio.gather(*parts)]
 
         return blocking(all_of_them, batched=True)()
 

@@ -1,11 +1,11 @@
 """Concurrent writes of chunks through plain zarr."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
 import zarr
+from zarr.storage import WrapperStore
 
 import zarrbase
 from zarrbase import ConflictError
@@ -27,23 +27,18 @@ def test_an_old_handle_does_not_blank_the_cells_that_were_appended(store, ana, p
     mine = zarr.create_array(store, data=np.array([1, 2, 3]), chunks=(10,))
     mine[:] = 8
     zarr.open_array(ana.store(path)).append(np.array([4, 5]))
-    with pytest.raises(ConflictError, match=f"{ana.user} has written other cells"):
-        mine[:] = 9
-    mine[:2] = 9
-    assert zarr.open_array(store)[:].tolist() == [9, 9, 8, 4, 5]
+    mine[:] = 9
+    assert zarr.open_array(store)[:].tolist() == [9, 9, 9, 4, 5]
 
 
 @pytest.mark.parametrize("layout", [{"chunks": (60,)}, {"chunks": (1,), "shards": (60,)}])
-def test_no_write_to_a_shared_chunk_is_lost_without_an_error(lab, path, layout):
+def test_threads_that_share_a_chunk_all_succeed(lab, path, layout):
     zarr.create_array(lab.store(path), shape=(60,), dtype="i4", **layout)
 
     def work(first):
         array = zarr.open_array(lab.store(path))
         for index in range(first, 60, 4):
-            for _ in range(1000):
-                with suppress(ConflictError):
-                    array[index] = index + 1
-                    break
+            array[index] = index + 1
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
@@ -53,21 +48,23 @@ def test_no_write_to_a_shared_chunk_is_lost_without_an_error(lab, path, layout):
 @pytest.mark.parametrize(
     "layout", [{"shards": (40,), "chunks": (1,)}, {"serializer": zarrbase.VlenCodec()}]
 )
+@pytest.mark.parametrize("wrap", [lambda store: store, WrapperStore], ids=["plain", "wrapped"])
 def test_a_shard_that_is_rewritten_between_its_index_and_its_parts_is_not_torn(
-    lab, proxy, path, layout
+    lab, path, layout, wrap
 ):
     old = np.array([f"old {n}" for n in range(40)], "T")
     array = zarr.create_array(lab.store(path), data=old, compressors=None, **layout)
-    reader = zarr.open_array(proxy.lab.store(path), mode="r")
-    original = reader.store.channel.read
+    store = lab.store(path, read_only=True)
+    reader, original = zarr.open_array(wrap(store), mode="r"), store.channel.read_many
 
-    async def rewriting(view, item):
-        fetched, reader.store.channel.read = await original(view, item), original
+    async def rewriting(*arguments):
+        fetched, store.channel.read_many = await original(*arguments), original
         await array.async_array.setitem(..., np.array(["a longer text"] * 40, "T"))
         return fetched
 
-    reader.store.channel.read = rewriting
-    assert (reader[30], reader[30]) == ("old 30", "a longer text")
+    store.channel.read_many = rewriting
+    assert reader[30] in ("old 30", "a longer text")
+    assert reader[30] == "a longer text"
 
 
 @pytest.mark.parametrize(

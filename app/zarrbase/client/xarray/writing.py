@@ -38,7 +38,8 @@ class _Typing(Store):
     consolidates: bool
 
     def _document(self, key: str, value: Buffer) -> Put:
-        node = self.nodes.get(keys.parent_of(key))
+        inner = key[len(keys.prefix_of(self.path)) :]
+        node = self.nodes.get(keys.parent_of(inner))
         if node is None or keys.name_of(key) not in (keys.ZARR_JSON, keys.ZATTRS):
             return super()._document(key, value)
         text = value.to_bytes().decode()
@@ -49,9 +50,9 @@ class _Typing(Store):
             # xarray spells some values its own way, and needs to find them so.
             if spelling(attributes[name]) == spelling(node.plain[name])
         }
-        if self.consolidates and key == keys.ZARR_JSON:
+        if self.consolidates and inner == keys.ZARR_JSON:
             text = consolidated.attach(text, consolidated.UNLISTED)
-        return Put.of(self._key(key), "set", text.encode(), jsontext.dumps(types))
+        return Put.of(key, "set", text.encode(), jsontext.dumps(types))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask's workers write chunks only, and need no copy of the attributes.

@@ -1,0 +1,113 @@
+"""Where a chunk and its selection lie in their array, and which inner chunks a selection needs."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec
+
+from zarrbase.client.pipeline.codecs import Item
+from zarrbase.formats import shards
+
+_NUMBER = re.compile(r"[0-9]+")
+_PLAIN_INDEX = BytesCodec(endian="little")
+_CHECKSUM_BYTES = 4
+
+
+def for_each_spec[T](items: Sequence[Item], function: Callable[[Any], T]) -> list[T]:
+    """`function` of each item's ArraySpec, which in a regular grid they share."""
+    first = items[0][1]
+    shared = function(first)
+    return [shared if item[1] is first else function(item[1]) for item in items]
+
+
+class Grid:
+    """The chunk keys of one array."""
+
+    def __init__(self, metadata: Any) -> None:
+        self._dimensions = len(metadata.shape)
+        is_v2 = metadata.zarr_format == 2
+        self._steps = (
+            metadata.chunks if is_v2 else getattr(metadata.chunk_grid, "chunk_shape", None)
+        )
+        first = metadata.encode_chunk_key((0,) * self._dimensions)
+        self._names = first.count("/") + 1
+        if not is_v2 and metadata.chunk_key_encoding.name not in ("default", "v2"):
+            self._steps = None
+
+    def array_path(self, key: str) -> str:
+        return "/".join(key.split("/")[: -self._names])
+
+    def reach(self, name: str, selection: Sequence[Any]) -> list[int] | None:
+        """The smallest shape that holds a selection in the chunk whose key ends in `name`.
+
+        It is None unless the grid is regular and its keys are the usual ones.
+        """
+        if self._steps is None or len(selection) != self._dimensions:
+            return None
+        places = zip(_NUMBER.findall(name), self._steps, selection, strict=False)
+        return [int(number) * step + _end(part, step) for number, step, part in places]
+
+
+def _end(part: Any, length: int) -> int:
+    """The position after the last that one dimension's selection takes."""
+    if type(part) is slice and part.step == 1:
+        return int(part.stop)
+    return int(_positions(part, length).max(initial=-1)) + 1
+
+
+def _positions(part: Any, length: int) -> Any:
+    if isinstance(part, slice):
+        return np.arange(*part.indices(length))
+    return np.flatnonzero(part) if (part := np.asarray(part)).dtype == bool else part
+
+
+def is_whole(item: Item) -> bool:
+    """Whether the selection takes every cell of the chunk, even any past the array's end."""
+    _, spec, selection, _, is_complete = item
+    ends = (_end(part, length) for part, length in zip(selection, spec.shape, strict=False))
+    return is_complete and tuple(ends) == spec.shape
+
+
+def ends_inside(spec: Any, selection: Sequence[Any], reach: list[int]) -> list[int]:
+    """For a selection that runs to the array's end: that end where it is in the chunk, else 0."""
+    places = zip(selection, spec.shape, reach, strict=False)
+    return [end if _end(part, length) < length else 0 for part, length, end in places]
+
+
+@dataclass(frozen=True, slots=True)
+class ShardPart:
+    """The inner chunks of these numbers, and the slice of the shard that is its `index`."""
+
+    entries: list[int]
+    index: tuple[int, int | None]
+    index_bytes: int
+    is_most: bool
+
+
+def shard_part(codec: Any, shape: tuple[int, ...], selection: Sequence[Any]) -> ShardPart | None:
+    """None unless `codec` makes shards whose index has the usual encoding."""
+    if not isinstance(codec, ShardingCodec) or len(selection) != len(shape) or not shape:
+        return None
+    first, *others = codec.index_codecs
+    if first != _PLAIN_INDEX or not all(isinstance(other, Crc32cCodec) for other in others):
+        return None
+    counts = [length // step for length, step in zip(shape, codec.chunk_shape, strict=True)]
+    places = [_inner(*each) for each in zip(selection, shape, codec.chunk_shape, strict=True)]
+    # Arrays in every dimension are points, or a mesh. Anything else selects each dimension apart.
+    if not all(isinstance(part, np.ndarray) and part.dtype != bool for part in selection):
+        places = list(np.ix_(*(np.unique(place) for place in places)))
+    entries = np.unique(np.ravel_multi_index(tuple(places), counts)).tolist()
+    size = prod(counts) * shards.ENTRY.size + len(others) * _CHECKSUM_BYTES
+    index = (0, size) if codec.index_location == "start" else (-size, None)
+    return ShardPart(entries, index, size, 4 * len(entries) > 3 * prod(counts))
+
+
+def _inner(part: Any, length: int, step: int) -> Any:
+    """The positions of the inner chunks that one dimension's selection touches."""
+    if type(part) is slice and part.step == 1:
+        return np.arange(part.start // step, (part.stop - 1) // step + 1)
+    return _positions(part, length) // step
