@@ -10,7 +10,7 @@ import tensorstore
 import zarr
 from obstore.exceptions import GenericError
 from obstore.store import S3Store
-from zarr.storage import MemoryStore, ObjectStore
+from zarr.storage import LocalStore, MemoryStore, ObjectStore
 
 import zarrbase
 from tests.support.programs import Zarrbase
@@ -65,7 +65,8 @@ class Tensorstore:
         keys.write_text(
             f"[default]\naws_access_key_id = {s3.key}\naws_secret_access_key = {s3.secret}\n"
         )
-        credentials = {"type": "profile", "profile": "default", "credentials_file": str(keys)}
+        files = dict.fromkeys(("credentials_file", "config_file"), str(keys))
+        credentials = {"type": "profile", "profile": "default"} | files
         limit = {"limit": TUNING["async.concurrency"]}
         self._context = tensorstore.Context(
             {"aws_credentials": credentials, "s3_request_concurrency": limit}
@@ -142,6 +143,14 @@ class Icechunk(ThroughZarr):
             session.commit("benchmark")
         else:
             yield icechunk.Repository.open(self._storage(name)).readonly_session("main").store
+
+
+def local(folder):
+    memory = {}
+    return {
+        "MemoryStore": Simple(lambda n, ro: MemoryStore(memory.setdefault(n, {}), read_only=ro)),
+        "LocalStore": Simple(lambda n, ro: LocalStore(folder / "local" / n, read_only=ro)),
+    }
 
 
 def limit():

@@ -23,13 +23,13 @@ class WriteOrder:
         self._last: dict[str, Turn] = {}
         self._creating: dict[Turn, str] = {}
 
-    def before(self, written: Collection[str], own: Turn | None = None) -> set[Turn]:
-        """What a write to these keys must wait for. `own` is the creation that it is a part of."""
+    def before(self, written: Collection[str]) -> set[Turn]:
+        """What a write to these keys must wait for."""
         earlier = (
             {turn for key in written if (turn := self._last.get(key))} if self._last else set()
         )
         for call, path in self._creating.items():
-            if call is not own and any(keys.is_within(key, path) for key in written):
+            if any(keys.is_within(key, path) for key in written):
                 earlier.add(call)
         return earlier
 
@@ -66,6 +66,10 @@ def of(url: str) -> WriteOrder:
 async def after(earlier: set[Turn]) -> None:
     if earlier:
         await asyncio.wait(earlier)
+
+
+def end_after(earlier: Collection[Turn], turn: Turn) -> None:
+    asyncio.gather(*earlier, return_exceptions=True).add_done_callback(turn.set_result)
 
 
 def wait_under(url: str, path: str) -> None:

@@ -1,7 +1,10 @@
 """Handles of one array, mine and another user's."""
 
 import asyncio
+import multiprocessing
 import pickle
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -9,15 +12,39 @@ import zarr
 import zarr.api.asynchronous as async_zarr
 from zarr.storage import WrapperStore
 
+FUSED = "zarr.core.codec_pipeline.FusedCodecPipeline"
+
 
 class Relay(WrapperStore):
     """Passes on copies of what it is given, from tasks of its own."""
 
     async def set(self, key, value):
-        await asyncio.gather(self._store.set(key, type(value).from_bytes(value.to_bytes())))
+        await asyncio.gather(super().set(key, type(value).from_bytes(value.to_bytes())))
 
     async def get(self, *arguments, **options):
-        return await asyncio.create_task(self._store.get(*arguments, **options))
+        return await asyncio.create_task(super().get(*arguments, **options))
+
+
+@pytest.fixture(params=["plain", "transaction", "wrapped", "fused"])
+def setting(request):
+    return request.param
+
+
+@pytest.fixture
+def working(lab, path, setting):
+    """`with working() as store`, in each setting in which the promises about chunks must hold."""
+
+    @contextmanager
+    def opened():
+        if setting == "transaction":
+            with lab.transaction(path) as store:
+                yield store
+        else:
+            store = lab.store(path)
+            with zarr.config.set({"codec_pipeline.path": FUSED} if setting == "fused" else {}):
+                yield Relay(store) if setting == "wrapped" else store
+
+    return opened
 
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])
@@ -48,3 +75,11 @@ def mine(request, created, store):
 @pytest.fixture
 def theirs(created, ana, path):
     return zarr.open_array(ana.store(path), path="a")
+
+
+@pytest.fixture(scope="package")
+def eight():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["zarrbase.client.store", "xarray", "dask.array"])
+    with ProcessPoolExecutor(8, context) as pool:
+        yield pool

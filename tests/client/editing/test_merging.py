@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import multiprocessing
 import pickle
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -331,14 +330,6 @@ def open_and_work(store, version, worker):
     zarr.open_array(store, path="a")[worker // 2 * 2 : worker // 2 * 2 + 2] = -1
 
 
-@pytest.fixture(scope="module")
-def eight():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["zarrbase.client.store", "xarray"])
-    with ProcessPoolExecutor(8, context) as pool:
-        yield pool
-
-
 def test_eight_processes_set_fifty_attributes_each_and_share_a_new_parent(
     created, store, version, eight
 ):
@@ -355,3 +346,43 @@ def test_copies_of_one_handle_in_eight_processes_all_count(created, store, eight
     created.attrs["x"] = 1
     list(eight.map(set_fifty, [created] * 8, range(8)))
     assert len(now(store).attrs) == 403
+
+
+@pytest.mark.parametrize("edit", ["attribute", "grow", "shrink"])
+def test_an_edit_changes_only_what_the_user_changed(working, store, version, edit):
+    key = "zarr.json" if version == 3 else ".zarray"
+    model = zarr.create_array({}, shape=4, chunks=(2,), dtype="f4", zarr_format=version)
+    document = json.loads(model.metadata.to_buffer_dict(cpu.buffer_prototype)[key].to_bytes())
+    document |= {"fill_value": "0x7fc00001"} if version == 3 else {"fill_value": 1, "unknown": 1}
+    document.pop("storage_transformers", None)
+    store.store_meta(key, document)
+    with working() as inner:
+        array = zarr.open_array(inner)
+        if edit == "attribute":
+            array.attrs["a"] = 1
+            document |= {"attributes": {"a": 1}} if version == 3 else {}
+        else:
+            array.resize(shape := [9 if edit == "grow" else 1])
+            document["shape"] = shape
+    assert json.dumps(store.load_meta(key), sort_keys=True) == json.dumps(document, sort_keys=True)
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
+def test_zarrs_repair_of_an_invalid_chunk_size_is_stored(store):
+    document = {"zarr_format": 2, "shape": [0], "chunks": [0], "dtype": "<i4", "fill_value": 0}
+    store.store_meta(".zarray", document | {"order": "C", "compressor": None, "filters": None})
+    zarr.open_array(store).append(np.array([1, 2], "i4"))
+    assert store.load_meta(".zarray")["chunks"] != [0]
+    assert zarr.open_array(store)[:].tolist() == [1, 2]
+
+
+async def test_an_async_group_does_not_overwrite_what_it_has_not_seen(store, lab, path, version):
+    await async_zarr.create_group(store=lab.store(path), zarr_format=version, attributes={"n": 1})
+    old = await async_zarr.open_group(store)
+    lab.attrs(path)["n"] = 2
+    await async_zarr.open_group(store)
+    with pytest.raises(ConflictError, match="'n'"):
+        await old.update_attributes({"n": 3})
+    for value in (4, 5):
+        await (await async_zarr.open_group(store)).update_attributes({"n": value})
+    assert lab.attrs(path)["n"] == 5

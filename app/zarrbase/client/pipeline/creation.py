@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from zarrbase.client import write_order
 from zarrbase.client.pipeline import batching
 from zarrbase.client.pipeline.writer import Piece
 from zarrbase.errors import InvalidError
@@ -23,6 +24,8 @@ class Creation:
         self._weight = 0
         self._storing: set[asyncio.Future[None]] = set()
         self._failure: Exception | None = None
+        self.ended = call.get_loop().create_future()  # Once the call and its writes have.
+        call.add_done_callback(lambda _: write_order.end_after(self._storing, self.ended))
 
     @property
     def has_succeeded(self) -> bool:

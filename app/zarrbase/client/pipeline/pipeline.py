@@ -73,12 +73,13 @@ class Pipeline(ChunkPipeline):
 
     def created_by(self, call: asyncio.Task[Any], path: str) -> None:
         self._creation = Creation(call)
-        write_order.of(self._host.channel.endpoint.url).add_creation(path, call)
+        write_order.of(self._host.channel.endpoint.url).add_creation(path, self._creation.ended)
 
     async def _assign(self, creation: Creation | None, pieces: Sequence[Piece]) -> None:
-        """The writes take their turns before anything is awaited."""
-        order = write_order.of(self._host.channel.endpoint.url)
-        assignment = Assignment(order, self._host.path, pieces, creation.call if creation else None)
+        """The writes take their turns before anything is awaited. A creation has had its own."""
+        url = self._host.channel.endpoint.url
+        order = write_order.WriteOrder() if creation else write_order.of(url)
+        assignment = Assignment(order, self._host.path, pieces)
         # The history shows the revisions that share this number as one change.
         call = creation.number if creation else merging.new_identity()
         await assignment.store(self._writer(self._grid.array_path(pieces[0].key), call))

@@ -121,9 +121,7 @@ class Writer:
 class Assignment:
     """The batches of `pieces`, each with its place in the order of this process's writes."""
 
-    def __init__(
-        self, order: WriteOrder, root: str, pieces: Sequence[Piece], creation: Turn | None = None
-    ) -> None:
+    def __init__(self, order: WriteOrder, root: str, pieces: Sequence[Piece]) -> None:
         self._batches: list[tuple[Sequence[Piece], set[Turn], Turn]] = []
         self._running: set[Turn] = set()
         prefix, loop = keys.prefix_of(root), asyncio.get_running_loop()
@@ -133,7 +131,7 @@ class Assignment:
             weights = [piece.weight for piece in alike]
             for some, _ in batching.split(alike, weights):
                 written = [prefix + piece.key for piece in some]
-                self._batches.append((some, order.before(written, creation), loop.create_future()))
+                self._batches.append((some, order.before(written), loop.create_future()))
                 order.add(written, self._batches[-1][2])
 
     async def store(self, writer: Awaitable[Writer]) -> None:
@@ -144,7 +142,7 @@ class Assignment:
         finally:
             for _, earlier, turn in self._batches:
                 if turn not in self._running:
-                    _pass_on(earlier, turn)
+                    write_order.end_after(earlier, turn)  # It still stands for those before it.
 
     async def _store(
         self, writer: Writer, pieces: Sequence[Piece], earlier: set[Turn], turn: Turn
@@ -156,8 +154,3 @@ class Assignment:
             lambda done: turn.set_result(done.cancelled() or done.exception())
         )
         await asyncio.shield(storing)
-
-
-def _pass_on(earlier: set[Turn], turn: Turn) -> None:
-    """A batch that was never begun still stands for those before it."""
-    asyncio.gather(*earlier, return_exceptions=True).add_done_callback(turn.set_result)
