@@ -7,11 +7,12 @@ done.
 """
 
 import asyncio
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from zarr.core.buffer import default_buffer_prototype
+import zarr
 
 from zarrbase.client import retries
 from zarrbase.client.bases import Base
@@ -77,8 +78,10 @@ def _dimensions(base: Base) -> list[str | None]:
 
 
 def _resized(base: Base, shape: list[int]) -> Put:
-    metadata = base.array_metadata().update_shape(tuple(shape))
-    text = metadata.to_buffer_dict(default_buffer_prototype())[base.name].to_bytes()
+    content = base.contents[base.name] | {"shape": shape}
+    if nodes.name_of(content.get("chunk_grid")) == "rectilinear":  # It grows with its array.
+        content["chunk_grid"] = base.array_metadata().update_shape(shape).chunk_grid.to_dict()
+    text = json.dumps(content, indent=zarr.config.get("json_indent")).encode()
     put = Put.of(keys.join(base.path, base.name), "set", text)
     return put.but(edit=Edit(base.identity, shape=base.shape))
 

@@ -22,12 +22,33 @@ from zarrbase.errors import ConflictError, InvalidError, UploadError, ZarrbaseEr
 from zarrbase.formats import batch, keys
 
 
-@dataclass(frozen=True, slots=True)
 class Fetched:
-    """The bytes that were asked for, and what the server says of the whole value."""
+    """The bytes that were asked for, and what the server says of the whole value.
 
-    found: batch.Found
-    data: npt.NDArray[np.uint8]
+    They stay in the `pieces` in which they came until `data` is needed, which spares a copy of a
+    large chunk and moves the other off the event loop.
+    """
+
+    __slots__ = ("_data", "found", "pieces")
+
+    def __init__(self, found: batch.Found, data: npt.NDArray[np.uint8] | list[memoryview]) -> None:
+        self.found = found
+        self.pieces = data if isinstance(data, list) else [data.data]
+        self._data = None if isinstance(data, list) else data
+
+    @property
+    def data(self) -> npt.NDArray[np.uint8]:
+        if self._data is None:
+            self._data = np.empty(sum(map(len, self.pieces)), np.uint8)
+            self.copy_to(self._data)
+            self.pieces = [self._data.data]
+        return self._data
+
+    def copy_to(self, target: npt.NDArray[np.uint8]) -> None:
+        start = 0
+        for piece in self.pieces:
+            target[start : start + len(piece)] = piece
+            start += len(piece)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +95,8 @@ class GoneError(ConflictError):
         error.path = self.path
         return error
 
+
+_MOST_PIECES_BYTES = 16 * limits.MIB  # Joining them would double the memory of a longer value.
 
 type _Reads = tuple[Sequence[batch.Read], batch.Array | None]
 type _ReadCall = Call[_Reads, list[Fetched | None]]
@@ -211,14 +234,20 @@ async def _download(endpoint: Endpoint, call: _ReadCall, found: list[Fetched | N
         call.answer(found)
 
 
-async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8]:
-    data = np.empty(length, np.uint8)
-    rest = data.data
-    while rest:
-        count = await _segment_length(body)
-        await body.into(rest[:count])
-        rest = rest[count:]
-    return data
+async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8] | list[memoryview]:
+    if length > _MOST_PIECES_BYTES:
+        data = np.empty(length, np.uint8)
+        rest = data.data
+        while rest:
+            count = await _segment_length(body)
+            await body.into(rest[:count])
+            rest = rest[count:]
+        return data
+    pieces: list[memoryview] = []
+    while length > 0:
+        length -= (count := await _segment_length(body))
+        pieces += await body.pieces(count)
+    return pieces
 
 
 async def _segment_length(body: http.Body) -> int:

@@ -31,9 +31,8 @@ _RELAYS = ("storage", "abc", "experimental", "testing", "core.sync", "core.commo
 
 @dataclass(frozen=True, slots=True)
 class Append:
-    """xarray is adding `lengths[name]` along `dimension` to the variables of `group`."""
+    """xarray is adding `lengths[name]` along `dimension` to the variables of a group."""
 
-    group: Any
     dimension: str
     lengths: dict[str, int]
 
@@ -56,6 +55,7 @@ class Saver:
     only_adds: bool = False
     append: Append | None = None
     call: asyncio.Task[Any] | None = None
+    consolidates: bool = False
 
 
 def saver(name: str, value: Buffer) -> Saver | None:
@@ -76,6 +76,8 @@ def saver(name: str, value: Buffer) -> Saver | None:
         return Saver(documents, handle, True, names=None)
     if "update_attributes" in methods:
         return _attribute_saver(documents, handle, methods["update_attributes"], frames[-1])
+    if any(frame.f_code.co_name == "consolidate_metadata" for frame in frames):
+        return Saver(documents, handle, True, consolidates=True)
     clears = methods.get("resize", {}).get("delete_outside_chunks", False)
     return Saver(documents, handle, True, "resize" in methods or "append" in methods, clears)
 
@@ -106,9 +108,10 @@ def is_xarray_consolidating() -> bool:
     return _package(next(outside, None)) == "xarray"
 
 
-def append() -> Append | None:
-    """The append by xarray that this call is a part of."""
-    return _append_in(_blocked_frames(_async_frames()[0][-1]))
+def appending_group() -> Any:
+    """The group whose variables xarray is storing, if this call is a part of that."""
+    storing = _xarray_call(_blocked_frames(_async_frames()[0][-1]), "store")
+    return getattr(storing.get("self"), "zarr_group", None)
 
 
 def _attribute_saver(
@@ -128,14 +131,22 @@ def _attribute_saver(
 
 
 def _append_in(blocked: list[FrameType]) -> Append | None:
-    calls = [(f.f_code.co_name, f.f_locals) for f in blocked if _package(f) == "xarray"]
-    storing = next((local for name, local in calls if name == "store"), {})
-    dimension = next((local["append_dim"] for _, local in calls if "append_dim" in local), None)
-    group = getattr(storing.get("self"), "zarr_group", None)
-    if dimension is None or group is None or "variables" not in storing:
+    storing = _xarray_call(blocked, "store")
+    dimension = _xarray_call(blocked, "to_zarr").get("append_dim")
+    if (
+        dimension is None
+        or "variables" not in storing
+        or not hasattr(storing["self"], "zarr_group")
+    ):
         return None
     lengths = {str(name): v.sizes.get(dimension, 0) for name, v in storing["variables"].items()}
-    return Append(group, str(dimension), lengths)
+    return Append(str(dimension), lengths)
+
+
+def _xarray_call(blocked: list[FrameType], name: str) -> dict[str, Any]:
+    """The variables of the innermost of xarray's functions that has this name."""
+    found = (f.f_locals for f in blocked if f.f_code.co_name == name and _package(f) == "xarray")
+    return next(found, {})
 
 
 def _handle_at(frames: list[FrameType], name: str) -> Any:

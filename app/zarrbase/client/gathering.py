@@ -12,7 +12,7 @@ _MOST_BYTES = 4 * limits.MIB
 # A call with this many keys or bytes is a batch by itself, and waits for no others.
 _ENOUGH_KEYS, _ENOUGH_BYTES = 16, 512 << 10
 # With this many requests out, new calls wait for one to return, for at most this long.
-_BUSY_REQUESTS = 1
+_BUSY_REQUESTS = 2
 _MOST_WAIT_SECONDS = 0.003
 
 

@@ -184,7 +184,7 @@ class Handles:
             elif saver.append:
                 record.reservation = await appends.reserve(channel, base, saver.append, writes)
                 self._reservations.add(record.reservation)
-            else:
+            elif changes or not (saver.consolidates and _was_consolidated(base)):
                 await channel.write(writes)
         except ConflictError:
             record.refused, record.unsure = record.refused | changes, {}
@@ -221,8 +221,8 @@ class Handles:
         return reservation.documents.get(path, {}) if reservation else {}
 
     def _reservation(self) -> Reservation | None:
-        append = callers.append() if self._reservations else None
-        record = append and records.at(append.group.store_path)
+        group = callers.appending_group() if self._reservations else None
+        record = None if group is None else records.at(group.store_path)
         return record.reservation if record else None
 
 
@@ -240,6 +240,11 @@ def _is_group(base: Base) -> bool:
     if text is None or b'"group"' not in text:
         return base.name == keys.ZGROUP
     return b'"array"' not in text or json.loads(text).get("node_type") == "group"
+
+
+def _was_consolidated(base: Base) -> bool:
+    """The server keeps only that mark, so consolidating again would change nothing."""
+    return base.contents.get(keys.ZARR_JSON, {}).get(documents.CONSOLIDATED) is not None
 
 
 def _texts(puts: Puts) -> dict[str, bytes]:

@@ -107,15 +107,27 @@ class Body:
 
     async def into(self, target: memoryview) -> None:
         while target:
-            if not self._rest:
-                piece, is_boundary = await self._content.readchunk()
-                if not piece and not is_boundary:
-                    raise aiohttp.ClientPayloadError("the reply ended early")
-                self._rest = memoryview(piece)
-                self._note_progress()
-            count = min(len(target), len(self._rest))
-            target[:count] = self._rest[:count]
-            target, self._rest = target[count:], self._rest[count:]
+            piece = await self._take(len(target))
+            target[: len(piece)] = piece
+            target = target[len(piece) :]
+
+    async def pieces(self, length: int) -> list[memoryview]:
+        """The next `length` bytes as they came, with no copy."""
+        taken = []
+        while length:
+            taken.append(await self._take(length))
+            length -= len(taken[-1])
+        return taken
+
+    async def _take(self, most: int) -> memoryview:
+        if not self._rest:
+            piece, is_boundary = await self._content.readchunk()
+            if not piece and not is_boundary:
+                raise aiohttp.ClientPayloadError("the reply ended early")
+            self._rest = memoryview(piece)
+            self._note_progress()
+        taken, self._rest = self._rest[:most], self._rest[most:]
+        return taken
 
     def _note_progress(self) -> None:
         if not self._content.is_eof():

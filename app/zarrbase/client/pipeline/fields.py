@@ -15,7 +15,7 @@ from xxhash import xxh3_128_intdigest
 from zarr.core.buffer import NDBuffer
 
 from zarrbase.client.pipeline import codecs
-from zarrbase.client.pipeline.codecs import Item
+from zarrbase.client.pipeline.slots import Item
 
 
 @dataclass(frozen=True, slots=True)

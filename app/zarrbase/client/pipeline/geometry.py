@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec
 
-from zarrbase.client.pipeline.codecs import Item
+from zarrbase.client.pipeline.slots import Item
 from zarrbase.formats import shards
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -56,6 +56,8 @@ def _end(part: Any, length: int) -> int:
     """The position after the last that one dimension's selection takes."""
     if type(part) is slice and part.step == 1:
         return int(part.stop)
+    if type(part) is int:
+        return part + 1
     return int(_positions(part, length).max(initial=-1)) + 1
 
 
@@ -63,6 +65,15 @@ def _positions(part: Any, length: int) -> Any:
     if isinstance(part, slice):
         return np.arange(*part.indices(length))
     return np.flatnonzero(part) if (part := np.asarray(part)).dtype == bool else part
+
+
+def is_box(selection: Sequence[Any]) -> bool:
+    """Whether each dimension has one position or a run of them."""
+    return all(part.step == 1 if type(part) is slice else type(part) is int for part in selection)
+
+
+def shape_of(box: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box if type(part) is slice)
 
 
 def is_whole(item: Item) -> bool:
@@ -88,26 +99,44 @@ class ShardPart:
     is_most: bool
 
 
+def has_usual_index(codec: Any) -> bool:
+    """Whether `codec` makes shards whose index is little-endian, with or without a CRC."""
+    if type(codec) is not ShardingCodec:
+        return False
+    first, *others = codec.index_codecs
+    return first == _PLAIN_INDEX and all(type(other) is Crc32cCodec for other in others)
+
+
+def counts_of(codec: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The number of inner chunks along each dimension of a shard."""
+    return tuple(length // step for length, step in zip(shape, codec.chunk_shape, strict=True))
+
+
+def index_slice(codec: Any, counts: tuple[int, ...]) -> tuple[int, int | None]:
+    size = prod(counts) * shards.ENTRY.size + len(codec.index_codecs[1:]) * _CHECKSUM_BYTES
+    return (0, size) if codec.index_location == "start" else (-size, None)
+
+
 def shard_part(codec: Any, shape: tuple[int, ...], selection: Sequence[Any]) -> ShardPart | None:
     """None unless `codec` makes shards whose index has the usual encoding."""
-    if not isinstance(codec, ShardingCodec) or len(selection) != len(shape) or not shape:
+    if not has_usual_index(codec) or len(selection) != len(shape) or not shape:
         return None
-    first, *others = codec.index_codecs
-    if first != _PLAIN_INDEX or not all(isinstance(other, Crc32cCodec) for other in others):
-        return None
-    counts = [length // step for length, step in zip(shape, codec.chunk_shape, strict=True)]
+    counts = counts_of(codec, shape)
     places = [_inner(*each) for each in zip(selection, shape, codec.chunk_shape, strict=True)]
     # Arrays in every dimension are points, or a mesh. Anything else selects each dimension apart.
-    if not all(isinstance(part, np.ndarray) and part.dtype != bool for part in selection):
-        places = list(np.ix_(*(np.unique(place) for place in places)))
-    entries = np.unique(np.ravel_multi_index(tuple(places), counts)).tolist()
-    size = prod(counts) * shards.ENTRY.size + len(others) * _CHECKSUM_BYTES
-    index = (0, size) if codec.index_location == "start" else (-size, None)
-    return ShardPart(entries, index, size, 4 * len(entries) > 3 * prod(counts))
+    if all(isinstance(part, np.ndarray) and part.dtype != bool for part in selection):
+        entries = np.unique(np.ravel_multi_index(tuple(places), counts)).tolist()
+    else:
+        entries = [0]
+        for place, count in zip(places, counts, strict=True):
+            numbers = place if isinstance(place, range) else np.unique(place).tolist()
+            entries = [entry * count + number for entry in entries for number in numbers]
+    index = index_slice(codec, counts)
+    return ShardPart(entries, index, index[1] or -index[0], 4 * len(entries) > 3 * prod(counts))
 
 
 def _inner(part: Any, length: int, step: int) -> Any:
     """The positions of the inner chunks that one dimension's selection touches."""
     if type(part) is slice and part.step == 1:
-        return np.arange(part.start // step, (part.stop - 1) // step + 1)
+        return range(part.start // step, (part.stop - 1) // step + 1)
     return _positions(part, length) // step

@@ -13,10 +13,11 @@ from zarrbase.client import adoption, records, write_order
 from zarrbase.client.bases import Base
 from zarrbase.client.pipeline import batching, fields, geometry
 from zarrbase.client.pipeline.access import ChunkAccess
-from zarrbase.client.pipeline.codecs import Codecs, Item
+from zarrbase.client.pipeline.codecs import Codecs
 from zarrbase.client.pipeline.creation import Creation
 from zarrbase.client.pipeline.reader import Reader
 from zarrbase.client.pipeline.registry import ChunkPipeline, Host
+from zarrbase.client.pipeline.slots import Item
 from zarrbase.client.pipeline.writer import Assignment, Piece, Writer
 from zarrbase.formats import batch, keys, merging
 

@@ -12,7 +12,8 @@ from zarr.core.buffer import NDBuffer
 
 from zarrbase.client.pipeline import batching, geometry
 from zarrbase.client.pipeline.access import ChunkAccess, TornReadError
-from zarrbase.client.pipeline.codecs import Codecs, Item, Slot
+from zarrbase.client.pipeline.codecs import Codecs
+from zarrbase.client.pipeline.slots import Item, Slot
 
 _WHOLE = ()
 

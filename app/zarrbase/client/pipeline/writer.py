@@ -16,8 +16,9 @@ from zarrbase.client import retries, write_order
 from zarrbase.client.batches import Fetched
 from zarrbase.client.pipeline import batching, geometry
 from zarrbase.client.pipeline.access import ChunkAccess
-from zarrbase.client.pipeline.codecs import Codecs, Item, Slot
+from zarrbase.client.pipeline.codecs import Codecs
 from zarrbase.client.pipeline.geometry import Grid
+from zarrbase.client.pipeline.slots import Item, Slot
 from zarrbase.client.write_order import Turn, WriteOrder
 from zarrbase.formats import guards, keys
 from zarrbase.formats.batch import Guard
