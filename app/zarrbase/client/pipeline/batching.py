@@ -10,8 +10,8 @@ import zarr
 from zarrbase import limits
 
 # A batch is full at this weight. A chunk weighs its decoded bytes, and what it costs to handle.
-FULL_WEIGHT, _LEAST_WEIGHT, _CHUNK_WEIGHT = 4 * limits.MIB, limits.MIB, 12 << 10
-_FEWEST_BATCHES = 4  # So that the codecs and the requests of a small selection overlap too.
+FULL_WEIGHT, _LEAST_WEIGHT, _CHUNK_WEIGHT = 8 * limits.MIB, 2 * limits.MIB, 12 << 10
+_FEWEST_BATCHES = 8  # So that the codecs and the requests of a small selection overlap too.
 _TEXT_BYTES = 64  # A guess at an element whose length varies.
 
 
