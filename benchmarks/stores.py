@@ -70,6 +70,7 @@ def run(folder, postgres, s3, rounds):
         "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
         "shards": works.shards,
         "climate": lambda: works.climate(200, 20),
+        "atomic": lambda: works.atomic_climate(200),
         "create nodes": lambda: works.creating,
         "walk few": lambda: works.walking(10, 20),
         "walk many": lambda: works.walking(1, 4998),

@@ -98,6 +98,24 @@ def climate(days, appends):
     return work
 
 
+def atomic_climate(days):
+    """As the first step of `climate`, but through `zarrbase.to_zarr` where there is a choice."""
+    data = weather(days)
+
+    def work(contender, name, timed):
+        with (
+            timed("xarray and Dask: write, by zarrbase.to_zarr"),
+            contender.open(name, True) as store,
+        ):
+            write = zarrbase.to_zarr if isinstance(store, zarrbase.Store) else xr.Dataset.to_zarr
+            write(data.chunk(time=1), store)
+        with contender.open(name, False) as store:
+            found = xr.open_zarr(store, consolidated=False, chunks=None)
+            np.testing.assert_array_equal(found.v4, data.v4)
+
+    return work
+
+
 def create_tree(store, runs=10, scans=20):
     root = zarr.create_group(store)
     for run in range(runs):

@@ -230,3 +230,15 @@ def test_a_chunks_guard_tells_nothing_of_a_hidden_node(lab, path):
 def test_a_bad_name_is_refused(lab, name):
     with pytest.raises(zarrbase.InvalidError):
         lab.create_user(name)
+
+
+def test_a_reads_array_tells_nothing_of_a_hidden_node(lab, path):
+    theirs = new_user(lab, {f"{path}/mine": "read"})
+    arrays = [{"node": f"{path}/hidden/zarr.json", "identity": 1}]
+    reply = httpx.post(
+        f"{lab.url}/api/v1/batch/read",
+        json={"reads": [{"key": f"{path}/mine/c"}], "arrays": arrays},
+        headers={"Authorization": f"Bearer {theirs.endpoint.token}"},
+        trust_env=False,
+    )
+    assert reply.status_code == 403

@@ -2,6 +2,7 @@ import json
 import re
 import struct
 
+import numpy as np
 import pytest
 import zarr
 from hypothesis import given, settings
@@ -127,3 +128,15 @@ def test_pages_give_each_key_and_child_once_in_order(http, path, stored, limit):
     assert [item["key"] for item in everything("keys")] == sorted(f"{path}/{key}" for key in stored)
     children = [item["name"] + "/" * (item["type"] == "folder") for item in everything("children")]
     assert children == sorted({"".join(key.partition("/")[:2]) for key in stored})
+
+
+def test_a_read_can_follow_a_shards_index_and_name_its_array(http, store, path):
+    options = {"chunks": (2,), "shards": (8,), "compressors": None}
+    zarr.create_array(store, data=np.array([1, 2, 3, 4, 0, 0, 7, 8], "u1"), **options)
+    array = {"node": f"{path}/zarr.json", "identity": 1}
+    reads = [{"key": f"{path}/c/0", "start": -68, "entries": [3, 2, 0, 99]}]
+    body = http.post("/api/v1/batch/read", json={"reads": reads, "arrays": [array]}).content
+    header = json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])
+    assert (header["values"][0]["spans"], header["values"][0]["length"]) == ([[0, 2], [4, 6]], 72)
+    assert body.endswith(bytes([2, 0, 0, 0, 1, 2, 2, 0, 0, 0, 7, 8]))
+    assert header["gone"] == [{"array": array, "is_replaced": True, "as_of": None}]

@@ -5,6 +5,7 @@ the same bytes and values as zarr, and leaves to zarr every chunk that is unusua
 """
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,6 +24,19 @@ from zarrbase.client.pipeline.slots import Item
 
 _ABSENT = (1 << 64) - 1  # Both numbers in the index entry of an absent chunk.
 _UNKNOWN_SIZE = -1
+
+
+class _Contexts(threading.local):
+    """Making one costs as much as a small chunk does, and no two threads may share it."""
+
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor()
+        self.compressor = lru_cache(1)(
+            lambda level, checksum: zstandard.ZstdCompressor(level, write_checksum=checksum)
+        )
+
+
+_contexts = _Contexts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +71,7 @@ class NumericCodecs:
         target = out.as_ndarray_like()
         if type(target) is not np.ndarray or target.dtype != self.dtype:
             return [False] * len(items)
-        decompressor, done = zstandard.ZstdDecompressor(), []
+        decompressor, done = _contexts.decompressor, []
         decode = self._decode_shard if self.sharding else self._decode_chunk
         for item in items:
             try:
@@ -70,8 +84,7 @@ class NumericCodecs:
         """For one thread. It says whether it has set the item's Slot."""
         compress: Callable[[Any], bytes | memoryview] = memoryview
         if self.zstd:
-            level, has_checksum = self.zstd
-            compress = zstandard.ZstdCompressor(level, write_checksum=has_checksum).compress
+            compress = _contexts.compressor(*self.zstd).compress
 
         def encode(item: Item, value: NDBuffer) -> bool:
             slot, spec, selection, outer, _ = item
