@@ -15,7 +15,7 @@ from zarrbase.values.misfit import Budget
 from zarrbase.values.typed import Attributes
 
 CONSOLIDATED = "consolidated_metadata"
-# The member by which a zarr handle names the read that it came from. It is never stored.
+# The client of release 0.1.0 adds this member to a document. It is never stored.
 RECEIPT = "zarrbase_receipt"
 
 _ENVELOPE_ITEMS = 1000  # So that what edits have built up still fits in a message.
