@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import contenders, works
 from benchmarks.contenders import POSTGRES, SQLITE
-from benchmarks.stores import compare
+from benchmarks.stores import ARRAY_JOBS, compare
 from tests.support.programs import Program, free_port, wait_until
 
 TARGETS = {
@@ -31,11 +31,7 @@ class Relay(Program):
 
 def run(folder, postgres, s3, rounds):
     jobs = {
-        "small": lambda: works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
-        "zstd": lambda: works.chunks("1,024 x 32 KiB, zstd", 1024, 32 << 10, "auto"),
-        "data": lambda: works.creating_with_data("1,024 x 32 KiB, zstd", 1024, 32 << 10),
-        "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
-        "shards": works.shards,
+        **ARRAY_JOBS,
         "climate": lambda: works.climate(40, 5),
         "walk few": lambda: works.walking(10, 20),
         "walk many": lambda: works.walking(1, 4998),

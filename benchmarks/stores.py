@@ -32,6 +32,13 @@ TARGETS = {
 }
 # Against the best of those that use zarr-python.
 PYTHON_TARGETS = {"read 16 shards, zstd": 2}
+ARRAY_JOBS = {
+    "small": lambda: works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
+    "zstd": lambda: works.chunks("1,024 x 32 KiB, zstd", 1024, 32 << 10, "auto"),
+    "data": lambda: works.creating_with_data("1,024 x 32 KiB, zstd", 1024, 32 << 10),
+    "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
+    "shards": works.shards,
+}
 
 
 def compare(everyone, jobs, rounds, targets, python_targets=None):
@@ -64,11 +71,7 @@ def compare(everyone, jobs, rounds, targets, python_targets=None):
 
 def run(folder, postgres, s3, rounds):
     jobs = {
-        "small": lambda: works.chunks("2,000 x 4 KiB", 2000, 4 << 10),
-        "zstd": lambda: works.chunks("1,024 x 32 KiB, zstd", 1024, 32 << 10, "auto"),
-        "data": lambda: works.creating_with_data("1,024 x 32 KiB, zstd", 1024, 32 << 10),
-        "large": lambda: works.chunks("48 x 4 MiB", 48, 4 << 20),
-        "shards": works.shards,
+        **ARRAY_JOBS,
         "climate": lambda: works.climate(200, 20),
         "atomic": lambda: works.atomic_climate(200),
         "create nodes": lambda: works.creating,
