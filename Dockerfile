@@ -1,4 +1,4 @@
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 RUN pip install --no-cache-dir uv
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
@@ -6,7 +6,7 @@ COPY app app
 COPY migrations migrations
 RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode .
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --home-dir /data --create-home zarrbase && chmod 700 /data
 COPY --from=build /opt/zarrbase /opt/zarrbase
 ENV PATH=/opt/zarrbase/bin:$PATH ZARRBASE_DATA=/data ZARRBASE_HOST=0.0.0.0 ZARRBASE_PORT=8000

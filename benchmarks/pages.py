@@ -88,7 +88,7 @@ def run(folder, postgres, s3, rounds):
             zarr.create_array(lab.store("image"), data=noise, chunks=(512, 512))
             settle(*filter(None, [server.database_url]))
             time_pages(timings, name, server, rounds, dict(rows), ALONE)
-            for some in batched(range(SMALL), IN_A_CALL):
+            for some in batched(range(SMALL), IN_A_CALL, strict=False):
                 lab.store("flat").store_meta_many({f"a{n:05}/zarr.json": ARRAY for n in some})
             settle(*filter(None, [server.database_url]))
             time_pages(timings, name, server, rounds, dict([last]), {})

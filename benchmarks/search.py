@@ -84,7 +84,7 @@ def attributes_of(number):
 
 
 def load(timings, name, lab, numbers):
-    for some in batched(numbers, IN_A_CALL):
+    for some in batched(numbers, IN_A_CALL, strict=False):
         documents = {
             f"{path_of(n)}/zarr.json": ARRAY | {"attributes": attributes_of(n)} for n in some
         }
@@ -107,7 +107,7 @@ def create_in_tiled(timings, client):
     structure = ArrayStructure(
         BuiltinDtype.from_numpy_dtype(np.dtype("f4")), ((512,) * 4,) * 2, (2048, 2048)
     )
-    for some in batched(range(LARGE, LARGE + 200), 200 * IN_A_CALL // SMALL):
+    for some in batched(range(LARGE, LARGE + 200), 200 * IN_A_CALL // SMALL, strict=False):
         with timings.measure(CREATE_GROUP, "Tiled", per=len(some)):
             for n in some:
                 client.create_container(f"group{n}", metadata=attributes_of(n))

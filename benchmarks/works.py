@@ -29,7 +29,9 @@ def array(label, data, reads=None, **layout):
         for row, places in ({f"read {label}": [np.s_[:]]} | (reads or {})).items():
             with timed(row):
                 results = contender.read_array(name, places)
-            assert all(map(np.array_equal, results, (data[place] for place in places)))
+            assert all(
+                map(np.array_equal, results, (data[place] for place in places), strict=False)
+            )
 
     return work
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any, ClassVar
 
-_BY_CODE: dict[str, type["ZarrbaseError"]] = {}
+_BY_CODE: dict[str, type[ZarrbaseError]] = {}
 
 
 class ZarrbaseError(Exception):
@@ -26,7 +26,7 @@ class ZarrbaseError(Exception):
         ).encode()
 
     @staticmethod
-    def from_json(body: bytes) -> "ZarrbaseError":
+    def from_json(body: bytes) -> ZarrbaseError:
         """The inverse of `to_json`. A code from a newer server gives the base class."""
         error = dict(json.loads(body)["error"])
         made = _BY_CODE.get(error.pop("code"), ZarrbaseError)(error.pop("message"))
@@ -60,7 +60,7 @@ class QueryError(InvalidError):
     position = 0
 
     @staticmethod
-    def at(text: str, position: int, reason: str) -> "QueryError":
+    def at(text: str, position: int, reason: str) -> QueryError:
         start = max(position - 50, 0)
         shown = "".join(c if c.isprintable() else " " for c in text[start : position + 30])
         error = QueryError(

@@ -43,7 +43,6 @@ RULES = {
     "GET /metrics": Rule(USER, ""),
     "POST /uploads": Rule(USER, "", barred=READ),
     "GET /openapi.json": Rule(OPEN, ""),
-    "HEAD /openapi.json": Rule(OPEN, ""),
     "OPTIONS /share/{secret}/{key}": Rule(OPEN, "/share/x/k"),
     "GET /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
     "HEAD /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),

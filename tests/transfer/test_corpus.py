@@ -72,7 +72,7 @@ def test_v2_arrays_migrate_with_equal_values(corpus, tmp_path):
             new = corner(zarr.open_array(copy / plan.path, mode="r", zarr_format=3))
             try:
                 old = corner(zarr.open_array(folder / plan.path, mode="r", zarr_format=2))
-            except (TypeError, OSError, ValueError):
+            except TypeError, OSError, ValueError:
                 outcomes["that zarr cannot read as v2"] += 1
                 continue
             is_misread = "nested_legacy" in name

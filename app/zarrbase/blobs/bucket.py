@@ -32,7 +32,7 @@ class Bucket:
             raise SetupError(f"cannot use {url} for chunks: {summary(error)}") from error
         self._readers = ThreadPoolExecutor(_READS_IN_FLIGHT, "zarrbase-bucket")
 
-    def create(self, name: str | None = None) -> "_Object":
+    def create(self, name: str | None = None) -> _Object:
         return _Object(self._store, name or new_blob_name())
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
@@ -96,7 +96,7 @@ class Bucket:
 class _Object:
     """One PUT if it is written at once, and a multipart upload otherwise."""
 
-    def __init__(self, store: "obstore.store.ObjectStore", name: str) -> None:
+    def __init__(self, store: obstore.store.ObjectStore, name: str) -> None:
         self._store = store
         self.name, self.offset = name, 0
         self._upload: obstore.WritableFile | None = None

@@ -26,7 +26,7 @@ def for_reading(remote: Remote, at: Location, positions: range) -> batch.Direct 
 
 def for_writing(remote: Remote, count: int) -> list[batch.Slot]:
     names = [new_blob_name(Kind.INBOX) for _ in range(count)]
-    return list(map(batch.Slot, names, remote.sign("PUT", names, _WRITE_SECONDS)))
+    return list(map(batch.Slot, names, remote.sign("PUT", names, _WRITE_SECONDS), strict=False))
 
 
 def adopt(storage: Storage, key: str, size: int, upload: batch.Upload) -> Location:

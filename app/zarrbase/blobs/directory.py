@@ -39,7 +39,7 @@ class Directory:
         # Only the process that made a file adds to it, and one write at a time holds its end.
         self._ends: list[_End] = []
 
-    def create(self, name: str | None = None) -> "_File":
+    def create(self, name: str | None = None) -> _File:
         with _translated():
             while name is None and (end := self._take_end()):
                 with suppress(FileNotFoundError):

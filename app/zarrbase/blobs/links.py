@@ -50,7 +50,7 @@ class Links:
                 data = os.pread(descriptor, len(positions), positions.start)
                 # Looked at afterwards, so that a change during the read is seen too.
                 is_same = _stamp(at.blob, os.fstat(descriptor)) == at.checksum
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        except FileNotFoundError, NotADirectoryError, IsADirectoryError:
             raise stale(key, at, "has gone") from None
         except OSError as error:
             raise stale(key, at, f"cannot be read ({error.strerror})") from None

@@ -77,7 +77,7 @@ def _check_node(ours: Tree, key: str) -> None:
             nodes.outline(keys.name_of(key), "array", d.content, None).shape or []
             for d in (old.document(then), new.document(now))
         )
-        if any(map(int.__gt__, *shapes)):
+        if any(map(int.__gt__, *shapes, strict=False)):
             raise conflicts.blame(connection, key, Clash("resized"))
 
 

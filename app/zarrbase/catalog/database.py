@@ -22,7 +22,7 @@ from zarrbase.formats import keys
 
 type Row = tuple[Any, ...]
 
-_DIALECTS: dict[str, type["Database"]] = {}
+_DIALECTS: dict[str, type[Database]] = {}
 
 
 class Among(FunctionElement[bool]):
@@ -118,7 +118,7 @@ class Connection:
     So parameters and results are the driver's own types, with no conversion.
     """
 
-    def __init__(self, database: "Database", driver: Any) -> None:
+    def __init__(self, database: Database, driver: Any) -> None:
         self.database = database
         self.driver = driver
         self._promised: list[Promise] = []

@@ -51,7 +51,7 @@ class _Tally:
     first_key: str
     last_key: str
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: _Tally) -> _Tally:
         return _Tally(
             self.written + other.written,
             self.deleted + other.deleted,
@@ -71,7 +71,7 @@ class _Run:
     chunks: _Tally | None
     documents: _Tally | None
 
-    def follows(self, earlier: "_Run") -> bool:
+    def follows(self, earlier: _Run) -> bool:
         """Whether both only wrote chunks, for one author and with no pause between."""
         one, other = self.first, earlier.last
         return (
@@ -235,7 +235,7 @@ def _tally(
             spans.append([start, end])
     return {
         (number, is_document): _Tally(*rest)
-        for some in batched(spans, len(spans) // _MOST_SCANS + 1)
+        for some in batched(spans, len(spans) // _MOST_SCANS + 1, strict=False)
         for number, is_document, *rest in connection.rows(
             _TALLIES, low=some[0][0], high=some[-1][1], first=found[-1].id, last=found[0].id
         )

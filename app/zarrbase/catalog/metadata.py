@@ -49,7 +49,7 @@ def store_documents(
         by_node.setdefault(claim_of(documents.check_document_key(key)), []).append(key)
 
     def prepared() -> Iterator[tuple[list[Change], list[Row | None]]]:
-        for some in batched(by_node.values(), SLICE):
+        for some in batched(by_node.values(), SLICE, strict=False):
             made = [make(key) for own in some for key in own]
             yield [Change(d.key, d) for d in made], list(map(document_row, made))
 

@@ -128,7 +128,7 @@ def unpair(database: Database, heir: str) -> None:
 def open_database(text: str | sa.URL) -> Database:
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         url = sa.URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
         from zarrbase.catalog.postgres import Postgres
@@ -141,7 +141,7 @@ def open_database(text: str | sa.URL) -> Database:
     raise SetupError("the database must be postgresql://user:password@host/name or sqlite:///file")
 
 
-def _migrations(connection: sa.Connection, name: str) -> tuple["Config", bool]:
+def _migrations(connection: sa.Connection, name: str) -> tuple[Config, bool]:
     """Alembic's settings, and whether the schema is up to date."""
     from alembic.config import Config
     from alembic.runtime.migration import MigrationContext

@@ -138,7 +138,7 @@ class Plan:
     consults: Collection[str] = ()
 
     @staticmethod
-    def of_folder(action: Action, path: str, as_of: int | None = None) -> "Plan":
+    def of_folder(action: Action, path: str, as_of: int | None = None) -> Plan:
         return Plan(folders=[path], action=action, path=path, as_of=as_of)
 
     def check(self, rights: Rights) -> list[str]:

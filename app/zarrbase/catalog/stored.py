@@ -48,7 +48,7 @@ class Stored:
     loaded: Document | None = None
 
     @staticmethod
-    def of(row: dict[str, Any], document: Document | None) -> "Stored":
+    def of(row: dict[str, Any], document: Document | None) -> Stored:
         """For a row that is about to be written."""
         outline: Any = map(row.get, _OUTLINE)
         return Stored(*outline, document is not None, loaded=document)  # type: ignore[misc,call-arg]

@@ -137,7 +137,7 @@ def commit(database: Database, origin: Origin) -> int:
             contests.check(ours, path, cleared)
         for folder in cleared:
             writing.clear(draft, folder)
-        for some in batched(overwritten, stored.SLICE):
+        for some in batched(overwritten, stored.SLICE, strict=False):
             writing.look_and_apply(draft, [Change(key, None) for key in some])
         _OVERWRITTEN.run(connection, **known)
         for names in stored.document_keys(ours, bounds_of(path)):

@@ -138,7 +138,7 @@ def look_and_apply(target: Target, changes: Sequence[Change]) -> None:
     before, by_node = look(target, (c.key for c in changes)), dict[str, list[Change]]()
     for change in changes:
         by_node.setdefault(keys.parent_of(change.key), []).append(change)
-    for nodes_changes in batched(by_node.values(), _NODES_AT_ONCE):
+    for nodes_changes in batched(by_node.values(), _NODES_AT_ONCE, strict=False):
         some = list(chain(*nodes_changes))
         apply(target, before, some, [row_of(change.key, change.value) for change in some])
 

@@ -82,7 +82,7 @@ def du(
     output.print_table(["size", "keys", "path"], rows)
 
 
-def _draw(lab: "Catalog", parent: "Node", indent: str, depth: int | None) -> None:
+def _draw(lab: Catalog, parent: Node, indent: str, depth: int | None) -> None:
     children = [] if parent.kind == "array" or depth == 0 else list(lab.ls(parent.path))
     for node in children:
         branch, below = ("└── ", "    ") if node is children[-1] else ("├── ", "│   ")
@@ -90,11 +90,11 @@ def _draw(lab: "Catalog", parent: "Node", indent: str, depth: int | None) -> Non
         _draw(lab, node, indent + below, depth and depth - 1)
 
 
-def _label(node: "Node") -> str:
+def _label(node: Node) -> str:
     return node.name if node.kind == "array" else f"{node.name}/"
 
 
-def _structure(node: "Node") -> str:
+def _structure(node: Node) -> str:
     if node.shape is None:
         return ""
     return f"{node.dtype} ({', '.join(labels.extents(node.shape, node.dims))})"

@@ -52,7 +52,7 @@ def named(path: str) -> str:
     return path
 
 
-def connect(url: str | None, existing: str = "") -> "Catalog":
+def connect(url: str | None, existing: str = "") -> Catalog:
     """There is no option for the token, since other users can read a command line.
 
     A mistyped `existing` path is an error, where it would give an empty answer.

@@ -93,7 +93,7 @@ def fields(under: Under = "", url: options.Url = None) -> None:
     output.print_table([], [(name, ", ".join(types)) for name, types in found.items()])
 
 
-def _row(node: "Node", wanted: list[str]) -> list[Any]:
+def _row(node: Node, wanted: list[str]) -> list[Any]:
     from zarrbase.query.picking import pick
 
     shape = "" if node.shape is None else list(node.shape)

@@ -137,7 +137,7 @@ def _show_demo(url: str, token: str) -> None:
         _say(f"The demo could not be made: {error}")
 
 
-def _sign_in(catalog: "Catalog", catalog_id: str, url: str) -> str | None:
+def _sign_in(catalog: Catalog, catalog_id: str, url: str) -> str | None:
     """Make the admin on the first start, and point this user's login at the server.
 
     Returns that login's token, if there is one.

@@ -102,7 +102,7 @@ def migrate(
     )
 
 
-def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run: bool) -> None:
+def _run(work: Callable[[Progress], Report], verb: tuple[str, str], dry_run: bool) -> None:
     from rich import progress as bars
     from rich.console import Console
 
@@ -131,7 +131,7 @@ def _run(work: Callable[["Progress"], "Report"], verb: tuple[str, str], dry_run:
         raise IncompleteError(f"{str(failure).partition('. ')[0]} ({count})")
 
 
-def _print(report: "Report", dry_run: bool) -> None:
+def _print(report: Report, dry_run: bool) -> None:
     shown = [plan for plan in report.plans if dry_run or plan.action == "rewrite"]
     rows = [
         (

@@ -107,7 +107,7 @@ def recover(
 
 def _existing(
     data: Path, database: str | None, chunks: str | None
-) -> AbstractContextManager["Catalog"]:
+) -> AbstractContextManager[Catalog]:
     from zarrbase.catalog.settings import Settings
 
     return Settings(data, database, chunks).existing()
@@ -121,7 +121,7 @@ def _in_turn[T](work: Callable[[float], T]) -> T:
         return work(inf)
 
 
-def _fail_if_damaged(checked: "Checked", where: str) -> None:
+def _fail_if_damaged(checked: Checked, where: str) -> None:
     for problem in checked.problems:
         print(output.shown(f"{problem.message} ({problem.state}, revision {problem.revision})"))
     if checked.damaged:

@@ -186,7 +186,7 @@ def _caller() -> tuple[int, int]:
 
 
 def attrs(
-    node: "zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup",
+    node: zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup,
 ) -> Attributes:
     """The typed attributes of an array or group that was opened on a zarrbase Store."""
     from zarrbase.client import records

@@ -43,7 +43,7 @@ class Base:
         return Base, (*fields, self.serial, self.holders)
 
     @staticmethod
-    def read(path: str, found: Mapping[str, Fetched | None]) -> "Base | None":
+    def read(path: str, found: Mapping[str, Fetched | None]) -> Base | None:
         """From what was fetched, or None if that is no node."""
         given = {n: f for n, f in found.items() if f and f.found.revision is not None}
         makers = [f.found for n, f in given.items() if n != keys.ZATTRS]
@@ -86,7 +86,7 @@ class Base:
             return self.shape is None and not hasattr(metadata, "shape")
         try:
             return _layout(self.array_metadata()) == _layout(metadata)
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             return False
 
 

@@ -65,15 +65,15 @@ class Put:
         data: Buffer,
         types: str | None = None,
         guard: batch.Guard | None = None,
-    ) -> "Put":
+    ) -> Put:
         try:
             view = memoryview(data)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
         return Put(batch.Write(key, action, len(view), None, guard, types), view)
 
-    def but(self, **members: Any) -> "Put":
+    def but(self, **members: Any) -> Put:
         """The same bytes, with other members in the write."""
         return Put(msgspec.structs.replace(self.write, **members), self.data)
 

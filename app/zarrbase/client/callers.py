@@ -171,33 +171,12 @@ def _methods_of(handle: Any, frames: list[FrameType]) -> dict[str, dict[str, Any
 
 def _async_frames() -> tuple[list[FrameType], asyncio.Task[Any] | None]:
     """Those of this task and of the tasks that wait for it, from the inside out; and the last."""
-    task = asyncio.current_task()
-    frames, first = [], getattr(task and task.get_coro(), "cr_frame", None)
-    for frame in _stack(sys._getframe(1)):
-        frames.append(frame)
-        if frame is first:
-            break
-    while task is not None and (waiter := _waiter(task, 4)) is not None:
-        task, inward, step = waiter, [], waiter.get_coro()
-        while found := getattr(step, "cr_frame", None):
-            inward.append(found)
-            step = getattr(step, "cr_await", None)
-        frames += reversed(inward)
+    frames, task, graph = list[FrameType](), None, asyncio.capture_call_graph()
+    while graph is not None:
+        frames += (entry.frame for entry in graph.call_stack)
+        task = graph.future if isinstance(graph.future, asyncio.Task) else task
+        graph = next(iter(graph.awaited_by), None)
     return frames, task
-
-
-def _waiter(future: asyncio.Future[Any], depth: int) -> asyncio.Task[Any] | None:
-    """Before Python 3.14, only its callbacks say who waits for a future."""
-    for callback, _ in future._callbacks or ():
-        owner = getattr(callback, "__self__", None)
-        if isinstance(owner := getattr(owner, "_parent_task", owner), asyncio.Task):
-            return owner  # It may be the task of a TaskGroup.
-        # `gather`, `wait` and `shield` each finish a future of their own.
-        for cell in (getattr(callback, "__closure__", None) or ()) if depth else ():
-            outer = cell.cell_contents
-            if isinstance(outer, asyncio.Future) and not isinstance(outer, asyncio.Task):
-                return _waiter(outer, depth - 1)
-    return None
 
 
 def _blocked_frames(top: FrameType) -> list[FrameType]:

@@ -42,13 +42,13 @@ class Catalog(People):
 
     def store(
         self, path: str = "", *, read_only: bool = False, as_of: Moment | None = None
-    ) -> "Store":
+    ) -> Store:
         """A zarr Store for the keys under `path`, as they are or as they were at `as_of`."""
         from zarrbase.client.store import Store  # zarr takes half a second to import.
 
         return Store.at(self.endpoint, path, read_only=read_only, as_of=as_of)
 
-    def transaction(self, path: str = "", *, message: str | None = None) -> "Transaction":
+    def transaction(self, path: str = "", *, message: str | None = None) -> Transaction:
         """A context with a Store at `path`, whose writes are published at its end, or never."""
         from zarrbase.client.transactions import Transaction
 

@@ -53,7 +53,7 @@ async def upload(endpoint: Endpoint, values: Sequence[Stream]) -> list[batch.Upl
     request = http.Request("POST", "/uploads", {"count": len(values)})
     offered = await http.call(replace(endpoint, scope=()), request, http.Body.whole)
     slots = msgspec.json.decode(offered, type=batch.Slots).slots
-    sent = await asyncio.gather(*map(_upload, slots, values))
+    sent = await asyncio.gather(*map(_upload, slots, values, strict=False))
     if sent and all(sent):
         return list(filter(None, sent))
     pause(endpoint)

@@ -22,7 +22,7 @@ class Endpoint:
     # The query parameter that makes each request see the past, or a transaction.
     scope: tuple[tuple[str, str], ...] = ()
 
-    def within(self, name: Literal["as_of", "transaction"], value: object) -> "Endpoint":
+    def within(self, name: Literal["as_of", "transaction"], value: object) -> Endpoint:
         return replace(self, scope=((name, str(value)),))
 
 

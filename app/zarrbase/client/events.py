@@ -55,7 +55,7 @@ class Event:
     chunks: Chunks | None
 
     @staticmethod
-    def of(item: dict[str, Any]) -> "Event":
+    def of(item: dict[str, Any]) -> Event:
         changes = [
             Change(**change | {side: _value(change, side) for side in ("old", "new")})
             for change in item["changes"]

@@ -40,7 +40,10 @@ async def is_empty(endpoint: Endpoint, path: str) -> bool:
 
 
 async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
-    replies = [await http.post(endpoint, "/usage", paths=some) for some in batched(paths, 1000)]
+    replies = [
+        await http.post(endpoint, "/usage", paths=some)
+        for some in batched(paths, 1000, strict=False)
+    ]
     return [Usage(**item) for reply in replies for item in reply["items"]]
 
 

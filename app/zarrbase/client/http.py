@@ -261,7 +261,7 @@ async def _attempt[T](
 async def _error(endpoint: Endpoint, response: aiohttp.ClientResponse) -> ZarrbaseError:
     try:
         error = ZarrbaseError.from_json(await response.read())
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         status = f"HTTP {response.status} {response.reason}"
         if response.status in _PASSING:
             return UnavailableError(status)

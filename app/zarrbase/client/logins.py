@@ -17,7 +17,7 @@ class Login(msgspec.Struct, frozen=True):
     # Lets a server find its login again after it has moved to another port.
     catalog: str | None = None
 
-    def replaces(self, other: "Login") -> bool:
+    def replaces(self, other: Login) -> bool:
         """A server's own login is never dropped for another, as it may be the only copy."""
         return self.catalog == other.catalog and (self.catalog is not None or self.url == other.url)
 
@@ -32,7 +32,7 @@ def file() -> Path:
 def load() -> list[Login]:
     try:
         return msgspec.json.decode(file().read_bytes(), type=list[Login])
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     except (OSError, msgspec.DecodeError) as error:
         raise SetupError(f"cannot read the saved logins in {file()}: {error}") from error

@@ -35,7 +35,7 @@ class Record:
     refused: Values = field(default_factory=dict)
     unsure: Values = field(default_factory=dict)
     left_out: dict[tuple[tuple[int, ...], ...], set[str]] = field(default_factory=dict)
-    reservation: "Reservation | None" = None
+    reservation: Reservation | None = None
 
     def rebase(self, path: str, now: Base | None, metadata: Any, changed: set[int] | None) -> Base:
         """Take the node as it is `now`, for a handle whose base is not known. Raises ConflictError.

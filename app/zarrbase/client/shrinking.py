@@ -59,7 +59,7 @@ async def _cut(
     with access.blanking(channel):
         for tail in tails:
             await keeping.setitem(tail, blank)
-    for some in batched(writes, _MOST_WRITES):
+    for some in batched(writes, _MOST_WRITES, strict=False):
         await channel.write(some)
 
 

@@ -21,7 +21,7 @@ class Staging:
     @staticmethod
     async def begin(
         endpoint: Endpoint, path: str, message: str | None, resume: str | None = None
-    ) -> "Staging":
+    ) -> Staging:
         begun = await http.post(
             endpoint, "/transactions", path=path, message=message, resume=resume
         )

@@ -15,7 +15,7 @@ class Stream:
     open: Callable[[], Iterator[Buffer]]
 
     @staticmethod
-    def of(data: memoryview) -> "Stream":
+    def of(data: memoryview) -> Stream:
         return Stream(len(data), lambda: _cut(data))
 
 

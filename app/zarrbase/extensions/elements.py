@@ -54,7 +54,7 @@ def split(offsets: Array, data: Array, dtype: Any) -> Array:
         kind = pa.large_binary() if is_bytes else pa.large_string()
         buffers = [None, *(pa.py_buffer(np.ascontiguousarray(a)) for a in (offsets, data))]
         (joined := pa.Array.from_buffers(kind, len(lengths), buffers)).validate(full=True)
-    except (pa.ArrowInvalid, UnicodeDecodeError):
+    except pa.ArrowInvalid, UnicodeDecodeError:
         raise damaged("an element is not UTF-8") from None
     found: Array = joined.to_numpy(zero_copy_only=False).astype(dtype.to_native_dtype(), copy=False)
     return found

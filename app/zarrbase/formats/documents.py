@@ -76,7 +76,7 @@ class Document:
             return self.content
         return with_attributes(self.key, self.content, self.attributes.values())
 
-    def replacing(self, attributes: Attributes) -> "Document":
+    def replacing(self, attributes: Attributes) -> Document:
         """This document with other attributes. Raises LimitError."""
         content = with_attributes(self.key, self.content, attributes.plain)
         return _document(self.key, content, attributes.types, None)
@@ -116,7 +116,7 @@ def parse(key: str, data: bytes | bytearray, budget: Budget | None = None) -> Do
         if budget is not None:
             jsontext.count_items(text, budget)
         content = jsontext.loads(text, key, is_record=True)
-    except (UnicodeDecodeError, json.JSONDecodeError):
+    except UnicodeDecodeError, json.JSONDecodeError:
         return None
     if not isinstance(content, dict):
         return None

@@ -17,7 +17,7 @@ class ArrayState:
     shape: list[int]
 
     @staticmethod
-    def of(identity: int | None, document: dict[str, Any]) -> "ArrayState":
+    def of(identity: int | None, document: dict[str, Any]) -> ArrayState:
         shape = document.get("shape")
         is_valid = isinstance(shape, list) and all(isinstance(n, int | float) for n in shape)
         return ArrayState(identity, shape if is_valid and shape else [])

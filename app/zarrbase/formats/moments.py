@@ -39,7 +39,7 @@ def spell(moment: object) -> str:
         time = datetime.fromisoformat(moment.isoformat())
         try:
             return time.astimezone(UTC).isoformat()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise InvalidError(f"{time} is out of the range of times") from None
     if isinstance(moment, str) or (hasattr(moment, "__index__") and not isinstance(moment, bool)):
         return str(moment)

@@ -101,6 +101,6 @@ def _v2_dtype(dtype: Any, codecs: list[str]) -> str | None:
     try:
         if re.fullmatch(r"[<>|][biufcmMSUV]\d+(\[\w+\])?", dtype):
             return name_of(datatypes.describe(np.dtype(dtype))["data_type"])
-    except (TypeError, ValueError, OverflowError, Misfit):
+    except TypeError, ValueError, OverflowError, Misfit:
         pass
     return dtype

@@ -55,7 +55,7 @@ def with_types(holder: Document, member: Any) -> Document:
         for name, entry in member["attributes"].items():
             if name in plain and entry["check"] == _check(plain[name]):
                 plain[name], types[name] = entry.get("value", plain[name]), entry["type"]
-    except (TypeError, KeyError, AttributeError):
+    except TypeError, KeyError, AttributeError:
         raise InvalidError(f"its {TYPES} is not as an export writes it") from None
     return holder.replacing(Attributes.of(Attributes(plain, types).values(budget=Budget())))
 

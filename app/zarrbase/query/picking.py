@@ -72,7 +72,7 @@ def as_printed(attributes: Attributes) -> Any:
             and isinstance(value, list | tuple | np.ndarray)
             and np.iterable(value)
         ):
-            return list(map(printed, plain, value))
+            return list(map(printed, plain, value, strict=False))
         return plain
 
     return printed(attributes.plain, attributes.values())

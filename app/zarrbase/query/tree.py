@@ -12,7 +12,7 @@ class Span:
     low: str
     high: str
 
-    def __and__(self, other: "Span") -> "Span":
+    def __and__(self, other: Span) -> Span:
         return Span(max(self.low, other.low), min(self.high, other.high))
 
 
@@ -38,21 +38,21 @@ class Within:
 
 @dataclass(frozen=True, slots=True)
 class Not:
-    part: "Query"
+    part: Query
 
 
 @dataclass(frozen=True, slots=True)
 class And:
     """With no parts, it matches every node."""
 
-    parts: tuple["Query", ...]
+    parts: tuple[Query, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Or:
     """With no parts, it matches nothing."""
 
-    parts: tuple["Query", ...]
+    parts: tuple[Query, ...]
 
 
 type Query = Is | Within | Not | And | Or

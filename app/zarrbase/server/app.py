@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
@@ -47,9 +48,10 @@ _RESOURCES = (
 
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        # FastAPI's other layers are for dependencies and telemetry, and would slow every request.
+        # FastAPI's other layer is for telemetry, and would slow every request.
         expected = dict.fromkeys((ZarrbaseError, HTTPException, MemoryError), _fail)
-        return ServerErrorMiddleware(ExceptionMiddleware(self.router, expected), _fail)
+        routes = AsyncExitStackMiddleware(self.router)
+        return ServerErrorMiddleware(ExceptionMiddleware(routes, expected), _fail)
 
     def openapi(self) -> dict[str, Any]:
         # Declared here, since a security dependency on each route would slow every request.

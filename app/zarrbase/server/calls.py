@@ -68,7 +68,7 @@ def catalog_of(request: Request) -> Catalog:
     return catalog
 
 
-def in_thread[T](work: Callable[[], T]) -> "asyncio.Future[T]":
+def in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
     return asyncio.get_running_loop().run_in_executor(None, copy_context().run, work)
 
 

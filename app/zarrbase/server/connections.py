@@ -11,7 +11,7 @@ from zarrbase.errors import InvalidError, LimitError, ZarrbaseError
 class BoundedProtocol(HttpToolsProtocol):
     _head_bytes: int | None = 0  # None within a body.
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         super().data_received(data)

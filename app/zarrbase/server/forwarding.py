@@ -45,7 +45,7 @@ class Pipe:
         self._reader, self._writer = reader, writer
 
     @staticmethod
-    async def on(end: socket.socket) -> "Pipe":
+    async def on(end: socket.socket) -> Pipe:
         return Pipe(*await asyncio.open_connection(sock=end, limit=limits.MIB))
 
     async def send(self, message: Message) -> None:

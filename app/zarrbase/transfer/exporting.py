@@ -85,7 +85,7 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
     paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
     owners = Owners(dict.fromkeys(paths))
     harmed = {owners.of(note.name) for note in report.left_out}
-    for some in batched(paths, 200):
+    for some in batched(paths, 200, strict=False):
         for path, files, is_array in _documents(there, some):
             if is_array and path in harmed:
                 report.leave_out(path, "its metadata is not written, since it lacks a chunk")

@@ -104,8 +104,8 @@ def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], 
             return product(
                 *(range(-(-end // step)) for end, step in zip(shape, chunks, strict=True))
             )
-        inside = (c for c in variable.corners() if all(map(int.__lt__, c, shape)))
-        return {tuple(map(int.__floordiv__, corner, chunks)) for corner in inside}
+        inside = (c for c in variable.corners() if all(map(int.__lt__, c, shape, strict=False)))
+        return {tuple(map(int.__floordiv__, corner, chunks, strict=False)) for corner in inside}
 
     try:
         # A filter that is not installed shows here, while the array can still be left out.

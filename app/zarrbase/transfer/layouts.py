@@ -16,7 +16,7 @@ class Layout:
     dimensions: int
 
     @staticmethod
-    def of(array: Document) -> "Layout | None":
+    def of(array: Document) -> Layout | None:
         """None if its document does not say, or names an encoding that is not Zarr's own."""
         content: dict[str, Any] = array.content
         try:
@@ -31,11 +31,11 @@ class Layout:
                 if separator in (".", "/")
                 else None
             )
-        except (TypeError, KeyError, AttributeError):
+        except TypeError, KeyError, AttributeError:
             return None
 
     @property
-    def rival(self) -> "Layout":
+    def rival(self) -> Layout:
         """The same with the other separator."""
         return Layout(self.prefix, "." if self.separator == "/" else "/", self.dimensions)
 

@@ -25,7 +25,7 @@ def with_types(holder: Document, structure: Document, report: Report) -> Documen
         if name in values and name not in holder.types.keys() - _bare_floats(holder):
             try:
                 values[name] = _typed(values[name], dtype)
-            except (TypeError, ValueError, OverflowError):
+            except TypeError, ValueError, OverflowError:
                 report.note(holder.key, f"{name!r} does not fit its type {dtype}, and stays plain")
     references = _member(own, "_nczarr_array", "dimension_references", list)
     references = references or _member(own, "_nczarr_array", "dimrefs", list)

@@ -213,7 +213,7 @@ def _extent(content: dict[str, Any]) -> tuple[list[int], list[int]]:
     shape, chunks = content.get("shape"), content.get("chunks")
     try:
         pairs = [(int(end), int(step)) for end, step in zip(shape, chunks, strict=True)]  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pairs = [(-1, 0)]
     # Old versions of zarr gave an empty dimension a chunk length of 0.
     if any(end < 0 or step < bool(end) for end, step in pairs):

@@ -62,7 +62,7 @@ class Remote(Source):
     def documents(self, wanted: Sequence[str]) -> dict[str, Document]:
         """Those of the keys that hold a document, with its types."""
         found = {}
-        for some in batched(wanted, _DOCUMENTS_AT_ONCE):
+        for some in batched(wanted, _DOCUMENTS_AT_ONCE, strict=False):
             names = {keys.join(self.path, key): key for key in some}
             for name, values in run(metadata.load_many(self.endpoint, [*names])).items():
                 found[names[name]] = documents.from_values(names[name], values, None, Budget())

@@ -53,7 +53,7 @@ class Report:
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out.append(Note(name or "/", reason))
 
-    def whole(self, outcome: str) -> "Report":
+    def whole(self, outcome: str) -> Report:
         """Itself, or IncompleteError, which says the `outcome`, if anything was left out."""
         if not self.left_out:
             return self

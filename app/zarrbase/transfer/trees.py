@@ -26,7 +26,7 @@ class Value:
     size: int
     stamp: str
     name: str
-    source: "Source"
+    source: Source
 
     def read(self) -> bytes:
         return b"".join(self.source.pieces(self))
@@ -66,7 +66,7 @@ class Listing:
         self._source, self._ends = source, [0]
         self._file = tempfile.SpooledTemporaryFile(16 * limits.MIB)  # noqa: SIM115
         digest = xxh3_128()
-        for some in batched(values, 5000):
+        for some in batched(values, 5000, strict=False):
             data = marshal.dumps([(v.key, v.size, v.stamp, v.name) for v in some], 2)
             digest.update(data)
             self._ends.append(self._ends[-1] + self._file.write(data))

@@ -41,7 +41,7 @@ class Uploader:
         self._endpoint, self._prefix, self._link = endpoint, keys.prefix_of(path), link
 
     def values(self, values: Iterable[Value], on_done: Callable[[int], None]) -> None:
-        jobs = map(list, batched(values, 2000)) if self._link else batches_of(values)
+        jobs = map(list, batched(values, 2000, strict=False)) if self._link else batches_of(values)
         for some, _ in in_parallel(self._send_links if self._link else self._send, jobs):
             on_done(sum(value.size for value in some))
 
@@ -62,7 +62,7 @@ class Uploader:
             run(batches.send(self._endpoint, puts))
 
     def delete(self, deleted: Iterable[str]) -> None:
-        for some in batched(deleted, limits.PAGE_ITEMS):
+        for some in batched(deleted, limits.PAGE_ITEMS, strict=False):
             puts = [Put.of(self._prefix + key, "delete", b"") for key in some]
             run(batches.send(self._endpoint, puts))
 

@@ -26,7 +26,7 @@ def native(described: Any) -> DType:
 
     try:
         dtype: DType = np.dtype(fields(described))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise Unfit(f"its dtype {described!r} is not one that numpy knows") from None
     return dtype
 
@@ -69,7 +69,7 @@ def fill_of(spelled: Any, dtype: DType, objects: str | None) -> Any:
         if objects == "bytes":
             return base64.b64decode(spelled or "", validate=True)
         return _scalar(spelled, dtype)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise Unfit(f"its fill_value {spelled!r} is no value of its dtype") from None
 
 

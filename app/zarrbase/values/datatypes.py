@@ -69,7 +69,7 @@ def dtype_of(described: dict[str, Any]) -> DType:
     """The inverse of `describe`."""
     try:
         return _dtype_of(described, 0)
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+    except TypeError, ValueError, KeyError, AttributeError, OverflowError:
         raise not_a("a known data type", described.get("data_type")) from None
 
 

@@ -126,7 +126,7 @@ def _floats(flat: list[Any], dtype: DType) -> Array:
     if str in _require(flat, {int, float, str}, "a number"):
         for text in set(filter(str.__instancecheck__, flat)) - NON_FINITE.keys():
             raise not_a("a number", text)
-        flat = list(map(NON_FINITE.get, flat, flat))
+        flat = list(map(NON_FINITE.get, flat, flat, strict=False))
     try:
         wide = np.array(flat, np.float64)
     except OverflowError:

@@ -89,7 +89,7 @@ def _type(text: str) -> Any:
         return _value(text, "")
     try:
         return datatypes.describe(np.dtype(text))
-    except (TypeError, ValueError, SyntaxError):
+    except TypeError, ValueError, SyntaxError:
         raise InvalidError(f"{text} has no unit that numpy knows") from None
 
 

@@ -43,7 +43,7 @@ def loads(
     is_risky = not is_record and _LONG_EXPONENT.search(text)
     try:
         value = json.loads(text, parse_float=_float_in_range if is_risky else None)
-    except (json.JSONDecodeError, LimitError):
+    except json.JSONDecodeError, LimitError:
         raise
     except RecursionError:
         raise LimitError(f"{what} is nested over the limit of {max_depth} levels") from None

@@ -17,7 +17,7 @@ class Misfit(Exception):
         self.reason = reason
         self.trail: list[str | int] = []
 
-    def inside(self, step: str | int) -> "Misfit":
+    def inside(self, step: str | int) -> Misfit:
         self.trail.append(step)
         return self
 

@@ -33,7 +33,7 @@ def _parser(parse: Callable[[str], Any], what: str) -> Callable[[Any], Any]:
     def from_plain(value: Any) -> Any:
         try:
             return parse(_text(value))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise not_a(what, value) from None
 
     return from_plain

@@ -19,7 +19,7 @@ class Attributes:
     source: Mapping[str, Any] | None = field(default=None, compare=False)
 
     @staticmethod
-    def of(values: Any, place: str = "attributes", budget: Budget | None = None) -> "Attributes":
+    def of(values: Any, place: str = "attributes", budget: Budget | None = None) -> Attributes:
         """Flatten a mapping of values. Raises InvalidValueError, naming the one at fault."""
         with located(place):
             if not isinstance(values, Mapping):
@@ -37,7 +37,7 @@ class Attributes:
             )
         return values
 
-    def only(self, names: list[str]) -> "Attributes":
+    def only(self, names: list[str]) -> Attributes:
         """Those of `names` that are here, in that order."""
         return Attributes(
             {name: self.plain[name] for name in names if name in self.plain},
@@ -45,7 +45,7 @@ class Attributes:
             self.source,
         )
 
-    def patched(self, new: "Attributes", removed: list[str]) -> "Attributes":
+    def patched(self, new: Attributes, removed: list[str]) -> Attributes:
         """A changed attribute keeps its place, and a new one goes last."""
         plain, types = dict(self.plain), dict(self.types)
         for name in removed:

@@ -196,7 +196,7 @@ def test_any_run_of_resizes_agrees_with_numpy(store, options):
         array = zarr.create_array(store, data=model, overwrite=True, **options)
         for shape in [*shapes, (8, 8)]:
             array.resize(shape)
-            kept = tuple(map(slice, map(min, shape, model.shape)))
+            kept = tuple(map(slice, map(min, shape, model.shape, strict=False)))
             model, before = np.full(shape, options.get("fill_value") or 0), model
             model[kept] = before[kept]
             assert np.array_equal(array[:], model)

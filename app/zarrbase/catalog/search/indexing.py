@@ -86,7 +86,7 @@ class _Work:
 def update(draft: Draft, edits: Iterable[Edit]) -> None:
     """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
     connection = draft.connection
-    for some in batched(edits, SLICE):
+    for some in batched(edits, SLICE, strict=False):
         stamp, work = _stamp(draft), _Work()
         for edit in some:
             _plan(work, edit, stamp)

@@ -33,7 +33,7 @@ class Order:
     descending: bool
 
     @staticmethod
-    def parse(text: str) -> "Order":
+    def parse(text: str) -> Order:
         field = parsing.parse_field(text.removeprefix("-")) if text else fields.PATH
         return Order(field, text.startswith("-"))
 
@@ -67,7 +67,7 @@ class Order:
             order, term, path = json.loads(base64.urlsafe_b64decode(cursor))
             if order == repr(self) and terms.storable(term + path) == term + path:
                 return term, path
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             pass
         raise InvalidError("`after` is not the `next` of a search with this sort")
 

@@ -25,14 +25,14 @@ type Counts = dict[Scan, int]
 class _Union:
     """Every match is in one of the parts."""
 
-    parts: list["Cover"]
+    parts: list[Cover]
 
 
 @dataclass(frozen=True, slots=True)
 class _Choice:
     """Every match is in each of the parts."""
 
-    parts: list["Cover"]
+    parts: list[Cover]
 
 
 type Cover = Scan | _Union | _Choice
@@ -64,7 +64,7 @@ def scans_in(cover: Cover) -> Iterator[Scan]:
 def count(connection: Connection, under: Roots, scans: list[Scan], budget: int) -> Counts:
     """The rows in each scan, as far as `budget`."""
     counts: Counts = {}
-    for some in batched(dict.fromkeys(scans), 100):
+    for some in batched(dict.fromkeys(scans), 100, strict=False):
         sql = Statement(connection, under)
         columns = (
             f"(SELECT count(*) FROM (SELECT 1 {sql.source(s)} LIMIT {budget}) c)" for s in some

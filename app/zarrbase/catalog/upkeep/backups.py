@@ -113,7 +113,7 @@ def _claim(place: Settings, storage_id: str) -> _Label:
     blobs.make_private_folder(place.folder)
     try:
         label = msgspec.json.decode((place.folder / _LABEL).read_bytes(), type=_Label)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         if any(
             path.name not in ("lost+found", f"{_LABEL}.partial") for path in place.folder.iterdir()
         ):

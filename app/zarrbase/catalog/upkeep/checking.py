@@ -24,7 +24,7 @@ _STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), stri
 
 def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checked:
     """Read the values, and add the outcome to `checked`."""
-    for some in batched(found, 500):
+    for some in batched(found, 500, strict=False):
         checked.versions += sum(len(value.holders) for value in some)
         checked.bytes += sum(value.location.size for value in some)
         for value, error in _damaged(storage, some):
@@ -80,5 +80,5 @@ def _damaged(storage: Storage, some: tuple[Value, ...]) -> Iterator[tuple[Value,
         if len(some) == 1:
             yield some[0], error
         else:
-            for half in batched(some, (len(some) + 1) // 2):
+            for half in batched(some, (len(some) + 1) // 2, strict=False):
                 yield from _damaged(storage, half)

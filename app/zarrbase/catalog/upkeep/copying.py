@@ -68,7 +68,7 @@ def copy_blobs(
     with database.snapshot() as snapshot, ThreadPoolExecutor(_BLOBS_AT_ONCE) as pool:
         verify_documents(checked, snapshot)
         copied = 0
-        for some in batched(lacking(snapshot), 4 * _BLOBS_AT_ONCE):
+        for some in batched(lacking(snapshot), 4 * _BLOBS_AT_ONCE, strict=False):
             list(pool.map(lambda blob: _copy(source, target, *blob[:2]), some))
             verify(checked, target, (value for _, _, held in some for value in held))
             copied += sum(value.location.size for _, _, held in some for value in held)

@@ -47,7 +47,7 @@ _REPOINT = {
 def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
     """Delete these blobs, and any that a crash left condemned. Returns why some had to stay."""
     database = catalog.database
-    for some in batched(blobs, _ROWS_PER_WRITE):
+    for some in batched(blobs, _ROWS_PER_WRITE, strict=False):
         with expiry.alone(database) as connection:
             connection.run(_FORGET, blobs=as_list(some))
             for name in some:
@@ -71,7 +71,7 @@ def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
         pass
     with database.snapshot() as snapshot:
         used = set(snapshot.scalars(_USED))
-    for some in batched(sorted(waiting - used), _ROWS_PER_WRITE):
+    for some in batched(sorted(waiting - used), _ROWS_PER_WRITE, strict=False):
         catalog.storage.delete(some)
         with database.write([expiry.CLAIM]) as connection:
             for statement in _DONE:
@@ -122,7 +122,7 @@ class _Mover:
     def flush(self) -> None:
         self._packer.finish()
         rows = ((holder, v.location, new) for v, new in self._moved for holder in v.holders)
-        for some in batched(rows, _ROWS_PER_WRITE):
+        for some in batched(rows, _ROWS_PER_WRITE, strict=False):
             with expiry.alone(self._catalog.database) as connection:
                 for holder, old, new in some:
                     own = {

@@ -32,7 +32,7 @@ class TornReadError(Exception):
 class Call:
     """One call of the pipeline's through a wrapper, as the Store at the other end sees it."""
 
-    access: "ChunkAccess"
+    access: ChunkAccess
     guard: Guard | None = None
     read: dict[str, Fetched | None] = field(default_factory=dict)  # The first read of each key.
 
@@ -92,7 +92,7 @@ class ChunkAccess:
             self.channel = past = Channel(channel.endpoint.within("as_of", gone.as_of))
             try:
                 return await past.read_many("live", reads, self.array)
-            except (GoneError, ExpiredError):
+            except GoneError, ExpiredError:
                 raise gone.conflict() from None
 
     async def read(self, reads: Sequence[tuple[str, Any]]) -> list[Fetched | None]:

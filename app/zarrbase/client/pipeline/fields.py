@@ -42,7 +42,7 @@ def changed_since_read(items: Sequence[Item], value: NDBuffer) -> list[str] | No
     records = value.as_ndarray_like()
     for read in _last.get() or ():
         is_same = read.records is records and len(items) == len(read.items)
-        if is_same and all(map(_is_same_place, items, read.items)):
+        if is_same and all(map(_is_same_place, items, read.items, strict=False)):
             return [name for name, now in _digests(records).items() if now != read.digests[name]]
     return None
 

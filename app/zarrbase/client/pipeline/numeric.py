@@ -48,7 +48,7 @@ class NumericCodecs:
     sharding: Any = None
 
     @staticmethod
-    def of(metadata: Any) -> "NumericCodecs | None":
+    def of(metadata: Any) -> NumericCodecs | None:
         dtype = metadata.dtype.to_native_dtype()
         if dtype.kind not in "iuf" or not dtype.isnative or not metadata.shape:
             return None
@@ -76,7 +76,7 @@ class NumericCodecs:
         for item in items:
             try:
                 done.append(not item[0].is_absent and decode(item, target, decompressor))
-            except (ValueError, RuntimeError, zstandard.ZstdError):
+            except ValueError, RuntimeError, zstandard.ZstdError:
                 done.append(False)
         return done
 
@@ -180,7 +180,7 @@ def _inner_chunks(selection: Sequence[Any], shape: tuple[int, ...]) -> Iterator[
             inner = slice(start - number * step, stop - number * step)
             yield number, inner, (slice(start - part.start, stop - part.start),)
 
-    for each in product(*map(along, selection, shape)):
+    for each in product(*map(along, selection, shape, strict=False)):
         position, inner, places = zip(*each, strict=True)
         yield position, inner, sum(places, ())
 

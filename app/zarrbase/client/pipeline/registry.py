@@ -44,8 +44,8 @@ class Host(abc.Store):
     """What a pipeline needs of a zarrbase Store."""
 
     path: str
-    channel: "Channel"
-    handles: "Handles"
+    channel: Channel
+    handles: Handles
 
     @abstractmethod
     def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> ChunkPipeline:

@@ -20,7 +20,7 @@ class _TypedGroup(ZarrStore):
     __slots__ = ("typed",)
     typed: Typed
 
-    def open_store_variable(self, name: str) -> "xr.Variable[Any, Any]":
+    def open_store_variable(self, name: str) -> xr.Variable[Any, Any]:
         variable: xr.Variable[Any, Any] = super().open_store_variable(name)  # type: ignore[no-untyped-call]
         own = variable.attrs
         variable.attrs = self._attributes(keys.join(self.zarr_group.path, name))
@@ -87,6 +87,6 @@ def _as_dtype(fill_value: Any, dtype: np.dtype[Any]) -> Any:
     try:
         with np.errstate(all="ignore"):
             typed = dtype.type(fill_value)
-    except (OverflowError, ValueError, TypeError):
+    except OverflowError, ValueError, TypeError:
         return fill_value
     return typed if typed.item() == fill_value or np.isnan(typed) else fill_value

@@ -67,7 +67,7 @@ def _plain_store(state: dict[str, Any]) -> Store:
     return store
 
 
-def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> Any:
+def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any:
     """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
 
     It is one transaction, unless it is for a `region` or has `compute=False`.
@@ -91,9 +91,7 @@ def to_zarr(data: "xr.Dataset | xr.DataTree", store: Store, **options: Any) -> A
     return _write_atomically(data, inner, options | {"group": None})
 
 
-def _write_atomically(
-    data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, Any]
-) -> Any:
+def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any]) -> Any:
     """Writers of different variables all write the coordinates, so a conflict is tried again."""
 
     def attempt() -> Any:
@@ -108,7 +106,7 @@ def _write_atomically(
     return attempt()
 
 
-def _write(data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, Any]) -> Any:
+def _write(data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any]) -> Any:
     import xarray as xr
 
     typing = _Typing.__new__(_Typing)
@@ -134,7 +132,7 @@ def _write(data: "xr.Dataset | xr.DataTree", store: Store, options: dict[str, An
 def _prepare(
     store: _Typing,
     path: str,
-    dataset: "xr.Dataset",
+    dataset: xr.Dataset,
     encoding: Mapping[Hashable, Mapping[str, Any]],
     options: Mapping[str, Any],
 ) -> None:
