@@ -62,26 +62,25 @@ services:
 
   s3:
     profiles: [s3]
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: versity/versitygw:v1.10.0
     restart: unless-stopped
     environment:
-      MINIO_ROOT_USER: zarrbase
-      MINIO_ROOT_PASSWORD: ${S3_PASSWORD:-}
-      MINIO_UPDATE: "off"
+      ROOT_ACCESS_KEY: zarrbase
+      ROOT_SECRET_KEY: ${S3_PASSWORD:-}
     # Checked here, since Compose would demand it of those who do not use this profile too.
     entrypoint: [sh, -c]
     command:
       - >-
-        : "$${MINIO_ROOT_PASSWORD:?put an S3_PASSWORD of 8 or more characters in .env}" &&
-        mkdir -p /data/chunks && exec minio server /data
+        : "$${ROOT_SECRET_KEY:?put an S3_PASSWORD in .env}" &&
+        mkdir -p /data/chunks && exec versitygw --port :9000 posix /data
     volumes:
-      - s3:/data
+      - bucket:/data
     healthcheck:
-      test: ["CMD", "mc", "ready", "local"]
+      test: ["CMD", "nc", "-z", "127.0.0.1", "9000"]
       interval: 5s
       retries: 20
 
 volumes:
   postgres:
   data:
-  s3:
+  bucket:

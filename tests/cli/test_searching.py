@@ -110,7 +110,7 @@ def test_ls_tree_show_and_du(command, lab, path):
     ]
     assert json.loads(command("show", f"{path}/run/b", "--json")[1])["attributes"]["T"] == -3
     total = command("du", path, "--bytes")[1].splitlines()[-1].split()
-    assert total == [str(lab.usage(path).bytes), "6", path]
+    assert total == [str(lab.usage(path).bytes), "6", path, str(lab.usage(path).history_bytes)]
     absent = f"Error: there is no array, group or folder at '{path}/absent'\n"
     for name in ("ls", "tree", "show", "du", "search --under", "fields --under"):
         assert command(*name.split(), f"{path}/absent") == (

@@ -202,14 +202,12 @@ def test_an_accidental_overwrite_is_undone(root, store, lab, path, new_format):
     new.create_array("one/data", data=np.ones(40), chunks=(2,))
     new.create_array("two", data=np.ones(4))
     new.create_array("other", data=np.ones(4))
-    other = {f"other/{key}": data for key, data in contents(lab.store(f"{path}/other")).items()}
     overwritten = contents(store)
     revision = lab.restore(path)
-    assert contents(store) == before | other
+    assert contents(store) == before
     assert sorted(n.name for n in lab.search("@kind = 'array'", under=path)) == [
         "data",
         "data",
-        "other",
     ]
     lab.restore(path, as_of=revision - 1)
     assert contents(store) == overwritten

@@ -131,8 +131,12 @@ class Catalog(RuleBasedStateMachine):
     def undelete(self, writes):
         folder, _, before = self.trash.pop()
         self.write(writes)
-        self.lab.restore(self.at(folder))
-        self.record(self.groups_above(folder, before) | self.now | under(before, folder))
+        kept = self.now
+        for displaced in self.lab.restore(self.at(folder)).displaced:
+            assert displaced.path in [item.path for item in self.lab.trash(self.top)]
+            kept = outside(kept, displaced.path.removeprefix(f"{self.top}/"))
+        self.maybe_touched |= self.now.keys() | before.keys()
+        self.record(self.groups_above(folder, before) | kept | under(before, folder))
 
     @rule(folder=FOLDERS)
     def tag(self, folder):
@@ -202,7 +206,7 @@ class Catalog(RuleBasedStateMachine):
             retention=0 if share == 1 else datetime.now(UTC) - since, dry_run=dry_run
         )
         assert done.problems == []
-        assert self.open is None or done.horizon <= self.base
+        assert [hold.kind for hold in done.holds].count("transaction") == bool(self.open)
         if not dry_run:
             self.horizon = done.horizon
             self.every_revision_reads_as_it_was()
@@ -215,7 +219,8 @@ class Catalog(RuleBasedStateMachine):
         pins = [
             f"{tagged}/" for (tagged, _), (number, _) in self.tags.items() if number == revision
         ]
-        return revision >= self.horizon or f"{folder}/".startswith(tuple(pins))
+        is_base = self.open is not None and revision == self.base
+        return revision >= self.horizon or is_base or f"{folder}/".startswith(tuple(pins))
 
     @invariant()
     def the_present_and_the_transaction_read_as_they_are(self):
@@ -228,7 +233,7 @@ class Catalog(RuleBasedStateMachine):
 
     def every_revision_reads_as_it_was(self):
         for revision, state in self.past.items():
-            if revision >= self.horizon:
+            if self.is_kept(revision, "."):
                 assert read(self.lab.store(self.top, as_of=revision)) == state
             else:
                 with pytest.raises(ExpiredError):

@@ -44,6 +44,7 @@ RULES = {
     "POST /uploads": Rule(USER, "", barred=READ),
     "GET /openapi.json": Rule(OPEN, ""),
     "OPTIONS /share/{secret}/{key}": Rule(OPEN, "/share/x/k"),
+    "OPTIONS /zarr/{key}": Rule(OPEN, "/zarr/$/k"),
     "GET /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
     "HEAD /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
     "GET /zarr/{key}": Rule(READ, "/zarr/$/a/zarr.json"),
@@ -76,6 +77,7 @@ RULES = {
     "GET /usage": Rule(READ, "/usage?path=$"),
     "POST /usage": Rule(READ, "", {"paths": ["$2", "$"]}),
     "DELETE /keys": Rule(WRITE, "/keys?path=$/g"),
+    "GET /transactions": Rule(READ, "/transactions?path=$"),
     "POST /transactions": Rule(WRITE, "", {"path": "$"}),
     "POST /transactions/{transaction}/commit": Rule(USER, "/transactions/0/commit", None, 410),
     "DELETE /transactions/{transaction}": Rule(USER, "/transactions/0"),
@@ -105,6 +107,7 @@ RULES = {
     "POST /grants": Rule(SHARE, "", {"holder": "~", "path": "$/a", "role": "admin"}),
     "DELETE /grants": Rule(SHARE, "/grants?holder=~&path=$/a"),
     "GET /tokens": Rule(ADMIN, "/tokens?user=admin"),
+    "GET /share-links": Rule(READ, "/share-links?path=$"),
     "POST /tokens": Rule(READ, "", {"path": "$", "is_link": True, "name": "mine"}),
     "DELETE /tokens": Rule(USER, "/tokens?id=first", None, 404),
     "POST /tickets": Rule(USER, ""),
@@ -166,7 +169,7 @@ def test_every_route_keeps_its_rule(own_server, own_lab):
             for route, rule in RULES.items():
                 method, url = route.split()[0], fill(rule.url or route.split()[1])
                 is_api = not url.startswith(
-                    ("/zarr", "/share", "/healthz", "/readyz", "/metrics", "/openapi")
+                    ("/zarr", "/share/", "/healthz", "/readyz", "/metrics", "/openapi")
                 )
                 body = rule.body(fill) if callable(rule.body) else fill(json.dumps(rule.body))
                 reply = http.request(
@@ -175,7 +178,7 @@ def test_every_route_keeps_its_rule(own_server, own_lab):
                     content=body if rule.body else None,
                     headers={"content-type": "application/json"},
                 )
-                refusal = 401 if lab is None or url.startswith("/share") else 403
+                refusal = 401 if lab is None or url.startswith("/share/") else 403
                 if not is_kept(rule, rank, reply, refusal):
                     wrong.append((caller, route, reply.status_code, reply.text[:200]))
         with Visitor(own_server.url, lab and lab.endpoint.token) as visitor:

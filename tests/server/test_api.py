@@ -32,9 +32,8 @@ def test_every_route_but_the_health_checks_needs_a_token(http):
                 reply = http.request(method, url, params=params, headers={"Authorization": token})
                 expected = 200 if url.endswith("z") else 204 if method == "options" else 401
                 assert reply.status_code == expected, (method, url)
-            assert (operation.get("security") == []) == url.startswith(
-                ("/healthz", "/readyz", "/share/")
-            )
+            is_open = method == "options" or url.startswith(("/healthz", "/readyz", "/share/"))
+            assert (operation.get("security") == []) == is_open
             assert "422" not in operation["responses"]
 
 

@@ -1,5 +1,6 @@
 """Choosing the chunk storage, and marking it as one catalog's."""
 
+import re
 from pathlib import Path
 
 from zarrbase.blobs.directory import Directory, sync_folder
@@ -22,6 +23,11 @@ def open_storage(location: str) -> Storage:
     if scheme not in _SCHEMES:
         raise SetupError(
             f"chunks go to a directory or an s3://, gs:// or az:// URL, not {location}"
+        )
+    if (plain := re.split("[#?]", location)[0]) != location:
+        raise SetupError(
+            f"the chunk storage's URL cannot hold # or ?, since it would mean {plain}; pass that, "
+            "or choose another prefix"
         )
     from zarrbase.blobs.bucket import Bucket  # obstore takes time to import
 

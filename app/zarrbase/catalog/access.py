@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from zarrbase.errors import AccessError, AuthenticationError
 from zarrbase.formats import keys
@@ -15,7 +16,7 @@ _NOTHING = -1
 class Rights:
     """What one token may do: the role that is `granted` on each folder, within its own bounds.
 
-    A guest has no token, or has a link.
+    A guest has no token, or has a link. Each of its folders has been `shared` since some time.
     """
 
     name: str
@@ -23,6 +24,7 @@ class Rights:
     within: str = ""
     most: int = ADMIN
     is_guest: bool = False
+    shared: Collection[tuple[str, datetime]] = ()
 
     @property
     def roles(self) -> dict[str, int]:
@@ -40,6 +42,12 @@ class Rights:
     def sees(self, path: str) -> bool:
         """Whether `path` may be read, or lies on the way to a folder that may."""
         return self.can(READ, path) or any(keys.is_within(root, path) for root in self.roles)
+
+    def sees_tag(self, path: str, made: datetime) -> bool:
+        """A tag from before the sharing, or from above, may keep data that was never shared."""
+        return not self.is_guest or any(
+            keys.is_within(path, folder) and made >= since for folder, since in self.shared
+        )
 
     def require(self, role: int, path: str) -> None:
         """Raise AccessError, which does not say whether anything is there."""

@@ -87,6 +87,10 @@ class Outcome:
                 row["identity"] = _identity(change, present, old, new)
                 # A group that was consolidated stays so, since its writer never saw the members.
                 row["consolidated"] |= bool(new.kind == "group" and old and old.consolidated)
+                if old and present and present.identity == row["identity"] and _is_resize(old, new):
+                    self._note_amended(row, keys.parent_of(change.key))
+        if row and change.guard and change.guard.seen is not None:
+            self._note_amended(row, keys.parent_of(change.guard.node))
         self.written[change.key] = row
         self._state[change.key] = new_row = Stored.of(row, document) if row else None
         if new_row and new_row.kind == "array":
@@ -102,6 +106,11 @@ class Outcome:
             return indexing.Edit(path, self._node(path, old), node)
         except CorruptionError:
             return indexing.Edit(path, None, node, was_damaged=True)
+
+    def _note_amended(self, row: Row, array: str) -> None:
+        """Unless this write has replaced the whole value already. See upkeep/thinning.py."""
+        if row["key"] not in self.written or "amended_in" in (self.written[row["key"]] or ()):
+            row["amended_in"] = array
 
     def _merged(
         self, change: Change, edit: Edit | None, old: Document | None, new: Document
@@ -150,6 +159,12 @@ class Outcome:
 def _is_same(old: Document, new: Document) -> bool:
     is_as_consolidated = old.consolidated or not new.consolidated
     return is_as_consolidated and old.types == new.types and old.compact == new.compact
+
+
+def _is_resize(old: Document, new: Document) -> bool:
+    return old.content.get("shape") != new.content.get("shape") and (
+        (old.attributes_text, old.types) == (new.attributes_text, new.types)
+    )
 
 
 def _identity(change: Change, present: Stored | None, old: Document | None, new: Document) -> int:

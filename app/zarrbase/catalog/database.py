@@ -73,6 +73,11 @@ def is_under(key: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
     return sa.and_(key >= sa.bindparam("low"), key < sa.bindparam("high"))
 
 
+def is_within(path: sa.ColumnElement[str], folder: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """As `keys.is_within`, for two columns."""
+    return (folder == "") | (path == folder) | ((path > folder + "/") & (path < folder + "0"))
+
+
 def bounds_of(path: str) -> dict[str, str]:
     # "0" follows "/". No key is long enough to reach the root's upper bound.
     high = path + "0" if path else "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
@@ -297,8 +302,8 @@ class Database(ABC):
         """Remove deleted rows from the database's files, as far as that can be done live."""
 
     @abstractmethod
-    def after_loading(self, connection: sa.Connection) -> None:
-        """Make new ids follow those of rows that were copied in."""
+    def after_loading(self, connection: sa.Connection, revision: int) -> None:
+        """Make new ids follow those of rows that were copied in, and new revisions this one."""
 
     @abstractmethod
     def is_broken(self, driver: Any) -> bool: ...

@@ -13,8 +13,12 @@ from zarrbase.formats.people import PUBLIC, ROLES, Grant, Role
 
 _IS_IT = (grants.c.holder_id == sa.bindparam("holder")) & (grants.c.path == sa.bindparam("folder"))
 _DROP = grants.delete().where(_IS_IT).returning(grants.c.role)
+_CHANGE = grants.update().where(_IS_IT).values(role=sa.bindparam("level")).returning(grants.c.role)
 _ADD = grants.insert().values(
-    holder_id=sa.bindparam("holder"), path=sa.bindparam("folder"), role=sa.bindparam("level")
+    holder_id=sa.bindparam("holder"),
+    path=sa.bindparam("folder"),
+    role=sa.bindparam("level"),
+    since=sa.func.clock_timestamp(),
 )
 _AROUND = (
     sa.select(grants.c.path, users.c.name, grants.c.role)
@@ -37,8 +41,8 @@ def grant(database: Database, origin: Origin, holder: str, path: str, role: Role
 
 
 def put(connection: Connection, holder: int, path: str, role: int) -> None:
-    connection.rows(_DROP, holder=holder, folder=path)
-    connection.run(_ADD, holder=holder, folder=path, level=role)
+    if not connection.rows(_CHANGE, holder=holder, folder=path, level=role):
+        connection.run(_ADD, holder=holder, folder=path, level=role)
 
 
 def revoke(database: Database, origin: Origin, holder: str, path: str) -> Grant:
@@ -62,7 +66,7 @@ def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:
     rights.require_member("the list of grants")
     rights.roots(path := keys.clean_path(path))
     own = [folder for folder, role in rights.roles.items() if role == ADMIN]
-    if not any(keys.is_within(path, folder) or keys.is_within(folder, path) for folder in own):
+    if not any(keys.overlap(path, folder) for folder in own):
         rights.require(ADMIN, path)
     above = {folder for root in own for folder in keys.ancestors_of(root)}
     with database.read() as connection:

@@ -33,14 +33,17 @@ def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]
         raise guards.stale_chunk(key, path, author)
 
 
-def state_of(tree: Tree, node: Stored) -> ArrayState:
-    place = tree.connection.database, node.key
+def known_state(tree: Tree, key: str, identity: int | None, checksum: int) -> ArrayState | None:
     with _lock:
-        checksum, array = _arrays.get(place, (None, None))
-    if array is None or (checksum, array.identity) != (node.checksum, node.identity):
+        seen, array = _arrays.get((tree.connection.database, key), (None, None))
+    return array if array and (seen, array.identity) == (checksum, identity) else None
+
+
+def state_of(tree: Tree, node: Stored) -> ArrayState:
+    if (array := known_state(tree, node.key, node.identity, node.checksum)) is None:
         array = ArrayState.of(node.identity, node.document(tree).content)
         with _lock:
-            _arrays[place] = node.checksum, array
+            _arrays[tree.connection.database, node.key] = node.checksum, array
     return array
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, moving, scopes, stored, trees, weighing
+from zarrbase.catalog import listing, moving, retention, scopes, stored, trees, weighing
 from zarrbase.catalog.access import Rights
 from zarrbase.catalog.database import Connection, Database, bounds_of, time_of
 from zarrbase.catalog.listing import Page
@@ -87,7 +87,7 @@ _REVISIONS = (
     .add_columns(revisions.c.first_key, revisions.c.last_key, revisions.c.call)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
     .where(revisions.c.id < sa.bindparam("before"), scopes.OVERLAPS)
-    .where(revisions.c.id > scopes.HORIZON.scalar_subquery())
+    .where(revisions.c.id > retention.HORIZON.scalar_subquery())
     .order_by(revisions.c.id.desc())
     .limit(sa.bindparam("limit"))
 )
@@ -259,7 +259,7 @@ def _event(
         counts |= {name: getattr(chunks, name) for name in ("written", "deleted", "bytes")}
     return {
         "revision": last.id,
-        "before": run.first.id - 1,
+        "before": _before(connection, roots, run.first.id),
         "time": last.time.isoformat(),
         "action": last.action or "write",
         **{name: getattr(last, name) for name in ("author", "message", "as_of")},
@@ -271,6 +271,12 @@ def _event(
         "has_more": has_more,
         "chunks": counts,
     }
+
+
+def _before(connection: Connection, roots: list[str], revision: int) -> int:
+    """A revision that ends a thinned run stands for all of it."""
+    gaps = (gap for root in roots for gap in retention.thinned(connection, revision - 1, root))
+    return min((since for _, since, until in gaps if until == revision), default=revision) - 1
 
 
 def _changes(

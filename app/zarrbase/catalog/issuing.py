@@ -5,7 +5,7 @@ import hmac
 import re
 import secrets
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 import msgspec
@@ -32,6 +32,8 @@ _TOKENS = (
     .order_by(tokens.c.created)
 )
 _OF_USER = _TOKENS.where(tokens.c.user_id == sa.bindparam("who"))
+_LINKS = _TOKENS.where(tokens.c.is_link)
+_NOW = sa.select(sa.func.clock_timestamp())
 _DROP = tokens.delete().where(tokens.c.id == sa.bindparam("token"))
 _DROP_ENDED = tokens.delete().where(~IS_LIVE)
 _EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"))
@@ -75,10 +77,27 @@ def issue(database: Database, origin: Origin, wish: Wish, own_secret: str = "") 
 
 
 def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
-    """A user's tokens and links. By default the caller's, or for an admin everyone's."""
+    """A user's tokens and links. By default, all that the caller may revoke."""
     caller.rights.require_own(user or caller.name)
     with database.read() as connection:
         return _listed(connection, caller, user)
+
+
+def list_links(database: Database, caller: User, path: str) -> list[Token]:
+    """The links on `path`, above it and under it: the caller's, and those to its folders."""
+    (rights := caller.rights).require_own(caller.name)
+    rights.roots(path := keys.clean_path(path))
+    administered = [folder for folder, role in rights.roles.items() if role == ADMIN]
+    with database.read() as connection:
+        links = (
+            link for link in map(_token, connection.rows(_LINKS)) if keys.overlap(link.path, path)
+        )
+    return [
+        link
+        for link in links
+        if link.user == caller.name
+        or any(keys.overlap(link.path, folder) for folder in administered)
+    ]
 
 
 def revoke(database: Database, origin: Origin, which: str) -> Token:
@@ -142,7 +161,8 @@ def _add(
     limits.check("the token's name", len(wish.name), limits.TOKEN_NAME_CHARACTERS, "characters")
     if not wish.name.isprintable():
         raise InvalidError("a token's name must be printable")
-    now, seconds = datetime.now(UTC), moments.seconds_in(wish.expires or "forever", "an expiry")
+    now = time_of(connection.value(_NOW))  # A link's time is compared with those of tags.
+    seconds = moments.seconds_in(wish.expires or "forever", "an expiry")
     ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
     expires = min(filter(None, ends), default=None)
     role: Role = "read" if wish.is_link else wish.role
@@ -165,7 +185,11 @@ def _listed(connection: Connection, caller: User, user: str | None) -> list[Toke
     if user is None and caller.rights.can(ADMIN, ""):
         return list(map(_token, connection.rows(_TOKENS)))
     who = people.id_of(connection, user or caller.name, "user")
-    return list(map(_token, connection.rows(_OF_USER, who=who)))
+    others = map(_token, connection.rows(_LINKS) if user is None else ())
+    return [
+        *map(_token, connection.rows(_OF_USER, who=who)),
+        *(t for t in others if t.user != caller.name and caller.rights.can(ADMIN, t.path)),
+    ]
 
 
 def _token(row: Row) -> Token:

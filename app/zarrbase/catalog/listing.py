@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from zarrbase import limits
 from zarrbase.catalog import trees
 from zarrbase.catalog.database import Database, bounds_of
+from zarrbase.catalog.schema import entries, is_own_blob, past_entries
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
@@ -49,6 +50,26 @@ class Page[T]:
 class Usage:
     keys: int
     bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class UsageWithHistory(Usage):
+    """`history_bytes` are those of the replaced and deleted versions that are kept."""
+
+    history_bytes: int
+
+
+def _history_bytes() -> sa.Select[int]:
+    """A chunk that a restore has brought back shares its bytes with its earlier versions."""
+    past, now = past_entries.c, entries.c
+    place = past["blob", "blob_offset"]
+    is_present = sa.exists().where(now.key == past.key, *(now[c.name] == c for c in place))
+    old = sa.select(past.size).where(trees.is_inside(past_entries))
+    chunks = old.where(is_own_blob(past_entries), ~is_present).group_by(*place, past.size)
+    return sa.select(sa.func.sum(trees.union([chunks, old.where(past.text.is_not(None))]).c.size))
+
+
+_HISTORY_BYTES = _history_bytes()
 
 
 def _keys(sources: Sources) -> sa.ClauseElement:
@@ -112,13 +133,13 @@ def list_children(
     Of a folder that may not be read, only those that lead to one that may.
     """
     if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
-        with looking(database, scope, path) as tree:
+        with looking(database, scope, path, is_deep=False) as tree:
             return children_in(tree, path, after, limit)
     names = set[str]()
     for root in roots:
         name = root.removeprefix(keys.prefix_of(path)).partition("/")[0] + "/"
         if name > after and name not in names and len(names) <= limit:
-            with looking(database, scope, root) as tree:
+            with looking(database, scope, root, is_deep=False) as tree:
                 names.update(() if is_empty(tree, root) else [name])
     return _page_of(sorted(names), limit)
 
@@ -130,6 +151,17 @@ def usage(database: Database, scope: Scope, path: str) -> Usage:
         with looking(database, scope, root) as tree:
             parts.append(usage_in(tree, root))
     return Usage(sum(part.keys for part in parts), sum(part.bytes for part in parts))
+
+
+def usage_with_history(database: Database, scope: Scope, path: str) -> Usage:
+    """As `usage`. Guests learn nothing of the history."""
+    found, rights = usage(database, scope, path), scope.user.rights
+    if rights.is_guest:
+        return found
+    with database.read() as connection:
+        roots = rights.roots(keys.clean_path(path))
+        size = sum(int(connection.value(_HISTORY_BYTES, **bounds_of(root)) or 0) for root in roots)
+    return UsageWithHistory(found.keys, found.bytes, size)
 
 
 def usage_in(tree: Tree, path: str) -> Usage:

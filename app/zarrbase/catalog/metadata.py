@@ -67,14 +67,18 @@ def store_documents(
 
 def load_text(database: Database, scope: Scope, key: str) -> tuple[str, str | None]:
     """The JSON texts of a document and of its types. Raises NotFoundError."""
-    with looking(database, scope, keys.parent_of(documents.check_document_key(key))) as tree:
+    with looking(
+        database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
+    ) as tree:
         _, _, text, types = stored.fetch(tree, key)
     return text, types
 
 
 def load_document(database: Database, scope: Scope, key: str) -> Document:
     """The caller must not change it. Raises NotFoundError."""
-    with looking(database, scope, keys.parent_of(documents.check_document_key(key))) as tree:
+    with looking(
+        database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
+    ) as tree:
         for row in stored.find(tree, [key]).values():
             return row.document(tree)
     raise stored.no_document(key)
@@ -96,7 +100,7 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
 
 def load_attributes(database: Database, scope: Scope, node: Node) -> Attributes:
     """The caller must not change them. Raises NotFoundError if there is no such node."""
-    with looking(database, scope, keys.clean_path(node.path)) as tree:
+    with looking(database, scope, keys.clean_path(node.path), is_deep=False) as tree:
         return _holder(tree, node)[0].attributes
 
 
@@ -116,7 +120,7 @@ def change_attributes(
     early = None
     if weighing.is_heavy() and origin.transaction is None:
         with suppress(ZarrbaseError):
-            with looking(database, origin.scope, keys.clean_path(node.path)) as tree:
+            with looking(database, origin.scope, keys.clean_path(node.path), is_deep=False) as tree:
                 seen = _holder(tree, node)[0]
             early = changed(seen)
 

@@ -1,7 +1,17 @@
 """Moving, copying and deleting whole folders, each as one revision."""
 
 from zarrbase import limits
-from zarrbase.catalog import listing, revisions, scopes, stored, transplants, trees, writing
+from zarrbase.catalog import (
+    listing,
+    retention,
+    revisions,
+    scopes,
+    stored,
+    transplants,
+    trash,
+    trees,
+    writing,
+)
 from zarrbase.catalog.access import READ
 from zarrbase.catalog.database import Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan
@@ -13,13 +23,14 @@ from zarrbase.formats import keys, nodes
 
 def move(database: Database, origin: Origin, source: str, target: str) -> int:
     """Raises NoNodeError if `source` is empty, and ExistsError if `target` is not."""
-    source, target = _apart(source, target)
+    source, target = apart(source, target)
 
     def work(draft: Draft) -> None:
         if array := array_above(draft.tree, source):
             raise InvalidError(f"{source} is a part of the array {array}; move that as a whole")
         _copy(draft, draft.tree, source, target)
-        remove(draft, source)
+        revisions.FOLDER.run(draft.connection, **bounds_of(source))  # Not into the trash.
+        indexing.drop_folder(draft, source)
 
     plan = Plan(folders=[source, target], action="move", path=target, source=source)
     return revisions.commit(database, origin, plan, plan, work)
@@ -27,7 +38,7 @@ def move(database: Database, origin: Origin, source: str, target: str) -> int:
 
 def copy(database: Database, origin: Origin, source: str, target: str, as_of: str | None) -> int:
     """As `move`, but the source stays, and may be taken from the past."""
-    source, target = _apart(source, target)
+    source, target = apart(source, target)
     (rights := origin.author.rights).require(READ, source)
     revision = None if as_of is None else scopes.pin(database, rights, as_of, source)
 
@@ -36,7 +47,7 @@ def copy(database: Database, origin: Origin, source: str, target: str, as_of: st
             _copy(draft, draft.tree, source, target)
         else:
             _copy(draft, trees.past(draft.connection, revision), source, target)
-            scopes.check_kept(draft.connection, revision, source)
+            retention.check_kept(draft.connection, revision, source)
 
     plan = Plan(folders=[target], action="copy", path=target, source=source, as_of=revision)
     held = [source] if revision is None else []
@@ -63,12 +74,6 @@ def delete(database: Database, origin: Origin, path: str, recursive: bool) -> in
     return revisions.commit(database, origin, Plan.of_folder("delete", path), ("node", path), work)
 
 
-def remove(draft: Draft, path: str) -> None:
-    """Delete a folder that gives way to another. It is in the history, and not in the trash."""
-    revisions.FOLDER.run(draft.connection, **bounds_of(path))
-    indexing.drop_folder(draft, path)
-
-
 def kind_of(tree: Tree, path: str) -> str | None:
     return _kind_in(stored.find(tree, nodes.document_keys(path)), path)
 
@@ -85,20 +90,26 @@ def _kind_in(rows: dict[str, stored.Stored], path: str) -> str | None:
     return rows[found[0]].kind if found else None
 
 
-def _apart(source: str, target: str) -> tuple[str, str]:
+def apart(source: str, target: str) -> tuple[str, str]:
+    """Both as clean paths. Raises InvalidError if the target lies in the source."""
     source, target = keys.clean_path(source), keys.clean_path(target)
     if keys.is_within(target, source):
         raise InvalidError(f"{source or '/'} cannot be put in itself, at {target or '/'}")
     return source, target
 
 
+def check_free(tree: Tree, source: str, target: str) -> None:
+    if not listing.is_empty(tree, target):
+        inside = keys.join(target, keys.name_of(source))
+        raise ExistsError(f"{target or '/'} exists; give the whole new path, such as {inside}")
+    if array := array_above(tree, target):
+        raise InvalidError(f"{target} lies inside the array {array}")
+
+
 def _copy(draft: Draft, tree: Tree, source: str, target: str) -> None:
     if listing.is_empty(tree, source):
         then = "" if tree is draft.tree else f" in revision {tree.parameters['as_of']}"
         raise NoNodeError(f"there is no array, group or folder at {source!r}{then}")
-    if not listing.is_empty(draft.tree, target):
-        inside = keys.join(target, keys.name_of(source))
-        raise ExistsError(f"{target or '/'} exists; give the whole new path, such as {inside}")
-    if array := array_above(draft.tree, target):
-        raise InvalidError(f"{target} lies inside the array {array}")
+    check_free(draft.tree, source, target)
     transplants.copy_folder(draft, tree, source, target, bounds_of(source))
+    trash.forget_what_is_back(draft, target)

@@ -88,13 +88,15 @@ def migrate(database: Database) -> Pairing:
     return pairing(database)
 
 
-def check_version(database: Database) -> None:
-    """Raise SetupError unless the database has this release's schema."""
+def check_version(database: Database, may_be_older: bool = False) -> bool:
+    """Whether the database has this release's schema. Raises SetupError if it cannot be used."""
     with database.snapshot() as connection:
-        if not _migrations(connection.execution_options(yield_per=None), database.name)[1]:
-            raise SetupError(
-                f"{database.name} has no catalog of this release; run `zarrbase serve` on it once"
-            )
+        _, found, latest = _migrations(connection.execution_options(yield_per=None), database.name)
+    if found is None or not (found == latest or may_be_older):
+        raise SetupError(
+            f"{database.name} has no catalog of this release; run `zarrbase serve` on it once"
+        )
+    return found == latest
 
 
 def check_storage(catalog: Catalog) -> Pairing:
@@ -141,8 +143,8 @@ def open_database(text: str | sa.URL) -> Database:
     raise SetupError("the database must be postgresql://user:password@host/name or sqlite:///file")
 
 
-def _migrations(connection: sa.Connection, name: str) -> tuple[Config, bool]:
-    """Alembic's settings, and whether the schema is up to date."""
+def _migrations(connection: sa.Connection, name: str) -> tuple[Config, str | None, str]:
+    """Alembic's settings, the version of the schema, and this release's."""
     from alembic.config import Config
     from alembic.runtime.migration import MigrationContext
     from alembic.script import ScriptDirectory
@@ -163,7 +165,7 @@ def _migrations(connection: sa.Connection, name: str) -> tuple[Config, bool]:
             f"{name} has tables of another program ({', '.join(sorted(taken))}); "
             "give zarrbase a database of its own"
         )
-    return config, found == max(known)
+    return config, found, max(known)
 
 
 def _check_marker(catalog: Catalog, found: Pairing) -> None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog import receipts
 from zarrbase.catalog.access import ADMIN, Rights
-from zarrbase.catalog.database import Connection, Database
+from zarrbase.catalog.database import Connection, Database, is_within
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, transactions, users
 from zarrbase.errors import ExistsError, InvalidError, NotFoundError
@@ -45,6 +45,13 @@ _AN_ADMIN = (
     .where(grants.c.path == "", grants.c.role == ADMIN)
     .limit(1)
 )
+_MAKER_MAY_READ = sa.exists().where(
+    members.c.user_id == tokens.c.user_id,
+    grants.c.holder_id == members.c.holder_id,
+    is_within(tokens.c.path, grants.c.path),
+)
+# Or they would work again when their makers get a new grant.
+_DROP_DEAD_LINKS = tokens.delete().where(tokens.c.is_link, ~_MAKER_MAY_READ)
 
 
 def change[T](
@@ -61,7 +68,10 @@ def change[T](
 
     def checked(connection: Connection) -> T:
         rights.require(ADMIN, path)  # Not for a repeat, since the first may have given it up.
+        # Before, too, for any link that was made as its maker lost the grant.
+        connection.run(_DROP_DEAD_LINKS)
         result = work(connection)
+        connection.run(_DROP_DEAD_LINKS)
         if connection.value(_AN_ADMIN) is None:
             raise InvalidError(
                 "that would leave no admin of the whole catalog; grant another first"

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
@@ -39,8 +39,13 @@ _MOST_WRITERS = 12  # So that writers who wait for one lock leave connections fo
 _MOST_CLAIMS, _MOST_LOCKS = 32, 64
 _DEEPEST_LOCK = 16
 
+# These overrule whatever the database or its user has been given as defaults.
 # Every query here has an index. A plan prepared while a table was small would go on scanning it.
 _SETTINGS = """
+    SET statement_timeout = 0; SET lock_timeout = 0;
+    SELECT set_config(name, '0', false) FROM pg_settings
+    WHERE name IN ('idle_session_timeout', 'transaction_timeout');
+    SET DateStyle = 'ISO, YMD'; SET TimeZone = 'UTC'; SET standard_conforming_strings = on;
     SET enable_seqscan = off; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '10min';
@@ -144,8 +149,13 @@ class Postgres(Database):
         with self._queues_lock:
             return self._queues.setdefault(locks, threading.Lock())
 
-    def search(self) -> AbstractContextManager[Connection]:
-        return self.read(self._searches)
+    @contextmanager
+    def search(self) -> Iterator[Connection]:
+        with self.read(self._searches) as connection:
+            try:
+                yield connection
+            except psycopg.errors.QueryCanceled as error:
+                raise too_slow() from error
 
     def close(self) -> None:
         super().close()
@@ -209,9 +219,9 @@ class Postgres(Database):
     def scrub(self) -> None:
         pass  # Only VACUUM FULL does, and it would stop the catalog.
 
-    def after_loading(self, connection: sa.Connection) -> None:
-        for name in (schema.users.name, schema.revisions.name):
-            connection.exec_driver_sql(f"SELECT setval('{name}_id_seq', max(id)) FROM {name}")
+    def after_loading(self, connection: sa.Connection, revision: int) -> None:
+        connection.exec_driver_sql("SELECT setval('users_id_seq', max(id)) FROM users")
+        connection.exec_driver_sql(f"SELECT setval('revisions_id_seq', {revision + 1:d}, false)")
 
     def is_broken(self, driver: Any) -> bool:
         return bool(driver.closed)
@@ -219,8 +229,6 @@ class Postgres(Database):
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
         if isinstance(error, psycopg.IntegrityError):
             return ConstraintError(error.diag.message_primary)
-        if isinstance(error, psycopg.errors.QueryCanceled):
-            return too_slow()
         if isinstance(error, psycopg.errors.DiskFull):
             return StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):
@@ -268,7 +276,7 @@ def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:
         max_overflow=0,
         pool_use_lifo=True,
     )
-    sa.event.listen(engine, "connect", lambda driver, _: _configure(driver, settings))
+    sa.event.listen(engine, "connect", lambda driver, _: _configure(driver, settings), insert=True)
     return engine
 
 

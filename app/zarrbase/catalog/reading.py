@@ -10,8 +10,8 @@ from zarrbase import limits
 from zarrbase.blobs import reading as blobs
 from zarrbase.blobs.packing import Location
 from zarrbase.blobs.reading import Part
-from zarrbase.catalog import overwrites, schema, stored, trees
-from zarrbase.catalog.database import Database, Spread, as_list, bounds_of
+from zarrbase.catalog import guards, overwrites, retention, schema, stored, trees
+from zarrbase.catalog.database import Database, Row, Spread, as_list, bounds_of
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.scopes import Scope, looking
 from zarrbase.catalog.trees import Source, Sources, Tree
@@ -22,7 +22,7 @@ from zarrbase.values import jsontext
 
 _PLACE = ("key", "blob", "blob_offset", "size", "checksum")
 _OUTLINE = (*_PLACE, "kind", "consolidated", "provenance", "revision", "identity")
-_IDENTITY = _OUTLINE.index("identity")
+_IDENTITY, _CHECKSUM = map(_OUTLINE.index, ("identity", "checksum"))
 _ANYWHERE = sa.select(
     trees.rows_of(tuple(map(Source, schema.VALUE_TABLES)), _PLACE, trees.is_listed)
 )
@@ -113,12 +113,21 @@ def find_within(
             if key not in values and (made := _zmetadata(tree, key, view)):
                 values[key] = made
                 check_documents(size := size + made.size)
-        now = {row[0]: row[_IDENTITY] for row in rows} if arrays else {}
-        return values, [
-            overwrites.fate_of(tree, scope.user.rights, array, now.get(array.node) is not None)
-            for array in set(arrays)
-            if now.get(array.node) != array.identity
-        ]
+        nodes = {row[0]: row for row in rows} if arrays else {}
+        fates = (_fate(tree, scope, array, nodes.get(array.node)) for array in set(arrays))
+        return values, [gone for gone in fates if gone]
+
+
+def _fate(tree: Tree, scope: Scope, array: Array, row: Row | None) -> Gone | None:
+    identity = row and row[_IDENTITY]
+    if row is None or identity != array.identity:
+        return overwrites.fate_of(tree, scope.user.rights, array, identity is not None)
+    if array.reach is None and array.grid is None:
+        return None
+    state = guards.known_state(tree, array.node, array.identity, row[_CHECKSUM])
+    if state is None and (node := stored.find(tree, [array.node]).get(array.node)):
+        state = guards.state_of(tree, node)
+    return None if state is None or state.fits(array) else Gone(array, False, None, True)
 
 
 def _zmetadata(tree: Tree, key: str, view: View) -> Value | None:
@@ -194,6 +203,10 @@ def _inline(
 
 def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     skip = len(keys.prefix_of(path))
+    if tree.sources is trees.PAST and retention.thinned(
+        tree.connection, tree.parameters["as_of"], path
+    ):
+        return []  # Read one by one, only the thinned arrays fail.
     try:
         return [
             consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view), node)

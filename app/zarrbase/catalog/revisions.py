@@ -1,6 +1,7 @@
 """Every write is one revision, and keeps the rows that it replaces."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -58,6 +59,11 @@ _ADD_TO_TRASH = deletions.insert().from_select(
     sa.select(sa.bindparam("folder", type_=sa.Text), THIS_REVISION, _sizes).where(
         _sizes.c["count"] > 0
     ),
+)
+_NOTE_AMENDED = (
+    past_entries.update()
+    .where(trees.is_listed(past_entries), past_entries.c.replaced_by == THIS_REVISION)
+    .values(amended_in=sa.bindparam("array"))
 )
 _IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs")))
 _CONDEMNED = sa.select(_IS_CONDEMNED)
@@ -183,8 +189,14 @@ class Draft:
             self.connection.run(_KEYS.archive, keys=as_list(replaced))
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
+        """The keys of rows that have an `amended_in` must have been archived."""
         if rows:
             self.connection.database.put_rows(self.connection, entries, rows)
+        amended = defaultdict[str, list[str]](list)
+        for row in (row for row in rows if "amended_in" in row):
+            amended[row["amended_in"]].append(row["key"])
+        for array, some in amended.items():
+            self.connection.run(_NOTE_AMENDED, array=array, keys=as_list(some))
 
     def delete(self, deleted: Collection[str]) -> None:
         if deleted:

@@ -14,7 +14,8 @@ TIME = sa.DateTime(timezone=True)
 metadata = sa.MetaData()
 
 # One row. `chunks` is where the storage was last seen with `storage_id`, which no copy shares.
-# Every revision from `horizon` on can be read whole. `retention` is in seconds, or NULL for ever.
+# Every revision from `horizon` on is kept. `retention` is in seconds, or NULL for ever.
+# gc has thinned the runs of partial writes up to the revision `thinned`.
 catalog = sa.Table(
     "catalog",
     metadata,
@@ -24,6 +25,7 @@ catalog = sa.Table(
     sa.Column("horizon", sa.BigInteger, nullable=False),
     sa.Column("retention", sa.BigInteger),
     sa.Column("collected", TIME, nullable=False),
+    sa.Column("thinned", sa.BigInteger),
 )
 
 # Users and teams. A user who is `removed` stays, as an author.
@@ -44,13 +46,14 @@ members = sa.Table(
     sa.Column("holder_id", sa.Integer, primary_key=True),
 )
 
-# A `role` is a place in formats.people.ROLES.
+# A `role` is a place in formats.people.ROLES. The holder has had some role there `since` then.
 grants = sa.Table(
     "grants",
     metadata,
     sa.Column("holder_id", sa.Integer, primary_key=True),
     sa.Column("path", KEY, primary_key=True),
     sa.Column("role", sa.Integer, nullable=False),
+    sa.Column("since", TIME),
 )
 
 # `path` and `role` bound what a token gives of its user's rights. They never change.
@@ -147,15 +150,28 @@ entries = sa.Table(
 IS_DOCUMENT = entries.c.text.is_not(None)
 _partial_index("entries_documents", IS_DOCUMENT, entries.c.key)
 
-# Each value that was present from `revision` until `replaced_by`.
+# Each value that was present from `revision` until `replaced_by`. If that was a partial write or a
+# resize, which left the rest of the value as it was, `amended_in` is the path of its array.
 past_entries = sa.Table(
     "past_entries",
     metadata,
     sa.Column("key", KEY, primary_key=True),
     sa.Column("replaced_by", sa.BigInteger, primary_key=True),
     *_value_columns(),
+    sa.Column("amended_in", KEY),
 )
 _partial_index("past_documents", past_entries.c.text.is_not(None), *past_entries.primary_key)
+_partial_index("past_amended", past_entries.c.amended_in.is_not(None), past_entries.c.replaced_by)
+
+# The array at `path` cannot be read from the revision `since`, until just before `until`.
+thinnings = sa.Table(
+    "thinnings",
+    metadata,
+    sa.Column("path", KEY, nullable=False),
+    sa.Column("since", sa.BigInteger, nullable=False),
+    sa.Column("until", sa.BigInteger, nullable=False),
+    sa.Index("thinnings_by_path", "path", "until"),
+)
 
 # The trash: each folder that a revision deleted.
 deletions = sa.Table(
@@ -165,9 +181,11 @@ deletions = sa.Table(
     sa.Column("revision", sa.BigInteger, primary_key=True),
     sa.Column("keys", sa.BigInteger, nullable=False),
     sa.Column("bytes", sa.BigInteger, nullable=False),
+    sa.Column("undone_by", sa.BigInteger),
 )
 
 # A tag keeps the keys that start with `low`, its path and a slash, at its revision.
+# It was `renewed` when someone last made the same tag again.
 tags = sa.Table(
     "tags",
     metadata,
@@ -178,10 +196,13 @@ tags = sa.Table(
     sa.Column("time", TIME, nullable=False),
     sa.Column("author_id", sa.Integer, nullable=False),
     sa.Column("message", sa.Text),
+    sa.Column("renewed", TIME),
     sa.Index("tags_by_folder", "low", "revision"),
+    sa.Index("tags_by_name", "name", "path"),
 )
 
 # A purge took what lay at `path` from the revision `since`, until just before `until`.
+# With an empty path, these are the numbers that a recovery skipped.
 erasures = sa.Table(
     "erasures",
     metadata,
@@ -232,6 +253,7 @@ staged_entries = sa.Table(
     sa.Column("key", KEY, primary_key=True),
     sa.Column("deleted", sa.Boolean, nullable=False),
     *_value_columns(),
+    sa.Column("amended_in", KEY),
 )
 VALUE_TABLES = entries, past_entries, staged_entries
 

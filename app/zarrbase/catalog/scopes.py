@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 
 from zarrbase import limits
-from zarrbase.catalog import trees
+from zarrbase.catalog import retention, trees
 from zarrbase.catalog.access import READ, Rights
 from zarrbase.catalog.database import (
     Among,
@@ -22,9 +22,7 @@ from zarrbase.catalog.database import (
     time_text,
 )
 from zarrbase.catalog.schema import (
-    catalog,
     entries,
-    erasures,
     past_entries,
     revisions,
     tags,
@@ -36,32 +34,24 @@ from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
 from zarrbase.formats import keys, moments
 
 LATEST = sa.select(sa.func.coalesce(sa.func.max(revisions.c.id), 0))
-HORIZON = sa.select(catalog.c.horizon)
 AT_TIME = (
     sa.select(revisions.c.id)
     .where(revisions.c.time <= sa.bindparam("time"))
     .order_by(revisions.c.time.desc(), revisions.c.id.desc())
     .limit(1)
 )
-_OLDEST = (
-    sa.select(revisions.c.id, revisions.c.time)
-    .where(revisions.c.id >= HORIZON.scalar_subquery())
-    .order_by(revisions.c.id)
-    .limit(1)
-)
 _COVERS = Among(tags.c.path, sa.bindparam("paths"))
 _IS_NAMED = tags.c.name == sa.bindparam("name")
-_NEAREST_TAG = sa.select(tags.c.revision).where(_COVERS, _IS_NAMED).order_by(tags.c.path.desc())
+TAGGED_AT = sa.func.coalesce(tags.c.renewed, tags.c.time)
+_COVERING = sa.select(tags.c.revision, tags.c.path, TAGGED_AT).where(_COVERS)
+_NAMED_TAGS = _COVERING.where(_IS_NAMED).order_by(tags.c.path.desc())
+_TAGS_AT = _COVERING.where(tags.c.revision == trees.AS_OF)
 _ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1)
 # A revision may have changed keys under the folder whose parameters come from `bounds_of`.
 OVERLAPS = sa.and_(
     revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
-_HAS_TAG = sa.exists().where(_COVERS, tags.c.revision == trees.AS_OF)
-_IS_KEPT = sa.select((catalog.c.horizon <= trees.AS_OF) | _HAS_TAG)
-_IS_TAGGED_OR_UNTOUCHED = sa.select(
-    _HAS_TAG | ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
-)
+_IS_UNTOUCHED = sa.select(~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS))
 _CHANGED = sa.select(
     sa.or_(
         *(
@@ -73,9 +63,6 @@ _CHANGED = sa.select(
             for column in (entries.c.revision, past_entries.c.revision, past_entries.c.replaced_by)
         )
     )
-)
-_ERASED = sa.select(erasures.c.path).where(
-    erasures.c.since <= trees.AS_OF, erasures.c.until > trees.AS_OF
 )
 _CLOCK_SKEW = timedelta(minutes=5)
 _TRANSACTION = sa.select(
@@ -106,10 +93,15 @@ class Transaction:
 
 @contextmanager
 def looking(
-    database: Database, scope: Scope, folder: str, wanted: Collection[str] = ()
+    database: Database,
+    scope: Scope,
+    folder: str,
+    wanted: Collection[str] = (),
+    is_deep: bool = True,
 ) -> Iterator[Tree]:
     """The tree for reading under `folder`, or just the `wanted` keys there.
 
+    A reading that is not `is_deep` looks at the folder's children, and into none of them.
     Raises AccessError, NoMomentError or ExpiredError. It is checked again afterwards, so that rows
     which went during the reading are not missed.
     """
@@ -131,15 +123,16 @@ def looking(
                 yield trees.pending(connection, scope.transaction, base)
             finally:
                 open_transaction(connection, scope, folder)
-                _check_not_purged(connection, base, wanted or [folder])
+                retention.check_not_erased(connection, base, wanted or [folder])
         elif scope.as_of is not None:
             revision = resolve(connection, rights, scope.as_of, folder)
-            if rights.is_guest and not _is_shown(connection, revision, folder):
-                rights.require_member("reading a moment that has no tag")
+            if rights.is_guest and not _is_shown(connection, rights, revision, folder):
+                rights.require_member("reading the past, except by a tag made while it was shared,")
             try:
                 yield trees.past(connection, revision)
             finally:
-                check_kept(connection, revision, folder, wanted)
+                read = wanted if wanted or is_deep else [folder]
+                retention.check_kept(connection, revision, folder, read)
         else:
             try:
                 yield present
@@ -160,7 +153,7 @@ def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str
         case None:
             revision: int = connection.value(LATEST)
         case int(revision):
-            check_kept(connection, revision, path)
+            retention.check_kept(connection, revision, path, [path])
         case datetime() as time:
             revision = _at_time(connection, time if time.tzinfo else time.replace(tzinfo=UTC))
         case str(name):
@@ -169,32 +162,18 @@ def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str
     return revision
 
 
-def check_kept(
-    connection: Connection, revision: int, path: str, wanted: Collection[str] = ()
-) -> None:
-    """Raise ExpiredError unless all that lay under `path` at `revision` is kept."""
-    if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
-        raise _expired(connection, f"revision {revision}")
-    _check_not_purged(connection, revision, wanted or [path])
-
-
 def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
     """Whether any key under `path` changed after one revision, up to another."""
     return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
 
 
-def _is_shown(connection: Connection, revision: int, path: str) -> bool:
-    """To guests: the folder has a tag at this revision, or is still as it was."""
-    asked = {"as_of": revision, "paths": as_list(keys.lineage_of(path)), **bounds_of(path)}
-    is_plainly = connection.value(_IS_TAGGED_OR_UNTOUCHED, **asked)
-    return is_plainly or not has_changed(connection, path, revision, 1 << 62)
-
-
-def _check_not_purged(connection: Connection, revision: int, wanted: Collection[str]) -> None:
-    erased = {path for (path,) in connection.rows(_ERASED, as_of=revision)}
-    for name in wanted if erased else ():
-        for path in erased.intersection(keys.lineage_of(name)):
-            raise ExpiredError(f"what was at {path} in revision {revision} has been purged")
+def _is_shown(connection: Connection, rights: Rights, revision: int, path: str) -> bool:
+    """To guests: the folder is still as it was, or has a tag at this revision that they may see."""
+    if connection.value(_IS_UNTOUCHED, as_of=revision, **bounds_of(path)):
+        return True
+    found = connection.rows(_TAGS_AT, as_of=revision, paths=as_list(keys.lineage_of(path)))
+    is_tagged = any(rights.sees_tag(folder, time_of(time)) for _, folder, time in found)
+    return is_tagged or not has_changed(connection, path, revision, 1 << 62)
 
 
 def find_transaction(connection: Connection, scope: Scope) -> Transaction:
@@ -202,7 +181,8 @@ def find_transaction(connection: Connection, scope: Scope) -> Transaction:
         return Transaction(*row)
     raise ExpiredError(
         "the transaction has ended, or is not yours; one ends with its block, after "
-        f"{limits.IDLE_TRANSACTION_DAYS} days without a write, and by a purge"
+        f"{limits.IDLE_TRANSACTION_DAYS} days without a write, by a purge, and when an admin "
+        "aborts it"
     )
 
 
@@ -223,25 +203,22 @@ def _at_time(connection: Connection, time: datetime) -> int:
         revision: int | None = connection.value(AT_TIME, time=time_text(time))
     except OverflowError:
         raise InvalidError(f"{time} is out of the range of times") from None
-    if revision is None or revision < connection.value(HORIZON):
-        raise _expired(connection, time.isoformat())
+    if revision is None or revision < connection.value(retention.HORIZON):
+        raise retention.too_old(connection, time.isoformat())
     return revision
 
 
 def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
-    revision = connection.value(_NEAREST_TAG, name=name, paths=as_list(keys.lineage_of(path)))
-    if revision is None:
-        other = connection.value(_ANY_TAG, name=name)
-        hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
-        raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
-    return int(revision)
-
-
-def _expired(connection: Connection, what: str) -> ExpiredError:
-    for revision, time in connection.rows(_OLDEST):
-        start = f"revision {revision}, at {time_of(time).isoformat(timespec='seconds')}"
-        return ExpiredError(f"{what} is older than the history, which starts with {start}")
-    return ExpiredError(f"there is no history at {what}, since nothing has been written yet")
+    lineage = as_list(keys.lineage_of(path))
+    for revision, folder, time in connection.rows(_NAMED_TAGS, name=name, paths=lineage):
+        if rights.sees_tag(folder, time_of(time)):
+            return int(revision)
+    other = None if rights.is_guest else connection.value(_ANY_TAG, name=name)
+    hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
+    hint += "; without a user's token, only tags made while the folder was shared count" * (
+        rights.is_guest
+    )
+    raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
 
 
 def _settle(connection: Connection, revision: int, path: str) -> None:

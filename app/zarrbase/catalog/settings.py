@@ -38,13 +38,13 @@ class Settings:
         return self._open()
 
     @contextmanager
-    def existing(self) -> Iterator[Catalog]:
+    def existing(self, may_be_older: bool = False) -> Iterator[Catalog]:
         """A catalog that a server has made. Raises SetupError, and makes nothing."""
         scheme, _, file = (self.database or f"sqlite:///{self.embedded}").partition(":///")
         if scheme == "sqlite" and not Path(file).is_file():
             raise SetupError(f"there is no catalog at {file}; pass the options that `serve` has")
         with closing(self._open()) as catalog:
-            opening.check_version(catalog.database)
+            opening.check_version(catalog.database, may_be_older)
             yield catalog
 
     def _open(self) -> Catalog:

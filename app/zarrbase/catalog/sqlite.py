@@ -189,8 +189,11 @@ class SQLite(Database):
             finally:
                 connection.driver.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
-    def after_loading(self, connection: sa.Connection) -> None:
-        pass
+    def after_loading(self, connection: sa.Connection, revision: int) -> None:
+        connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = 'revisions'")
+        connection.exec_driver_sql(
+            f"INSERT INTO sqlite_sequence VALUES ('revisions', {revision:d})"
+        )
 
     def is_broken(self, driver: Any) -> bool:
         return False

@@ -23,6 +23,10 @@ _NO_VALUE = {"deleted": True, "size": 0, "checksum": 0}
 _NOTE_KEYS = note_remains(staged_entries, IS_STAGED, trees.is_listed(staged_entries))
 _NOTE_FOLDER = note_remains(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
 _DROP_FOLDER = staged_entries.delete().where(IS_STAGED, trees.is_inside(staged_entries))
+# The keys whose whole values the transaction has replaced, whatever it does to them next.
+_REPLACED = sa.select(staged_entries.c.key).where(
+    IS_STAGED, trees.is_listed(staged_entries), staged_entries.c.amended_in.is_(None)
+)
 _zero = sa.literal_column("0", sa.Integer)
 _HIDE_FOLDER = staged_entries.insert().from_select(
     ["transaction_id", "key", "deleted", "revision", "size", "checksum"],
@@ -57,8 +61,14 @@ class Stage:
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         own = {"transaction_id": self.tree.parameters["transaction"], "revision": 0}
-        if staged := [{"deleted": False} | row | own for row in rows]:
-            self.connection.database.put_rows(self.connection, staged_entries, staged)
+        staged = {row["key"]: {"deleted": False} | row | own for row in rows}
+        if amended := [key for key, row in staged.items() if "amended_in" in row]:
+            for (key,) in self.connection.rows(
+                _REPLACED, keys=as_list(amended), **self.tree.parameters
+            ):
+                del staged[key]["amended_in"]
+        if staged:
+            self.connection.database.put_rows(self.connection, staged_entries, [*staged.values()])
 
     def delete(self, deleted: Collection[str]) -> None:
         self.put([{"key": key} | _NO_VALUE for key in deleted])

@@ -1,10 +1,11 @@
 """A tag names a folder as it was in one revision, and keeps it for good."""
 
 from dataclasses import replace
+from itertools import starmap
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, receipts, scopes, trees
+from zarrbase.catalog import listing, receipts, retention, scopes, trees
 from zarrbase.catalog.access import ADMIN, READ, WRITE, Rights
 from zarrbase.catalog.database import (
     Among,
@@ -27,16 +28,20 @@ _TAGS = sa.select(
     *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
 ).join_from(tags, users, users.c.id == tags.c.author_id)
 _ONE = _TAGS.where(_IS_IT)
+_IS_AROUND = Among(tags.c.path, sa.bindparam("paths")) | is_under(tags.c.path)
+_NAMESAKES = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
+_TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
 _AROUND = (
-    _TAGS.where(Among(tags.c.path, sa.bindparam("paths")) | is_under(tags.c.path))
+    _TAGS.where(_IS_AROUND)
     .where(sa.tuple_(*tags.primary_key) > sa.tuple_(sa.bindparam("folder"), sa.bindparam("tag")))
     .order_by(*tags.primary_key)
     .limit(sa.bindparam("limit"))
 )
 _ADD = tags.insert().values(
-    {name: sa.bindparam(name) for name in tags.c.keys()}  # noqa: SIM118
+    {name: sa.bindparam(name) for name in tags.c.keys() if name != "renewed"}  # noqa: SIM118
     | {"time": sa.func.clock_timestamp()}
 )
+_RENEW = tags.update().where(_IS_IT).values(renewed=sa.func.clock_timestamp())
 _DELETE = tags.delete().where(_IS_IT)
 
 
@@ -48,9 +53,9 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
 
     def work(connection: Connection) -> Tag:
         # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
-        scopes.check_kept(connection, revision, path)
+        retention.check_kept(connection, revision, path)
         # One above or below serves the same keys, so it would seem to have moved too.
-        for other in (tag for tag in around(connection, path) if tag.name == name):
+        for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **_around(path))):
             shared = max(path, other.path, key=len)
             if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
                 raise ExistsError(
@@ -62,6 +67,8 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
                 raise NoNodeError(f"there is nothing to tag at {path!r} in revision {revision}")
             given = {"revision": revision, "author_id": origin.author.id, "message": message}
             connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
+        else:
+            connection.run(_RENEW, folder=path, tag=name)  # So that guests see it from now on.
         return _having(connection, path, name)
 
     return receipts.once(
@@ -87,7 +94,7 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
     """The tags on `path`, above it and under it."""
     roots = rights.roots(keys.clean_path(path))
     with database.read() as connection:
-        seen = {tag for root in roots for tag in around(connection, root, after, limit + 1)}
+        seen = {tag for root in roots for tag in _seen(connection, rights, root, after, limit + 1)}
     # A tag from above serves the caller's folder, but its message may speak of others.
     shown = (tag if rights.can(READ, tag.path) else replace(tag, message=None) for tag in seen)
     found = sorted(shown, key=lambda tag: (tag.path, tag.name))
@@ -98,9 +105,21 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
 def around(connection: Connection, path: str, after: str = "", limit: int = 1 << 30) -> list[Tag]:
     folder, _, name = after.partition("\n")
     start = {"folder": keys.clean_path(folder), "tag": name and moments.check_tag_name(name)}
-    paths = as_list(keys.lineage_of(path))
-    rows = connection.rows(_AROUND, paths=paths, limit=limit, **start, **bounds_of(path))
-    return [_tag(*row) for row in rows]
+    return [_tag(*row) for row in connection.rows(_AROUND, limit=limit, **start, **_around(path))]
+
+
+def _seen(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
+    if not rights.is_guest:
+        return around(connection, path, after, limit)
+    times = connection.rows(_TIMES, **_around(path))
+    shown = {
+        (folder, name) for folder, name, time in times if rights.sees_tag(folder, time_of(time))
+    }
+    return [tag for tag in around(connection, path, after) if (tag.path, tag.name) in shown]
+
+
+def _around(path: str) -> dict[str, str]:
+    return {"paths": as_list(keys.lineage_of(path)), **bounds_of(path)}
 
 
 def _having(connection: Connection, path: str, name: str) -> Tag:

@@ -1,15 +1,16 @@
 """Finding the holder of a token, and their rights. Only the tokens' hashes are stored."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 from cachetools.func import ttl_cache
 
 from zarrbase.catalog.access import READ, Rights
-from zarrbase.catalog.database import Among, Database, as_list
+from zarrbase.catalog.database import Among, Database, as_list, time_of
 from zarrbase.catalog.schema import PUBLIC_ID, grants, members, tokens, users
 from zarrbase.errors import AuthenticationError
 from zarrbase.formats.people import PUBLIC
@@ -18,14 +19,14 @@ IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timesta
 _IS_IT = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
 _IS_HELD = grants.c.holder_id == members.c.holder_id
 _HOLDER = (
-    sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link"])
+    sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link", "created"])
     .add_columns(*grants.c["path", "role"])
     .join_from(tokens, users)
     .join(members, members.c.user_id == users.c.id)
     .outerjoin(grants, _IS_HELD)
     .where(_IS_IT)
 )
-_PUBLIC = sa.select(*grants.c["path", "role"]).where(grants.c.holder_id == PUBLIC_ID)
+_PUBLIC = sa.select(grants.c.path, grants.c.since).where(grants.c.holder_id == PUBLIC_ID)
 _STILL_HELD = (
     sa.select(sa.func.count(grants.c.path.distinct()))
     .join_from(members, grants, _IS_HELD)
@@ -64,9 +65,9 @@ def authenticate(database: Database, secret: str | None) -> User:
     """The holder of `secret` or else the public, looked up anew. Raises AuthenticationError."""
     if secret:
         return holder_of(database, hash_of(secret))
-    with database.read() as connection:
-        if granted := _best(connection.rows(_PUBLIC)):
-            return User(PUBLIC_ID, PUBLIC, b"", Rights(PUBLIC, granted, "", READ, is_guest=True))
+    if shared := _public_folders(database):
+        granted = {path: READ for path, _ in shared}
+        return User(PUBLIC_ID, PUBLIC, b"", Rights(PUBLIC, granted, "", READ, True, shared))
     raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
 
 
@@ -95,8 +96,10 @@ def holder_of(database: Database, token_hash: bytes, is_link: bool = False) -> U
         what = "link" if is_link else "token"
         raise AuthenticationError(f"the server does not know this {what}; it may have ended")
     user_id, name, within, most = rows[0][:4]
-    granted = _best(row[5:] for row in rows if row[5] is not None)
-    rights = Rights("this link" if is_link else name, granted, within, most, is_link)
+    held = sorted(row[6:] for row in rows if row[6] is not None)
+    granted: dict[str, int] = dict(held)  # The best role comes last.
+    shared = [(within, time_of(rows[0][5])), *_public_folders(database)] if is_link else []
+    rights = Rights("this link" if is_link else name, granted, within, most, is_link, shared)
     return User(user_id, name, token_hash, rights)
 
 
@@ -104,5 +107,6 @@ def hash_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
-def _best(found: Iterable[tuple[Any, ...]]) -> dict[str, int]:
-    return dict(sorted(found))
+def _public_folders(database: Database) -> list[tuple[str, datetime]]:
+    with database.read() as connection:
+        return [(path, time_of(since)) for path, since in connection.rows(_PUBLIC)]

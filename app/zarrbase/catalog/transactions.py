@@ -1,7 +1,6 @@
 """A transaction reads one revision and its own writes, and publishes those all at once."""
 
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import batched
 
@@ -11,6 +10,7 @@ from zarrbase.catalog import (
     contests,
     listing,
     receipts,
+    retention,
     revisions,
     scopes,
     staging,
@@ -19,11 +19,11 @@ from zarrbase.catalog import (
     trees,
     writing,
 )
-from zarrbase.catalog.access import WRITE
+from zarrbase.catalog.access import ADMIN, WRITE
 from zarrbase.catalog.changes import Change
 from zarrbase.catalog.database import Connection, Database, bounds_of
 from zarrbase.catalog.revisions import Draft, Origin, Plan, Removal
-from zarrbase.catalog.schema import entries, staged_entries, stagings, transactions
+from zarrbase.catalog.schema import entries, past_entries, staged_entries, stagings, transactions
 from zarrbase.catalog.schema import revisions as log
 from zarrbase.catalog.staging import CLEARED, IS_STAGED
 from zarrbase.catalog.trees import AS_OF, TRANSACTION, Tree
@@ -52,6 +52,7 @@ _TO_RESUME = sa.select(transactions.c.id, transactions.c.base).where(
     *(transactions.c[name] == sa.bindparam(name) for name in ("path", "author_id", "resume")),
 )
 _IS_IT = transactions.c.id == TRANSACTION
+_OWNER = sa.select(transactions.c.path, transactions.c.author_id).where(_IS_IT)
 _END = transactions.update().where(_IS_IT).values(ended=sa.true())
 _FORGET = [
     *(t.delete().where(t.c.transaction_id == TRANSACTION) for t in (staged_entries, stagings)),
@@ -61,6 +62,16 @@ _CLEARED = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.kin
 # The keys that were deleted or given bytes, and those of them that hold a document now.
 _PLAIN = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.text.is_(None))
 _OVERWRITTEN = Removal(entries.c.key.in_(_PLAIN))
+_NOTE_AMENDED = (
+    past_entries.update()
+    .where(past_entries.c.key.in_(_PLAIN.where(staged_entries.c.amended_in.is_not(None))))
+    .where(past_entries.c.replaced_by == revisions.THIS_REVISION)
+    .values(
+        amended_in=sa.select(staged_entries.c.amended_in)
+        .where(IS_STAGED, staged_entries.c.key == past_entries.c.key)
+        .scalar_subquery()
+    )
+)
 _LOST_DOCUMENTS = _PLAIN.where(
     sa.select(entries.c.size)
     .where(entries.c.key == staged_entries.c.key, entries.c.text.is_not(None))
@@ -86,8 +97,8 @@ def begin(database: Database, origin: Origin, path: str, resume: str | None = No
             return Begun(earlier, base, None)
 
     def work(connection: Connection) -> tuple[str, int]:
-        # gc moves the horizon while no one writes, and never past an open transaction.
-        if latest < connection.value(scopes.HORIZON):
+        # gc moves the horizon while no one writes, and keeps what open transactions read.
+        if latest < connection.value(retention.HORIZON):
             raise UnavailableError("the transaction met a gc as it began; send it again")
         connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
         return transaction, latest
@@ -101,11 +112,14 @@ def begin(database: Database, origin: Origin, path: str, resume: str | None = No
 
 
 def abort(database: Database, origin: Origin) -> int | None:
-    """End the origin's transaction, if it is open. Returns its revision if it has committed."""
+    """End the origin's transaction, if it is open. Returns its revision if it has committed.
+
+    It may be another user's, in a folder that the origin administers.
+    """
+    rights = origin.author.rights
     with database.write([staging.claim_of(str(origin.transaction))]) as connection:
-        with suppress(ExpiredError):
-            found = scopes.find_transaction(connection, origin.scope)
-            origin.author.rights.require(WRITE, found.path)
+        for path, author in connection.rows(_OWNER, transaction=origin.transaction):
+            rights.require(WRITE if author == origin.author.id else ADMIN, path)
             connection.run(_END, transaction=origin.transaction)
         return revisions.made_before(connection, Origin(origin.author, origin.transaction), None)
 
@@ -140,6 +154,7 @@ def commit(database: Database, origin: Origin) -> int:
         for some in batched(overwritten, stored.SLICE, strict=False):
             writing.look_and_apply(draft, [Change(key, None) for key in some])
         _OVERWRITTEN.run(connection, **known)
+        connection.run(_NOTE_AMENDED, **known)
         for names in stored.document_keys(ours, bounds_of(path)):
             rows = stored.find(ours, names)
             changes = {key: transplants.change_for(row, ours, key) for key, row in rows.items()}

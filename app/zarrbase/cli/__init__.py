@@ -16,6 +16,7 @@ from zarrbase.cli import (
     searching,
     serving,
     tokens,
+    transactions,
     transfer,
     upkeep,
 )
@@ -35,7 +36,7 @@ for command in (
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, people.grant, people.revoke, people.grants, tokens.share),
-    *(tokens.web, upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
+    *(tokens.links, tokens.web, upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)
@@ -44,6 +45,7 @@ app.add_typer(attributes.app, name="attrs")
 app.add_typer(people.users, name="user")
 app.add_typer(people.teams, name="team")
 app.add_typer(tokens.app, name="token")
+app.add_typer(transactions.app, name="transaction")
 
 
 def _print_version(asked: bool) -> None:

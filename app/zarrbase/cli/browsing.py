@@ -68,18 +68,18 @@ def du(
     bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
     url: options.Url = None,
 ) -> None:
-    """Show the stored size of what is in a folder, and its total."""
+    """Show the stored size of what is in a folder, with that of its history, and the totals."""
     from zarrbase.client import folders
     from zarrbase.client.loops import run
 
     lab = options.connect(url)
     top = lab.node(path, attrs=False)
     paths = [node.path for node in (*([] if top.kind == "array" else lab.ls(path)), top)]
-    rows = []
+    rows, spell = [], str if bytes_ else labels.size_text
     for folder, usage in zip(paths, run(folders.usages(lab.endpoint, paths)), strict=True):
-        size = str(usage.bytes) if bytes_ else labels.size_text(usage.bytes)
-        rows.append((size, f"{usage.keys:,}", folder or "/"))
-    output.print_table(["size", "keys", "path"], rows)
+        history = "" if usage.history_bytes is None else spell(usage.history_bytes)
+        rows.append((spell(usage.bytes), f"{usage.keys:,}", folder or "/", history))
+    output.print_table(["size", "keys", "path", "history"], rows)
 
 
 def _draw(lab: Catalog, parent: Node, indent: str, depth: int | None) -> None:

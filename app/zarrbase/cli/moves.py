@@ -64,12 +64,26 @@ def trash(path: options.AnyPath = "", url: options.Url = None) -> None:
 def restore(
     path: options.Folder,
     as_of: options.AsOf = None,
+    to: Annotated[
+        str | None, Option("--to", metavar="PATH", help="Bring it back at this free path instead.")
+    ] = None,
+    dry_run: options.DryRun = False,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
     """Undo the latest deletion of a folder, or with --as-of return it to that moment."""
-    revision = options.connect(url).restore(path, as_of=as_of, message=message)
-    print(f"Restored in revision {revision}. What it replaced is kept, as of {revision - 1}.")
+    done = options.connect(url).restore(path, as_of=as_of, to=to, dry_run=dry_run, message=message)
+    if dry_run:
+        print("It can be restored." + " Nothing stands in its way." * (not done.displaced))
+    elif to is None:
+        print(f"Restored in revision {done}. What it replaced is kept, as of {done - 1}.")
+    else:
+        print(output.shown(f"Restored in revision {done}, as {to}."))
+    for one in done.displaced:
+        size = f"{one.keys:,} keys, {labels.size_text(one.bytes)}"
+        authors = f", written by {' and '.join(one.authors)}" if one.authors else ""
+        verb = "would go" if dry_run else "has gone"
+        print(output.shown(f"The newer {one.path or '/'} ({size}{authors}) {verb} to the trash."))
 
 
 def purge(

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from zarrbase.cli import options, output
 from zarrbase.errors import SetupError
+from zarrbase.formats.people import Token
 
 app = typer.Typer(help="Work with tokens and links.", no_args_is_help=True)
 
@@ -34,16 +35,13 @@ def create(
 
 @app.command("list")
 def list_tokens(user: User = None, url: options.Url = None) -> None:
-    """List tokens and links. An admin sees everyone's."""
-    rows = [
-        (
-            *(t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role),
-            output.time_text(t.expires) if t.expires else "never",
-        )
-        for t in options.connect(url).tokens(user)
-    ]
-    header = ["id", "user", "name", "path", "at most", "expires"]
-    output.print_rows(header, rows, "There are no tokens.")
+    """List tokens and links: by default, all that you may revoke."""
+    _print_tokens(options.connect(url).tokens(user), "There are no tokens.")
+
+
+def links(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """List the links that reach a folder: your own, and for its admins everyone's."""
+    _print_tokens(options.connect(url).links(path), "There are no links.")
 
 
 @app.command()
@@ -111,3 +109,14 @@ def whoami(url: options.Url = None) -> None:
     print(f"You are {found.user} at {lab.url}")
     rows = [(path or "/", role) for path, role in found.roles.items()]
     output.print_rows(["path", "role"], rows, "No folder is shared with you.")
+
+
+def _print_tokens(found: list[Token], if_none: str) -> None:
+    rows = [
+        (
+            *(t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role),
+            output.time_text(t.expires) if t.expires else "never",
+        )
+        for t in found
+    ]
+    output.print_rows(["id", "user", "name", "path", "at most", "expires"], rows, if_none)

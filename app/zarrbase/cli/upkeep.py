@@ -42,6 +42,13 @@ def gc(
         ("history starts at revision", done.horizon),
     ]
     output.print_table([], rows)
+    if done.holds:
+        print("\nThese keep old versions or uncommitted writes from gc:")
+        held = [
+            (f"{h.kind} {h.name}", h.path or "/", f"{h.versions:,}", labels.size_text(h.bytes))
+            for h in done.holds
+        ]
+        output.print_table(["held by", "path", "versions", "size"], held)
     if done.problems:
         print(*map(output.shown, done.problems), sep="\n")
         raise CorruptionError(f"{len(done.problems):,} blobs had to stay; run `zarrbase check`")
@@ -55,7 +62,8 @@ def check(
     """Verify that every version of every key has its bytes and matches its checksum."""
     from zarrbase.catalog.upkeep import checking
 
-    with _existing(data, database, chunks) as catalog:
+    # A backup stays in the format of the release that made it.
+    with _existing(data, database, chunks, may_be_older=True) as catalog:
         checked = _in_turn(lambda patience: checking.check(catalog, patience))
     _fail_if_damaged(checked, f"of {checked.versions:,} versions of keys")
     size = labels.size_text(checked.bytes)
@@ -106,11 +114,11 @@ def recover(
 
 
 def _existing(
-    data: Path, database: str | None, chunks: str | None
+    data: Path, database: str | None, chunks: str | None, may_be_older: bool = False
 ) -> AbstractContextManager[Catalog]:
     from zarrbase.catalog.settings import Settings
 
-    return Settings(data, database, chunks).existing()
+    return Settings(data, database, chunks).existing(may_be_older)
 
 
 def _in_turn[T](work: Callable[[float], T]) -> T:

@@ -6,6 +6,7 @@ out, and a handle takes its base from those.
 
 import json
 import threading
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -140,21 +141,40 @@ class Memory:
     """The reads whose handles have not been seen. It is bounded, as is its pickle."""
 
     def __init__(
-        self, nodes: dict[str, list[Base]] | None = None, is_whole: bool = True, serial: int = 0
+        self,
+        nodes: dict[str, list[Base]] | None = None,
+        is_whole: bool = True,
+        serial: int = 0,
+        left_out: bytes | None = b"",
     ) -> None:
+        """`left_out` has the identities of what pickling dropped, unless more was evicted."""
         self._nodes, self.is_whole, self.serial = nodes or {}, is_whole, serial
         self._weight = sum(map(_weight, self._nodes.values()))
         self._outdated: set[str] = set()
+        self._left_out = left_out
 
     def __reduce__(self) -> tuple[Any, ...]:
-        latest, weight = [], 0
+        latest, dropped, weight = [], array("q"), 0
         with _lock:
-            for path in reversed(self._nodes):
-                if (weight := weight + _weight(self._nodes[path])) > _MOST_PICKLED_BYTES:
-                    break
-                latest.append((path, self._nodes[path]))
-            is_whole = self.is_whole and len(latest) == len(self._nodes)
-            return Memory, (dict(latest[::-1]), is_whole, self.serial)
+            for path, versions in reversed(self._nodes.items()):
+                if (weight := weight + _weight(versions)) <= _MOST_PICKLED_BYTES:
+                    latest.append((path, versions))
+                    continue
+                for base in versions:
+                    dropped.extend([base.identity, *(base.members or {}).values()])
+            left_out = None if self._left_out is None else self._left_out + dropped.tobytes()
+            return Memory, (
+                dict(latest[::-1]),
+                self.is_whole and not dropped,
+                self.serial,
+                left_out,
+            )
+
+    def rules_out(self, path: str, now: Base) -> bool:
+        """Whether a handle at `path`, whose base was dropped, surely opened another node."""
+        if not self._left_out or now.path != path:
+            return False
+        return now.identity not in memoryview(self._left_out).cast("q")
 
     def add(self, base: Base) -> None:
         with _lock:
@@ -165,7 +185,8 @@ class Memory:
                 versions.append(base)
             versions[-1].holders += 1
             self._keep(base.path, versions[-_MOST_VERSIONS:])
-            self.is_whole &= len(versions) <= _MOST_VERSIONS and self._weight <= _MOST_BYTES
+            if len(versions) > _MOST_VERSIONS or self._weight > _MOST_BYTES:
+                self.is_whole, self._left_out = False, None
             while self._weight > _MOST_BYTES and len(self._nodes) > 1:
                 self._keep(next(iter(self._nodes)), [])
 

@@ -16,15 +16,29 @@ from zarrbase.client.loops import each_blocking, run
 from zarrbase.client.nodes import Node
 from zarrbase.client.people import People
 from zarrbase.client.search import Results
-from zarrbase.errors import InvalidError
+from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import keys, moments
 from zarrbase.formats.moments import Moment
 from zarrbase.formats.pairs import Table
-from zarrbase.formats.records import Checked, Collected, Deletion, Purged, Tag
+from zarrbase.formats.records import (
+    Checked,
+    Collected,
+    Deletion,
+    Displaced,
+    OpenTransaction,
+    Purged,
+    Tag,
+)
 
 if TYPE_CHECKING:
     from zarrbase.client.store import Store
     from zarrbase.client.transactions import Transaction
+
+
+class Restored(int):
+    """The revision of a restore, or 0 for a dry run. `displaced` is what it puts in the trash."""
+
+    displaced: list[Displaced]
 
 
 class Catalog(People):
@@ -53,6 +67,17 @@ class Catalog(People):
         from zarrbase.client.transactions import Transaction
 
         return Transaction(self.endpoint, path, message)
+
+    def transactions(self, path: str = "") -> list[OpenTransaction]:
+        """The open transactions around `path`: your own, and for its admins everyone's."""
+        found = self._ask("GET", "/transactions", path=keys.clean_path(path))
+        return msgspec.convert(found["items"], list[OpenTransaction])
+
+    def abort_transaction(self, id: str) -> None:
+        """End one of `transactions`, and drop its writes. Raises KeyError if it is not open."""
+        if id not in {one.id for one in self.transactions()}:
+            raise NotFoundError(f"there is no open transaction {id!r} that you may abort")
+        self._ask("DELETE", f"/transactions/{id}")
 
     def attrs(self, path: str, *, as_of: Moment | None = None) -> Attributes:
         """The typed attributes of the array or group at `path`, as they are or were."""
@@ -94,8 +119,8 @@ class Catalog(People):
         return Node(self._ask("GET", f"/node/{keys.clean_path(path)}", **query)["node"])
 
     def usage(self, path: str = "") -> folders.Usage:
-        """How many keys lie under `path`, and the sum of their sizes."""
-        return run(folders.usage(self.endpoint, keys.clean_path(path)))
+        """How many keys lie under `path`, the sum of their sizes, and that of their history."""
+        return run(folders.usages(self.endpoint, [keys.clean_path(path)]))[0]
 
     def extensions(self) -> Table:
         """Which data type goes with which codec, as the server checks it in `store_meta`."""
@@ -117,10 +142,28 @@ class Catalog(People):
         query = {"recursive": str(bool(recursive))} | ({"message": message} if message else {})
         return int(self._ask("DELETE", f"/node/{keys.clean_path(path)}", **query)["revision"])
 
-    def restore(self, path: str, *, as_of: Moment | None = None, message: str | None = None) -> int:
-        """Undo the latest deletion of `path`, or return it to how it was at `as_of`."""
+    def restore(
+        self,
+        path: str,
+        *,
+        as_of: Moment | None = None,
+        to: str | None = None,
+        dry_run: bool = False,
+        message: str | None = None,
+    ) -> Restored:
+        """Undo the latest deletion of `path`, or return it to how it was at `as_of`.
+
+        What stands in the way goes to the trash, and is in the result's `displaced`. With `to`, the
+        old data comes back at that free path instead, and `path` stays as it is.
+        """
         write_order.wait_under(self.endpoint.url, keys.clean_path(path))
-        return self._change("/restore", path=path, as_of=_spelled(as_of), message=message)
+        asked = {"as_of": _spelled(as_of), "to": None if to is None else keys.clean_path(to)}
+        done = self._post(
+            "/restore", dict[str, Any], path=path, dry_run=dry_run, message=message, **asked
+        )
+        restored = Restored(done["revision"] or 0)
+        restored.displaced = msgspec.convert(done["displaced"], list[Displaced])
+        return restored
 
     def trash(self, path: str = "") -> list[Deletion]:
         """The deletions at, under or above `path` that can be undone, the latest first."""

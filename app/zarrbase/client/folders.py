@@ -1,7 +1,7 @@
 """Listing and deleting what lies under a path."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import batched
 from typing import Any
 
@@ -14,10 +14,14 @@ from zarrbase.formats.moments import Moment
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The present keys under a path, and the sum of their sizes."""
+    """The present keys under a path, and the sum of their sizes.
+
+    `history_bytes` are those of the replaced and deleted versions that are kept. Guests get None.
+    """
 
     keys: int
     bytes: int
+    history_bytes: int | None = field(default=None, compare=False)
 
 
 async def keys_under(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
@@ -40,8 +44,9 @@ async def is_empty(endpoint: Endpoint, path: str) -> bool:
 
 
 async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
+    """With the history's bytes."""
     replies = [
-        await http.post(endpoint, "/usage", paths=some)
+        await http.post(endpoint, "/usage", paths=some, history=True)
         for some in batched(paths, 1000, strict=False)
     ]
     return [Usage(**item) for reply in replies for item in reply["items"]]

@@ -159,7 +159,7 @@ class Handles:
         base = (
             record.base
             or self.recall(record, path, metadata, _serial_of(saver.handle), changed)
-            or record.rebase(path, await _present(channel, held), metadata, changed)
+            or record.rebase(path, await _present(channel, held), metadata, changed, self.memory)
         )
         if record.unsure and (now := await _present(channel, held)):
             record.stored |= {a: v for a, v in record.unsure.items() if now.attributes.get(a) == v}
@@ -212,7 +212,7 @@ class Handles:
         else:
             await channel.write(puts)
         if isinstance(array.codec_pipeline, ChunkPipeline):
-            array.codec_pipeline.shape = tuple(shape)
+            array.codec_pipeline.resized(held.contents[held.name])
 
     def _reserved(self, path: str) -> Documents:
         """A variable's documents, as the append that is calling is to see them."""

@@ -20,7 +20,7 @@ from yarl import URL
 from zarrbase.client.endpoint import Endpoint
 from zarrbase.client.loops import PerLoop
 from zarrbase.client.streams import PIECE_BYTES, Stream, pieces_of
-from zarrbase.errors import AccessError, RouteError, UnavailableError, ZarrbaseError
+from zarrbase.errors import AccessError, LimitError, RouteError, UnavailableError, ZarrbaseError
 
 _PASSING = (429, 502, 503, 504)
 # A server that has never answered is most likely not there, and its user is waiting to hear so.
@@ -265,6 +265,15 @@ async def _error(endpoint: Endpoint, response: aiohttp.ClientResponse) -> Zarrba
         status = f"HTTP {response.status} {response.reason}"
         if response.status in _PASSING:
             return UnavailableError(status)
+        if response.status == 413:
+            return LimitError(
+                f"a proxy in front of {endpoint.url} refused the request as too large ({status}); "
+                "raise its limit, which in nginx is client_max_body_size"
+            )
+        if response.status == 407:
+            return AccessError(
+                f"the proxy on the way to {endpoint.url} wants a password ({status})"
+            )
         if moved := response.headers.get("Location"):
             status += f" to {moved}"
         return ZarrbaseError(f"{endpoint.url} did not answer as a zarrbase server does: {status}")
@@ -285,6 +294,7 @@ def _url(base: str, rest: str) -> URL:
 def _proxy(base: str) -> str | None:
     """The environment's proxy, looked up once; aiohttp would use a thread for it on each call."""
     url = URL(base)
-    if url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or ""):
+    names = url.host or "", f"{url.host_subcomponent}:{url.port}"  # no_proxy may give a port.
+    if url.host in ("localhost", "127.0.0.1", "::1") or any(map(proxy_bypass, names)):
         return None
     return getproxies().get(url.scheme)

@@ -62,8 +62,13 @@ class People:
         self._ask("DELETE", "/grants", holder=holder, path=keys.clean_path(path))
 
     def tokens(self, user: str | None = None) -> list[Token]:
-        """A user's tokens and links. By default your own, or for an admin everyone's."""
+        """A user's tokens and links. By default, all that you may revoke."""
         found = self._ask("GET", "/tokens", **({"user": user} if user else {}))
+        return msgspec.convert(found["items"], list[Token])
+
+    def links(self, path: str = "") -> list[Token]:
+        """The links on `path`, above it and under it: your own, and for its admins everyone's."""
+        found = self._ask("GET", "/share-links", path=keys.clean_path(path))
         return msgspec.convert(found["items"], list[Token])
 
     def create_token(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from zarr.core.common import parse_shapelike
 from zarr.storage import StorePath
 
-from zarrbase.client.bases import Base
+from zarrbase.client.bases import Base, Memory
 from zarrbase.client.pipeline import registry
 from zarrbase.formats import merging
 from zarrbase.formats.merging import Clash, Prints, fingerprint, prints_of
@@ -37,12 +37,14 @@ class Record:
     left_out: dict[tuple[tuple[int, ...], ...], set[str]] = field(default_factory=dict)
     reservation: Reservation | None = None
 
-    def rebase(self, path: str, now: Base | None, metadata: Any, changed: set[int] | None) -> Base:
+    def rebase(
+        self, path: str, now: Base | None, metadata: Any, changed: set[int] | None, memory: Memory
+    ) -> Base:
         """Take the node as it is `now`, for a handle whose base is not known. Raises ConflictError.
 
         Attributes other than the `changed` ones count as seen with the handle's own values.
         """
-        if now is None or not now.has_layout_of(metadata):
+        if now is None or not now.has_layout_of(metadata) or memory.rules_out(path, now):
             raise Clash("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
             held = prints_of(metadata.attributes)

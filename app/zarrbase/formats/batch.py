@@ -30,11 +30,16 @@ class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     entries: list[Annotated[int, msgspec.Meta(ge=0)]] | None = None
 
 
-class Array(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The array whose document is at the key `node`, for as long as that has this `identity`."""
+class Array(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The array whose document is at the key `node`, for as long as that has this `identity`.
+
+    It must have a shape of at least `reach`, and if rectilinear, begin with the chunks of `grid`.
+    """
 
     node: str
     identity: Identity
+    reach: tuple[int, ...] | None = None
+    grid: tuple[int, ...] | None = None
 
 
 class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -78,11 +83,12 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Gone(msgspec.Struct, frozen=True):
-    """An array that is not at its path. If it was overwritten, it can still be read `as_of`."""
+    """An array that is not there as asked. If overwritten, it can still be read `as_of`."""
 
     array: Array
     is_replaced: bool
     as_of: int | None
+    is_resized: bool = False
 
 
 class ReadReply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -107,6 +113,7 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     was_absent: bool = False
     ends: list[int] | None = None
     reach: list[int] | None = None
+    grid: tuple[int, ...] | None = None  # As in Array.
 
     @property
     def is_rewrite(self) -> bool:

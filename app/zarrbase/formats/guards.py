@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from zarrbase.errors import ConflictError
-from zarrbase.formats.batch import Guard
+from zarrbase.formats.batch import Array, Guard
+from zarrbase.formats.edges import Edges
 from zarrbase.formats.merging import Clash
 
 
@@ -15,12 +16,21 @@ class ArrayState:
 
     identity: int | None
     shape: list[int]
+    edges: Edges | None
 
     @staticmethod
     def of(identity: int | None, document: dict[str, Any]) -> ArrayState:
         shape = document.get("shape")
         is_valid = isinstance(shape, list) and all(isinstance(n, int | float) for n in shape)
-        return ArrayState(identity, shape if is_valid and shape else [])
+        return ArrayState(
+            identity, shape if is_valid and shape else [], Edges.of(document.get("chunk_grid"))
+        )
+
+    def fits(self, wanted: Guard | Array) -> bool:
+        """Whether the cells that a handle means are in the array, and where it expects them."""
+        if any(end > now for end, now in zip(wanted.reach or (), self.shape, strict=False)):
+            return False
+        return wanted.grid is None or (self.edges is not None and self.edges.extends(wanted.grid))
 
 
 def clash_with(guard: Guard, array: ArrayState | None) -> Clash | None:
@@ -29,8 +39,7 @@ def clash_with(guard: Guard, array: ArrayState | None) -> Clash | None:
         return None if guard.identity is None else Clash("deleted or moved")
     if guard.identity not in (None, array.identity):
         return Clash("replaced")
-    is_outside = any(end > now for end, now in zip(guard.reach or (), array.shape, strict=False))
-    return Clash("resized") if is_outside else None
+    return None if array.fits(guard) else Clash("resized")
 
 
 def depends_on_chunk(guard: Guard, array: ArrayState | None) -> bool:

@@ -80,6 +80,11 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(prefix_of(folder))
 
 
+def overlap(one: str, other: str) -> bool:
+    """Whether either folder lies within the other."""
+    return is_within(one, other) or is_within(other, one)
+
+
 def common_folder(found: Iterable[str]) -> str:
     """The deepest folder that all the keys lie under."""
     return parent_of(commonprefix(list(found)))  # noqa: RUF071

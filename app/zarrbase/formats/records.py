@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,31 @@ class Deletion:
     as_of: int
     time: datetime
     author: str
+    keys: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Displaced:
+    """A folder that stood in the way of a restore, and the users who wrote what it held."""
+
+    path: str
+    authors: list[str]
+    keys: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class OpenTransaction:
+    """It reads the revision `base`, and has written `keys` with `bytes`, last at `active`."""
+
+    id: str
+    path: str
+    author: str
+    message: str | None
+    base: int
+    began: datetime
+    active: datetime
     keys: int
     bytes: int
 
@@ -46,8 +72,19 @@ class Purged:
 
 
 @dataclass(frozen=True, slots=True)
+class Hold:
+    """What gc cannot reclaim under `path`. `name` is that of a tag, or the id of a transaction."""
+
+    kind: Literal["tag", "transaction"]
+    path: str
+    name: str
+    versions: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class Collected:
-    """What gc did or would do. Every revision from `horizon` on can still be read.
+    """What gc did or would do. The history starts at the revision `horizon`.
 
     `problems` says why a blob that should have gone is still there.
     """
@@ -58,6 +95,7 @@ class Collected:
     compacted_blobs: int
     freed_bytes: int
     problems: list[str]
+    holds: list[Hold]
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,13 +19,15 @@ router = routing.router("Folders")
 Folder = Annotated[str, Query(description="A folder. The empty text is the root.")]
 After = Annotated[str, Query(description="The `next` of the page before.")]
 Everything = Annotated[bool, Query(description="Needed to delete the root.")]
+History = Annotated[bool, Query(description="Give a user the `history_bytes` too.")]
 Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
 
 
 class Paths(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Some folders."""
+    """Some folders. With `history`, a user also gets the `history_bytes` of each."""
 
     paths: Annotated[list[str], msgspec.Meta(max_length=limits.PAGE_ITEMS)]
+    history: bool = False
 
 
 @router.get("/keys", response_model=Page[Key], openapi_extra=routing.scoped())
@@ -49,9 +51,10 @@ async def list_children(
 
 
 @router.get("/usage", response_model=Usage, openapi_extra=routing.scoped())
-async def get_usage(request: Request, path: Folder = "") -> Response:
+async def get_usage(request: Request, path: Folder = "", history: History = False) -> Response:
     """Count the keys under a folder, and add up their sizes."""
-    return await answer(request, lambda call: listing.usage(call.database, call.scope, path))
+    measure = listing.usage_with_history if history else listing.usage
+    return await answer(request, lambda call: measure(call.database, call.scope, path))
 
 
 @router.post("/usage", response_model=Page[Usage], openapi_extra=routing.scoped(openapi(Paths)))
@@ -59,7 +62,8 @@ async def get_usages(request: Request) -> Response:
     """The same for each of several folders."""
 
     def work(call: calls.Call, asked: Paths) -> Page[Usage]:
-        found = {path: listing.usage(call.database, call.scope, path) for path in set(asked.paths)}
+        measure = listing.usage_with_history if asked.history else listing.usage
+        found = {path: measure(call.database, call.scope, path) for path in set(asked.paths)}
         return Page([found[path] for path in asked.paths], None)
 
     return await answer_body(request, Paths, work)

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from fastapi import Query, Request, Response
 
-from zarrbase.catalog import moving, restoring
+from zarrbase.catalog import moving, restoring, trash
 from zarrbase.catalog.listing import Page
 from zarrbase.formats.records import Deletion
 from zarrbase.server import routing
@@ -33,10 +33,12 @@ class Copy(Move, frozen=True):
 
 
 class Restore(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Without `as_of`, the latest deletion of the folder is undone."""
+    """Without `as_of`, the latest deletion of the folder is undone. `to` is a free path to use."""
 
     path: str
     as_of: int | str | None = None
+    to: str | None = None
+    dry_run: bool = False
     message: str | None = None
 
 
@@ -81,16 +83,16 @@ async def list_trash(
 ) -> Response:
     """List the deletions at, under or above a path that can be undone, the latest first."""
     return await answer(
-        request, lambda c: restoring.list_trash(c.database, c.rights, path, after, limit)
+        request, lambda c: trash.list_trash(c.database, c.rights, path, after, limit)
     )
 
 
-@router.post("/restore", response_model=Committed, openapi_extra=openapi(Restore))
+@router.post("/restore", response_model=restoring.Outcome, openapi_extra=openapi(Restore))
 async def restore(request: Request) -> Response:
-    """Bring back a deleted folder, or return one to an earlier moment."""
+    """Undo a deletion, or return a folder to an earlier moment. What is in the way is trashed."""
 
-    def work(call: Call, asked: Restore) -> Committed:
-        origin, as_of = call.saying(asked.message), text_of(asked.as_of)
-        return Committed(restoring.restore(call.database, origin, asked.path, as_of))
+    def work(call: Call, asked: Restore) -> restoring.Outcome:
+        wanted = restoring.Restore(asked.path, text_of(asked.as_of), asked.to)
+        return restoring.restore(call.database, call.saying(asked.message), wanted, asked.dry_run)
 
     return await answer_body(request, Restore, work)

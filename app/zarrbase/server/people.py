@@ -120,6 +120,12 @@ async def list_tokens(request: Request, user: str | None = None) -> Response:
     )
 
 
+@router.get("/share-links", response_model=Page[Token])
+async def list_links(request: Request, path: Folder = "") -> Response:
+    """List the links that reach a folder: your own, and for its admins everyone's."""
+    return await answer(request, lambda c: Page(issuing.list_links(c.database, c.user, path), None))
+
+
 @router.post("/tokens", response_model=Issued, openapi_extra=openapi(issuing.Wish))
 async def create_token(request: Request) -> Response:
     """Make a token, or a link for `/share`. Its secret is given this once."""

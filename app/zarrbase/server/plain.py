@@ -13,7 +13,7 @@ from zarrbase.formats import keys, ranges
 from zarrbase.formats.batch import View
 from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.ranges import Precondition
-from zarrbase.server import calls, replies, routing
+from zarrbase.server import calls, cors, replies, routing
 from zarrbase.server.calls import Call
 
 router = routing.router("Plain Zarr", "/zarr")
@@ -51,7 +51,14 @@ _WRITE = routing.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key")
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
-    return await calls.run(request, lambda call: send_value(call, request, key), only="looks")
+    reply = calls.run(request, lambda call: send_value(call, request, key), only="looks")
+    return await (reply if calls.bearer_of(request) else cors.for_any_page(reply))
+
+
+@router.options(f"/{routing.KEY}", status_code=204, openapi_extra=routing.scoped({"security": []}))
+async def allow_public_value(request: Request, key: str) -> Response:
+    """Tell a browser that any page may read the public folders."""
+    return cors.preflight()
 
 
 @router.put(

@@ -22,6 +22,8 @@ from zarrbase.server import annex, observing
 from zarrbase.server.app import Options, create_app
 from zarrbase.server.connections import BoundedProtocol
 
+# A worker that is silent for this long is replaced. Importing can take minutes on a network disk.
+_WORKER_SECONDS = 600
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # By their numbers in malloc.h. Large buffers are reused, where each would be mapped anew and
 # faulted in. The threads share two heaps, since each keeps the most that it has ever needed.
@@ -88,13 +90,25 @@ def run(
         # Longer than clients keep an idle connection, so that they are the ones to close it.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=30,
+        timeout_worker_healthcheck=_WORKER_SECONDS,
     )
     if workers == 1:
         uvicorn.Server(config).run([listener])
         return
     with tempfile.TemporaryDirectory(prefix="zarrbase-metrics-") as folder:
         os.environ[observing.SHARED_FOLDER] = folder
-        Multiprocess(config, [listener]).run()
+        _Supervisor(config, [listener]).run()
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        """uvicorn itself tells of a replaced worker only among its routine messages."""
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for ended in (worker for worker in before if worker not in self.processes):
+            observing.log.error(
+                "worker %s ended with code %s, and was replaced", ended.pid, ended.exitcode
+            )
 
 
 def _start_worker(settings: Settings, options: Options, door: socket.socket) -> ASGIApp:

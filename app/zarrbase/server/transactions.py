@@ -5,13 +5,16 @@ from dataclasses import replace
 import msgspec
 from fastapi import Request, Response
 
-from zarrbase.catalog import transactions
+from zarrbase.catalog import open_transactions, transactions
+from zarrbase.catalog.listing import Page
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.transactions import Begun
 from zarrbase.errors import InvalidError
+from zarrbase.formats.records import OpenTransaction
 from zarrbase.server import routing
 from zarrbase.server.calls import Call
 from zarrbase.server.envelopes import answer, answer_body, openapi
+from zarrbase.server.folders import Folder
 from zarrbase.server.replies import Committed
 
 router = routing.router("Transactions")
@@ -23,6 +26,14 @@ class Begin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     message: str | None = None
     resume: str | None = None
+
+
+@router.get("/transactions", response_model=Page[OpenTransaction])
+async def list_transactions(request: Request, path: Folder = "") -> Response:
+    """List your open transactions, and those in the folders that you administer."""
+    return await answer(
+        request, lambda c: Page(open_transactions.list_open(c.database, c.rights, path), None)
+    )
 
 
 @router.post("/transactions", response_model=Begun, openapi_extra=openapi(Begin))

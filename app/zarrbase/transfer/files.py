@@ -1,6 +1,7 @@
 """Where a store's files may lie: in a directory, a zip file or a bucket."""
 
 import os
+import re
 import zipfile
 import zlib
 from abc import abstractmethod
@@ -13,9 +14,15 @@ from zarrbase.errors import InvalidError, UnavailableError
 from zarrbase.formats import buckets
 from zarrbase.formats.checksums import stamp_of
 from zarrbase.transfer.report import Report, brief
-from zarrbase.transfer.trees import PIECE_BYTES, Source, Value
+from zarrbase.transfer.trees import PIECE_BYTES, Source, Value, sorted_values
 
 _TOOL_FOLDERS = {"__MACOSX", ".git", ".ipynb_checkpoints"}
+# The names of files that systems and editors leave about.
+CLUTTER = re.compile(
+    r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|.*~|\.?#.*|\..*\.sw[a-p]|.*_\$folder\$"
+    r"|(?:\.z[a-z]+|zarr\.json)\.(?:bak|orig)",
+    re.DOTALL,
+)
 
 
 class Files(Source):
@@ -99,7 +106,8 @@ class Zip(Files):
         for folder in {name.partition("/")[0] for name in names} & _TOOL_FOLDERS:
             report.note(f"{folder}/", "skipped: it belongs to another program")
             names = {n: info for n, info in names.items() if not n.startswith(f"{folder}/")}
-        tops = {"".join(name.partition("/")[:2]) for name in names if name} - {".DS_Store"}
+        tops = {"".join(name.partition("/")[:2]) for name in names if name}
+        tops = {top for top in tops if top.endswith("/") or not CLUTTER.fullmatch(top)}
         top = tops.pop() if len(tops) == 1 and next(iter(tops)).endswith("/") else ""
         for key, info in sorted((name.removeprefix(top), i) for name, i in names.items() if name):
             if key and not key.endswith("/"):
@@ -136,20 +144,20 @@ class Bucket(Files):
 
         super().__init__(location)
         with self._translated():
-            self._store = from_url(location, **buckets.options(location))
+            self._store = from_url(buckets.quoted(location), **buckets.options(location))
         self._readers = ThreadPoolExecutor(32, "zarrbase-import")
 
     def walk(self, report: Report) -> Iterator[Value]:
-        previous = ""
+        return sorted_values(self, self._list())  # Not every bucket lists in order.
+
+    def _list(self) -> Iterator[Value]:
         with self._translated():
             for found in (found for page in self._store.list(chunk_size=1000) for found in page):
                 key, stamp = found["path"], str(found["e_tag"] or found["last_modified"])
                 # A directory's marker is an empty object, whose slash obstore leaves off.
                 if not found["size"] and not key.rpartition("/")[2].startswith((".z", "zarr.json")):
                     continue
-                if key < previous:
-                    raise InvalidError(f"{self.location} does not list its objects in order")
-                yield Value(previous := key, found["size"], stamp, key, self)
+                yield Value(key, found["size"], stamp, key, self)
 
     def pieces(self, value: Value) -> Iterator[bytes]:
         with self._translated():

@@ -10,18 +10,13 @@ from zarrbase.errors import InvalidError
 from zarrbase.formats import documents, keys, nodes, portable
 from zarrbase.formats.documents import Document
 from zarrbase.transfer import nczarr
-from zarrbase.transfer.files import Files
+from zarrbase.transfer.files import CLUTTER, Files
 from zarrbase.transfer.layouts import Layout
 from zarrbase.transfer.report import Report, Unfit
 from zarrbase.transfer.trees import Listing, Owners, Tree, Value, batches_of
 from zarrbase.values import jsontext
 from zarrbase.values.misfit import Budget
 
-_CLUTTER = re.compile(
-    r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|.*~|\.?#.*|\..*\.sw[a-p]|.*_\$folder\$"
-    r"|(?:\.z[a-z]+|zarr\.json)\.(?:bak|orig)",
-    re.DOTALL,
-)
 TWO_SHAPES = "its formats disagree: in v3 it has the shape"
 _OWN_KIND = re.compile(r"\.(h5|hdf5|h5ad|nc|nc4|nxs|zip)$", re.IGNORECASE)
 _STORE_NAME = re.compile(r"\.(zarr|zr)(\.zip)?$", re.IGNORECASE)
@@ -168,7 +163,7 @@ class _Survey:
             if name == keys.ZMETADATA:
                 self._mark_consolidated(keys.join(keys.parent_of(key), keys.ZGROUP))
                 self._report.note(key, "skipped: the server makes it anew on each read")
-            elif _CLUTTER.fullmatch(name):
+            elif CLUTTER.fullmatch(name):
                 self._report.note(key, "skipped: it is a system's or an editor's file")
             else:
                 hint = "; import it by itself to get arrays" if _OWN_KIND.search(name) else ""

@@ -5,6 +5,7 @@ import marshal
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import batched
 from operator import attrgetter
@@ -62,11 +63,11 @@ class Tree:
 class Listing:
     """A source's values, listed once and kept on disk if there are many."""
 
-    def __init__(self, source: Source, values: Iterable[Value]) -> None:
+    def __init__(self, source: Source, values: Iterable[Value], memory_mib: int = 16) -> None:
         self._source, self._ends = source, [0]
-        self._file = tempfile.SpooledTemporaryFile(16 * limits.MIB)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(memory_mib * limits.MIB)  # noqa: SIM115
         digest = xxh3_128()
-        for some in batched(values, 5000, strict=False):
+        for some in batched(values, 1000, strict=False):
             data = marshal.dumps([(v.key, v.size, v.stamp, v.name) for v in some], 2)
             digest.update(data)
             self._ends.append(self._ends[-1] + self._file.write(data))
@@ -98,6 +99,15 @@ class Owners[T]:
 
 def in_order(*sorted_values: Iterable[Value]) -> Iterator[Value]:
     return heapq.merge(*sorted_values, key=attrgetter("key"))
+
+
+def sorted_values(source: Source, values: Iterable[Value]) -> Iterator[Value]:
+    """In the order of their keys. Sorted runs wait on disk, so memory stays small."""
+    with ExitStack() as exits:
+        runs = (
+            sorted(some, key=attrgetter("key")) for some in batched(values, 100_000, strict=False)
+        )
+        yield from in_order(*(exits.enter_context(closing(Listing(source, r, 1))) for r in runs))
 
 
 def batches_of(values: Iterable[Value]) -> Iterator[list[Value]]:

@@ -205,7 +205,8 @@ def test_the_trash_restores_the_very_deletion_that_is_clicked(visitor, lab, stor
         visitor.submit(f"/delete/{path}/g")
     _, older = (button["value"] for button in visitor.page(f"/trash/{path}").select("td button"))
     groups(store, {"g": {"version": 3}})
-    assert visitor.submit(f"/trash/{path}/g", revision=older).status_code == 409
+    assert visitor.submit(f"/trash/{path}/g", revision=older).status_code == 200
+    assert lab.attrs(f"{path}/g")["version"] == 3
     lab.delete(f"{path}/g")
     assert visitor.submit(f"/trash/{path}/g", revision=older).status_code == 303
     assert lab.attrs(f"{path}/g")["version"] == 1

@@ -1,21 +1,25 @@
 """A backup is a data folder: a SQLite database and its chunks, whatever the catalog runs on."""
 
 import os
+import shutil
+import tempfile
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
+import sqlalchemy as sa
 
 from zarrbase.blobs import opening as blobs
 from zarrbase.blobs.directory import Directory, sync_folder
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import opening, scopes
 from zarrbase.catalog.database import Database
-from zarrbase.catalog.opening import Catalog
+from zarrbase.catalog.opening import Catalog, Pairing
 from zarrbase.catalog.settings import Settings, sqlite_url
-from zarrbase.catalog.upkeep import copying
+from zarrbase.catalog.upkeep import copying, expiry
 from zarrbase.errors import SetupError
 from zarrbase.formats.records import Checked
 
@@ -48,7 +52,7 @@ def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
     """
     place = Settings(folder)
     with catalog.database.upkeep(patience):
-        label = _claim(place, opening.check_storage(catalog).storage_id)
+        label = _claim(place, (own := opening.check_storage(catalog)).storage_id)
         if _latest(catalog.database) < label.revision:
             raise SetupError(f"{place.folder} is newer than the catalog; back up to a new folder")
         storage = Directory(place.folder / "chunks")
@@ -57,7 +61,9 @@ def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
             Path(f"{partial}{suffix}").unlink(missing_ok=True)
         with closing(opening.open_database(sqlite_url(partial))) as copy:
             opening.migrate(copy)
-            copying.copy_rows(catalog.database, copy, _marked(storage), storage.location)
+            with _between_writes(catalog.database) as reading:
+                paired = Pairing(own.id, _marked(storage), storage.location)
+                copying.copy_rows(reading, copy, paired, is_fork=True)
             _write_label(place, _Label(label.storage_id, label.revision))
             checked, unused = copying.copy_blobs(copy, catalog.storage, storage, label.is_sound)
             revision = _latest(copy)
@@ -80,8 +86,13 @@ def recover(folder: Path, target: Settings) -> Copied:
         raise SetupError(
             f"{place.folder} is no backup and no data folder: it has no catalog.sqlite"
         )
-    with place.existing() as source, closing(target.open()) as new:
+    with (
+        place.existing(may_be_older=True) as source,
+        closing(target.open()) as new,
+        ExitStack() as exits,
+    ):
         _check_unused(place, source.database)
+        rows = exits.enter_context(_upgraded(place, source.database))
         if target.database is None:
             _check_unused(target, new.database)
         own, theirs = opening.pairing(source.database), opening.migrate(new.database)
@@ -98,14 +109,38 @@ def recover(folder: Path, target: Settings) -> Copied:
                 source = replace(source, storage=blobs.open_storage(own.chunks))
             opening.check_storage(source)
             blobs.write_marker(new.storage, theirs.storage_id)
-            checked, _ = copying.copy_blobs(source.database, source.storage, new.storage, False)
+            checked, _ = copying.copy_blobs(rows, source.storage, new.storage, False)
         storage_id = own.storage_id if is_in_place else theirs.storage_id
-        copying.copy_rows(source.database, new.database, storage_id, new.storage.location)
+        with rows.snapshot() as reading:
+            paired = Pairing(own.id, storage_id, new.storage.location)
+            copying.copy_rows(reading, new.database, paired, is_fork=not is_in_place)
         if is_in_place:
             # Or the old database's gc would take the new one's blobs for abandoned.
             opening.unpair(source.database, new.database.name)
             blobs.write_owner(new.storage, opening.names_of(new))
         return Copied(_latest(new.database), checked)
+
+
+@contextmanager
+def _between_writes(database: Database) -> Iterator[sa.Connection]:
+    """A snapshot that has every revision up to its latest, though they commit in any order."""
+    with database.snapshot() as snapshot:
+        with expiry.alone(database):
+            snapshot.scalar(scopes.LATEST)  # Its first statement fixes what it sees.
+        yield snapshot
+
+
+@contextmanager
+def _upgraded(place: Settings, database: Database) -> Iterator[Database]:
+    """The database itself, or a migrated copy if it is from an earlier release."""
+    if opening.check_version(database, may_be_older=True):
+        yield database
+        return
+    with tempfile.TemporaryDirectory(prefix="zarrbase-") as folder:
+        file = shutil.copyfile(place.embedded, Path(folder, place.embedded.name))
+        with closing(opening.open_database(sqlite_url(file))) as copy:
+            opening.migrate(copy)
+            yield copy
 
 
 def _claim(place: Settings, storage_id: str) -> _Label:

@@ -42,6 +42,10 @@ def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
             checked.versions, checked.bytes = checked.versions + 1, checked.bytes + size
             try:
                 stored.verified(key, text, types, checksum)
+                if (length := len(text.encode())) != size:
+                    raise CorruptionError(
+                        f"{key} is damaged: it has {length:,} bytes, and its row says {size:,}"
+                    )
             except CorruptionError as error:
                 _note(checked, table, key, revision, str(error))
 

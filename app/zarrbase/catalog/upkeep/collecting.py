@@ -10,14 +10,16 @@ import sqlalchemy as sa
 from zarrbase import limits
 from zarrbase.blobs.storage import Blob
 from zarrbase.catalog import opening, schema, trees
-from zarrbase.catalog.database import Database, time_of
+from zarrbase.catalog.database import Database, time_of, time_text
+from zarrbase.catalog.open_transactions import IS_ALIVE, idle_since
 from zarrbase.catalog.opening import Catalog
 from zarrbase.catalog.schema import entries, past_entries, remains, staged_entries, transactions
-from zarrbase.catalog.upkeep import expiry, reclaiming
+from zarrbase.catalog.upkeep import expiry, holds, reclaiming, thinning
 from zarrbase.formats.records import Collected
 
 # The server collects once in each span of the retention, within these bounds.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 10, 6 * 3600
+_THINNING_SECONDS = 15 * 60  # While there are partial writes to thin.
 _ABANDONED_SECONDS = (limits.UPLOAD_HOURS + 1) * 3600
 
 
@@ -30,7 +32,7 @@ def _survey() -> sa.Select[str, int, int, int]:
         chosen = sa.select(*table.c["blob", "blob_offset", "size"], wanted)
         return chosen.where(schema.is_own_blob(table))
 
-    alive = sa.select(transactions.c.id).where(expiry.IS_ALIVE)
+    alive = sa.select(transactions.c.id).where(IS_ALIVE)
     row = trees.union(
         [
             rows(entries, sa.true()),
@@ -63,38 +65,47 @@ def collect(
         if dry_run:
             with database.read() as connection:
                 horizon = expiry.next_horizon(connection, seconds)
-                versions = connection.value(_EXPIRED, new_horizon=horizon)
+                versions = connection.value(
+                    _EXPIRED, new_horizon=horizon, idle_since=time_text(idle_since())
+                )
         else:
             with database.write([expiry.CLAIM]) as connection:
                 connection.run(_NOTE_RUN)
             horizon, versions = expiry.expire(database, seconds)
-        doomed = list(_doomed(catalog, horizon))
+        thinned = thinning.Thinned() if seconds is None else thinning.thin(database, dry_run)
+        doomed = list(_doomed(catalog, horizon, thinned.blobs))
         problems = {} if dry_run else reclaiming.reclaim(catalog, (b.name for b, _ in doomed))
+        with database.read() as connection:
+            held = holds.find(connection, horizon)
     compacted = sum(kept is not None for _, kept in doomed)
-    freed = sum(blob.size - (kept or 0) for blob, kept in doomed)
+    freed = sum(blob.size - (kept or 0) for blob, kept in doomed) + thinned.bytes * dry_run
+    versions += thinned.versions
     return Collected(
-        horizon, versions, len(doomed) - compacted, compacted, freed, [*problems.values()]
+        horizon, versions, len(doomed) - compacted, compacted, freed, [*problems.values()], held
     )
 
 
 def seconds_until_due(database: Database) -> float:
     with database.read() as connection:
         [(collected, retention)] = connection.rows(_LAST_RUN)
-    span = _LONGEST_SECONDS if retention is None else min(retention, _LONGEST_SECONDS)
+        is_thinning_due = retention is not None and thinning.has_work(connection)
+    longest = _THINNING_SECONDS if is_thinning_due else _LONGEST_SECONDS
+    span = longest if retention is None else min(retention, longest)
     return max(span, _SHORTEST_SECONDS) - (datetime.now(UTC) - time_of(collected)).total_seconds()
 
 
-def _doomed(catalog: Catalog, horizon: int) -> Iterator[tuple[Blob, int | None]]:
+def _doomed(catalog: Catalog, horizon: int, thinned: set[str]) -> Iterator[tuple[Blob, int | None]]:
     """The blobs worth deleting, each with the bytes to move out, or None if it has no value."""
     old = time.time() - _ABANDONED_SECONDS
     with catalog.database.snapshot() as snapshot:
-        known = {"new_horizon": horizon, "idle_since": expiry.idle_since()}
+        known = {"new_horizon": horizon, "idle_since": idle_since()}
         surveyed = iter(snapshot.execute(_SURVEY, known))
         row = next(surveyed, None)
         for blob in catalog.storage.blobs():
             while row is not None and row[0] < blob.name:
                 row = next(surveyed, None)
             wanted, kept, dead = map(int, row[1:]) if row and row[0] == blob.name else (0, 0, 0)
+            is_sparse = kept < blob.size * (0.9 if blob.name in thinned else 0.5)
             # In a fresh blob, bytes that no row has ever had may be an upload under way.
-            if (dead or blob.modified < old) and (not wanted or 2 * kept < blob.size):
+            if (dead or blob.modified < old) and (not wanted or is_sparse):
                 yield blob, kept if wanted else None

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from itertools import batched
 from typing import Any
 
@@ -12,24 +13,30 @@ from zarrbase.blobs.reading import ROUND_BYTES
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.catalog import schema
 from zarrbase.catalog.database import Database, time_of
+from zarrbase.catalog.opening import Pairing
+from zarrbase.catalog.scopes import LATEST
 from zarrbase.catalog.upkeep import values
 from zarrbase.catalog.upkeep.checking import verify, verify_documents
 from zarrbase.catalog.upkeep.values import Value
 from zarrbase.formats.records import Checked
 
 _BLOBS_AT_ONCE = 8
+_LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
+_LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
 # The catalog's own row is merged, and the others hold only work under way.
 _LEFT_OUT = {"catalog", "condemned", "sessions", "receipts"}
 _LEFT_OUT |= {"transactions", "stagings", "staged_entries"}
 _TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
 
 
-def copy_rows(source: Database, target: Database, storage_id: str, chunks: str) -> None:
-    """Replace the target's rows with those of one moment, all or none."""
-    with source.snapshot() as reading, target.setup() as writing:
-        own = reading.execute(sa.select(*schema.catalog.c["id", "horizon", "retention"])).one()
-        paired = {"storage_id": storage_id, "chunks": chunks}
-        writing.execute(schema.catalog.update().values(own._asdict() | paired))
+def copy_rows(reading: sa.Connection, target: Database, paired: Pairing, is_fork: bool) -> None:
+    """Replace the target's rows with those of a snapshot, all or none.
+
+    It `is_fork` if the original may go on, or has gone on, to make revisions that the copy lacks.
+    """
+    with target.setup() as writing:
+        own = reading.execute(sa.select(*schema.catalog.c["horizon", "retention", "thinned"])).one()
+        writing.execute(schema.catalog.update().values(own._asdict() | asdict(paired)))
         for table in reversed(_TABLES):
             writing.execute(table.delete())
         for table in _TABLES:
@@ -42,7 +49,9 @@ def copy_rows(source: Database, target: Database, storage_id: str, chunks: str) 
             rows = reading.execute(sa.select(*chosen).execution_options(yield_per=200))
             for some in rows.partitions():
                 writing.execute(insert, [_parameters(table, row) for row in some])
-        target.after_loading(writing)
+        if is_fork:
+            _skip_revisions(writing)
+        target.after_loading(writing, max(writing.scalar(_LAST_USED) or 0, writing.scalar(LATEST)))
 
 
 def copy_blobs(
@@ -73,6 +82,18 @@ def copy_blobs(
             verify(checked, target, (value for _, _, held in some for value in held))
             copied += sum(value.location.size for _, _, held in some for value in held)
     return replace(checked, bytes=copied), list(present)
+
+
+def _skip_revisions(connection: sa.Connection) -> None:
+    """Set aside more numbers than the original, or an earlier copy, can have used by now.
+
+    A reader that is pinned to one of them then gets an error, and never other data.
+    """
+    latest = sa.select(*schema.revisions.c["id", "time"]).order_by(schema.revisions.c.id.desc())
+    number, time = connection.execute(latest.limit(1)).first() or (0, datetime.now(UTC))
+    seconds = max((datetime.now(UTC) - time_of(time)).total_seconds(), 0)
+    until = number + _LEAST_SKIPPED + int(seconds * _MOST_REVISIONS_PER_SECOND)
+    connection.execute(schema.erasures.insert().values(path="", since=number + 1, until=until))
 
 
 def _parameters(table: sa.Table, row: sa.Row[*tuple[Any, ...]]) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from zarrbase import limits
 from zarrbase.catalog import schema, scopes, trees
-from zarrbase.catalog.database import Connection, Database, bounds_of, time_text
+from zarrbase.catalog.database import Connection, Database, bounds_of, is_within, time_text
+from zarrbase.catalog.open_transactions import IDLE_SINCE, IS_ALIVE, idle_since
+from zarrbase.catalog.retention import HORIZON
 from zarrbase.catalog.schema import (
     catalog,
     condemned,
@@ -20,6 +21,7 @@ from zarrbase.catalog.schema import (
     staged_entries,
     stagings,
     tags,
+    thinnings,
     transactions,
 )
 from zarrbase.catalog.upkeep.remains import note_remains
@@ -47,21 +49,25 @@ def is_tagged(*conditions: trees.Condition) -> trees.Condition:
     return found.correlate(past_entries).limit(one).scalar_subquery().is_not(None)
 
 
-IS_EXPIRED = sa.and_(_past.replaced_by <= _HORIZON, ~is_tagged())
-_idle_since = sa.bindparam("idle_since", type_=schema.TIME)
-IS_ALIVE = sa.and_(
-    ~transactions.c.ended,
-    sa.or_(
-        transactions.c.began > _idle_since,
-        sa.exists().where(
-            stagings.c.transaction_id == transactions.c.id, stagings.c.time > _idle_since
-        ),
-    ),
-)
+def _is_read_by_a_transaction() -> trees.Condition:
+    """It reads its own folder, and at its commit looks at the nodes above."""
+    own = transactions.c
+    # What is left of a key when the characters of its names are trimmed off is its folder.
+    folder = sa.func.rtrim(_past.key, sa.func.replace(_past.key, "/", ""), type_=sa.Text)
+    is_above = sa.func.substr(own.path + "/", 1, sa.func.length(folder)) == folder
+    reader = sa.select(own.base).where(
+        own.base >= _past.revision,
+        own.base < _past.replaced_by,
+        is_within(_past.key, own.path) | (_past.kind.is_not(None) & is_above),
+        IS_ALIVE,
+    )
+    return reader.correlate(past_entries).limit(1).scalar_subquery().is_not(None)
+
+
+IS_EXPIRED = sa.and_(_past.replaced_by <= _HORIZON, ~is_tagged(), ~_is_read_by_a_transaction())
 
 _RETENTION = sa.select(catalog.c.retention)
 _SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
-_OLDEST_BASE = sa.select(sa.func.min(transactions.c.base)).where(IS_ALIVE)
 _END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
 _ADVANCE = catalog.update().values(horizon=_HORIZON)
 _RANGE_END = (
@@ -80,19 +86,25 @@ _DROP_ENDED = [
     transactions.delete().where(transactions.c.ended),
 ]
 # A revision outlasts retention for a while, so that a late copy of its request is still known, and
-# for as long as the view `nodes` needs its time.
+# for as long as the view `nodes` needs its time, or a transaction must learn of it at its commit.
+_first_base = sa.select(sa.func.min(transactions.c.base)).scalar_subquery()
 _unused = sa.except_(
-    sa.select(revisions.c.id).where(revisions.c.id < _HORIZON, revisions.c.time < _idle_since),
+    sa.select(revisions.c.id).where(
+        revisions.c.id < _HORIZON,
+        revisions.c.time < IDLE_SINCE,
+        revisions.c.id < sa.func.coalesce(_first_base, _HORIZON),
+    ),
     sa.select(entries.c.revision).where(schema.IS_DOCUMENT),
 )
 _DROP_RECORDS = [
     deletions.delete().where(deletions.c.revision <= _HORIZON),
+    thinnings.delete().where(thinnings.c.until <= _HORIZON),
     # A purge follows moves, however old.
     revisions.delete().where(
         revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
     ),
-    condemned.delete().where(condemned.c.deleted, condemned.c.time < _idle_since),
-    receipts.delete().where(receipts.c.time < _idle_since),
+    condemned.delete().where(condemned.c.deleted, condemned.c.time < IDLE_SINCE),
+    receipts.delete().where(receipts.c.time < IDLE_SINCE),
 ]
 
 
@@ -112,20 +124,15 @@ def set_retention(database: Database, seconds: int | None) -> None:
         connection.run(_SET_RETENTION, seconds=seconds)
 
 
-def idle_since() -> datetime:
-    return datetime.now(UTC) - timedelta(days=limits.IDLE_TRANSACTION_DAYS)
-
-
 def next_horizon(connection: Connection, seconds: int | None) -> int:
     """The oldest revision that must stay whole."""
-    horizon: int = connection.value(scopes.HORIZON)
+    horizon: int = connection.value(HORIZON)
     if seconds is None:
         return horizon
     cutoff = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
     # The database's clock made the times, and may be ahead of this one.
     wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=cutoff) or 0
-    base: int | None = connection.value(_OLDEST_BASE, idle_since=time_text(idle_since()))
-    return max(horizon, wanted if base is None else min(wanted, base))
+    return max(horizon, wanted)
 
 
 def expire(database: Database, seconds: int | None) -> tuple[int, int]:
@@ -141,8 +148,8 @@ def expire(database: Database, seconds: int | None) -> tuple[int, int]:
         with database.write([CLAIM]) as connection:
             is_last = (end := connection.value(_RANGE_END, **bounds)) is None
             some = bounds if is_last else bounds | {"high": end + "\x01"}
-            connection.run(_NOTE_EXPIRED, new_horizon=horizon, **some)
-            dropped = connection.run(_DROP_EXPIRED, new_horizon=horizon, **some)
+            connection.run(_NOTE_EXPIRED, new_horizon=horizon, **known, **some)
+            dropped = connection.run(_DROP_EXPIRED, new_horizon=horizon, **known, **some)
         bounds["low"], count = some["high"], count + dropped.rowcount
     with database.write([CLAIM]) as connection:
         for statement in _DROP_RECORDS:

@@ -53,6 +53,9 @@ _ERASE = [
     tags.delete().where(
         _is_within(tags.c.path), tags.c.revision >= _SINCE, tags.c.revision < _UNTIL, ~_IS_SPARED
     ),
+    schema.thinnings.delete().where(
+        _is_within(schema.thinnings.c.path), _during(schema.thinnings.c.until)
+    ),
     schema.receipts.delete().where(_is_within(schema.receipts.c.path)),
     # The names of keys and the messages may tell as much as the values.
     log.update()
@@ -134,7 +137,7 @@ def _marks(connection: Connection) -> tuple[list[Any], list[Any]]:
 def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Place]]:
     if array := moving.array_above(Tree(connection), path):
         raise InvalidError(f"{path} is a part of the array {array}; purge that as a whole")
-    stays = tracing.stays_of(connection.rows(tracing.MOVES), path)
+    stays = tracing.stays_of(connection, path)
     places = [_Place(stay, *tracing.tags_of(connection, path, stay)) for stay in stays]
     sizes = [connection.rows(s, **place.parameters)[0] for place in places for s in _SIZES]
     versions, size = (sum(int(n or 0) for n in column) for column in zip(*sizes, strict=True))

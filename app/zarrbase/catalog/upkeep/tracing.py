@@ -12,6 +12,7 @@ from zarrbase.catalog import listing, tags, trees
 from zarrbase.catalog.database import Connection, bounds_of
 from zarrbase.catalog.schema import entries, past_entries, revisions
 from zarrbase.catalog.trees import Source, Sources
+from zarrbase.catalog.upkeep import occupancy
 from zarrbase.formats import keys
 from zarrbase.formats.records import Tag
 
@@ -63,8 +64,9 @@ def _the_same(sources: Sources) -> sa.ClauseElement:
 _SURVIVORS = sa.select(entries.c.key).where(_is_the_same(entries)).order_by(entries.c.key)
 
 
-def stays_of(moves: list[tuple[int, str, str]], path: str) -> list[Stay]:
+def stays_of(connection: Connection, path: str) -> list[Stay]:
     """`path` itself, and where what lies there was before it was moved there."""
+    moves = connection.rows(MOVES)
     arrivals = sorted((target + "/", number, source) for number, source, target in moves)
     departures = defaultdict[str, list[tuple[int, str]]](list)
     for number, source, target in moves:
@@ -78,7 +80,7 @@ def stays_of(moves: list[tuple[int, str, str]], path: str) -> list[Stay]:
             for target, number, source in arrivals[
                 bisect_left(arrivals, (low,)) : bisect_left(arrivals, (high,))
             ]:
-                if stay.since < number < stay.until:
+                if stay.since <= number < stay.until:
                     here = max(target[:-1], stay.path, key=len)
                     yield number, here, source + here[len(target) - 1 :]
 
@@ -92,13 +94,13 @@ def stays_of(moves: list[tuple[int, str, str]], path: str) -> list[Stay]:
             later = min(
                 (move for move in leaving(here) if number < move[0] < stay.until), default=None
             )
-            earlier = Stay(
-                before, max((n for n, _ in leaving(before) if n < number), default=0), number
-            )
             # What only passed through is alive elsewhere, and so is its earlier history.
-            if (later is None or keys.is_within(later[1], stay.path)) and earlier not in found:
-                found[earlier] = None
-                waiting.append(earlier)
+            if later is None or keys.is_within(later[1], stay.path):
+                since = max((n for n, _ in leaving(before) if n < number), default=0)
+                for span in occupancy.spans_of_last(connection, before, since, number):
+                    if (earlier := Stay(before, *span)) not in found:
+                        found[earlier] = None
+                        waiting.append(earlier)
     return list(found)
 
 

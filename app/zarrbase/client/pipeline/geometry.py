@@ -11,6 +11,7 @@ from zarr.codecs import BytesCodec, Crc32cCodec, ShardingCodec
 
 from zarrbase.client.pipeline.slots import Item
 from zarrbase.formats import shards
+from zarrbase.formats.edges import Edges
 
 _NUMBER = re.compile(r"[0-9]+")
 _PLAIN_INDEX = BytesCodec(endian="little")
@@ -25,31 +26,45 @@ def for_each_spec[T](items: Sequence[Item], function: Callable[[Any], T]) -> lis
 
 
 class Grid:
-    """The chunk keys of one array."""
+    """The chunks of one array, as its handle knows them."""
 
     def __init__(self, metadata: Any) -> None:
-        self._dimensions = len(metadata.shape)
         is_v2 = metadata.zarr_format == 2
         self._steps = (
             metadata.chunks if is_v2 else getattr(metadata.chunk_grid, "chunk_shape", None)
         )
-        first = metadata.encode_chunk_key((0,) * self._dimensions)
-        self._names = first.count("/") + 1
-        if not is_v2 and metadata.chunk_key_encoding.name not in ("default", "v2"):
-            self._steps = None
+        self._has_usual_keys = is_v2 or metadata.chunk_key_encoding.name in ("default", "v2")
+        self._names = metadata.encode_chunk_key((0,) * len(metadata.shape)).count("/") + 1
+        self.resize(metadata.shape, metadata.chunk_grid.to_dict() if self._steps is None else None)
+
+    def resize(self, shape: Sequence[int], chunk_grid: Any) -> None:
+        self.shape, self._edges = tuple(shape), Edges.of(chunk_grid)
+        self.signature = self._edges and self._edges.signature
 
     def array_path(self, key: str) -> str:
         return "/".join(key.split("/")[: -self._names])
 
-    def reach(self, name: str, selection: Sequence[Any]) -> list[int] | None:
+    def reach(self, name: str, selection: Sequence[Any]) -> list[int]:
         """The smallest shape that holds a selection in the chunk whose key ends in `name`.
 
-        It is None unless the grid is regular and its keys are the usual ones.
+        Where the key does not tell, it is the array's shape.
         """
-        if self._steps is None or len(selection) != self._dimensions:
-            return None
-        places = zip(_NUMBER.findall(name), self._steps, selection, strict=False)
-        return [int(number) * step + _end(part, step) for number, step, part in places]
+        if self._has_usual_keys and len(selection) == len(self.shape):
+            numbers = map(int, _NUMBER.findall(name))
+            if self._steps is not None:
+                places = zip(numbers, self._steps, selection, strict=False)
+                return [number * step + _end(part, step) for number, step, part in places]
+            if edges := self._edges:
+                spans = ((edges.start(d, n), edges.start(d, n + 1)) for d, n in enumerate(numbers))
+                return [
+                    a + _end(part, b - a) for (a, b), part in zip(spans, selection, strict=False)
+                ]
+        return list(self.shape)
+
+    def reach_of_all(self, items: Sequence[Item]) -> list[int]:
+        skip = len(self.array_path(items[0][0].path))
+        ends = (self.reach(item[0].path[skip:], item[2]) for item in items)
+        return list(map(max, zip(*ends, strict=True)))
 
 
 def _end(part: Any, length: int) -> int:

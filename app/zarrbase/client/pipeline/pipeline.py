@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
 
+from msgspec.structs import replace
 from zarr.abc.codec import Codec, GetResult
 from zarr.abc.store import Store
 from zarr.core.buffer import NDBuffer
@@ -19,6 +20,7 @@ from zarrbase.client.pipeline.reader import Reader
 from zarrbase.client.pipeline.registry import ChunkPipeline, Host
 from zarrbase.client.pipeline.slots import Item
 from zarrbase.client.pipeline.writer import Assignment, Piece, Writer
+from zarrbase.errors import ConflictError
 from zarrbase.formats import batch, keys, merging
 
 
@@ -29,7 +31,7 @@ class Pipeline(ChunkPipeline):
     """
 
     def __init__(self, metadata: Any, store: Store, host: Host, is_direct: bool) -> None:
-        self.serial, self.shape = host.handles.memory.serial, metadata.shape
+        self.serial = host.handles.memory.serial
         self._metadata, self._store, self._host = metadata, store, host
         self._root = host.path if is_direct else None
         self._codecs = Codecs(metadata)
@@ -45,8 +47,19 @@ class Pipeline(ChunkPipeline):
         if not (items := list(batch_info)):
             return ()
         array = await self._array(self._grid.array_path(items[0][0].path))
-        access = ChunkAccess(self._store, self._host.channel, self._root, array)
-        results = await Reader(access, self._codecs, out, drop_axes).read(items)
+
+        async def read_within(reach: Sequence[int]) -> tuple[GetResult, ...]:
+            wanted = array and replace(array, reach=tuple(reach), grid=self._grid.signature)
+            access = ChunkAccess(self._store, self._host.channel, self._root, wanted)
+            return await Reader(access, self._codecs, out, drop_axes).read(items)
+
+        try:
+            results = await read_within(self._grid.shape)
+        except ConflictError:
+            # The array may have shrunk, and still hold the selection. That is slower to work out.
+            if (reach := self._grid.reach_of_all(items)) == list(self._grid.shape):
+                raise
+            results = await read_within(reach)
         await fields.note_read(items, out)
         return results
 
@@ -72,6 +85,9 @@ class Pipeline(ChunkPipeline):
         else:
             await self._assign(None, pieces)
 
+    def resized(self, document: dict[str, Any]) -> None:
+        self._grid.resize(document["shape"], document.get("chunk_grid"))
+
     def created_by(self, call: asyncio.Task[Any], path: str) -> None:
         self._creation = Creation(call)
         write_order.of(self._host.channel.endpoint.url).add_creation(path, self._creation.ended)
@@ -89,8 +105,10 @@ class Pipeline(ChunkPipeline):
         array = await self._array(path)
         access = ChunkAccess(self._store, self._host.channel, self._root, array, True)
         node = array.node if array else keys.join(keys.join(self._host.path, path), self._document)
-        guard = batch.Guard(node, array.identity if array else None, call)
-        return Writer(access, self._codecs, self._grid, path, self.shape, guard)
+        guard = batch.Guard(
+            node, array and array.identity, call, grid=array and self._grid.signature
+        )
+        return Writer(access, self._codecs, self._grid, path, guard)
 
     async def _array(self, path: str) -> batch.Array | None:
         """The array that this handle opened at `path`, unless a wrapper hides its document."""
@@ -101,7 +119,7 @@ class Pipeline(ChunkPipeline):
             is_hidden, now = await self._present(path)
             if is_hidden:
                 return None
-            base = record.base or record.rebase(whole, now, metadata, set())
+            base = record.base or record.rebase(whole, now, metadata, set(), host.handles.memory)
         return batch.Array(keys.join(base.path, self._document), base.identity)
 
     async def _present(self, path: str) -> tuple[bool, Base | None]:

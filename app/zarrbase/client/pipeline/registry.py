@@ -33,7 +33,10 @@ class ChunkPipeline(CodecPipeline):
     """What the saving of an array's document needs of the array's pipeline."""
 
     serial: int  # That of its Store's last read before the array was opened.
-    shape: tuple[int, ...]
+
+    @abstractmethod
+    def resized(self, document: dict[str, Any]) -> None:
+        """The handle has given its array the shape and the chunk grid in this document."""
 
     @abstractmethod
     def created_by(self, call: asyncio.Task[Any], path: str) -> None:

@@ -51,7 +51,6 @@ class Writer:
     codecs: Codecs
     grid: Grid
     path: str
-    shape: tuple[int, ...]
     guard: Guard
 
     async def store(self, pieces: Sequence[Piece]) -> None:
@@ -104,14 +103,16 @@ class Writer:
     def _guard(self, piece: Piece, fetched: Fetched | None) -> Guard:
         _, spec, selection, _, _ = piece.item
         shared = self.guard.node, self.guard.identity, self.guard.call
-        reach = self.grid.reach(piece.key[len(self.path) :], selection) or list(self.shape)
+        reach, grid = self.grid.reach(piece.key[len(self.path) :], selection), self.guard.grid
         if piece.must_read:
             seen = fetched.found.checksum if fetched else None
-            return Guard(*shared, seen, fetched is None, None, reach)
+            return Guard(*shared, seen, fetched is None, None, reach, grid)
         if geometry.is_whole(piece.item):
-            return Guard(*shared, reach=reach)
+            return Guard(*shared, reach=reach, grid=grid)
         # The array ends inside this chunk. If it has grown since, others' cells lie beyond.
-        return Guard(*shared, ends=geometry.ends_inside(spec, selection, reach), reach=reach)
+        return Guard(
+            *shared, ends=geometry.ends_inside(spec, selection, reach), reach=reach, grid=grid
+        )
 
     @staticmethod
     def _again(piece: Piece) -> Piece:

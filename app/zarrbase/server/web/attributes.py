@@ -54,7 +54,10 @@ async def edit(request: Request, path: str) -> Response:
     def again(visit: Visit, form: Form, error: ZarrbaseError) -> Response:
         draft = _draft(form)
         if isinstance(error, _Overtaken):
-            draft, error = replace(draft, seen=error.seen), _explained(visit, path, draft, error)
+            is_removal, seen = "remove" in form, error.seen
+            error = _explained(visit, path, draft, error, is_removal)
+            # After a removal, the form has no value of its user's, and so it takes the present one.
+            draft = Draft(draft.name) if is_removal else replace(draft, seen=seen)
         return browsing.node_page(visit, path, draft=draft, error=error)
 
     return await visits.act(request, work, again)
@@ -65,7 +68,9 @@ def _draft(form: Form) -> Draft:
     return Draft(name, form["value"], form["type"].strip(), form["seen"])
 
 
-def _explained(visit: Visit, path: str, draft: Draft, error: _Overtaken) -> ConflictError:
+def _explained(
+    visit: Visit, path: str, draft: Draft, error: _Overtaken, is_removal: bool
+) -> ConflictError:
     events = listings.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
     authors = (
         event["author"]
@@ -73,7 +78,8 @@ def _explained(visit: Visit, path: str, draft: Draft, error: _Overtaken) -> Conf
         if any((c["path"], c["attribute"]) == (path, draft.name) for c in event["changes"])
     )
     verb = "removed" if not error.seen else "changed" if draft.seen else "has already set"
-    return ConflictError(
-        f"Not saved: {next(authors, 'someone')} {verb} this attribute"
-        f"{' while you were editing it' * bool(draft.seen)}. Save again to put yours in its place."
-    )
+    cause = f"{next(authors, 'someone')} {verb} this attribute"
+    cause += " while you were editing it" * bool(draft.seen)
+    if is_removal:
+        return ConflictError(f"Not removed: {cause}. Press Remove again to remove the new value.")
+    return ConflictError(f"Not saved: {cause}. Save again to put yours in its place.")

@@ -24,9 +24,14 @@ Start = Annotated[int, Query(ge=0)]
 
 @router.get("/")
 async def home(
-    request: Request, after: str = "", start: Start = 0, edit: str = "", done: str = ""
+    request: Request,
+    after: str = "",
+    start: Start = 0,
+    edit: str = "",
+    seen: str = "",
+    done: str = "",
 ) -> Response:
-    return await browse(request, "", after, start, edit, "", done)
+    return await browse(request, "", after, start, edit, seen, "", done)
 
 
 @router.get(f"/browse/{routing.PATH}")
@@ -36,13 +41,18 @@ async def browse(
     after: str = "",
     start: Start = 0,
     edit: str = "",
+    seen: str = "",
     at: str = "",
     done: str = "",
 ) -> Response:
-    """`start` is the first attribute to list, `edit` one to edit, and `at` the preview's place."""
+    """`start` is the first attribute to list, `edit` one to edit, and `at` the preview's place.
+
+    `seen` is the version at which the editing began. It is in the URL because a browser that comes
+    back to the page puts the typed text into a form that it has fetched anew.
+    """
 
     def work(visit: Visit) -> Response:
-        draft = listings.Draft(listings.name_in(edit)) if edit else None
+        draft = listings.Draft(listings.name_in(edit), began=seen) if edit else None
         return node_page(visit, path, after, start, draft, at=at, done=done)
 
     return await visits.show(request, work)

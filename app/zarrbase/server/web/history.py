@@ -1,12 +1,14 @@
 """The history, its tags, and the trash."""
 
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Request, Response
 
-from zarrbase.catalog import history, restoring, scopes, tags
+from zarrbase.catalog import history, restoring, scopes, tags, trash
 from zarrbase.catalog.access import WRITE
-from zarrbase.errors import ZarrbaseError
+from zarrbase.catalog.restoring import Restore
+from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server import routing
 from zarrbase.server.web import listings, visits
@@ -27,10 +29,10 @@ async def history_page(request: Request, path: str, after: str = "", done: str =
 async def go_back(request: Request, path: str) -> Response:
     """Return the folder to a revision, unless that would undo what the page did not show."""
 
-    def work(visit: Visit, form: Form) -> str:
-        revision, seen = form.number("revision"), form.number("seen")
-        restoring.restore(visit.database, visit.origin, path, str(revision), seen)
-        return visit.url("history", keys.clean_path(path), done="restored")
+    def work(visit: Visit, form: Form) -> Response | str:
+        asked = Restore(path, str(form.number("revision")), seen=form.number("seen"))
+        done = visit.url("history", keys.clean_path(path), done="restored")
+        return _restore(visit, form, "history", asked, done)
 
     return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
 
@@ -51,14 +53,34 @@ async def trash_page(request: Request, path: str, after: str = "", done: str = "
 
 @router.post(f"/trash/{routing.PATH}")
 async def undelete(request: Request, path: str) -> Response:
-    def work(visit: Visit, form: Form) -> str:
-        restoring.undo(visit.database, visit.origin, path, form.number("revision"))
-        return visit.url.node(keys.clean_path(path), done="restored")
+    def work(visit: Visit, form: Form) -> Response | str:
+        asked = Restore(path, deletion=form.number("revision"))
+        done = visit.url.node(keys.clean_path(path), done="restored")
+        return _restore(visit, form, "trash", asked, done)
 
     def again(visit: Visit, _form: Form, error: ZarrbaseError) -> Response:
         return _trash(visit, path, error=error)
 
     return await visits.act(request, work, again)
+
+
+def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> Response | str:
+    """If newer data is in the way, it asks first. The answer holds only for what was shown."""
+    database, path = visit.database, keys.clean_path(asked.path)
+    if form["choice"] == "beside":
+        if not (to := keys.clean_path(form["to"].strip())):
+            raise InvalidError("give the path at which to restore it")
+        restoring.restore(database, visit.origin, replace(asked, to=to))
+        return visit.url.node(to, done="restored")
+    if form["choice"] == "replace":
+        seen = form.number("seen")
+    else:
+        seen = scopes.pin(database, visit.rights, None, path) if asked.seen is None else asked.seen
+        if displaced := restoring.restore(database, visit.origin, asked, dry_run=True).displaced:
+            fields = {"revision": form["revision"], "seen": seen}
+            return visit.page("restore", path=path, tab=view, displaced=displaced, fields=fields)
+    restoring.restore(database, visit.origin, replace(asked, seen=seen))
+    return done
 
 
 def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Response:
@@ -67,11 +89,14 @@ def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Respon
         context["seen"] = scopes.pin(visit.database, visit.rights, None, path)
     found = history.list_events(*asked, after, _EVENTS)
     context |= {"events": listings.parsed(found), "tags": tags.list_tags(*asked, "", PAGE_ITEMS)}
+    if "seen" in context:
+        before = [event["before"] for event in context["events"]]
+        context["restorable"] = restoring.restorable(visit.database, path, before)
     return visit.page("history", path=path, after=after, next=found.next, **context)
 
 
 def _trash(visit: Visit, path: str, after: str = "", **context: Any) -> Response:
     path = keys.clean_path(path)
-    found = restoring.list_trash(visit.database, visit.rights, path, after, PAGE_ITEMS)
+    found = trash.list_trash(visit.database, visit.rights, path, after, PAGE_ITEMS)
     context |= {"deletions": found.items, "after": after, "next": found.next}
     return visit.page("trash", path=path, **context)

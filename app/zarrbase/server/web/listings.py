@@ -20,13 +20,17 @@ _SHOWN, _EDITED = 3000, 30_000  # Characters of a value.
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """An attribute in its form. `seen` is from `version_of`, and None until the form is filled."""
+    """An attribute in its form. `seen` is from `version_of`, and None until the form is filled.
+
+    `began` stands in for the present version when it is filled.
+    """
 
     name: str
     value: str = ""
     type: str = ""
     seen: str | None = None
     is_new: bool = False
+    began: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,7 @@ class Row:
     type: str
     text: str
     whole: str
-    is_editable: bool
+    version: str | None  # If it is short enough to edit.
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +79,7 @@ def attributes(found: Attributes, start: int, draft: Draft | None) -> Listed:
         start = list(found.plain).index(draft.name) // PAGE_ITEMS * PAGE_ITEMS
         draft = replace(draft, is_new=False) if draft.seen is not None else _filled(draft, found)
     elif draft:
-        draft = replace(draft, is_new=True)
+        draft = replace(draft, is_new=True, seen=draft.began if draft.seen is None else draft.seen)
     names = islice(found.plain, start := min(start, len(found.plain)), start + PAGE_ITEMS)
     return Listed(
         [_row(found, n, _EDITED if draft and draft.name == n else _SHOWN) for n in names],
@@ -90,7 +94,7 @@ def _filled(draft: Draft, found: Attributes) -> Draft | None:
     if not values.fits(plain, _EDITED):
         return None
     texts = entry.spell(name, found, values.printed(plain, found.types.get(name), _EDITED))
-    return Draft(name, *texts, version_of(found, name))
+    return Draft(name, *texts, draft.began or version_of(found, name))
 
 
 def _row(found: Attributes, name: str, length: int) -> Row:
@@ -104,5 +108,5 @@ def _row(found: Attributes, name: str, length: int) -> Row:
         values.type_label(plain, described),
         values.brief(shown, 160 if is_short else 100),
         "" if is_short else values.brief(shown, length, indent),
-        is_short or values.fits(plain, _EDITED),
+        version_of(found, name) if is_short or values.fits(plain, _EDITED) else None,
     )

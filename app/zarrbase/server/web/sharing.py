@@ -79,8 +79,7 @@ def _sharing(visit: Visit, path: str, **context: Any) -> Response:
         holders = *people.list_users(database, rights), *people.list_teams(database, rights)
         context |= {"grants": grants.list_grants(database, rights, path), "holders": holders}
     if not rights.is_narrowed:
-        own = issuing.list_tokens(database, visit.user, visit.user.name)
-        context["links"] = [token for token in own if token.is_link and token.path == path]
+        context["links"] = issuing.list_links(database, visit.user, path)
     return visit.page("sharing", path=path, **context)
 
 

@@ -144,5 +144,12 @@ document.querySelectorAll("[data-load]").forEach(async (holder) => {
   holder.replaceChildren(await fetchPart(holder.dataset.load));
   holder.querySelectorAll("[data-preview]").forEach(setUpSliders);
 });
+// Going back to the editor fetches it anew, and it must still know which version was edited.
+const address = new URL(location);
+const seen = document.querySelector("#editing [name=seen]")?.value;
+if (seen && address.searchParams.has("edit") && !address.searchParams.has("seen")) {
+  address.searchParams.set("seen", seen);
+  history.replaceState(null, "", address);
+}
 // A browser ignores autofocus when the URL has a fragment.
 addEventListener("load", () => document.querySelector("#editing textarea")?.focus());
