@@ -28,7 +28,8 @@ def test_hdf5_keeps_its_values_and_types(tmp_path, store, lab, path):
         "gain": np.float32(0.1),
         "ids": np.arange(3, dtype=">u2"),
         "name": "é",
-        "raw": np.bytes_(b"x"),
+        "text": np.bytes_(b"x"),
+        "raw": np.bytes_(b"\xff"),
     }
     with h5py.File(tmp_path / "f.h5", "w") as file:
         for name, data in arrays.items():
@@ -48,7 +49,8 @@ def test_hdf5_keeps_its_values_and_types(tmp_path, store, lab, path):
     root = zarr.open_group(store, mode="r")
     for name, data in arrays.items():
         assert root[name][...].tolist() == data.tolist(), name
-    assert repr(sorted(lab.attrs(f"{path}/g").items())) == repr(sorted(attributes.items()))
+    expected = attributes | {"text": "x"}
+    assert repr(sorted(lab.attrs(f"{path}/g").items())) == repr(sorted(expected.items()))
     assert (root["note"][()], root["packed"][8999], root["rows"][1, 2]) == ("one", 8999, 5)
     assert root["sparse"][5_000_000, 2:4].tolist() == [7, 1]
     assert root["colour"].attrs["enum_labels"]["blue"] == 1
@@ -59,18 +61,16 @@ def test_hdf5_keeps_its_values_and_types(tmp_path, store, lab, path):
 def test_what_zarr_lacks_is_named(tmp_path, store):
     with h5py.File(tmp_path / "f.h5", "w") as file:
         file["kept"] = [1]
-        file["kept"].attrs["partner"] = file.ref
-        file.create_dataset("references", (1,), h5py.ref_dtype)
+        file["kept"].attrs["points"] = file.create_dataset("x", (9,), "i1").regionref[[1, 5]]
         file.create_dataset("ragged", (1,), h5py.vlen_dtype("i4"))
-        file.create_dataset("mixed", (1,), [("s", h5py.string_dtype())])
-        file["soft"], file["outer"] = h5py.SoftLink("/kept"), h5py.ExternalLink("other.h5", "/x")
-        file["loop"], file["null"], file["zarr.json"] = file["/"], h5py.Empty("f4"), [1]
+        file["outer"] = h5py.ExternalLink("other.h5", "/x")
+        file["loop"], file["zarr.json"] = file["/"], [1]
         file["long"] = np.ones(1, np.longdouble)
     with pytest.raises(IncompleteError) as caught:
         zarrbase.import_data(tmp_path / "f.h5", store)
-    names = "kept@partner references ragged mixed soft outer loop null zarr.json long"
+    names = "kept@points ragged outer loop zarr.json long"
     assert {note.name for note in caught.value.report.left_out} == set(names.split())
-    assert list(zarr.open_group(store)) == ["kept"]
+    assert sorted(zarr.open_group(store)) == ["kept", "x"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from zarrbase.catalog.search import indexing
 from zarrbase.catalog.staging import Stage
 from zarrbase.catalog.stored import Stored
 from zarrbase.errors import CorruptionError, PreconditionError
-from zarrbase.formats import keys, merging, nodes
+from zarrbase.formats import keys, merging, nodes, portable
 from zarrbase.formats.batch import Guard, View
 from zarrbase.formats.checksums import etag_of
 from zarrbase.formats.documents import Document
@@ -116,6 +116,8 @@ class Outcome:
         self, change: Change, edit: Edit | None, old: Document | None, new: Document
     ) -> Document:
         if edit is None:
+            if old and change.plain_view == "plain":
+                new = portable.with_own_fill(old, new)
             is_plain = old and old.types and change.plain_view
             return carry_types(old, new, change.plain_view == "plain") if old and is_plain else new
         path, at_fault = keys.parent_of(change.key), change.key

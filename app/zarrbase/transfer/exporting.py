@@ -7,13 +7,14 @@ import shutil
 from collections.abc import Iterator
 from itertools import batched
 from pathlib import Path
+from typing import Any
 
 from zarrbase.client import folders
 from zarrbase.client.loops import run
 from zarrbase.client.store import Store
 from zarrbase.errors import InvalidError, NoNodeError
 from zarrbase.formats import batch, documents, keys, portable
-from zarrbase.formats.documents import Document
+from zarrbase.transfer import type_files
 from zarrbase.transfer.folders import Folder
 from zarrbase.transfer.remote import Remote
 from zarrbase.transfer.report import Progress, Report
@@ -85,23 +86,32 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
     paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
     owners = Owners(dict.fromkeys(paths))
     harmed = {owners.of(note.name) for note in report.left_out}
+    members: dict[str, Any] = {}
+    arrays, root_files = [], dict[str, bytes]()
+
+    def write(files: dict[str, bytes]) -> None:
+        for key, data in files.items():
+            try:
+                folder.write(key, [data])
+            except OSError as error:
+                leave_out(key, error)
+
     for some in batched(paths, 200, strict=False):
-        for path, files, is_array in _documents(there, some):
+        for path, files, types, is_array in _documents(there, some):
             if is_array and path in harmed:
                 report.leave_out(path, "its metadata is not written, since it lacks a chunk")
                 continue
             report.nodes += 1
-            for key, data in files.items():
-                try:
-                    folder.write(key, [data])
-                except OSError as error:
-                    leave_out(key, error)
+            members |= types
+            arrays += [keys.prefix_of(path)] if is_array else []
+            write(files) if path else root_files.update(files)
+    write(type_files.encode(members, sorted(arrays)) | root_files)
 
 
 def _documents(
     there: Remote, paths: tuple[str, ...]
-) -> Iterator[tuple[str, dict[str, bytes], bool]]:
-    """The metadata files of each path, and whether it is an array."""
+) -> Iterator[tuple[str, dict[str, bytes], dict[str, Any], bool]]:
+    """The metadata files of each path, the types of its attributes, and whether it is an array."""
     wanted = [keys.join(path, name) for path in paths for name in keys.DOCUMENT_NAMES]
     typed = there.documents(wanted)
     # Made only where there was one, since a plain tool that edits the copy would leave it stale.
@@ -114,16 +124,11 @@ def _documents(
             files[keys.parent_of(key)][key] = found.data.tobytes()
     for path, own in files.items():
         makers = [typed[key] for key in own if key in typed and typed[key].kind]
+        types = {}
         for structure in makers:
             is_v3 = keys.name_of(structure.key) == keys.ZARR_JSON
-            holder = structure if is_v3 else typed.get(keys.join(path, keys.ZATTRS))
-            if holder and holder.types:
-                own[structure.key] = _with_types(own[structure.key], holder, own[holder.key])
-        yield path, own, any(structure.kind == "array" for structure in makers)
-
-
-def _with_types(structure: bytes, holder: Document, shown: bytes) -> bytes:
-    member = portable.types_member(
-        holder.attributes, documents.attributes_in(holder.key, json.loads(shown))
-    )
-    return json.dumps(json.loads(structure) | {portable.TYPES: member}, allow_nan=False).encode()
+            if holder := structure if is_v3 else typed.get(keys.join(path, keys.ZATTRS)):
+                shown = documents.attributes_in(holder.key, json.loads(own[holder.key]))
+                if member := portable.types_member(holder.attributes, shown):
+                    types[structure.key] = member
+        yield path, own, types, any(structure.kind == "array" for structure in makers)

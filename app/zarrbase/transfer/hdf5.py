@@ -1,5 +1,6 @@
 """HDF5 files, and netCDF-4's conventions within them."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,12 +14,11 @@ import numpy as np
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.portable import FILL_VALUE
-from zarrbase.transfer.arrays import Position, Region
+from zarrbase.transfer.dimensions import DimensionNames
 from zarrbase.transfer.foreign import Node, Variable
-from zarrbase.transfer.netcdf import default_fill, text_of
+from zarrbase.transfer.hdf5_values import DatasetValues, Paths, address_of, attribute
+from zarrbase.transfer.netcdf import default_fill
 from zarrbase.transfer.report import Report, Unfit, brief
-from zarrbase.values.datatypes import DType
-from zarrbase.values.elements import Array
 
 # These say which dimensions a dataset has, which `dimension_names` takes over.
 _SCALES = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"}
@@ -26,7 +26,7 @@ _OF_A_SCALE = {"CLASS", "NAME"}
 _NETCDF = {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"}
 _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 _SHADOWED = "_nc4_non_coord_"  # A variable that has a dimension's name, but is not its coordinate.
-_ENUM = "enum_labels"
+_ENUM, _LINK = "enum_labels", "hdf5_link"
 
 
 def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
@@ -36,19 +36,26 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
         if not h5py.is_hdf5(file):
             raise InvalidError(f"{file} is no folder, zip file, HDF5 file or netCDF file") from None
         raise InvalidError(f"cannot read {file} as HDF5: {brief(error)}") from None
-    yield from _Walk(opened, file.suffix.lower() in (".nc", ".nc4"), report).group(opened, "", ())
+    yield from _Walk(opened, report).group(opened, "", ())
 
 
 class _Walk:
-    def __init__(self, file: Any, is_netcdf: bool, report: Report) -> None:
-        self._report, self._is_netcdf = report, is_netcdf or "_NCProperties" in file.attrs
+    def __init__(self, file: Any, report: Report) -> None:
+        self._report, self._names = report, DimensionNames()
         self._lengths: dict[str, int] = {}  # Of netCDF's dimensions, by their paths.
+        self._paths = Paths(file, {address_of(file["/"].id): "/"})
         datasets: list[Any] = []
-        file.visititems(
-            lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None
-        )
+
+        def visit(name: Any, item: Any) -> None:
+            self._paths.by_address[address_of(item.id)] = f"/{name}"
+            datasets.extend([item] if isinstance(item, h5py.Dataset) else [])
+
+        file.visititems(visit)
         self._dimensions = {int(d.attrs["_Netcdf4Dimid"]): d for d in datasets if _is_dimension(d)}
-        self._is_netcdf |= bool(self._dimensions)
+        self._is_netcdf = any(
+            not _NETCDF.isdisjoint(item.attrs) or _is_bare_dimension(item)
+            for item in (file, *datasets)
+        )
         for dataset in datasets if self._is_netcdf else ():
             for scale, length in zip(self._scales(dataset), dataset.shape or (), strict=True):
                 if scale is not None:
@@ -60,7 +67,11 @@ class _Walk:
             inner = keys.join(path, str(name).removeprefix(_SHADOWED * self._is_netcdf))
             try:
                 item = self._member(group, name, inner, (*above, group))
-                if isinstance(item, h5py.Group):
+                if isinstance(item, h5py.SoftLink):
+                    yield _soft_link(
+                        posixpath.normpath(posixpath.join(group.name, item.path)), inner
+                    )
+                elif isinstance(item, h5py.Group):
                     yield from self.group(item, inner, (*above, group))
                 elif item is not None:
                     yield self._dataset(item, inner)
@@ -75,23 +86,27 @@ class _Walk:
         if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
             raise Unfit(f"it is a link to {link.path} in another file, {link.filename}")
         if isinstance(link, h5py.SoftLink):
-            raise Unfit(f"it is a link to {link.path}, and Zarr has no links")
+            return link
         if (item := group[name]) in above:
             raise Unfit("it is a link to a group that it lies in")
         if isinstance(item, h5py.Datatype):
             self._report.note(path, "skipped: it is a named type, and holds no values")
-            for attribute in item.attrs:
-                self._report.leave_out(f"{path}@{attribute}", "it belongs to a named type")
+            for own in item.attrs:
+                self._report.leave_out(f"{path}@{own}", "it belongs to a named type")
             return None
-        title = item.attrs.get("NAME") if self._is_netcdf and _is_scale(item) else None
-        return None if isinstance(title, bytes) and title.startswith(_BARE_DIMENSION) else item
+        return None if _is_bare_dimension(item) else item
 
     def _dataset(self, dataset: Any, path: str) -> Node:
         if dataset.shape is None:
-            raise Unfit("it has a null dataspace, which Zarr lacks")
+            self._report.note(path, "it has a null dataspace, and becomes an array of length 0")
+            dtype = np.dtype("u1") if dataset.dtype.hasobject else dataset.dtype.base
+            own, fill = self._names.complete(path, [None], [0]), np.zeros((), dtype)[()]
+            empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, own)
+            return Node(path, self._attributes(dataset, path), empty)
         if dataset.is_virtual or dataset.external:
             raise Unfit("its values lie in other files or datasets")
-        dtype, objects = dataset.dtype.base, _objects(dataset)
+        values = DatasetValues(dataset, self._paths)
+        dtype, objects = values.dtype, values.objects
         scales, inner = self._scales(dataset), dataset.dtype.shape
         # A netCDF variable is as long as its unlimited dimension, whatever has been written to it.
         shape = [
@@ -102,7 +117,7 @@ class _Walk:
             dimension.label or (None if scale is None else keys.name_of(scale.name))
             for dimension, scale in zip(dataset.dims, scales, strict=True)
         ]
-        fill = _fill(dataset, objects)
+        fill = values.fill()
         if (
             tuple(shape) != dataset.shape
             and dtype.kind in "iuf"
@@ -114,10 +129,10 @@ class _Walk:
         if (labels := h5py.check_enum_dtype(dtype)) and _ENUM not in attributes:
             attributes[_ENUM] = {str(name): int(number) for name, number in labels.items()}
         is_unwritten = not dataset.chunks and not dataset.id.get_storage_size()
-        read = partial(_read, dataset, objects, fill)
-        stored = partial(_corners, dataset) if dataset.chunks else list if is_unwritten else None
+        read = partial(values.read, fill)
+        stored = values.corners if dataset.chunks else list if is_unwritten else None
         chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
-        dimensions = [*names, *[None] * len(inner)]
+        dimensions = self._names.complete(path, [*names, *[None] * len(inner)], [*shape, *inner])
         variable = Variable(
             [*shape, *inner], dtype, objects, fill, read, chunks, dimensions, stored
         )
@@ -138,37 +153,23 @@ class _Walk:
             hidden = hidden | _OF_A_SCALE
         for name in (name for name in holder.attrs if name not in hidden):
             try:
-                if _has_references(dtype := holder.attrs.get_id(name).dtype):
-                    raise Unfit("it holds references, which Zarr lacks")
-                if labels := h5py.check_enum_dtype(dtype):
+                if labels := h5py.check_enum_dtype(holder.attrs.get_id(name).dtype):
                     named = ", ".join(f"{n} is {label}" for label, n in labels.items())
                     self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
-                value = holder.attrs[name]
-                if isinstance(value, h5py.Empty):
-                    value = b"" if value.dtype.kind == "S" else np.empty(0, value.dtype)
-                found[name] = _as_netcdf(value) if self._is_netcdf else value
+                found[name] = attribute(name, holder.attrs[name], self._paths, self._is_netcdf)
             except (Unfit, OSError, TypeError, ValueError) as error:
                 self._report.leave_out(f"{path}@{name}", brief(error))
         return found
 
 
-def _read(dataset: Any, objects: str | None, fill: Any, region: Region) -> Array:
-    """The region may reach past what the dataset holds."""
-    held = np.empty([part.stop - part.start for part in region], dataset.dtype.base)
-    held[...] = fill
-    own = tuple(
-        slice(p.start, min(p.stop, end)) for p, end in zip(region, dataset.shape, strict=False)
-    )
-    if all(part.start < part.stop for part in own):
-        found = (dataset.asstr("utf-8") if objects == "string" else dataset)[own]
-        held[tuple(slice(0, part.stop - part.start) for part in own)] = found
-    return held
+def _soft_link(target: str, path: str) -> Node:
+    text = Variable([], np.dtype(object), "string", "", lambda _: np.array(target, object))
+    return Node(path, {_LINK: "soft"}, text)
 
 
-def _corners(dataset: Any) -> list[Position]:
-    found, inner = list[Position](), [0] * len(dataset.dtype.shape)
-    dataset.id.chunk_iter(lambda info: found.append((*info.chunk_offset, *inner)))
-    return found
+def _is_bare_dimension(item: Any) -> bool:
+    title = item.attrs.get("NAME") if _is_scale(item) else None
+    return isinstance(title, bytes) and title.startswith(_BARE_DIMENSION)
 
 
 def _is_dimension(dataset: Any) -> bool:
@@ -183,45 +184,3 @@ def _first_scale(dimension: Any) -> Any:
     with suppress(RuntimeError):  # Its scale has been deleted.
         return dimension[0] if len(dimension) else None
     return None
-
-
-def _as_netcdf(value: Any) -> Any:
-    """netCDF has no scalar attributes, and its library gives an array of one as one."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "SO" and value.size != 1:
-        return [_as_netcdf(item) if isinstance(item, bytes) else item for item in value.ravel()]
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.ravel()[0]
-    return text_of(bytes(value)) if isinstance(value, bytes) else value
-
-
-def _has_references(dtype: DType) -> bool:
-    inner = [dtype[name] for name in dtype.names or ()] or [h5py.check_vlen_dtype(dtype.base)]
-    parts = (part for part in inner if isinstance(part, np.dtype))
-    return bool(h5py.check_ref_dtype(dtype.base)) or any(map(_has_references, parts))
-
-
-def _objects(dataset: Any) -> str | None:
-    dtype = dataset.dtype.base
-    if _has_references(dtype):
-        raise Unfit("it holds references, which Zarr lacks")
-    if dtype.kind != "O":
-        return None
-    if h5py.check_string_dtype(dtype) is None:
-        raise Unfit("it holds lists of varying length, which Zarr lacks")
-    # Whatever encoding a file states, its text may be any bytes.
-    step = max(1, 100_000 * len(dataset) // max(dataset.size, 1)) if dataset.shape else 1
-    for start in range(0, len(dataset) if dataset.shape else 1, step):
-        some = np.ravel(
-            np.array(dataset[start : start + step] if dataset.shape else dataset[()], "O")
-        )
-        if isinstance(text_of(b" ".join(some)), bytes):
-            return "bytes"
-    return "string"
-
-
-def _fill(dataset: Any, objects: str | None) -> Any:
-    if objects is None:
-        is_plain = not dataset.dtype.shape and not dataset.dtype.hasobject
-        return dataset.fillvalue if is_plain else np.zeros((), dataset.dtype.base)[()]
-    data = dataset.fillvalue or b""
-    return data.decode(errors="replace") if objects == "string" else data

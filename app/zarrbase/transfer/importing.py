@@ -13,7 +13,7 @@ from zarrbase.client.store import Store
 from zarrbase.errors import AccessError, ConflictError, InvalidError
 from zarrbase.formats import checksums, keys, nodes
 from zarrbase.formats.merging import fingerprint
-from zarrbase.transfer import converting, foreign, reconciling, surveying
+from zarrbase.transfer import converting, foreign, openable, reconciling, surveying
 from zarrbase.transfer.files import Directory, open_files
 from zarrbase.transfer.planning import Options
 from zarrbase.transfer.reconciling import Update
@@ -50,8 +50,10 @@ def import_data(
     _check_place(store)
     with ExitStack() as exits:
         tree, location = _read(os.fspath(source), link, report, exits)
+        openable.mend(tree, report)
         if to_v3:
             tree = converting.convert(tree, options, report).applied_to(tree)
+        tree = openable.checked(tree, report)
         report.nodes, report.keys = len(tree.kinds()), len(tree.documents)
         for value in tree.values():
             report.keys, report.bytes = report.keys + 1, report.bytes + value.size

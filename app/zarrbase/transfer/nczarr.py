@@ -8,6 +8,7 @@ import numpy as np
 from zarrbase.formats import nodes
 from zarrbase.formats.documents import Document
 from zarrbase.transfer.report import Report
+from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
 
@@ -32,6 +33,21 @@ def with_types(holder: Document, structure: Document, report: Report) -> Documen
     if references and nodes.V2_DIMENSIONS not in values:
         values[nodes.V2_DIMENSIONS] = [str(path).rpartition("/")[2] for path in references]
     return holder.replacing(Attributes.of(values))
+
+
+def as_scalar(holder: Document, structure: Document) -> tuple[Document, Document]:
+    """NCZarr stores a scalar as an array of one. In v2, both have their chunk at the same key."""
+    own = {n.lower(): v for d in (structure, holder) for n, v in d.content.items() if is_own(n)}
+    is_scalar = (
+        _member(own, "_nczarr_array", "scalar", int)
+        or _member(own, "_nczarr_array", "storage", str) == "scalar"
+        or holder.content.get(nodes.V2_DIMENSIONS) == ["_scalar_"]
+    )
+    if not is_scalar or structure.content.get("shape") != [1]:
+        return holder, structure
+    content: dict[str, Any] = structure.content | {"shape": [], "chunks": []}
+    attributes = holder.attributes.patched(Attributes({nodes.V2_DIMENSIONS: []}), [])
+    return holder.replacing(attributes), Document(structure.key, jsontext.dumps(content), content)
 
 
 def _bare_floats(holder: Document) -> set[str]:

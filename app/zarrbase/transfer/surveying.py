@@ -4,12 +4,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError
 from zarrbase.formats import documents, keys, nodes, portable
 from zarrbase.formats.documents import Document
-from zarrbase.transfer import nczarr
+from zarrbase.transfer import nczarr, type_files
 from zarrbase.transfer.files import CLUTTER, Files
 from zarrbase.transfer.layouts import Layout
 from zarrbase.transfer.report import Report, Unfit
@@ -68,9 +69,17 @@ class _Survey:
                     self._fault(value.key, str(error))
 
     def restore_types(self) -> None:
+        members: dict[str, Any] = {}
+        for value in (v for v in self._listing if keys.name_of(v.key) == type_files.NAME):
+            try:
+                limits.check("it", value.size, limits.METADATA_BYTES)
+                members |= type_files.decode(value.key, value.read())
+                self._skipped.add(value.key)
+            except InvalidError as error:
+                self._report.leave_out(value.key, f"the types in it are lost: {error}")
         for key in [key for key, document in self.tree.documents.items() if document.kind]:
             try:
-                self._restore_types(self.tree.documents[key])
+                self._restore_types(self.tree.documents[key], members.get(key))
             except InvalidError as error:
                 self._report.leave_out(key, f"the types of its attributes are lost: {error}")
 
@@ -101,7 +110,8 @@ class _Survey:
                     named[path] += 1
                     continue
                 misnamed[path] += bool(rivals[path].pattern.fullmatch(name))
-            if keys.name_of(key) not in keys.DOCUMENT_NAMES and path not in self._refused:
+            is_known = keys.name_of(key) in keys.DOCUMENT_NAMES or key in self._skipped
+            if not is_known and path not in self._refused:
                 self._check_other(key, path, unreadable)
         for key, reason in unreadable.items():
             path = owners.of(key)
@@ -195,10 +205,11 @@ class _Survey:
             self.tree.documents[array.key] = Document(array.key, jsontext.dumps(content), content)
             self._report.note(path, "set dimension_separator to '/', since its chunks are nested")
 
-    def _restore_types(self, structure: Document) -> None:
-        known, member = self.tree.documents, structure.content.get(portable.TYPES)
+    def _restore_types(self, structure: Document, member: Any) -> None:
+        known = self.tree.documents
         path, is_v3 = keys.parent_of(structure.key), keys.name_of(structure.key) == keys.ZARR_JSON
-        if member is not None:
+        if portable.TYPES in structure.content:  # It is an export of release 0.1.0.
+            member = structure.content[portable.TYPES]
             content = documents.without(structure.content, portable.TYPES)
             text = jsontext.dumps(content)
             structure = Document(
@@ -211,6 +222,7 @@ class _Survey:
             holder = portable.with_types(holder, member)
         elif not is_v3:
             holder = nczarr.with_types(holder, structure, self._report)
+            holder, known[structure.key] = nczarr.as_scalar(holder, structure)
         if holder is not original:
             known[key] = Document(
                 key, holder.text, holder.content, holder.types, original.consolidated

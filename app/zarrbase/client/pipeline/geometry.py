@@ -39,7 +39,7 @@ class Grid:
 
     def resize(self, shape: Sequence[int], chunk_grid: Any) -> None:
         self.shape, self._edges = tuple(shape), Edges.of(chunk_grid)
-        self.signature = self._edges and self._edges.signature
+        self.signature = self._edges.signature if self._edges else None
 
     def array_path(self, key: str) -> str:
         return "/".join(key.split("/")[: -self._names])

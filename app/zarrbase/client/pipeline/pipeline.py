@@ -105,9 +105,8 @@ class Pipeline(ChunkPipeline):
         array = await self._array(path)
         access = ChunkAccess(self._store, self._host.channel, self._root, array, True)
         node = array.node if array else keys.join(keys.join(self._host.path, path), self._document)
-        guard = batch.Guard(
-            node, array and array.identity, call, grid=array and self._grid.signature
-        )
+        identity, grid = (array.identity, self._grid.signature) if array else (None, None)
+        guard = batch.Guard(node, identity, call, grid=grid)
         return Writer(access, self._codecs, self._grid, path, guard)
 
     async def _array(self, path: str) -> batch.Array | None:

@@ -7,13 +7,12 @@ them. So xarray gets plain values, and a Store of ours puts the types back as do
 import json
 import random
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from zarr.core.buffer import Buffer
-from zarr.core.sync import collect_aiterator
 
 from zarrbase.client.batches import Put
 from zarrbase.client.store import Store
@@ -26,6 +25,8 @@ from zarrbase.values.typed import Attributes
 
 if TYPE_CHECKING:
     import xarray as xr
+
+type _Encodings = Mapping[Hashable, Mapping[str, Any]]
 
 # xarray keeps these in `.encoding`, and writes them as attributes.
 _ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
@@ -71,7 +72,8 @@ def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any
     """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
 
     It is one transaction, unless it is for a `region` or has `compute=False`.
-    Raises InvalidError, before anything is written, for an attribute that cannot be stored.
+    Raises InvalidError, before anything is written, for an attribute that cannot be stored, and
+    for values that would not read back as they are given.
     """
     import xarray as xr
 
@@ -96,7 +98,7 @@ def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dic
 
     def attempt() -> Any:
         with Transaction(store.endpoint, store.path, None) as staged:
-            return _write(data, staged, options)
+            return _write(data, staged, options, is_atomic=True)
 
     for count in range(1, _ATTEMPTS):
         start = time.monotonic()
@@ -106,44 +108,70 @@ def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dic
     return attempt()
 
 
-def _write(data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any]) -> Any:
+def _write(
+    data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any], is_atomic: bool = False
+) -> Any:
     import xarray as xr
+
+    from zarrbase.client.xarray import encodings
 
     typing = _Typing.__new__(_Typing)
     vars(typing).update(
         vars(store), nodes={}, consolidates=options.get("consolidated") is not False
     )
-    plain = data.copy()
-    encoding = options.get("encoding") or {}
-    if isinstance(plain, xr.Dataset):
-        _prepare(typing, keys.clean_path(options.get("group") or ""), plain, encoding, options)
+    encoding, unchecked = options.get("encoding") or {}, []
+
+    def prepared(path: str, dataset: xr.Dataset, given: _Encodings) -> xr.Dataset:
+        fitted = encodings.fit(store, path, dataset, given, options)
+        unchecked.extend(fitted.unchecked)
+        dataset = _with_variables(dataset, fitted.variables)
+        _make_plain(typing, path, dataset, given, fitted.existing)
+        return dataset
+
+    plain: Any
+    if isinstance(data, xr.Dataset):
+        plain = prepared(keys.clean_path(options.get("group") or ""), data, encoding)
     else:
+        plain = data.copy()
         for path, original in data.subtree_with_keys:
-            inherit = options.get("write_inherited_coords", False)
-            node, path = plain[path], "" if original is data else path
-            dataset = original.to_dataset(inherit=inherit or original is data).copy()
-            _prepare(typing, path, dataset, encoding.get(original.path, {}), options)
-            node.dataset = dataset
+            inherit = options.get("write_inherited_coords", False) or original is data
+            dataset, given = original.to_dataset(inherit=inherit), encoding.get(original.path, {})
+            plain[path].dataset = prepared("" if original is data else path, dataset, given)
+    if unchecked and not is_atomic:
+        # With no transaction to abort, lazy values are computed once more, before any is stored.
+        from dask.base import compute
+
+        compute(  # type: ignore[no-untyped-call]
+            *(a.map_blocks(_nothing, chunks=(0,) * a.ndim, meta=a._meta) for a in unchecked)
+        )
     # The server consolidates. xarray would do so again for each group, in quadratic time.
-    options = options | {"consolidated": False}
-    return plain.to_zarr(typing, **options)
+    return plain.to_zarr(typing, **options | {"consolidated": False})
 
 
-def _prepare(
-    store: _Typing,
-    path: str,
-    dataset: xr.Dataset,
-    encoding: Mapping[Hashable, Mapping[str, Any]],
-    options: Mapping[str, Any],
+def _nothing(block: Any) -> Any:
+    return np.empty((0,) * block.ndim, block.dtype)
+
+
+def _with_variables(dataset: xr.Dataset, variables: Mapping[Hashable, Any]) -> xr.Dataset:
+    """A shallow copy. A coordinate keeps its index unless its values have another type."""
+    copy = dataset.copy()
+    for name, variable in variables.items():
+        if name not in copy.coords:
+            copy[name] = variable
+        elif name in copy.xindexes and variable.dtype == copy[name].dtype:
+            copy.variables[name].attrs = variable.attrs
+            copy.variables[name].encoding = variable.encoding
+        else:
+            copy.coords[name] = variable
+    return copy
+
+
+def _make_plain(
+    store: _Typing, path: str, dataset: xr.Dataset, encoding: _Encodings, existing: Collection[str]
 ) -> None:
     """Make the attributes of `dataset` plain, and tell `store` what they were."""
     store.nodes[path] = _flatten(dataset.attrs, {}, f"{path or 'dataset'}.attrs")
     dataset.attrs = store.nodes[path].plain
-    mode = options.get("mode") or (
-        "a" if options.get("append_dim") or options.get("region") else "w"
-    )
-    # xarray leaves the attributes of a variable that exists as they are.
-    existing = () if mode.startswith("w") else collect_aiterator(store.list_dir(path))
     for name, variable in dataset.variables.items():
         given = encoding.get(name, variable.encoding)
         node = _flatten(variable.attrs, given, f"{keys.join(path, str(name))}.attrs")
@@ -152,7 +180,7 @@ def _prepare(
             key: value if key == "_FillValue" else node.plain[key]
             for key, value in variable.attrs.items()
         }
-        if name not in existing:
+        if name not in existing:  # xarray leaves the attributes of the others as they are.
             store.nodes[keys.join(path, str(name))] = node
 
 

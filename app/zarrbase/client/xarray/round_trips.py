@@ -1,0 +1,135 @@
+"""Checking that a variable's values will read back as they were given.
+
+xarray encodes, zarr casts, and neither says when that changes a value. So each block is put
+through both, and decoded again.
+"""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.backends.zarr import encode_zarr_variable
+from xarray.conventions import decode_cf_variable
+
+from zarrbase.errors import InvalidValueError
+from zarrbase.values.elements import Array
+
+MASKS = ("_FillValue", "missing_value")
+PACKING = ("scale_factor", "add_offset")
+_SHOWN = ("units", "calendar", *PACKING, *MASKS)
+# Times that are stored as floats come back with about this much rounding.
+_FLOAT_TIME_NOISE = timedelta(microseconds=2)
+
+type Variable = xr.Variable[Any, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RoundTrip:
+    """Values are encoded with `encoding`, and `own` is the encoding that they came with.
+
+    An existing array has its `dtype`, and the `attributes` by which readers decode it.
+    """
+
+    name: str
+    encoding: Mapping[str, Any]
+    own: Mapping[str, Any]
+    dtype: np.dtype[Any] | None = None
+    attributes: Mapping[str, Any] | None = None
+
+    def is_needed(self, given: np.dtype[Any]) -> bool:
+        if self.dtype is None:  # xarray chooses units for new times that lose nothing.
+            is_cast = self.encoding.get("dtype", given) not in (given, str, "S1")
+            return given.kind in "iufcSU" and (is_cast or _has(self.encoding, PACKING))
+        masks = (self.encoding.get(name) for name in MASKS)
+        is_masked = any(not np.all(pd.isna(mask)) for mask in masks)
+        return is_masked or given != self.dtype or _has(self.encoding, (*PACKING, "units"))
+
+    def checked(self, variable: Variable) -> Variable:
+        """The same variable. It raises InvalidValueError now, or if lazy, when it is computed."""
+        if variable.chunks is None:
+            self.check(variable.load().values)
+            return variable
+        lazy = variable.data
+        return variable.copy(deep=False, data=lazy.map_blocks(self.check, meta=lazy._meta))
+
+    def check(self, block: Array) -> Array:
+        given = np.asarray(block).ravel()
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                raw, back = self._there_and_back(given) if given.size else (given, given)
+                changed = np.flatnonzero(~self._is_kept(given, raw, back))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise self._refusal(f"its {given.dtype} values do not fit ({error})") from None
+        for index in changed[:1]:
+            raise self._refusal(f"{_text(given[index])} would read back as {_text(back[index])}")
+        return block
+
+    def _there_and_back(self, given: Array) -> tuple[Array, Array]:
+        encoded = encode_zarr_variable(xr.Variable("n", given, {}, dict(self.encoding)))  # type: ignore[no-untyped-call]
+        raw = encoded.values if self.dtype is None else encoded.values.astype(self.dtype)
+        stored = xr.Variable("n", raw, encoded.attrs if self.dtype is None else self.attributes)
+        times = xr.coders.CFDatetimeCoder(use_cftime=given.dtype == object or None)
+        if given.dtype.kind == "M" and (unit := np.datetime_data(given.dtype)[0]) != "ns":
+            times = xr.coders.CFDatetimeCoder(time_unit=unit)
+        is_duration = given.dtype.kind == "m"
+        back = decode_cf_variable(
+            self.name, stored, False, decode_times=times, decode_timedelta=is_duration
+        )
+        return raw, np.asarray(back.values)
+
+    def _is_kept(self, given: Array, raw: Array, back: Array) -> Array:
+        is_missing = pd.isna(given)
+        for mask in (self.own[name] for name in MASKS if self.own.get(name) is not None):
+            is_missing |= np.isin(given, mask)  # Its writer means it as missing.
+        kept: Array = np.asarray(given == back) | (is_missing & pd.isna(back))
+        if given.dtype.kind in "iu" and raw.dtype.kind == "f" and not _has(self.encoding, PACKING):
+            kept &= (back.astype(given.dtype) == given) | is_missing
+        if not kept.all() and (slack := self._slack(given, raw, back)) is not None:
+            kept |= np.asarray(abs(back - given) <= slack)
+        return kept
+
+    def _slack(self, given: Array, raw: Array, back: Array) -> Any:
+        """How far a value may move: by rounding that was asked for, as packing is."""
+        if given.dtype.kind in "mM" or (given.dtype == object and "calendar" in self.encoding):
+            noise = (
+                _FLOAT_TIME_NOISE if given.dtype == object else np.timedelta64(_FLOAT_TIME_NOISE)
+            )
+            return noise if raw.dtype.kind == "f" else None
+        if given.dtype.kind not in "iufc" or back.dtype.kind not in "iufc":
+            return None
+        is_packed = _has(self.encoding, PACKING)
+        is_asked = self.dtype is None or (self.own.get("dtype"), raw.dtype.kind) == (raw.dtype, "f")
+        if not (is_packed or is_asked):
+            return None
+        step = abs(self.encoding.get("scale_factor", 1)) if raw.dtype.kind in "iu" else 0
+        floats = (a.dtype for a in (given, raw, back) if a.dtype.kind in "fc")
+        precision = max((float(np.finfo(dtype).eps) for dtype in floats), default=0)
+        return step / 2 + 4 * precision * (abs(given) + abs(self.encoding.get("add_offset", 0)))
+
+    def _refusal(self, cause: str) -> InvalidValueError:
+        settings = [
+            f"{name}={_text(self.encoding[name])}" for name in _SHOWN if name in self.encoding
+        ]
+        dtype = self.encoding.get("dtype") if self.dtype is None else self.dtype
+        remedy = (
+            "Give it an encoding that holds its values"
+            if self.dtype is None
+            else "Convert the values, or write the dataset anew with an encoding that holds them"
+        )
+        return InvalidValueError(
+            f"the variable {self.name} cannot be stored as {', '.join([str(dtype), *settings])}: "
+            f"{cause}. Nothing was stored. {remedy}"
+        )
+
+
+def _has(encoding: Mapping[str, Any], names: tuple[str, ...]) -> bool:
+    return any(name in encoding for name in names)
+
+
+def _text(value: Any) -> str:
+    return repr(str(value)) if isinstance(value, str) else str(value)
