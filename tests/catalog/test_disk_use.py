@@ -231,12 +231,13 @@ def test_a_transaction_holds_only_its_own_folder(own_lab, own_server):
 def test_a_transaction_that_outlasts_the_history_still_meets_its_rivals(own_lab, rival):
     lab = own_lab
     array = zarr.create_group(lab.store("g")).create_array("a", data=np.ones(2))
-    transaction = lab.transaction("g/a")
-    zarr.open_array(transaction.__enter__())[:] = 3
+    transaction = lab.transaction("g/a" if rival == "chunk" else "g/new")
+    store = transaction.__enter__()
     if rival == "chunk":
-        array[:] = 0
+        zarr.open_array(store)[:], array[:] = 3, 0
     else:
-        lab.store("g").store_bytes("zarr.json", b"no group")
+        zarr.create_array(store, data=np.ones(2))
+        lab.delete("g", recursive=True)
     lab.gc(retention=0)
     with pytest.raises(ConflictError):
         transaction.__exit__(None, None, None)

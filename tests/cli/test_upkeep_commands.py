@@ -1,13 +1,14 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
 import zarr
 
 import zarrbase
-from tests.conftest import start_server
+from tests.conftest import settings_of, start_server
 from tests.support.programs import Zarrbase
 
 
@@ -179,3 +180,45 @@ def test_a_mistake_is_found_and_undone(command, lab, path):
     assert [command("untag", path, "v1")[0], command("purge", path, "--dry-run")[0]] == [0, 0]
     assert lab.usage(path).keys == 6
     assert (command("purge", path, "--yes")[0], lab.usage(path).keys) == (0, 0)
+
+
+def test_a_recovered_catalog_uses_no_revision_number_again(
+    request, own_server, own_lab, tmp_path, database
+):
+    own_lab.store().store_bytes("k", b"backed up")
+    kept = own_lab.revision()
+    assert (
+        own_server.run("backup", tmp_path / "b", "--data", "data", *own_server.arguments).returncode
+        == 0
+    )
+    own_lab.store().store_bytes("k", b"lost")
+    lost = [own_lab.revision()]
+    for name in ("first", "second"):
+        places = (
+            ["--database", request.getfixturevalue("postgres").new_database()]
+            if database == "postgres"
+            else []
+        )
+        assert (
+            own_server.run(
+                "recover", tmp_path / "b", "--data", tmp_path / name / "data", *places
+            ).returncode
+            == 0
+        )
+        with Zarrbase(tmp_path / name, *places, token=own_server.token) as server:
+            lab = zarrbase.connect(server.url, server.token)
+            assert lab.revision() == kept
+            lab.store().store_bytes("k", b"other data")
+            for revision in lost:
+                with pytest.raises(zarrbase.ExpiredError, match="later than the backup"):
+                    lab.store(as_of=revision)
+            for revision in (kept, lab.history()[0].before):
+                assert lab.store(as_of=revision).load_bytes("k") == b"backed up"
+            lost.append(lab.revision())
+
+
+def test_check_compares_a_documents_size(own_server, own_lab):
+    zarr.create_group(own_lab.store("g"))
+    with closing(settings_of(own_server).open()) as catalog, catalog.database.setup() as connection:
+        connection.exec_driver_sql("UPDATE entries SET size = size + 1")
+    assert [damage.key for damage in own_lab.check().problems] == ["g/zarr.json"]

@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 
+import httpx
 import numpy as np
 import pytest
 import xarray as xr
@@ -225,3 +226,68 @@ def test_the_last_admin_stays_and_a_lost_token_is_made_again(own_server, own_lab
     new_user(own_lab, {"": "admin"}).remove_user("admin")
     done = own_server.run("token", "recover", "--data", "data", *own_server.arguments)
     assert zarrbase.connect(own_lab.url, done.stdout).whoami().roles == {"": "admin"}
+
+
+@pytest.mark.parametrize("by", ["public", "link"])
+def test_guests_get_only_the_tags_made_while_the_folder_was_shared(own_lab, by):
+    lab = own_lab
+    for name in ("ids", "data"):
+        make(lab, f"top/study/{name}")
+    private = lab.tag("top/study", "private").revision
+    lab.delete("top/study/ids")
+    lab.tag("top/study", "clean")
+    url = lab.share("top/study") if by == "link" else f"{lab.url}/zarr/top/study"
+    if by == "public":
+        lab.grant("public", "top/study", "read")
+    lab.attrs("top/study/data")["n"] = 1
+    lab.tag("top", "above")
+    lab.attrs("top/study/data")["n"] = 2
+    lab.tag("top/study/data", "below")
+    lab.attrs("top/study/data")["n"] = 3
+
+    def reads(name, as_of):
+        return httpx.get(f"{url}/{name}/zarr.json?as_of={as_of}", trust_env=False).is_success
+
+    assert not any([reads("ids", "private"), reads("ids", private), reads("data", "above")])
+    assert (reads("data", "below"), reads("data", "clean")) == (True, False)
+    lab.tag("top/study", "clean", as_of="clean")
+    assert reads("data", "clean")
+    if by == "public":
+        guest = zarrbase.connect(lab.url, "")
+        lab.grant("public", "top/study", "read")
+        assert [tag.name for tag in guest.tags()] == ["clean", "below"]
+        with pytest.raises(InvalidError, match="no tag 'private'"):
+            guest.revision("top/study", as_of="private")
+        lab.revoke("public", "top/study"), lab.grant("public", "top/study", "read")
+        assert guest.tags() == []
+
+
+@pytest.mark.parametrize("loss", ["leaves the team", "the team goes", "its grant goes"])
+def test_a_link_does_not_revive_with_a_new_grant(lab, path, loss):
+    make(lab, path)
+    ana = new_user(lab, {f"{path}-kept": "read"})
+    lab.create_team(path), lab.add_member(path, ana.user), lab.grant(path, path, "read")
+    url, _ = ana.share(path), ana.share(f"{path}-kept/a", name="kept")
+    {
+        "leaves the team": lambda: lab.remove_member(path, ana.user),
+        "the team goes": lambda: lab.remove_team(path),
+        "its grant goes": lambda: lab.revoke(path, path),
+    }[loss]()
+    lab.grant(ana.user, path, "read")
+    assert httpx.get(f"{url}/zarr.json", trust_env=False).status_code == 401
+    assert [link.name for link in ana.links()] == ["kept"]
+
+
+def test_a_folders_admin_sees_and_revokes_the_links_to_it(lab, path, command):
+    make(lab, f"{path}/own/a")
+    owner, reader = new_user(lab, {f"{path}/own": "admin"}), new_user(lab, {path: "read"})
+    for name, folder in (("below", "/own/a"), ("above", ""), ("beside", "/other")):
+        reader.share(path + folder, name=name)
+    below, above = (link for link in owner.links(path) if link.user == reader.user)
+    assert (below.name, above.name, below in owner.tokens()) == ("below", "above", True)
+    assert new_user(lab, {path: "write"}).links(path) == []
+    assert below.id in command("links", f"{path}/own")[1]
+    owner.revoke_token(below.id)
+    with pytest.raises(KeyError):
+        owner.revoke_token(above.id)
+    assert [link.name for link in reader.links(path)] == ["above", "beside"]

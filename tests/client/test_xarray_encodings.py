@@ -122,7 +122,7 @@ def test_trees_and_transactions_are_checked(lab, store, path):
     assert opened(store, group="a/b").v[0] == 1
 
 
-@pytest.mark.parametrize("data", [series([1000.0], **PACKED), series(["abc"], dtype="U2")])
+@pytest.mark.parametrize("data", [series([1000.0], **PACKED), series([300], dtype="i1")])
 def test_a_new_variable_must_fit_the_encoding_that_it_brings(store, data):
     with pytest.raises(InvalidError, match="would read back as"):
         zarrbase.to_zarr(data.chunk(), store)

@@ -15,9 +15,7 @@ def files_of(folder):
 
 
 def chunks_of(files):
-    return {
-        k: v for k, v in files.items() if not k.rpartition("/")[2].startswith((".z", "zarr.json"))
-    }
+    return {k: v for k, v in files.items() if not k.rpartition("/")[2].startswith((".z", "zarr"))}
 
 
 def contents(store):

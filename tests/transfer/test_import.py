@@ -96,12 +96,19 @@ def test_metadata_as_editors_save_it_and_their_clutter(source, lab, path, tmp_pa
 
 def test_a_folder_of_stores_and_an_array_that_zarr_cannot_open(source, store, tmp_path):
     odd = {"zarr_format": 3, "node_type": "array", "data_type": "unheard", "shape": [1]}
+    odd["chunk_grid"] = {"name": "regular", "configuration": {"chunk_shape": [1]}}
     write_json(tmp_path / "2026" / "odd.zarr" / "x" / "y" / "zarr.json", odd)
     (tmp_path / "2026" / "odd.zarr" / "x" / "y" / "blob").write_bytes(b"kept")
     (tmp_path / "README").write_bytes(b"kept too")
     report = zarrbase.import_data(tmp_path, store)
     assert contents(store).items() >= files_of(tmp_path).items()
-    assert [note.name for note in report.notes] == ["README", "2026/odd.zarr", "2026/odd.zarr/x"]
+    odd_path = "2026/odd.zarr"
+    assert [n.name for n in report.notes] == [
+        "README",
+        odd_path,
+        f"{odd_path}/x",
+        f"{odd_path}/x/y",
+    ]
 
 
 def test_nested_chunks_with_no_separator_are_not_read_as_fill_values(tmp_path, store):

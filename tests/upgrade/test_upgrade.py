@@ -14,7 +14,7 @@ from tests.support.programs import Zarrbase
 from tests.support.values import assert_same
 from tests.upgrade.sample import ATTRIBUTES, IMAGE, NAMES, TOKEN
 from zarrbase.catalog.settings import Settings
-from zarrbase.catalog.upkeep import backups
+from zarrbase.catalog.upkeep import backups, checking
 
 HERE = Path(__file__).parent
 RELEASES = sorted(file.name.partition("-")[0] for file in HERE.glob("*-sqlite.tar.xz"))
@@ -39,7 +39,6 @@ def test_a_released_catalog_opens_whole(request, tmp_path, release, made_on, dat
             connection.execute((data / "catalog.sql").read_text())
         arguments.append("--take-over")
     elif database == "postgres":
-        Zarrbase(tmp_path, token=TOKEN).stop()
         backups.recover(data, Settings(data, url))
 
     with Zarrbase(tmp_path, *arguments, token=TOKEN) as server:
@@ -49,6 +48,21 @@ def test_a_released_catalog_opens_whole(request, tmp_path, release, made_on, dat
         check_people(lab, *(data / "secrets").read_text().split())
         check_writing(lab)
         assert server.check().returncode == 0
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_catalog_is_checked_and_recovered_as_it_is(tmp_path, release):
+    with tarfile.open(HERE / f"{release}-sqlite.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    old = Settings(tmp_path / "old/data")
+    with old.existing(may_be_older=True) as catalog:
+        assert checking.check(catalog, 0).damaged == 0
+    before = old.embedded.read_bytes()
+    backups.recover(old.data, Settings(tmp_path / "data"))
+    assert old.embedded.read_bytes() == before
+    with Zarrbase(tmp_path, token=TOKEN) as server:
+        check_the_present(lab := zarrbase.connect(server.url, TOKEN))
+        check_the_past(lab)
 
 
 def check_the_present(lab):

@@ -67,10 +67,13 @@ class Listing:
         self._source, self._ends = source, [0]
         self._file = tempfile.SpooledTemporaryFile(memory_mib * limits.MIB)  # noqa: SIM115
         digest = xxh3_128()
-        for some in batched(values, 1000, strict=False):
-            data = marshal.dumps([(v.key, v.size, v.stamp, v.name) for v in some], 2)
-            digest.update(data)
-            self._ends.append(self._ends[-1] + self._file.write(data))
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for some in batched(values, 1000, strict=False):
+                data = marshal.dumps([(v.key, v.size, v.stamp, v.name) for v in some], 2)
+                digest.update(data)
+                self._ends.append(self._ends[-1] + self._file.write(data))
+            on_failure.pop_all()
         self.fingerprint = digest.hexdigest()
 
     def __iter__(self) -> Iterator[Value]:

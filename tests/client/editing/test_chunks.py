@@ -218,3 +218,53 @@ def test_a_shrink_keeps_a_write_that_lands_while_it_runs(store, ana, path, monke
     array.resize((2,))
     array.resize((4,))
     assert array[:].tolist() == [5, 6, 0, 0]
+
+
+def test_an_old_handle_reads_no_fill_values_past_a_shrink(working):
+    with working() as store:
+        array = zarr.create_array(store, data=np.ones(6, "i4"), chunks=(2,))
+        old = zarr.open_array(store)
+        array.resize((3,))
+        assert old[:3].tolist() == old[[0, 2, 1]].tolist() == [1, 1, 1]
+        for selection in (3, slice(None), [0, 5]):
+            with pytest.raises(ConflictError, match="resized since it was opened"):
+                old[selection]
+
+
+@pytest.fixture
+def rectilinear(store):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        yield zarr.create_array(store, data=np.ones(6, "i4"), chunks=[[2, 4]])
+
+
+def test_a_rectilinear_handle_works_through_appends_and_within_a_shrink(rectilinear, store):
+    zarr.open_array(store).append(np.full(3, 2))
+    rectilinear[5] = 5
+    zarr.open_array(store).resize((4,))
+    rectilinear[3] = 7
+    with pytest.raises(ConflictError, match="changed the shape"):
+        rectilinear[4] = 7
+    assert rectilinear[:4].tolist() == [1, 1, 1, 7]
+
+
+def test_a_rectilinear_handle_with_other_edges_is_refused(rectilinear, lab, store, path):
+    before = lab.revision()
+    rectilinear.append(np.full(1, 2)), rectilinear.append(np.full(2, 2))
+    lab.restore(path, as_of=before)
+    (now := zarr.open_array(store)).append(np.full(2, 3)), now.append(np.full(2, 4))
+    with pytest.raises(ConflictError):
+        rectilinear[7:9]
+    with pytest.raises(ConflictError):
+        rectilinear[7:9] = 9
+    assert now[6:].tolist() == [3, 3, 4, 4]
+
+
+def test_a_handle_from_a_large_pickled_group_does_not_take_a_new_array(lab, store, path):
+    root = zarr.create_group(store, attributes={"long": "x" * 100_000})
+    for name in "ab":
+        root.create_array(name, data=np.ones(2))
+    copy = pickle.loads(pickle.dumps(zarr.open_group(lab.store(path), mode="r")))
+    root.create_array("a", data=np.zeros(2), overwrite=True)
+    assert copy["b"][0] == 1
+    with pytest.raises(ConflictError, match="replaced"):
+        copy["a"][0]

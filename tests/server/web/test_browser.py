@@ -118,3 +118,27 @@ def test_the_demo_is_real_data_and_never_added_to_a_catalog_in_use(demo):
     demo.start()
     assert link_of(demo) != demo.link
     assert demo.lab.revision() == revision
+
+
+@pytest.mark.parametrize("by_link", [True, False])
+def test_going_back_to_a_draft_does_not_overwrite_a_colleagues_edit(own_server, own_lab, by_link):
+    own_lab.store("g").store_meta("zarr.json", {"zarr_format": 3, "node_type": "group"})
+    own_lab.attrs("g")["note"] = "first"
+
+    def work(page, server):
+        page.goto(own_lab.sign_in_link("g"))
+        if by_link:
+            page.get_by_label("Edit note").click()
+        else:
+            page.goto(f"{server.url}/browse/g?edit=%22note%22")
+        page.locator("#editing textarea").fill("my draft")
+        page.get_by_role("link", name="History").click()
+        expect(page.get_by_role("heading", name="Changes")).to_be_visible()
+        own_lab.attrs("g")["note"] = "theirs"
+        page.go_back()
+        expect(page.locator("#editing textarea")).to_have_value("my draft")
+        page.locator("#editing").get_by_role("button", name="Save").click()
+        expect(page.get_by_role("alert")).to_contain_text("Not saved")
+
+    in_browser(work, own_server)
+    assert own_lab.attrs("g")["note"] == "theirs"

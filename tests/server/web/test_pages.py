@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 import zarrbase
-from tests.support.visitor import parsed, text_of
+from tests.support.visitor import Visitor, parsed, text_of
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 PATHS = "tbody th"
@@ -252,3 +252,37 @@ def test_the_snippets_run_whatever_the_name(visitor, server, lab, path, tmp_path
         subprocess.check_output(["sh", "-c", "\n".join(shell)], **options).count("node_type") == 2
     )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("choice", ["beside", "replace"])
+def test_a_restore_asks_first_and_names_whose_data_is_in_the_way(visitor, lab, ana, path, choice):
+    for who, value in ((lab, 1), (ana, 2)):
+        zarr.create_array(who.store(f"{path}/a"), data=np.full(1, value), overwrite=True)
+    asked = visitor.submit(url := f"/trash/{path}/a", revision=lab.trash(path)[0].revision)
+    assert text_of(parsed(asked).select_one("tbody tr")).split()[:2] == [f"{path}/a", ana.user]
+    answer = hidden(parsed(asked).select_one("main form")) | {"choice": choice, "to": f"{path}/b"}
+    assert visitor.submit(url, **answer).status_code == 303
+    found = {node.name: zarr.open_array(lab.store(node.path))[0] for node in lab.ls(path)}
+    assert found == ({"a": 2, "b": 1} if choice == "beside" else {"a": 1})
+
+
+def test_a_refused_removal_does_not_offer_the_old_value(visitor, lab, store, path):
+    groups(store, {"g": {"n": 1}})
+    form = hidden(visitor.page(f"/browse/{path}/g", edit='"n"').select_one("#editing"))
+    lab.attrs(f"{path}/g")["n"] = 2
+    editor = parsed(visitor.submit(f"/edit/{path}/g", **form, value="1", remove="1")).select_one(
+        "#editing"
+    )
+    assert ("Press Remove again" in editor.text, editor.textarea.text.strip()) == (True, "2")
+    assert visitor.submit(f"/edit/{path}/g", **hidden(editor), remove="1").status_code == 303
+    assert dict(lab.attrs(f"{path}/g")) == {}
+
+
+def test_the_oldest_change_of_an_old_dataset_can_be_undone(own_lab, own_server):
+    groups(own_lab.store(), {"g": {"n": 1}})
+    own_lab.gc(retention=0)
+    own_lab.attrs("g")["n"] = 2
+    with Visitor(own_server.url, own_server.token) as visitor:
+        [event] = visitor.page("/history/g").select(".event")
+        visitor.submit("/history/g", **hidden(event))
+    assert own_lab.attrs("g")["n"] == 1

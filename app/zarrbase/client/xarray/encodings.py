@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 from numcodecs.abc import Codec
 from xarray.backends import ZarrStore
+from xarray.coding.strings import create_vlen_dtype
 from xarray.conventions import decode_cf_variable, decode_cf_variables
 
 from zarrbase.client.store import Store
@@ -96,6 +97,11 @@ def _for_new(
     is_v2 = any(isinstance(codec, Codec) for codec in codecs)
     if is_v2 if version == 3 else "serializer" in own:  # It was read from the other format.
         own = variable.encoding = {key: value for key, value in own.items() if key not in _CODECS}
+    if variable.dtype.kind == "T" and version == 2:
+        # xarray would make it of fixed length, and still give it the codec for varying ones.
+        objects = create_vlen_dtype(str)  # type: ignore[no-untyped-call]
+        variable = variable.copy(deep=False, data=variable.data.astype(objects))
+        own = variable.encoding = {k: v for k, v in own.items() if k not in ("dtype", "filters")}
     if variable.dtype == "S1" and variable.ndim:
         # xarray would read the last dimension as the letters of longer strings.
         variable = variable.copy(deep=False, data=variable.data.astype("S2"))

@@ -43,8 +43,8 @@ class RoundTrip:
 
     def is_needed(self, given: np.dtype[Any]) -> bool:
         if self.dtype is None:  # xarray chooses units for new times that lose nothing.
-            is_cast = self.encoding.get("dtype", given) not in (given, str, "S1")
-            return given.kind in "iufcSU" and (is_cast or _has(self.encoding, PACKING))
+            is_cast = self.encoding.get("dtype", given) != given
+            return given.kind in "iufc" and (is_cast or _has(self.encoding, PACKING))
         masks = (self.encoding.get(name) for name in MASKS)
         is_masked = any(not np.all(pd.isna(mask)) for mask in masks)
         return is_masked or given != self.dtype or _has(self.encoding, (*PACKING, "units"))
@@ -70,12 +70,12 @@ class RoundTrip:
         return block
 
     def _there_and_back(self, given: Array) -> tuple[Array, Array]:
-        encoded = encode_zarr_variable(xr.Variable("n", given, {}, dict(self.encoding)))  # type: ignore[no-untyped-call]
+        encoded = encode_zarr_variable(xr.Variable("n", given, {}, dict(self.encoding)))
         raw = encoded.values if self.dtype is None else encoded.values.astype(self.dtype)
         stored = xr.Variable("n", raw, encoded.attrs if self.dtype is None else self.attributes)
         times = xr.coders.CFDatetimeCoder(use_cftime=given.dtype == object or None)
         if given.dtype.kind == "M" and (unit := np.datetime_data(given.dtype)[0]) != "ns":
-            times = xr.coders.CFDatetimeCoder(time_unit=unit)
+            times = xr.coders.CFDatetimeCoder(time_unit=unit)  # type: ignore[arg-type]
         is_duration = given.dtype.kind == "m"
         back = decode_cf_variable(
             self.name, stored, False, decode_times=times, decode_timedelta=is_duration
@@ -103,7 +103,8 @@ class RoundTrip:
         if given.dtype.kind not in "iufc" or back.dtype.kind not in "iufc":
             return None
         is_packed = _has(self.encoding, PACKING)
-        is_asked = self.dtype is None or (self.own.get("dtype"), raw.dtype.kind) == (raw.dtype, "f")
+        is_own = "dtype" in self.own and self.own["dtype"] == raw.dtype
+        is_asked = self.dtype is None or (is_own and raw.dtype.kind == given.dtype.kind == "f")
         if not (is_packed or is_asked):
             return None
         step = abs(self.encoding.get("scale_factor", 1)) if raw.dtype.kind in "iu" else 0
