@@ -1,10 +1,11 @@
 """Copying a catalog's rows to another database of either kind, and its blobs to other storage."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from itertools import batched
+from itertools import batched, groupby
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,6 +21,7 @@ from zarrbase.catalog.upkeep.checking import verify, verify_documents
 from zarrbase.catalog.upkeep.values import Value
 from zarrbase.formats.records import Checked
 
+_BLOB = attrgetter("location.blob")
 _BLOBS_AT_ONCE = 8
 _LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
 _LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
@@ -62,26 +64,30 @@ def copy_blobs(
     What the target has is verified too, unless it `is_trusted`. Also returns its unused blobs.
     """
     present, checked = {blob.name: blob.size for blob in target.blobs()}, Checked()
-
-    def lacking(snapshot: sa.Connection) -> Iterator[tuple[str, int, list[Value]]]:
-        for name, held in values.by_blob(values.values(snapshot)):
-            size = max(value.location.end for value in held)
-            has_some, is_there = name in present, present.pop(name, -1) >= size
-            if is_there and (is_trusted or not verify(Checked(), target, held).damaged):
-                continue
-            # What an earlier backup has of this blob must not give way to damage.
-            before = checked.damaged
-            if not has_some or verify(checked, source, held).damaged == before:
-                yield name, size, held
-
     with database.snapshot() as snapshot, ThreadPoolExecutor(_BLOBS_AT_ONCE) as pool:
+        # A blob may hold any number of values, so they are streamed anew for each step.
+        def values_in(names: Container[str]) -> Iterator[Value]:
+            found = values.values(snapshot) if names else ()
+            return (value for value in found if value.location.blob in names)
+
+        def damaged(storage: Storage, names: Container[str], tally: Checked) -> Iterator[str]:
+            for name, held in groupby(values_in(names), _BLOB):
+                before = tally.damaged
+                if verify(tally, storage, held).damaged > before:
+                    yield name
+
         verify_documents(checked, snapshot)
-        copied = 0
-        for some in batched(lacking(snapshot), 4 * _BLOBS_AT_ONCE, strict=False):
-            list(pool.map(lambda blob: _copy(source, target, *blob[:2]), some))
-            verify(checked, target, (value for _, _, held in some for value in held))
-            copied += sum(value.location.size for _, _, held in some for value in held)
-    return replace(checked, bytes=copied), list(present)
+        blobs = groupby(values.values(snapshot), _BLOB)
+        sizes = {name: max(value.location.end for value in held) for name, held in blobs}
+        wanted = {name for name, size in sizes.items() if present.get(name, -1) < size}
+        wanted.update(() if is_trusted else [*damaged(target, sizes.keys() - wanted, Checked())])
+        # What an earlier backup has of a blob must not give way to damage.
+        wanted.difference_update([*damaged(source, wanted & present.keys(), checked)])
+        for some in batched(sorted(wanted), 100 * _BLOBS_AT_ONCE, strict=False):
+            list(pool.map(lambda name: _copy(source, target, name, sizes[name]), some))
+        before = checked.bytes
+        verify(checked, target, values_in(wanted))
+    return replace(checked, bytes=checked.bytes - before), [*present.keys() - sizes.keys()]
 
 
 def _skip_revisions(connection: sa.Connection) -> None:
