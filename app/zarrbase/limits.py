@@ -21,7 +21,7 @@ HEADER_BYTES = MIB
 UPLOAD_HOURS = 24  # After that, gc takes bytes that nothing refers to for abandoned.
 IDLE_TRANSACTION_DAYS = 7
 # gc thins a run of at least this many partial writes with no such pause, once they are this old.
-RUN_WRITES, RUN_PAUSE_MINUTES, THINNING_MINUTES = 10, 15, 30
+RUN_WRITES, RUN_PAUSE_MINUTES, THINNING_MINUTES = 5, 30, 30
 HISTORY_VALUE_BYTES = 65_536  # The history names a longer attribute, and leaves out its value.
 TAG_BYTES = 200
 TOKEN_NAME_CHARACTERS = 200

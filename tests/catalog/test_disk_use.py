@@ -138,11 +138,11 @@ def test_a_run_that_goes_on_is_thinned_as_it_goes(own_lab, wait):
 
 def test_what_is_not_a_long_run_of_one_author_is_kept(own_lab, wait):
     lab, ana = own_lab, new_user(own_lab, {"": "write"})
-    few = fill(lab, shard(lab, "few"), range(5))
+    few = fill(lab, shard(lab, "few"), range(4))
     slow, slowly = shard(lab, "slow"), []
     for n in range(12):
         slowly += fill(lab, slow, [n])
-        wait(16)
+        wait(31)
     whole, wholly = shard(lab, "whole"), []
     for n in range(1, 14):
         whole[:] = np.where(np.arange(40)[:, None, None] < n, FRAMES, 0)
@@ -178,7 +178,7 @@ def test_each_moment_reads_as_it_was_or_raises(own_lab, wait, tmp_path_factory, 
         elif step == "tag":
             tagged.add(lab.tag(path, f"t{number}").revision)
         else:
-            wait(20) if step == "pause" else lab.gc()
+            wait(31) if step == "pause" else lab.gc()
         states[lab.revision()] = array[:].tolist(), dict(array.attrs)
     for revision, state in states.items():
         with suppress(*[ExpiredError] * (revision not in {*tagged, max(states)})):
@@ -241,3 +241,14 @@ def test_a_transaction_that_outlasts_the_history_still_meets_its_rivals(own_lab,
     lab.gc(retention=0)
     with pytest.raises(ConflictError):
         transaction.__exit__(None, None, None)
+
+
+def test_a_private_tag_stays_private_once_the_history_has_expired(own_lab, wait):
+    (lab := own_lab).store("study").store_bytes("ids/k", b"secret")
+    revision = lab.tag("study", "private").revision
+    lab.delete("study/ids", recursive=True)
+    lab.store("elsewhere").store_bytes("k", b"")
+    lab.grant("public", "study", "read")
+    wait(31 * 24 * 60), lab.gc()
+    with pytest.raises(AccessError):
+        zarrbase.connect(lab.url, "").store("study", as_of=revision).load_bytes("ids/k")

@@ -154,3 +154,31 @@ def test_a_purge_follows_a_node_through_the_trash(own_lab):
     assert value_at(lab, "run", as_of=other) == 2
     lab.restore("run")
     assert value_at(lab, "run") == 2
+
+
+@pytest.mark.parametrize("version", [3, 2])
+@pytest.mark.parametrize("restored", ["/a", ""])
+def test_a_variable_does_not_come_back_with_other_sizes_than_its_dataset(
+    lab, ana, path, version, restored
+):
+    OLD.assign(b=OLD.a).to_zarr(lab.store(path), zarr_format=version)
+    lab.delete(path, recursive=True)
+    lab.restore(f"{path}/b")
+    NEW.to_zarr(ana.store(path), append_dim="x", consolidated=False)
+    with pytest.raises(ConflictError, match="dimension 'x'"):
+        lab.restore(path + restored)
+    assert opened(lab, path).sizes == {"x": 8}
+
+
+def test_an_overwrite_in_a_transaction_is_one_deletion(lab, store, path):
+    for number in range(4):
+        zarrbase.to_zarr(OLD.assign(b=OLD.a, c=OLD.a), store, mode="w")
+        assert [item.path for item in lab.trash(path)] == [path] * number
+
+
+def test_what_was_restored_from_elsewhere_is_not_taken_for_a_copy_of_it(lab, path):
+    array(lab, a := f"{path}/a", 1)
+    lab.copy(a, b := f"{path}/b")
+    zarr.open_array(lab.store(b))[:] = 7
+    lab.delete(b), lab.delete(a), lab.restore(a, to=b)
+    assert (len(lab.restore(b).displaced), value_at(lab, b)) == (1, 7)

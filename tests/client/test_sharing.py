@@ -288,6 +288,6 @@ def test_a_folders_admin_sees_and_revokes_the_links_to_it(lab, path, command):
     assert new_user(lab, {path: "write"}).links(path) == []
     assert below.id in command("links", f"{path}/own")[1]
     owner.revoke_token(below.id)
-    with pytest.raises(KeyError):
+    with pytest.raises(AccessError, match="lacks the role admin"):
         owner.revoke_token(above.id)
     assert [link.name for link in reader.links(path)] == ["above", "beside"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, stored, trees
+from zarrbase.catalog import dimensions, listing, stored, trees
 from zarrbase.catalog.database import bounds_of
 from zarrbase.catalog.schema import entries, past_entries, revisions, users
 from zarrbase.catalog.trees import Sources, Tree
@@ -48,7 +48,7 @@ def _authors(sources: Sources) -> sa.ClauseElement:
 
 
 _ARRIVALS = sa.select(revisions.c.path).where(
-    revisions.c.id > trees.AS_OF, (revisions.c.action == "move") | (revisions.c.action == "copy")
+    revisions.c.id > trees.AS_OF, revisions.c.action.is_not(None), revisions.c.source.is_not(None)
 )
 # The keys that held other bytes then than they do now.
 _CHANGED = (
@@ -89,6 +89,9 @@ def for_undo(now: Tree, then: Tree, path: str) -> Room:
             else:
                 displaced.add(keys.parent_of(key))
     replaced = (folder for folder in new if folder in old and folder not in back)
+    for group in {keys.parent_of(folder) for folder in old.keys() - back.keys()} & back.keys():
+        if displaced.isdisjoint(keys.lineage_of(group)):
+            dimensions.check(now, then, group, lambda each: each in old and each not in back)
     return Room(
         _topmost(displaced),
         [

@@ -87,17 +87,8 @@ def list_links(database: Database, caller: User, path: str) -> list[Token]:
     """The links on `path`, above it and under it: the caller's, and those to its folders."""
     (rights := caller.rights).require_own(caller.name)
     rights.roots(path := keys.clean_path(path))
-    administered = [folder for folder, role in rights.roles.items() if role == ADMIN]
     with database.read() as connection:
-        links = (
-            link for link in map(_token, connection.rows(_LINKS)) if keys.overlap(link.path, path)
-        )
-    return [
-        link
-        for link in links
-        if link.user == caller.name
-        or any(keys.overlap(link.path, folder) for folder in administered)
-    ]
+        return _links_to(connection, caller, path)
 
 
 def revoke(database: Database, origin: Origin, which: str) -> Token:
@@ -109,6 +100,8 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
         known = _listed(connection, caller, None)
         found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
         if not found:
+            for link in (each for each in _links_to(connection, caller, "") if each.id == which):
+                caller.rights.require(ADMIN, link.path)  # It reaches past the caller's folder.
             raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
         if len(found) > 1:
             raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
@@ -189,6 +182,16 @@ def _listed(connection: Connection, caller: User, user: str | None) -> list[Toke
     return [
         *map(_token, connection.rows(_OF_USER, who=who)),
         *(t for t in others if t.user != caller.name and caller.rights.can(ADMIN, t.path)),
+    ]
+
+
+def _links_to(connection: Connection, caller: User, path: str) -> list[Token]:
+    administered = [folder for folder, role in caller.rights.roles.items() if role == ADMIN]
+    links = (link for link in map(_token, connection.rows(_LINKS)) if keys.overlap(link.path, path))
+    return [
+        link
+        for link in links
+        if link.user == caller.name or any(keys.overlap(link.path, own) for own in administered)
     ]
 
 

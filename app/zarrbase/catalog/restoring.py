@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from zarrbase.catalog import (
+    dimensions,
     displacement,
     listing,
     moving,
@@ -126,6 +127,8 @@ def _make_plan(now: Tree, then: Tree, asked: Restore) -> Room:
         return Room([])
     if asked.seen is not None and scopes.has_changed(connection, path, asked.seen, 1 << 62):
         raise ConflictError(f"{path or '/'} has changed since you looked, so it was left alone")
+    if path and moving.kind_of(then, path) == "array":
+        dimensions.check(now, then, keys.parent_of(path), path.__eq__)
     find_room = displacement.for_undo if asked.as_of is None else displacement.for_return
     return find_room(now, then, path)
 

@@ -51,7 +51,11 @@ _ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1
 OVERLAPS = sa.and_(
     revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
-_IS_UNTOUCHED = sa.select(~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS))
+# Before the horizon, the revision that changed a folder may have been dropped.
+_IS_UNTOUCHED = sa.select(
+    (retention.HORIZON.scalar_subquery() <= trees.AS_OF)
+    & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
+)
 _CHANGED = sa.select(
     sa.or_(
         *(

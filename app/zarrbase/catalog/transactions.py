@@ -149,7 +149,7 @@ def commit(database: Database, origin: Origin) -> int:
         overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
         if is_contested := bool(rivals.rows):
             contests.check(ours, path, cleared)
-        for folder in cleared:
+        for folder in sorted(cleared):  # Outer ones first, so that the trash lists only those.
             writing.clear(draft, folder)
         for some in batched(overwritten, stored.SLICE, strict=False):
             writing.look_and_apply(draft, [Change(key, None) for key in some])

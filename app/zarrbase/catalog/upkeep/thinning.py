@@ -142,7 +142,7 @@ def _candidates(connection: Connection, array: str, window: dict[str, int]) -> l
     return [
         version
         for run in _runs(middle)
-        if len({v.replaced_by for v in run}) >= limits.RUN_WRITES
+        if len({v.replaced_by for v in run}) + 2 >= limits.RUN_WRITES
         or min(v.revision for v in run) <= earlier
         for version in run
     ]

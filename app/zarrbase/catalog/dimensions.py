@@ -1,0 +1,50 @@
+"""Refusing to restore a variable into a dataset whose dimensions have other sizes by now."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from zarrbase.catalog import listing, moving, stored
+from zarrbase.catalog.trees import Tree
+from zarrbase.errors import ConflictError
+from zarrbase.formats import keys, nodes
+
+type Sizes = dict[str, int]  # Of an array's dimensions, by their names.
+
+_MOST_CHILDREN = 1000  # A larger group is a collection, and no dataset.
+
+
+def check(now: Tree, then: Tree, group: str, is_coming: Callable[[str], bool]) -> None:
+    """Raise ConflictError if xarray could open `group` now and then, and could not afterwards."""
+    if moving.kind_of(now, group) != "group":
+        return
+    old, new = _arrays_in(then, group), _arrays_in(now, group)
+    after = [sizes for path, sizes in old.items() if is_coming(path)]
+    after += [sizes for path, sizes in new.items() if not is_coming(path)]
+    for name in sorted(_conflicts(after) - _conflicts(old.values()) - _conflicts(new.values())):
+        raise ConflictError(
+            f"the dimension {name!r} of {group or '/'} has another size now, so the dataset could "
+            f"not be opened after this restore. Restore all of {group or '/'} with as_of, or pass to="
+        )
+
+
+def _conflicts(arrays: Iterable[Sizes]) -> set[str]:
+    found = defaultdict[str, set[int]](set)
+    for name, size in (pair for sizes in arrays for pair in sizes.items()):
+        found[name].add(size)
+    return {name for name, sizes in found.items() if len(sizes) > 1}
+
+
+def _arrays_in(tree: Tree, group: str) -> dict[str, Sizes]:
+    page = listing.children_in(tree, group, "", _MOST_CHILDREN)
+    paths = [] if page.next else [keys.join(group, child.name) for child in page.items]
+    rows, found = stored.find(tree, [key for p in paths for key in nodes.document_keys(p)]), {}
+    for row in sorted((row for row in rows.values() if row.kind == "array"), key=lambda r: r.key):
+        holder = rows.get(keys.join(path := keys.parent_of(row.key), keys.ZATTRS))
+        names = holder.document(tree).content if holder and holder.is_document else {}
+        content = row.document(tree).content
+        array = nodes.outline(
+            keys.name_of(row.key), "array", content, names.get(nodes.V2_DIMENSIONS)
+        )
+        pairs = zip(array.dims or (), array.shape or (), strict=False)
+        found[path] = {name: size for name, size in pairs if name}
+    return found
