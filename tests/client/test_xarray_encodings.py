@@ -65,6 +65,8 @@ KEPT = {
     "small integers": (series(np.int8([1])), series([100])),
     "packed": (series([280.0], **PACKED), series([281.5, np.nan])),
     "masked": (series([1.0], _FillValue=-9999.0), series([np.nan, 2])),
+    "missing_value": (series([1.0], missing_value=-9.0), series([np.nan, 2])),
+    "encoded text": (series(["abc"], dtype="S1"), series(np.array(["x"], object))),
     "shorter text": (series(["abc"]), series(["d"])),
     "any text": (series(np.array(["a"], object)), series(["longer"])),
     "letters": (series([b"a"]), series([b"b", b"c"])),
@@ -122,7 +124,18 @@ def test_trees_and_transactions_are_checked(lab, store, path):
     assert opened(store, group="a/b").v[0] == 1
 
 
-@pytest.mark.parametrize("data", [series([1000.0], **PACKED), series([300], dtype="i1")])
+@pytest.mark.parametrize(
+    "data",
+    [
+        series([1000.0], **PACKED),
+        series([300], dtype="i1"),
+        series(np.array(["a", None])),
+        *(
+            series(times("2000-01-01", late), dtype="i4", units="seconds since 1970-01-01")
+            for late in ("2040-01-01", "NaT")
+        ),
+    ],
+)
 def test_a_new_variable_must_fit_the_encoding_that_it_brings(store, data):
     with pytest.raises(InvalidError, match="would read back as"):
         zarrbase.to_zarr(data.chunk(), store)
@@ -142,12 +155,54 @@ def test_packed_values_move_by_half_a_step_at_most(lab, path, value, scale):
         assert abs(opened(store).v[1] - value) < 0.0051
 
 
-def test_an_append_does_not_relabel_earlier_values(store):
-    day = xr.Dataset({"v": (("t", "x"), [[1, 2]])}, {"x": [10, 20]})
-    zarrbase.to_zarr(day, store)
-    with pytest.raises(InvalidError, match="coordinate x differs"):
-        zarrbase.to_zarr(day.assign_coords(x=[20, 10]), store, append_dim="t")
-    zarrbase.to_zarr(day, store, append_dim="t")
+DAY = xr.Dataset({"v": (("t", "x"), [[1, 2]])}, {"x": [10, 20], "lat": ("x", [1.0, 2.0])})
+FLIPPED = DAY.assign_coords(x=[20, 10])
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        (FLIPPED, {"append_dim": "t"}, "coordinate x differs"),
+        (FLIPPED, {"append_dim": "t", "mode": "a-"}, "coordinate x differs"),
+        (FLIPPED.rename(v="w"), {"mode": "a"}, "coordinate x differs"),
+        (FLIPPED, {"region": {"x": slice(None)}}, "coordinate x differs"),
+        (DAY.assign_coords(lat=DAY.lat + 1), {"append_dim": "t"}, "coordinate lat differs"),
+        (DAY.assign(w=DAY.v), {"append_dim": "t"}, "stored dataset lacks the variable w"),
+        (DAY.rename(v="w"), {"append_dim": "t"}, "appended dataset lacks the variable v"),
+    ],
+)
+def test_stored_values_keep_their_labels_and_stay_in_step(store, data, options, cause):
+    zarrbase.to_zarr(DAY, store)
+    with pytest.raises(InvalidError, match=cause):
+        zarrbase.to_zarr(data, store, **options)
+    zarrbase.to_zarr(DAY, store, append_dim="t")
+    zarrbase.to_zarr(xr.Dataset(coords={"x": [30, 40]}), store, mode="a")
+
+
+def test_an_imported_file_with_letters_is_appended_to(store, tmp_path):
+    xr.Dataset({"v": ("t", [1.0]), "name": ("s", [b"abc"])}).to_netcdf(file := tmp_path / "f.nc")
+    zarrbase.import_data(file, store)
+    zarrbase.to_zarr(xr.load_dataset(file), store, append_dim="t")
+    assert (opened(store).sizes["t"], opened(store).name.item()) == (2, b"abc")
+
+
+@pytest.mark.parametrize(
+    ("values", "coding"),
+    [
+        (np.int16([1, 2, 3]), {"scale_factor": np.float32(0.001), "add_offset": np.float32(1e5)}),
+        (np.int32([123456789]), {"scale_factor": np.float32(1e-7)}),
+        (np.int64([2**60 + 1]), {"_Unsigned": "true", "_FillValue": -1}),
+        (np.array([np.nan, 3]), {"units": "days since 1850-01-01", "calendar": "noleap"}),
+    ],
+)
+def test_undecoded_values_are_appended_exactly_or_refused(store, values, coding):
+    zarrbase.to_zarr(series(values, coding), store)
+    if "scale_factor" in coding:
+        zarrbase.to_zarr(series(values, coding), store, append_dim="t")
+        assert opened(store, decode_cf=False).v.values.tolist() == values.tolist() * 2
+    else:
+        with pytest.raises(InvalidError, match="undecoded value"):
+            zarrbase.to_zarr(series(values, coding), store, append_dim="t")
 
 
 @pytest.mark.parametrize("version", [3, 2])

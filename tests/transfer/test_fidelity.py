@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -133,7 +134,13 @@ def test_a_fill_value_with_one_meaning_is_mended(tmp_path, store, data, fill, ex
 
 
 @pytest.mark.parametrize(
-    ("given", "member"), [({"fill_value": [1, 2]}, "fill_value"), ({"shape": [2, 2]}, "metadata")]
+    ("given", "member"),
+    [
+        ({"fill_value": [1, 2]}, "fill_value"),
+        ({"shape": [2, 2]}, "metadata"),
+        ({"dtype": "<i3"}, "dtype"),
+        ({"dtype": "int16"}, "dtype"),
+    ],
 )
 def test_a_malformed_array_is_named_and_its_group_opens(tmp_path, store, given, member):
     with pytest.raises(IncompleteError, match=f"odd: .*correct its {member} in odd/.zarray"):
@@ -156,6 +163,7 @@ for place, consolidated in zip(sys.argv[1:], [False, None, False, True, True]):
     found = xr.open_zarr(place, consolidated=consolidated, chunks=None)
     assert np.isnan(found.t.values).tolist() == [False, True], place
     assert found.attrs["gain"] == 0.5 and found.n[0] == 1, place
+    assert "name" not in found or found.name.isnull().values.tolist() == [False, True], place
 """
 
 
@@ -166,6 +174,8 @@ def test_exports_and_links_open_in_old_readers(tmp_path, lab, store, path, reade
         {"t": ("x", [1, np.nan]), "n": ("x", [1, 2])}, attrs={"gain": np.float32(0.5)}
     )
     data.to_netcdf(tmp_path / "f.nc", encoding={"t": {"_FillValue": -9999, "dtype": "f4"}})
+    with netCDF4.Dataset(tmp_path / "f.nc", "a") as file:
+        file.createVariable("name", str, ("x",), fill_value="NA")[0] = "a"
     zarrbase.import_data(tmp_path / "f.nc", store)
     zarrbase.to_zarr(data, old := lab.store(f"{path}-v2"), zarr_format=2)
     zarrbase.export_data(store, tmp_path / "v3"), zarrbase.export_data(old, tmp_path / "v2")
@@ -176,6 +186,7 @@ def test_exports_and_links_open_in_old_readers(tmp_path, lab, store, path, reade
 def test_every_type_comes_back_from_an_export_or_a_part_of_it(tmp_path, lab, store, path):
     root = zarr.create_group(store)
     root.create_group("empty")
+    root.create_array("text", shape=(1,), dtype=str, attributes={"_FillValue": "NA"})
     root.create_array("g/a", data=np.ones(1), attributes={"_FillValue": -9999.0})
     for number, node in enumerate(("", "/empty", "/g", "/g/a")):
         lab.attrs(path + node)["n"] = np.int8(number)
@@ -201,3 +212,15 @@ def test_a_plain_rewrite_keeps_the_fill_value_that_it_was_shown(lab, store, http
     zarrbase.attrs(zarr.create_array(store, data=np.ones(1)))["_FillValue"] = np.float32(-1)
     http.put(url := f"/zarr/{path}/zarr.json", content=http.get(url).content)
     assert repr(lab.attrs(path)["_FillValue"]) == "np.float32(-1.0)"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "masked"),
+    [("i2", np.nan, 0), ("i2", [-9, -8], 1), ("f8", np.bytes_("-9"), 0), ("c16", -9 + 0j, 1)],
+)
+def test_an_odd_fill_value_does_not_stop_xarray(tmp_path, store, dtype, fill, masked):
+    with h5py.File(file := tmp_path / "f.h5", "w") as made:
+        made.create_dataset("v", data=np.array([1, -9], dtype)).attrs["_FillValue"] = fill
+    zarrbase.import_data(file, store)
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+        assert xr.open_zarr(store).v.isnull().values.sum() == masked

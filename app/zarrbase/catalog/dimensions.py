@@ -23,7 +23,7 @@ def check(now: Tree, then: Tree, group: str, is_coming: Callable[[str], bool]) -
     for name in sorted(_conflicts(after) - _conflicts(old.values()) - _conflicts(new.values())):
         raise ConflictError(
             f"the dimension {name!r} of {group or '/'} has another size now, so the dataset could "
-            f"not be opened after this restore. Restore all of {group or '/'} with as_of, or pass to="
+            "not be opened after this restore. Restore the whole dataset with as_of, or pass to="
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from zarrbase.errors import InvalidError
-from zarrbase.formats import documents, keys
+from zarrbase.formats import documents, keys, nodes
 from zarrbase.formats.documents import Document
 from zarrbase.formats.rewriting import spelling
 from zarrbase.values import jsontext
@@ -17,7 +17,8 @@ from zarrbase.values.misfit import Budget
 from zarrbase.values.typed import Attributes
 
 TYPES = "zarrbase_types"  # The member of a document in which release 0.1.0 exported types.
-FILL_VALUE = "_FillValue"
+FILL_VALUE, MISSING_VALUE = "_FillValue", "missing_value"
+_TEXT_TYPES = ("string", "fixed_length_utf32", "null_terminated_bytes")
 
 
 def float_for_xarray(number: float) -> str:
@@ -26,35 +27,39 @@ def float_for_xarray(number: float) -> str:
 
 
 def with_readable_fill(key: str, text: str) -> str:
-    """Spell a v3 array's `_FillValue` as xarray does. Its older versions refuse a plain float."""
+    """Give a v3 array's `_FillValue` in a form that older versions of xarray take too."""
     if FILL_VALUE not in text or keys.name_of(key) != keys.ZARR_JSON:
         return text
-    content = json.loads(text)
-    fill = (attributes := documents.attributes_in(key, content)).get(FILL_VALUE)
-    if content.get("node_type") != "array" or (spelled := _fill_for_xarray(content, fill)) is None:
+    if (shown := _fill_for_xarray(content := json.loads(text))) is None:
         return text
-    attributes[FILL_VALUE] = spelled
-    return jsontext.dumps(content)
+    attributes = content["attributes"] | shown
+    kept = attributes if FILL_VALUE in shown else documents.without(attributes, FILL_VALUE)
+    return jsontext.dumps(content | {"attributes": kept})
 
 
 def with_own_fill(old: Document, new: Document) -> Document:
     """`new`, with the `_FillValue` of `old` if its writer has only sent back what it was shown."""
-    if old.kind != "array" or FILL_VALUE not in old.attributes.plain:
+    shown, given = _fill_for_xarray(old.content), new.attributes
+    if shown is None or any(given.plain.get(n) != shown.get(n) for n in {*shown, FILL_VALUE}):
         return new
-    shown = _fill_for_xarray(old.content, old.attributes.plain[FILL_VALUE])
-    if shown is None or new.attributes.plain.get(FILL_VALUE) != shown:
-        return new
-    return new.replacing(new.attributes.patched(old.attributes.only([FILL_VALUE]), []))
+    return new.replacing(
+        given.patched(old.attributes.only([FILL_VALUE]), [*shown.keys() - {FILL_VALUE}])
+    )
 
 
-def _fill_for_xarray(array: dict[str, Any], fill: Any) -> Any:
-    """None if it needs no other spelling, or has none."""
-    data_type = str(array.get("data_type"))
+def _fill_for_xarray(array: dict[str, Any]) -> dict[str, Any] | None:
+    """The attributes that stand for `_FillValue`, or None if it needs no others or has none."""
+    attributes = documents.attributes_in(keys.ZARR_JSON, array)
+    if array.get("node_type") != "array" or FILL_VALUE not in attributes:
+        return None
+    fill, data_type = attributes[FILL_VALUE], nodes.name_of(array.get("data_type")) or ""
+    if data_type in _TEXT_TYPES:  # They refuse any spelling, and mask by this attribute too.
+        return {} if MISSING_VALUE in attributes else {MISSING_VALUE: fill}
     if data_type.startswith("complex"):
         parts = fill if isinstance(fill, list) and len(fill) == 2 else [fill, 0]
-        return list(map(float_for_xarray, parts)) if all(map(_is_float, parts)) else None
+        return {FILL_VALUE: [*map(float_for_xarray, parts)]} if all(map(_is_float, parts)) else None
     is_needed = data_type.startswith("float") or (type(fill) is float and not math.isfinite(fill))
-    return float_for_xarray(fill) if is_needed and _is_float(fill) else None
+    return {FILL_VALUE: float_for_xarray(fill)} if is_needed and _is_float(fill) else None
 
 
 def _is_float(value: Any) -> bool:
@@ -63,14 +68,16 @@ def _is_float(value: Any) -> bool:
 
 def types_member(original: Attributes, shown: dict[str, Any]) -> dict[str, Any] | None:
     """What brings back the typed attributes from those that are `shown` in strict JSON."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for name in dict.fromkeys([*original.types, *original.plain.keys() & {FILL_VALUE}]):
-        entry = {"type": original.types.get(name), "check": _check(shown[name])}
+        entry = {"type": original.types.get(name), "check": _check(shown.get(name))}
         value = json.loads(jsontext.strict(jsontext.dumps(original.plain[name])))
-        if spelling(value) != spelling(shown[name]):
+        if name not in shown or spelling(value) != spelling(shown[name]):
             entry["value"] = value
         if entry["type"] or "value" in entry:
             entries[name] = entry
+    for name in shown.keys() - original.plain.keys():
+        entries[name] = {"is_added": True, "check": _check(shown[name])}
     return {"attributes": entries} if entries else None
 
 
@@ -79,8 +86,12 @@ def with_types(holder: Document, member: Any) -> Document:
     plain, types = dict(holder.attributes.plain), dict(holder.types)
     try:
         for name, entry in member["attributes"].items():
-            if name in plain and entry["check"] == _check(plain[name]):
-                plain[name] = entry.get("value", plain[name])
+            if entry["check"] != _check(plain.get(name)):
+                continue
+            if entry.get("is_added"):
+                del plain[name]
+            elif name in plain or "value" in entry:
+                plain[name] = entry.get("value", plain.get(name))
                 types |= {name: entry["type"]} if entry["type"] else {}
     except TypeError, KeyError, AttributeError:
         raise InvalidError("they are not as an export writes them") from None

@@ -8,11 +8,14 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from zarrbase import limits
 from zarrbase.errors import InvalidError, SetupError
 from zarrbase.formats import keys
 from zarrbase.formats.checksums import stamp_of
 from zarrbase.formats.documents import Document
+from zarrbase.formats.portable import FILL_VALUE, MISSING_VALUE, float_for_xarray
 from zarrbase.transfer import arrays, v2types
 from zarrbase.transfer.arrays import Coder, Encoded, Position, Region
 from zarrbase.transfer.files import signature_of
@@ -66,6 +69,7 @@ def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
             content: dict[str, Any] = {"zarr_format": 3, "node_type": "group"}
             if node.variable:
                 content, makers[node.path] = _array(node.path, node.variable)
+                _mend_fill_value(node, node.variable.dtype, report)
             tree.documents[key] = Document(key, "", content).replacing(_attributes(node, report))
         except (Unfit, InvalidError) as error:
             makers.pop(node.path, None)
@@ -87,6 +91,26 @@ def _attributes(node: Node, report: Report) -> Attributes:
             found.plain.update(one.plain)
             found.types.update(one.types)
     return found
+
+
+def _mend_fill_value(node: Node, dtype: DType, report: Report) -> None:
+    """In v3, xarray refuses a group if one array's `_FillValue` is no value of its data type."""
+    attributes = node.attributes
+    if (fill := attributes.get(FILL_VALUE)) is None or dtype.kind not in "iufcS":
+        return
+    if dtype.kind == "S":
+        if isinstance(fill, bytes) and fill.isascii():
+            attributes[FILL_VALUE] = fill.rstrip(b"\0").decode()
+        return
+    kind, is_single = np.asarray(fill).dtype.kind, np.ndim(fill) == 0
+    if is_single and dtype.kind == "c" and kind in "iufc":
+        attributes[FILL_VALUE] = list(map(float_for_xarray, (np.real(fill), np.imag(fill))))
+    elif not (is_single and kind in "biuf" and (dtype.kind == "f" or np.isfinite(fill))):
+        masks = kind in "iuf" and np.size(fill) > 1 and MISSING_VALUE not in attributes
+        attributes[name := MISSING_VALUE if masks else f"original{FILL_VALUE}"] = attributes.pop(
+            FILL_VALUE
+        )
+        report.note(f"{node.path}@{FILL_VALUE}", f"renamed {name}, since it is no single {dtype}")
 
 
 def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], Iterator[Value]]]:

@@ -7,7 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import zarr
+from numcodecs.registry import codec_registry, get_codec
 from zarr.storage import MemoryStore, StorePath
 
 from zarrbase.formats import keys, nodes
@@ -118,12 +120,31 @@ def _fault(array: Content) -> str | None:
     if array.get("dtype" if is_v2 else "data_type") is None:
         return "its data type"
     if is_v2:
-        return "its metadata" if _failure(array | _PLAIN_V2) else None
+        return "its metadata" if _failure(array | _PLAIN_V2) else _v2_fault(array)
     if nodes.name_of(array.get("chunk_grid")) not in ("regular", None):
         return None
     core = ("zarr_format", "node_type", "shape", "chunk_grid", "dimension_names")
     plain = {name: array[name] for name in core if name in array} | _PLAIN_V3
     return "its metadata" if _failure(plain) or not _failure(_PLAIN_V3 | array) else None
+
+
+def _v2_fault(array: Content) -> str | None:
+    filters, dtype = array.get("filters") or [], array["dtype"]
+    compressors = [] if array.get("compressor") is None else [array["compressor"]]
+    try:
+        for stage in filters + compressors:
+            if stage["id"] in codec_registry:
+                get_codec(stage)
+    except TypeError, KeyError, ValueError:
+        return "its compressor or filters"
+    if not isinstance(dtype, str) or not dtype:
+        return None if isinstance(dtype, list) else "its dtype"
+    try:
+        # numpy's own names, such as int16, lack the byte order.
+        is_sound = (np.dtype(dtype).kind != "O" or bool(filters)) and dtype[0] in "<>|"
+    except TypeError, ValueError:
+        is_sound = dtype[0] not in "<>|"  # Such as bfloat16.
+    return None if is_sound else "its dtype"
 
 
 def _failure(structure: Content) -> str | None:

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,15 @@ from xarray.coding.strings import create_vlen_dtype
 from xarray.conventions import decode_cf_variable, decode_cf_variables
 
 from zarrbase.client.store import Store
-from zarrbase.client.xarray.round_trips import MASKS, PACKING, RoundTrip, Variable
+from zarrbase.client.xarray import alignment
+from zarrbase.client.xarray.round_trips import (
+    MASKS,
+    PACKING,
+    RoundTrip,
+    Variable,
+    check_decodable,
+    checked,
+)
 from zarrbase.errors import InvalidValueError
 from zarrbase.formats import keys
 
@@ -23,11 +33,15 @@ _CODECS = ("compressors", "filters", "serializer", "shards", "chunk_key_encoding
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    """`existing` names the arrays that are there. The lazy values in `unchecked` go into those."""
+    """`existing` names the arrays that are there. The lazy values in `unchecked` go into those.
+
+    The `unchanged` variables need no writing, and xarray could not write them.
+    """
 
     variables: dict[Hashable, Variable]
     existing: set[str]
     unchecked: list[Any]
+    unchanged: list[Hashable]
 
 
 def fit(
@@ -44,20 +58,38 @@ def fit(
         if group
         else options.get("zarr_format") or zarr.config.get("default_zarr_format")
     )
-    names = set(group.array_keys()).intersection(map(str, dataset.variables)) if group else set()
-    stored = {name: group.open_store_variable(name) for name in names if group}  # type: ignore[no-untyped-call]
-    decoded, fitted = _decoded(stored), Fitted({}, names, [])
+    stored = _stored_variables(group) if group else {}
+    alignment.check(path, dataset, stored, options)
+    names = stored.keys() & dataset.variables.keys()
+    decoded, fitted = _decoded({name: stored[name] for name in names}), Fitted({}, names, [], [])
     for name, variable in dataset.variables.items():
         place = keys.join(path, str(name))
-        if name not in stored:
+        if name not in names:
             fitted.variables[name] = _for_new(place, variable, encodings.get(name), version)
-        elif _is_written(variable, name in dataset.xindexes, options):
-            if name in dataset.xindexes and options.get("append_dim") not in (None, *variable.dims):
-                _check_same_labels(place, variable, stored[name])
-            own, is_checked = _for_existing(place, variable, stored[name], decoded[name])
+            continue
+        if not _is_written(variable, name in dataset.xindexes, options):
+            continue
+        old = stored[str(name)]
+        if decoded[name].ndim == old.ndim:
+            own, is_checked = _for_existing(place, variable, old, decoded[name])
             fitted.variables[name] = own
             fitted.unchecked.extend([own.data] if is_checked and own.chunks else [])
+        elif options.get("append_dim") not in old.dims and alignment.is_same(place, old, variable):
+            fitted.unchanged.append(name)
+        else:
+            raise InvalidValueError(
+                f"the variable {place} is stored letter by letter, which xarray cannot write to. "
+                "Nothing was stored. Write the dataset anew, to store it as text"
+            )
     return fitted
+
+
+def _stored_variables(group: ZarrStore) -> dict[str, Variable]:
+    found = {}
+    for name in group.array_keys():
+        with suppress(KeyError):  # An array with no names for its dimensions is not xarray's.
+            found[name] = group.open_store_variable(name)  # type: ignore[no-untyped-call]
+    return found
 
 
 def _existing_group(store: Store, path: str, options: Mapping[str, Any]) -> ZarrStore | None:
@@ -107,21 +139,19 @@ def _for_new(
         variable = variable.copy(deep=False, data=variable.data.astype("S2"))
         own.pop("dtype", None)
         variable.encoding = own
+    if "missing_value" in own and "_FillValue" not in own | variable.attrs:
+        own["_FillValue"] = None  # xarray would add NaN, and then refuse to write to it again.
     encoding = own if given is None else given
     trip = RoundTrip(name, encoding, encoding)
-    return trip.checked(variable) if trip.is_needed(variable.dtype) else variable
+    return checked(variable, trip.check) if trip.is_needed(variable.dtype) else variable
 
 
 def _for_existing(
     name: str, variable: Variable, stored: Variable, decoded: Variable
 ) -> tuple[Variable, bool]:
     """The variable as xarray can write it, and whether its values need a check."""
-    if decoded.ndim < stored.ndim:
-        raise InvalidValueError(
-            f"the variable {name} is stored letter by letter, which xarray cannot write to. "
-            'Nothing was stored. Leave it out with drop_vars, or pass mode="a-" to append'
-        )
-    variable = _without_coding(name, variable, decoded.encoding)
+    plain = _without_coding(name, variable, stored, decoded.encoding)
+    variable, was_coded = variable.copy(deep=False) if plain is None else plain, plain is not None
     units = variable.attrs.get("units"), decoded.attrs.get("units")
     if all(isinstance(unit, str) for unit in units) and units[0] != units[1]:
         raise InvalidValueError(
@@ -131,36 +161,32 @@ def _for_existing(
     times = {key: decoded.encoding[key] for key in ("units", "calendar") if key in decoded.encoding}
     trip = RoundTrip(name, decoded.encoding, variable.encoding, stored.dtype, times | stored.attrs)
     if is_needed := trip.is_needed(variable.dtype):
-        variable = trip.checked(variable)
+        variable = checked(variable, trip.check)
     if variable.dtype.kind in "SUT" and variable.dtype != decoded.dtype:
         # xarray refuses text of any other length, though it fits.
         variable = variable.copy(deep=False, data=variable.data.astype(decoded.dtype))
-    return variable, is_needed
+    return variable, is_needed or was_coded
 
 
-def _without_coding(name: str, variable: Variable, stored: Mapping[str, Any]) -> Variable:
-    """Decode what was opened with `mask_and_scale=False` or `decode_times=False`."""
-    attributes = variable.attrs
-    coding = attributes.keys() & {*MASKS, *PACKING, "_Unsigned"}
-    coding |= attributes.keys() & stored.keys() & {"units", "calendar", "dtype"}
+def _without_coding(
+    name: str, variable: Variable, stored: Variable, encoding: Mapping[str, Any]
+) -> Variable | None:
+    """Decode what was opened with `mask_and_scale=False` or `decode_times=False`, if it was."""
+    variable = variable.to_base_variable().copy(deep=False)
+    own = variable.attrs
+    coding = own.keys() & {*MASKS, *PACKING, "_Unsigned"}
+    coding |= own.keys() & encoding.keys() & {"units", "calendar", "dtype"}
     if not coding:
-        return variable.copy(deep=False)
-    if all(key in MASKS and np.array_equal(attributes[key], stored.get(key, ())) for key in coding):
+        return None
+    if all(key in MASKS and np.array_equal(own[key], encoding.get(key, ())) for key in coding):
         # Masking would turn integers into floats, which cannot hold them all.
-        plain = variable.copy(deep=False)
-        plain.encoding |= {key: plain.attrs.pop(key) for key in coding}
-        return plain
-    decoded: Variable = decode_cf_variable(
-        name, variable.to_base_variable(), concat_characters=False
-    )
+        variable.encoding |= {key: own.pop(key) for key in coding}
+        return variable
+    for key in coding.intersection(PACKING):
+        # In float64, and by the very number with which it will be packed again if that is its own.
+        number = np.asarray(own[key]).ravel()[0]
+        is_stored = key in stored.attrs and number == np.asarray(stored.attrs[key], number.dtype)
+        own[key] = float(np.ravel(stored.attrs[key])[0] if is_stored else number)
+    variable = checked(variable, partial(check_decodable, name, dict(own)))
+    decoded: Variable = decode_cf_variable(name, variable, concat_characters=False)
     return decoded
-
-
-def _check_same_labels(name: str, variable: Variable, stored: Variable) -> None:
-    """An append rewrites the other coordinates, which would relabel what is stored."""
-    old, new = (decode_cf_variable(name, v.to_base_variable()) for v in (stored, variable))
-    if old.shape == new.shape and not old.equals(new):  # type: ignore[no-untyped-call]
-        raise InvalidValueError(
-            f"the coordinate {name} differs from the stored one, and an append would relabel the "
-            "earlier values. Nothing was stored. Reindex the dataset to the stored coordinate"
-        )

@@ -5,7 +5,7 @@ through both, and decoded again.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -23,7 +23,7 @@ MASKS = ("_FillValue", "missing_value")
 PACKING = ("scale_factor", "add_offset")
 _SHOWN = ("units", "calendar", *PACKING, *MASKS)
 # Times that are stored as floats come back with about this much rounding.
-_FLOAT_TIME_NOISE = timedelta(microseconds=2)
+_FLOAT_TIME_NOISE = timedelta(microseconds=20)
 
 type Variable = xr.Variable[Any, Any]
 
@@ -42,20 +42,13 @@ class RoundTrip:
     attributes: Mapping[str, Any] | None = None
 
     def is_needed(self, given: np.dtype[Any]) -> bool:
-        if self.dtype is None:  # xarray chooses units for new times that lose nothing.
-            is_cast = self.encoding.get("dtype", given) != given
-            return given.kind in "iufc" and (is_cast or _has(self.encoding, PACKING))
+        if self.dtype is None:
+            # Left to itself, xarray chooses units for times that lose nothing.
+            is_cast = given.kind in "iufcmM" and self.encoding.get("dtype", given) != given
+            return is_cast or given.kind == "O" or _has(self.encoding, PACKING)
         masks = (self.encoding.get(name) for name in MASKS)
         is_masked = any(not np.all(pd.isna(mask)) for mask in masks)
         return is_masked or given != self.dtype or _has(self.encoding, (*PACKING, "units"))
-
-    def checked(self, variable: Variable) -> Variable:
-        """The same variable. It raises InvalidValueError now, or if lazy, when it is computed."""
-        if variable.chunks is None:
-            self.check(variable.load().values)
-            return variable
-        lazy = variable.data
-        return variable.copy(deep=False, data=lazy.map_blocks(self.check, meta=lazy._meta))
 
     def check(self, block: Array) -> Array:
         given = np.asarray(block).ravel()
@@ -78,7 +71,11 @@ class RoundTrip:
             times = xr.coders.CFDatetimeCoder(time_unit=unit)  # type: ignore[arg-type]
         is_duration = given.dtype.kind == "m"
         back = decode_cf_variable(
-            self.name, stored, False, decode_times=times, decode_timedelta=is_duration
+            self.name,
+            stored,
+            stack_char_dim=False,
+            decode_times=times,
+            decode_timedelta=is_duration,
         )
         return raw, np.asarray(back.values)
 
@@ -95,7 +92,9 @@ class RoundTrip:
 
     def _slack(self, given: Array, raw: Array, back: Array) -> Any:
         """How far a value may move: by rounding that was asked for, as packing is."""
-        if given.dtype.kind in "mM" or (given.dtype == object and "calendar" in self.encoding):
+        if given.dtype.kind in "mM" or (
+            given.dtype == object and raw.dtype.kind in "iuf" and back.dtype == object
+        ):
             noise = (
                 _FLOAT_TIME_NOISE if given.dtype == object else np.timedelta64(_FLOAT_TIME_NOISE)
             )
@@ -117,8 +116,9 @@ class RoundTrip:
             f"{name}={_text(self.encoding[name])}" for name in _SHOWN if name in self.encoding
         ]
         dtype = self.encoding.get("dtype") if self.dtype is None else self.dtype
+        dtype = "text" if dtype is None and not settings else dtype
         remedy = (
-            "Give it an encoding that holds its values"
+            "Change the values, or give it an encoding that holds them"
             if self.dtype is None
             else "Convert the values, or write the dataset anew with an encoding that holds them"
         )
@@ -126,6 +126,31 @@ class RoundTrip:
             f"the variable {self.name} cannot be stored as {', '.join([str(dtype), *settings])}: "
             f"{cause}. Nothing was stored. {remedy}"
         )
+
+
+def checked(variable: Variable, check: Callable[[Array], Array]) -> Variable:
+    """The same variable. `check` sees its values now, or if they are lazy, as they are computed."""
+    if variable.chunks is None:
+        check(variable.load().values)
+        return variable
+    lazy = variable.data
+    return variable.copy(deep=False, data=lazy.map_blocks(check, meta=lazy._meta))
+
+
+def check_decodable(name: str, attributes: Mapping[Any, Any], block: Array) -> Array:
+    """For undecoded values, which xarray can write to an existing array only by decoding them."""
+    raw = np.asarray(block).ravel()
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        decoded = decode_cf_variable(name, xr.Variable("n", raw, attributes), False).load()
+        back = encode_zarr_variable(decoded).values if raw.size else raw
+    is_float = raw.dtype.kind == "f"
+    kept = np.isclose(back, raw, rtol=1e-9, equal_nan=True) if is_float else back == raw
+    for index in np.flatnonzero(~kept)[:1]:
+        raise InvalidValueError(
+            f"the variable {name} has the undecoded value {raw[index]}, which xarray would store "
+            f"as {back[index]}. Nothing was stored. Write it with zarr itself"
+        )
+    return block
 
 
 def _has(encoding: Mapping[str, Any], names: tuple[str, ...]) -> bool:

@@ -124,7 +124,7 @@ def _write(
     def prepared(path: str, dataset: xr.Dataset, given: _Encodings) -> xr.Dataset:
         fitted = encodings.fit(store, path, dataset, given, options)
         unchecked.extend(fitted.unchecked)
-        dataset = _with_variables(dataset, fitted.variables)
+        dataset = _with_variables(dataset.drop_vars(fitted.unchanged), fitted.variables)
         _make_plain(typing, path, dataset, given, fitted.existing)
         return dataset
 
