@@ -71,7 +71,7 @@ def test_a_databases_own_settings_do_not_matter(postgres, tmp_path):
 
 def test_a_worker_may_be_slow_to_start_and_its_end_is_logged(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys, time\nif '--multiprocessing-fork' in sys.orig_argv: time.sleep(6)\n"
+        "import sys, time\nif '--multiprocessing-fork' in sys.orig_argv: time.sleep(17)\n"
     )
     program = Zarrbase(
         tmp_path, "--workers", 2, program=[sys.executable, "-m", "zarrbase"], PYTHONPATH=tmp_path
@@ -80,7 +80,7 @@ def test_a_worker_may_be_slow_to_start_and_its_end_is_logged(tmp_path):
         assert "was replaced" not in server.log.read_text()
         children = psutil.Process(server.process.pid).children()
         next(c for c in children if "--multiprocessing-fork" in c.cmdline()).kill()
-        wait_for(lambda: "was replaced" in server.log.read_text())
+        wait_for(lambda: "was replaced" in server.log.read_text(), 40)
 
 
 def test_any_page_may_read_a_public_folder(own_lab, own_server):

@@ -1,11 +1,13 @@
 """Refusing to restore a variable into a dataset whose dimensions have other sizes by now."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from zarrbase.catalog import listing, moving, stored
+from zarrbase.catalog.stored import Stored
 from zarrbase.catalog.trees import Tree
-from zarrbase.errors import ConflictError
+from zarrbase.errors import ConflictError, CorruptionError
 from zarrbase.formats import keys, nodes
 
 type Sizes = dict[str, int]  # Of an array's dimensions, by their names.
@@ -39,12 +41,14 @@ def _arrays_in(tree: Tree, group: str) -> dict[str, Sizes]:
     paths = [] if page.next else [keys.join(group, child.name) for child in page.items]
     rows, found = stored.find(tree, [key for p in paths for key in nodes.document_keys(p)]), {}
     for row in sorted((row for row in rows.values() if row.kind == "array"), key=lambda r: r.key):
-        holder = rows.get(keys.join(path := keys.parent_of(row.key), keys.ZATTRS))
-        names = holder.document(tree).content if holder and holder.is_document else {}
-        content = row.document(tree).content
-        array = nodes.outline(
-            keys.name_of(row.key), "array", content, names.get(nodes.V2_DIMENSIONS)
-        )
-        pairs = zip(array.dims or (), array.shape or (), strict=False)
-        found[path] = {name: size for name, size in pairs if name}
+        with suppress(CorruptionError):  # A restore is how a damaged document is mended.
+            found[keys.parent_of(row.key)] = _sizes_of(tree, row, rows)
     return found
+
+
+def _sizes_of(tree: Tree, row: Stored, rows: Mapping[str, Stored]) -> Sizes:
+    holder = rows.get(keys.join(keys.parent_of(row.key), keys.ZATTRS))
+    attributes = holder.document(tree).content if holder and holder.is_document else {}
+    names, content = attributes.get(nodes.V2_DIMENSIONS), row.document(tree).content
+    array = nodes.outline(keys.name_of(row.key), "array", content, names)
+    return {n: size for n, size in zip(array.dims or (), array.shape or (), strict=False) if n}

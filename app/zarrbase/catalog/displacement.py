@@ -9,6 +9,7 @@ from zarrbase.catalog import dimensions, listing, stored, trees
 from zarrbase.catalog.database import bounds_of
 from zarrbase.catalog.schema import entries, past_entries, revisions, users
 from zarrbase.catalog.trees import Sources, Tree
+from zarrbase.errors import CorruptionError
 from zarrbase.formats import keys, nodes
 from zarrbase.formats.records import Displaced
 
@@ -152,7 +153,10 @@ def _nodes_in(tree: Tree, path: str) -> dict[str, _Node]:
 
 def _has_attributes(tree: Tree, path: str) -> bool:
     rows = stored.find(tree, nodes.document_keys(path)).values()
-    return any(row.is_document and row.document(tree).attributes.plain for row in rows)
+    try:
+        return any(row.is_document and row.document(tree).attributes.plain for row in rows)
+    except CorruptionError:
+        return True
 
 
 def _topmost(folders: Collection[str]) -> list[str]:

@@ -82,7 +82,7 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     spans: list[tuple[int, int]] | None = None  # Of the inner chunks that follow a shard's index.
 
 
-class Gone(msgspec.Struct, frozen=True):
+class Gone(msgspec.Struct, frozen=True, omit_defaults=True):
     """An array that is not there as asked. If overwritten, it can still be read `as_of`."""
 
     array: Array

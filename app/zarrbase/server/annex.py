@@ -82,3 +82,4 @@ async def _answer(app: FastAPI, state: Any, end: socket.socket) -> None:
                 await app({**scope, "state": dict(state)}, pipe.receive, pipe.send)
             except Exception:
                 observing.log.exception("the request failed")
+            await pipe.finish()

@@ -62,6 +62,13 @@ class Pipe:
             return dict(marshal.loads(await self._reader.readexactly(length)))
         return {"type": "http.disconnect"}
 
+    async def finish(self) -> None:
+        """Let the other end close first. If a write of its failed, it would drop unread replies."""
+        with suppress(OSError):
+            self._writer.write_eof()
+            while await self._reader.read(limits.MIB):
+                pass
+
     def close(self) -> None:
         self._writer.close()
 

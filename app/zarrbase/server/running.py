@@ -8,6 +8,7 @@ import platform
 import socket
 import sys
 import tempfile
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -22,8 +23,8 @@ from zarrbase.server import annex, observing
 from zarrbase.server.app import Options, create_app
 from zarrbase.server.connections import BoundedProtocol
 
-# A worker that is silent for this long is replaced. Importing can take minutes on a network disk.
-_WORKER_SECONDS = 600
+# A worker that is silent for longer is replaced. Importing can take minutes on a network disk.
+_STARTING_SECONDS, _SILENT_SECONDS = 600, 15
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # By their numbers in malloc.h. Large buffers are reused, where each would be mapped anew and
 # faulted in. The threads share two heaps, since each keeps the most that it has ever needed.
@@ -90,7 +91,7 @@ def run(
         # Longer than clients keep an idle connection, so that they are the ones to close it.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=30,
-        timeout_worker_healthcheck=_WORKER_SECONDS,
+        timeout_worker_healthcheck=_SILENT_SECONDS,
     )
     if workers == 1:
         uvicorn.Server(config).run([listener])
@@ -101,9 +102,14 @@ def run(
 
 
 class _Supervisor(Multiprocess):
+    """uvicorn's own gives a worker no extra time to start, and replaces it with no warning."""
+
+    _started: Collection[object] = ()
+
     def keep_subprocess_alive(self) -> None:
-        """uvicorn itself tells of a replaced worker only among its routine messages."""
-        before = list(self.processes)
+        for worker in (worker for worker in self.processes if worker not in self._started):
+            worker.wait_until_ready(_STARTING_SECONDS, self.should_exit)
+        self._started = before = list(self.processes)
         super().keep_subprocess_alive()
         for ended in (worker for worker in before if worker not in self.processes):
             observing.log.error(
