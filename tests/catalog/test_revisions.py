@@ -1,4 +1,5 @@
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 
 from zarrbase import AccessError, ConflictError
 from zarrbase.blobs.packing import Location
-from zarrbase.catalog import listing, metadata, schema, tokens, trees, writing
+from zarrbase.catalog import listing, metadata, schema, stored, tokens, trees, writing
 from zarrbase.catalog.changes import Change
 
 
@@ -123,3 +124,16 @@ def test_a_refused_write_leaves_its_connection_usable(catalog, origin, store_doc
         metadata.change_attributes(catalog.database, origin, metadata.Node("a"), None, refuse)
     store_documents({"b/zarr.json": group})
     assert str(kept.value) == "no"
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_a_transactions_keys_are_probed_even_if_the_plan_was_made_for_none(catalog):
+    compiled = catalog.database.compile(stored._find(trees.PENDING))
+    given = compiled.constants | {"transaction": "t", "as_of": 0, "keys": '["a"]'}
+    with catalog.database.read() as connection:
+        plan = "\n".join(
+            line for (line,) in connection.driver.execute(f"EXPLAIN {compiled.sql}", given)
+        )
+    probes = re.findall(r"Index Cond: .*transaction_id.*", plan)
+    assert probes
+    assert all("key = " in probe and "ANY" not in probe for probe in probes), plan

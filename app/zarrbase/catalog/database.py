@@ -45,6 +45,18 @@ def _membership(element: Among | Spread, compiler: SQLCompiler, **options: Any) 
     return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
 
+class StagedAmong(FunctionElement[bool]):
+    """`StagedAmong(transaction, keys)`: the row of `staged_entries` is for one of these keys."""
+
+    inherit_cache = True
+
+
+@compiles(StagedAmong)
+def _staged_among(element: StagedAmong, compiler: SQLCompiler, **options: Any) -> str:
+    template = _DIALECTS[compiler.dialect.name].staged_among
+    return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
+
+
 class ThisRevision(FunctionElement[int]):
     """The id of the revision that this transaction has added, with no round trip to learn it."""
 
@@ -250,6 +262,7 @@ class Database(ABC):
     placeholder: str
     among: str
     spread: str
+    staged_among: str
     listed: str
     this_revision: str
 

@@ -116,6 +116,12 @@ class Postgres(Database):
     placeholder = "%({})s"
     among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
     spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
+    # A probe for each key. With ANY, a plan made while the table was small would filter all of the
+    # transaction's rows.
+    staged_among = """ctid = ANY(ARRAY(
+        SELECT (SELECT s.ctid FROM staged_entries AS s WHERE s.transaction_id = {} AND s.key = k)
+        FROM json_array_elements_text(CAST({} AS json)) AS k
+    ))"""
     listed = "json_array_elements_text(CAST({} AS json)) AS {}(value)"
     this_revision = _THIS_REVISION
 

@@ -49,6 +49,7 @@ class SQLite(Database):
     snapshot_sql = "BEGIN"
     placeholder = ":{}"
     among = spread = "{} IN (SELECT value FROM json_each({}))"
+    staged_among = "transaction_id = {} AND key IN (SELECT value FROM json_each({}))"
     listed = "json_each({}) AS {}"
     this_revision = _THIS_REVISION
 

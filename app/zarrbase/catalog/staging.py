@@ -20,12 +20,12 @@ CLEARED = "folder"  # The kind of the row that stands for a cleared folder.
 IS_STAGED = staged_entries.c.transaction_id == TRANSACTION
 
 _NO_VALUE = {"deleted": True, "size": 0, "checksum": 0}
-_NOTE_KEYS = note_remains(staged_entries, IS_STAGED, trees.is_listed(staged_entries))
+_NOTE_KEYS = note_remains(staged_entries, trees.IS_STAGED_AND_LISTED)
 _NOTE_FOLDER = note_remains(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
 _DROP_FOLDER = staged_entries.delete().where(IS_STAGED, trees.is_inside(staged_entries))
 # The keys whose whole values the transaction has replaced, whatever it does to them next.
 _REPLACED = sa.select(staged_entries.c.key).where(
-    IS_STAGED, trees.is_listed(staged_entries), staged_entries.c.amended_in.is_(None)
+    trees.IS_STAGED_AND_LISTED, staged_entries.c.amended_in.is_(None)
 )
 _zero = sa.literal_column("0", sa.Integer)
 _HIDE_FOLDER = staged_entries.insert().from_select(

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.database import Among, Connection, Row, is_under
+from zarrbase.catalog.database import Among, Connection, Row, StagedAmong, is_under
 from zarrbase.catalog.schema import entries, past_entries, staged_entries
 from zarrbase.catalog.tokens import HOLDER_ID
 from zarrbase.errors import AccessError
@@ -18,6 +18,7 @@ type Sources = tuple["Source", ...]
 
 AS_OF = sa.bindparam("as_of", type_=sa.BigInteger)
 TRANSACTION = sa.bindparam("transaction", type_=sa.Text)
+IS_STAGED_AND_LISTED = StagedAmong(TRANSACTION, sa.bindparam("keys"))
 _HOLDER = sa.select(HOLDER_ID.label("holder"))
 
 
@@ -34,6 +35,8 @@ class Source:
 
     def select(self, names: Iterable[str], where: Filter) -> sa.Select[*tuple[Any, ...]]:
         columns = (self.table.c[name] for name in names)
+        if self is STAGED and where is is_listed:
+            return sa.select(*columns).where(IS_STAGED_AND_LISTED, ~staged_entries.c.deleted)
         return sa.select(*columns).where(*self.conditions, where(self.table))
 
 
