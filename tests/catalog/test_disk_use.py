@@ -42,7 +42,8 @@ def wait(own_server):
 
 
 def on_disk(server):
-    return sum(file.stat().st_size for file in (server.folder / "data/chunks").glob("*/*"))
+    files = (file for file in (server.folder / "data/chunks").rglob("*") if file.is_file())
+    return sum(file.stat().st_size for file in files)
 
 
 def shard(lab, path="lab/frames", **options):
@@ -72,7 +73,7 @@ def test_a_shard_filled_frame_by_frame_keeps_its_ends_and_tags(own_lab, own_serv
     lab.tag("lab", "ten", as_of=moments[9])
     live = lab.usage("lab").bytes
     assert (lab.gc().versions, wait(0) > 3600) == (0, True)
-    assert lab.usage("lab").history_bytes > 15 * live
+    assert min(on_disk(own_server), lab.usage("lab").history_bytes) > 15 * live
     assert wait(46) < 0
     assert lab.gc(dry_run=True).versions == lab.gc().versions == 37
     assert (on_disk(own_server) < 1.5 * live, lab.usage("lab").history_bytes < live / 2) == (
