@@ -37,23 +37,19 @@ class Spread(FunctionElement[bool]):
     inherit_cache = True
 
 
-@compiles(Among)
-@compiles(Spread)
-def _membership(element: Among | Spread, compiler: SQLCompiler, **options: Any) -> str:
-    dialect = _DIALECTS[compiler.dialect.name]
-    template = dialect.among if isinstance(element, Among) else dialect.spread
-    return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
-
-
 class StagedAmong(FunctionElement[bool]):
     """`StagedAmong(transaction, keys)`: the row of `staged_entries` is for one of these keys."""
 
     inherit_cache = True
 
 
+@compiles(Among)
+@compiles(Spread)
 @compiles(StagedAmong)
-def _staged_among(element: StagedAmong, compiler: SQLCompiler, **options: Any) -> str:
-    template = _DIALECTS[compiler.dialect.name].staged_among
+def _membership(element: FunctionElement[bool], compiler: SQLCompiler, **options: Any) -> str:
+    dialect = _DIALECTS[compiler.dialect.name]
+    templates = {Among: dialect.among, Spread: dialect.spread, StagedAmong: dialect.staged_among}
+    template = templates[type(element)]
     return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
 
@@ -94,6 +90,15 @@ def bounds_of(path: str) -> dict[str, str]:
     # "0" follows "/". No key is long enough to reach the root's upper bound.
     high = path + "0" if path else "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
     return {"low": keys.prefix_of(path), "high": high}
+
+
+def is_around(folder: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """`folder` is at, above or under the one whose parameters come from `surroundings_of`."""
+    return Among(folder, sa.bindparam("paths")) | is_under(folder)
+
+
+def surroundings_of(path: str) -> dict[str, str]:
+    return {"paths": as_list(keys.lineage_of(path)), **bounds_of(path)}
 
 
 def time_text(instant: datetime) -> str:

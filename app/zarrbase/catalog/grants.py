@@ -4,7 +4,12 @@ import sqlalchemy as sa
 
 from zarrbase.catalog import people
 from zarrbase.catalog.access import ADMIN, Rights
-from zarrbase.catalog.database import Among, Connection, Database, as_list, bounds_of, is_under
+from zarrbase.catalog.database import (
+    Connection,
+    Database,
+    is_around,
+    surroundings_of,
+)
 from zarrbase.catalog.revisions import Origin
 from zarrbase.catalog.schema import PUBLIC_ID, grants, users
 from zarrbase.errors import InvalidError, NotFoundError
@@ -23,7 +28,7 @@ _ADD = grants.insert().values(
 _AROUND = (
     sa.select(grants.c.path, users.c.name, grants.c.role)
     .outerjoin_from(grants, users, users.c.id == grants.c.holder_id)
-    .where(Among(grants.c.path, sa.bindparam("paths")) | is_under(grants.c.path))
+    .where(is_around(grants.c.path))
 )
 
 
@@ -70,7 +75,7 @@ def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:
         rights.require(ADMIN, path)
     above = {folder for root in own for folder in keys.ancestors_of(root)}
     with database.read() as connection:
-        rows = connection.rows(_AROUND, paths=as_list(keys.lineage_of(path)), **bounds_of(path))
+        rows = connection.rows(_AROUND, **surroundings_of(path))
     found = (Grant(name or PUBLIC, folder, ROLES[role]) for folder, name, role in rows)
     shown = (one for one in found if one.path in above or rights.can(ADMIN, one.path))
     return sorted(shown, key=lambda one: (one.path, one.holder))

@@ -4,7 +4,14 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.database import Among, Connection, as_list, bounds_of, is_under, time_of
+from zarrbase.catalog.database import (
+    Among,
+    Connection,
+    as_list,
+    is_under,
+    surroundings_of,
+    time_of,
+)
 from zarrbase.catalog.schema import catalog, erasures, revisions, tags, thinnings, transactions
 from zarrbase.catalog.trees import AS_OF
 from zarrbase.errors import ExpiredError
@@ -73,8 +80,7 @@ def check_not_erased(connection: Connection, revision: int, wanted: Collection[s
 
 def thinned(connection: Connection, revision: int, path: str) -> list[tuple[str, int, int]]:
     """The arrays at, above or under `path` that lack this revision, each with the span it lacks."""
-    lineage = as_list(keys.lineage_of(path))
-    return connection.rows(_THINNED, as_of=revision, paths=lineage, **bounds_of(path))
+    return connection.rows(_THINNED, as_of=revision, **surroundings_of(path))
 
 
 def too_old(connection: Connection, what: str) -> ExpiredError:

@@ -219,9 +219,8 @@ def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int
             return int(revision)
     other = None if rights.is_guest else connection.value(_ANY_TAG, name=name)
     hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
-    hint += "; without a user's token, only tags made while the folder was shared count" * (
-        rights.is_guest
-    )
+    if rights.is_guest:
+        hint += "; without a user's token, only tags made while the folder was shared count"
     raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
 
 

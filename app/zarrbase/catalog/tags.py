@@ -8,12 +8,11 @@ import sqlalchemy as sa
 from zarrbase.catalog import listing, receipts, retention, scopes, trees
 from zarrbase.catalog.access import ADMIN, READ, WRITE, Rights
 from zarrbase.catalog.database import (
-    Among,
     Connection,
     Database,
-    as_list,
     bounds_of,
-    is_under,
+    is_around,
+    surroundings_of,
     time_of,
 )
 from zarrbase.catalog.listing import Page
@@ -28,7 +27,7 @@ _TAGS = sa.select(
     *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
 ).join_from(tags, users, users.c.id == tags.c.author_id)
 _ONE = _TAGS.where(_IS_IT)
-_IS_AROUND = Among(tags.c.path, sa.bindparam("paths")) | is_under(tags.c.path)
+_IS_AROUND = is_around(tags.c.path)
 _NAMESAKES = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
 _TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
 _AROUND = (
@@ -55,7 +54,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
         # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
         retention.check_kept(connection, revision, path)
         # One above or below serves the same keys, so it would seem to have moved too.
-        for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **_around(path))):
+        for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **surroundings_of(path))):
             shared = max(path, other.path, key=len)
             if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
                 raise ExistsError(
@@ -105,21 +104,20 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
 def around(connection: Connection, path: str, after: str = "", limit: int = 1 << 30) -> list[Tag]:
     folder, _, name = after.partition("\n")
     start = {"folder": keys.clean_path(folder), "tag": name and moments.check_tag_name(name)}
-    return [_tag(*row) for row in connection.rows(_AROUND, limit=limit, **start, **_around(path))]
+    return [
+        _tag(*row)
+        for row in connection.rows(_AROUND, limit=limit, **start, **surroundings_of(path))
+    ]
 
 
 def _seen(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
     if not rights.is_guest:
         return around(connection, path, after, limit)
-    times = connection.rows(_TIMES, **_around(path))
+    times = connection.rows(_TIMES, **surroundings_of(path))
     shown = {
         (folder, name) for folder, name, time in times if rights.sees_tag(folder, time_of(time))
     }
     return [tag for tag in around(connection, path, after) if (tag.path, tag.name) in shown]
-
-
-def _around(path: str) -> dict[str, str]:
-    return {"paths": as_list(keys.lineage_of(path)), **bounds_of(path)}
 
 
 def _having(connection: Connection, path: str, name: str) -> Tag:

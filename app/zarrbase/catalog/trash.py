@@ -14,8 +14,9 @@ from zarrbase.catalog.database import (
     Database,
     as_list,
     bounds_of,
-    is_under,
+    is_around,
     is_within,
+    surroundings_of,
     time_of,
 )
 from zarrbase.catalog.listing import Page
@@ -67,15 +68,14 @@ def _missing(deleted: trees.Condition, same: sa.Column[int]) -> sa.Select[str]:
     )
 
 
-_COVERS = Among(deletions.c.path, sa.bindparam("paths"))
-_TRASH = _trash(_COVERS | is_under(deletions.c.path))
+_TRASH = _trash(is_around(deletions.c.path))
 _COVERING = (
     sa.select(deletions.c.revision, _undone_by(sa.bindparam("path", type_=sa.Text)))
-    .where(_COVERS)
+    .where(Among(deletions.c.path, sa.bindparam("paths")))
     .order_by(deletions.c.revision.desc())
 )
 _OPEN = sa.select(deletions.c.path, deletions.c.revision).where(
-    _COVERS | is_under(deletions.c.path), deletions.c.undone_by.is_(None)
+    is_around(deletions.c.path), deletions.c.undone_by.is_(None)
 )
 _MARK = (
     deletions.update()
@@ -133,8 +133,8 @@ def forget_what_is_back(draft: Draft, path: str, is_restore: bool = False) -> No
 
     After a restore, it is enough that its nodes are, in any state.
     """
-    connection, lineage = draft.connection, as_list(keys.lineage_of(path))
-    for folder, revision in connection.rows(_OPEN, paths=lineage, **bounds_of(path)):
+    connection = draft.connection
+    for folder, revision in connection.rows(_OPEN, **surroundings_of(path)):
         if revision != draft.revision and _is_back(connection, folder, revision, is_restore):
             connection.run(_MARK, folder=folder, old=revision)
 
@@ -172,7 +172,6 @@ def _deletions(connection: Connection, path: str, after: str, limit: int) -> lis
         revision=listing.revision_in(number),
         after=keys.clean_path(last),
         limit=limit,
-        paths=as_list(keys.lineage_of(path)),
-        **bounds_of(path),
+        **surroundings_of(path),
     )
     return [Deletion(p, r, r - 1, time_of(time), *rest) for p, r, time, *rest in rows]

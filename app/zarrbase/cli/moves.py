@@ -74,7 +74,7 @@ def restore(
     """Undo the latest deletion of a folder, or with --as-of return it to that moment."""
     done = options.connect(url).restore(path, as_of=as_of, to=to, dry_run=dry_run, message=message)
     if dry_run:
-        print("It can be restored." + " Nothing stands in its way." * (not done.displaced))
+        print("It can be restored." + ("" if done.displaced else " Nothing stands in its way."))
     elif to is None:
         print(f"Restored in revision {done}. What it replaced is kept, as of {done - 1}.")
     else:

@@ -83,9 +83,8 @@ class GoneError(ConflictError):
 
     def __init__(self, gone: batch.Gone) -> None:
         self.path, self.as_of = keys.parent_of(gone.array.node), gone.as_of
-        self.is_resized = gone.is_resized
         fate = (
-            "resized" if self.is_resized else "replaced" if gone.is_replaced else "deleted or moved"
+            "resized" if gone.is_resized else "replaced" if gone.is_replaced else "deleted or moved"
         )
         super().__init__(
             f"the array {self.path or '/'} has been {fate} since it was opened; see "

@@ -118,9 +118,8 @@ class Buffered(Channel):
                 raise batches.GoneError(batch.Gone(array, state is not None, None))
             if not state.fits(array):
                 raise batches.GoneError(batch.Gone(array, False, None, is_resized=True))
-            array = batch.Array(
-                array.node, array.identity
-            )  # The server may not have its resize yet.
+            # The server may not have its resize yet.
+            array = batch.Array(array.node, array.identity)
         if self._is_direct:
             return await super().read_many(view, items, array)
         overlay, version = self._overlay, self._overlay.version

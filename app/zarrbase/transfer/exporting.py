@@ -104,7 +104,10 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
             report.nodes += 1
             members |= types
             arrays += [keys.prefix_of(path)] if is_array else []
-            write(files) if path else root_files.update(files)
+            if path:
+                write(files)
+            else:
+                root_files.update(files)
     write(type_files.encode(members, sorted(arrays)) | root_files)
 
 

@@ -107,9 +107,8 @@ def _mend_fill_value(node: Node, dtype: DType, report: Report) -> None:
         attributes[FILL_VALUE] = list(map(float_for_xarray, (np.real(fill), np.imag(fill))))
     elif not (is_single and kind in "biuf" and (dtype.kind == "f" or np.isfinite(fill))):
         masks = kind in "iuf" and np.size(fill) > 1 and MISSING_VALUE not in attributes
-        attributes[name := MISSING_VALUE if masks else f"original{FILL_VALUE}"] = attributes.pop(
-            FILL_VALUE
-        )
+        name = MISSING_VALUE if masks else f"original{FILL_VALUE}"
+        attributes[name] = attributes.pop(FILL_VALUE)
         report.note(f"{node.path}@{FILL_VALUE}", f"renamed {name}, since it is no single {dtype}")
 
 

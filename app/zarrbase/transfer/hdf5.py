@@ -48,7 +48,8 @@ class _Walk:
 
         def visit(name: Any, item: Any) -> None:
             self._paths.by_address[address_of(item.id)] = f"/{name}"
-            datasets.extend([item] if isinstance(item, h5py.Dataset) else [])
+            if isinstance(item, h5py.Dataset):
+                datasets.append(item)
 
         file.visititems(visit)
         self._dimensions = {int(d.attrs["_Netcdf4Dimid"]): d for d in datasets if _is_dimension(d)}

@@ -18,7 +18,7 @@ def is_own(name: str) -> bool:
 
 def with_types(holder: Document, structure: Document, report: Report) -> Document:
     """A `.zattrs` with the types and dimension names that NCZarr gives it."""
-    own = {n.lower(): v for d in (structure, holder) for n, v in d.content.items() if is_own(n)}
+    own = _own_members(holder, structure)
     if not own:
         return holder
     values = dict(holder.attributes.values())
@@ -37,7 +37,7 @@ def with_types(holder: Document, structure: Document, report: Report) -> Documen
 
 def as_scalar(holder: Document, structure: Document) -> tuple[Document, Document]:
     """NCZarr stores a scalar as an array of one. In v2, both have their chunk at the same key."""
-    own = {n.lower(): v for d in (structure, holder) for n, v in d.content.items() if is_own(n)}
+    own = _own_members(holder, structure)
     is_scalar = (
         _member(own, "_nczarr_array", "scalar", int)
         or _member(own, "_nczarr_array", "storage", str) == "scalar"
@@ -48,6 +48,11 @@ def as_scalar(holder: Document, structure: Document) -> tuple[Document, Document
     content: dict[str, Any] = structure.content | {"shape": [], "chunks": []}
     attributes = holder.attributes.patched(Attributes({nodes.V2_DIMENSIONS: []}), [])
     return holder.replacing(attributes), Document(structure.key, jsontext.dumps(content), content)
+
+
+def _own_members(holder: Document, structure: Document) -> dict[str, Any]:
+    """NCZarr's own members of both documents, by their names in lower case."""
+    return {n.lower(): v for d in (structure, holder) for n, v in d.content.items() if is_own(n)}
 
 
 def _bare_floats(holder: Document) -> set[str]:

@@ -78,7 +78,9 @@ def collect(
         with database.read() as connection:
             held = holds.find(connection, horizon)
     compacted = sum(kept is not None for _, kept in doomed)
-    freed = sum(blob.size - (kept or 0) for blob, kept in doomed) + thinned.bytes * dry_run
+    freed = sum(blob.size - (kept or 0) for blob, kept in doomed)
+    if dry_run:
+        freed += thinned.bytes
     versions += thinned.versions
     return Collected(
         horizon, versions, len(doomed) - compacted, compacted, freed, [*problems.values()], held
