@@ -13,9 +13,9 @@ from benchmarks import contenders
 from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import SMALL, load
 from benchmarks.timing import Timings, print_row
-from zarrbase.client import batches
-from zarrbase.client.batches import Put
-from zarrbase.client.loops import run as wait_for
+from zarrbase.client.transport import batches
+from zarrbase.client.transport.batches import Put
+from zarrbase.client.transport.event_loops import run as wait_for
 
 ARRAYS, SHAPE = 400, (25, 25, 40)
 CHUNKS = ARRAYS * int(np.prod(SHAPE))

@@ -1,4 +1,4 @@
-"""Runs the migrations on the connection that `zarrbase.catalog.opening` has locked."""
+"""Runs the migrations on the connection that `zarrbase.catalog.lifecycle` has locked."""
 
 from alembic import context
 

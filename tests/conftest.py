@@ -14,14 +14,16 @@ from hypothesis import HealthCheck, settings
 import zarrbase
 from tests.support.programs import S3, Postgres, Zarrbase
 from tests.support.proxy import Proxy
-from zarrbase.catalog import issuing, metadata, tokens
-from zarrbase.catalog.access import ADMIN, Rights
-from zarrbase.catalog.opening import prepare
-from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.accounts import credentials
+from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.auth.access import ADMIN, Rights
+from zarrbase.catalog.lifecycle import prepare
 from zarrbase.catalog.settings import Settings
+from zarrbase.catalog.write import metadata
+from zarrbase.catalog.write.revisions import Origin
 from zarrbase.cli import main
-from zarrbase.formats import documents
-from zarrbase.values.misfit import Budget
+from zarrbase.formats.metadata import documents
+from zarrbase.values.validation import Budget
 
 settings.register_profile(
     "seeded",
@@ -210,8 +212,8 @@ def catalog(request, tmp_path, database):
 
 @pytest.fixture
 def origin(catalog):
-    issuing.make_first_admin(catalog.database, "secret", lambda _: None)
-    return Origin(tokens.authenticate(catalog.database, "secret"))
+    credentials.make_first_admin(catalog.database, "secret", lambda _: None)
+    return Origin(authentication.authenticate(catalog.database, "secret"))
 
 
 @pytest.fixture

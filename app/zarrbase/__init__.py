@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from zarrbase.client.attributes import Attributes, attrs
     from zarrbase.client.catalog import Catalog, connect
     from zarrbase.client.nodes import Node
-    from zarrbase.client.store import Store
-    from zarrbase.client.xarray.writing import to_zarr
+    from zarrbase.client.store.store import Store
+    from zarrbase.client.xarray.writer import to_zarr
     from zarrbase.extensions.json_values import create_json_array, json_values
     from zarrbase.extensions.vlen import VlenCodec
-    from zarrbase.transfer.exporting import export_data
-    from zarrbase.transfer.importing import import_data
-    from zarrbase.transfer.migrating import migrate
+    from zarrbase.transfer.exporter import export_data
+    from zarrbase.transfer.importer import import_data
+    from zarrbase.transfer.migration import migrate
 
 __all__ = [
     "AccessError",
@@ -62,15 +62,15 @@ _HOMES = {
     "attrs": "zarrbase.client.attributes",
     "Catalog": "zarrbase.client.catalog",
     "Node": "zarrbase.client.nodes",
-    "Store": "zarrbase.client.store",
+    "Store": "zarrbase.client.store.store",
     "connect": "zarrbase.client.catalog",
     "VlenCodec": "zarrbase.extensions.vlen",
     "create_json_array": "zarrbase.extensions.json_values",
     "json_values": "zarrbase.extensions.json_values",
-    "export_data": "zarrbase.transfer.exporting",
-    "import_data": "zarrbase.transfer.importing",
-    "migrate": "zarrbase.transfer.migrating",
-    "to_zarr": "zarrbase.client.xarray.writing",
+    "export_data": "zarrbase.transfer.exporter",
+    "import_data": "zarrbase.transfer.importer",
+    "migrate": "zarrbase.transfer.migration",
+    "to_zarr": "zarrbase.client.xarray.writer",
 }
 
 if not TYPE_CHECKING:

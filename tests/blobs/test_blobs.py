@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from zarrbase import CorruptionError, UnavailableError
-from zarrbase.blobs import reading
+from zarrbase.blobs import reader
 from zarrbase.blobs.directory import Directory
-from zarrbase.blobs.packing import Packer
-from zarrbase.blobs.reading import Part
+from zarrbase.blobs.packer import Packer
+from zarrbase.blobs.reader import Part
 from zarrbase.formats.checksums import BLOCK_BYTES
 
 sizes = st.builds(
@@ -28,7 +28,7 @@ def pack(storage, values, step=50_000):
 
 
 def read(storage, *parts):
-    return b"".join(piece for pieces in reading.read(storage, parts) for piece in pieces)
+    return b"".join(piece for pieces in reader.read(storage, parts) for piece in pieces)
 
 
 @settings(max_examples=60)

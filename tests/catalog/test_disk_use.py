@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import zarrbase
 from tests.conftest import new_user, settings_of
 from zarrbase import AccessError, ConflictError, ExpiredError, NotFoundError
-from zarrbase.catalog import schema
-from zarrbase.catalog.database import time_of
-from zarrbase.catalog.upkeep import collecting
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import time_of
+from zarrbase.catalog.maintenance import gc
 
 FRAMES = np.random.default_rng(0).poisson(100, (40, 64, 64)).astype("u2")
 
@@ -36,7 +36,7 @@ def wait(own_server):
                         connection.execute(
                             column.table.update().where(column.table.c.id == name).values(earlier)
                         )
-            return collecting.seconds_until_due(catalog.database)
+            return gc.seconds_until_due(catalog.database)
 
         yield by
 

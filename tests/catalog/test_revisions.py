@@ -8,14 +8,17 @@ import pytest
 import sqlalchemy as sa
 
 from zarrbase import AccessError, ConflictError
-from zarrbase.blobs.packing import Location
-from zarrbase.catalog import listing, metadata, schema, stored, tokens, trees, writing
-from zarrbase.catalog.changes import Change
+from zarrbase.blobs.packer import Location
+from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.read import listings, stored_keys, trees
+from zarrbase.catalog.write import metadata, writer
+from zarrbase.catalog.write.changes import Change
 
 
 def put(catalog, origin, *keys, size=1):
     changes = [Change(key, Location("blob", 0, size, size)) for key in keys]
-    return writing.publish(catalog.database, origin, changes).revision
+    return writer.publish(catalog.database, origin, changes).revision
 
 
 def rows(catalog, *columns):
@@ -26,7 +29,7 @@ def rows(catalog, *columns):
 def test_replaced_and_deleted_rows_are_kept_with_their_revisions(catalog, origin):
     first = put(catalog, replace(origin, message="why"), "a/x", "a/y", size=1)
     second = put(catalog, origin, "a/x", size=2)
-    third = writing.delete_folder(catalog.database, origin, "a")
+    third = writer.delete_folder(catalog.database, origin, "a")
     past, revisions = schema.past_entries.c, schema.revisions.c
     assert rows(catalog, past.key, past.revision, past.replaced_by, past.size) == [
         ("a/x", first, second, 1),
@@ -50,7 +53,7 @@ def test_concurrent_writers_leave_one_unbroken_history_for_each_key(catalog, ori
         chance = random.Random(seed)
         for _ in range(40):
             if chance.random() < 0.15:
-                writing.delete_folder(catalog.database, origin, chance.choice(["", "p", "q/r"]))
+                writer.delete_folder(catalog.database, origin, chance.choice(["", "p", "q/r"]))
             else:
                 put(catalog, origin, *chance.sample(keys, chance.choice([1, 5, 40])))
 
@@ -72,11 +75,11 @@ def test_racing_copies_of_one_write_make_one_revision(catalog, origin):
 
 
 def test_a_token_that_has_just_gone_publishes_nothing(catalog, origin):
-    tokens.admit(catalog.database, "secret")
+    authentication.admit(catalog.database, "secret")
     with catalog.database.setup() as connection:
         connection.execute(schema.tokens.delete())
     with pytest.raises(AccessError):
-        put(catalog, replace(origin, author=tokens.admit(catalog.database, "secret")), "a")
+        put(catalog, replace(origin, author=authentication.admit(catalog.database, "secret")), "a")
     assert rows(catalog, schema.entries.c.key) == []
 
 
@@ -94,7 +97,7 @@ def test_a_long_write_holds_up_only_its_own_folder(catalog, origin, database):
 def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, origin, database):
     put(catalog, origin, *(f"top/{child}/c/{n}" for child in "abc" for n in range(5000)))
     parameters = {"low": "top/", "high": "top0", "prefix_length": 4, "limit": 100}
-    compiled = catalog.database.compile(listing._first_keys(trees.PRESENT))
+    compiled = catalog.database.compile(listings._first_keys(trees.PRESENT))
     with catalog.database.read() as connection:
         driver, parameters = connection.driver, compiled.constants | parameters
         if database == "sqlite":
@@ -110,7 +113,7 @@ def test_listing_a_folder_reads_its_children_and_not_their_descendants(catalog, 
                 < 30
             )
     assert [
-        c.name for c in listing.list_children(catalog.database, origin.scope, "top", "", 9).items
+        c.name for c in listings.list_children(catalog.database, origin.scope, "top", "", 9).items
     ] == [*"abc"]
 
 
@@ -128,7 +131,7 @@ def test_a_refused_write_leaves_its_connection_usable(catalog, origin, store_doc
 
 @pytest.mark.parametrize("database", ["postgres"])
 def test_a_transactions_keys_are_probed_even_if_the_plan_was_made_for_none(catalog):
-    compiled = catalog.database.compile(stored._find(trees.PENDING))
+    compiled = catalog.database.compile(stored_keys._find(trees.PENDING))
     given = compiled.constants | {"transaction": "t", "as_of": 0, "keys": '["a"]'}
     with catalog.database.read() as connection:
         plan = "\n".join(

@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 import zarrbase
-from zarrbase.catalog import schema
+from zarrbase.catalog.db import schema
 
 
 def test_the_migrations_make_the_declared_schema(catalog):

@@ -4,8 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 from tests.conftest import EVERYTHING
-from zarrbase.catalog import metadata, schema
+from zarrbase.catalog.db import schema
 from zarrbase.catalog.search import results, statements
+from zarrbase.catalog.write import metadata
 from zarrbase.values.typed import Attributes
 
 SEARCHES = [

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from tests.conftest import EVERYTHING
 from tests.support import evaluator
-from zarrbase.catalog import metadata, writing
-from zarrbase.catalog.access import READ, Rights
-from zarrbase.catalog.search import paging, results, summaries
-from zarrbase.formats import documents, keys
-from zarrbase.values.misfit import Budget
+from zarrbase.catalog.auth.access import READ, Rights
+from zarrbase.catalog.search import aggregates, pagination, results
+from zarrbase.catalog.write import metadata, writer
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import documents
 from zarrbase.values.typed import Attributes
+from zarrbase.values.validation import Budget
 
 pick = st.sampled_from
 NUMBERS = [
@@ -146,13 +147,13 @@ def put(database, origin, model, path, node):
     else:
         given = {f".z{kind}": {"shape": shape, "dtype": "<f4"}, ".zattrs": attrs}
     changes = [
-        writing.Change(
+        writer.Change(
             key, documents.from_values(key, given[name], None, Budget()) if name in given else None
         )
         for name in keys.DOCUMENT_NAMES
         for key in [keys.join(path, name)]
     ]
-    writing.publish(database, origin, changes)
+    writer.publish(database, origin, changes)
     model[path] = {
         "@path": path,
         "@name": keys.name_of(path),
@@ -168,14 +169,14 @@ def edit(database, origin, model, action, path, argument):
     if action == "put":
         put(database, origin, model, path, argument)
     elif action == "delete":
-        writing.publish(
+        writer.publish(
             database,
             origin,
-            [writing.Change(keys.join(path, n), None) for n in keys.DOCUMENT_NAMES[:3]],
+            [writer.Change(keys.join(path, n), None) for n in keys.DOCUMENT_NAMES[:3]],
         )
         model.pop(path, None)
     elif action == "delete folder":
-        writing.delete_folder(database, origin, path)
+        writer.delete_folder(database, origin, path)
         for gone in [p for p in model if is_under(p, path)]:
             del model[gone]
     elif path in model:
@@ -216,9 +217,9 @@ def test_search_agrees_with_the_evaluator(
 ):
     # So small a budget makes a dozen nodes take the paths of a million.
     if plan == "walk":
-        monkeypatch.setattr(paging, "first_budget", lambda _: 1)
+        monkeypatch.setattr(pagination, "first_budget", lambda _: 1)
     database, model = catalog.database, {}
-    writing.delete_folder(database, origin, "")
+    writer.delete_folder(database, origin, "")
     for path, node in start.items():
         put(database, origin, model, path, node)
     for change in later:
@@ -242,9 +243,9 @@ def test_search_agrees_with_the_evaluator(
             text,
             sort,
         )
-        assert summaries.count(database, rights, text, under) == len(found), text
+        assert aggregates.count(database, rights, text, under) == len(found), text
         if field:
-            [facet] = summaries.facets(
+            [facet] = aggregates.facets(
                 database, rights, text, under, [evaluator.field_text(field)], 99
             ).values()
             counts = Counter(
@@ -261,7 +262,7 @@ def test_search_agrees_with_the_evaluator(
 
 
 def test_a_list_matches_by_one_value_and_sorts_by_another(catalog, store_documents, monkeypatch):
-    monkeypatch.setattr(paging, "first_budget", lambda _: 1)
+    monkeypatch.setattr(pagination, "first_budget", lambda _: 1)
     stored = {"list": [1, 9], "six": 6, "low": 2} | {f"z{n:02}": 100 + n for n in range(40)}
     store_documents(
         {

@@ -17,14 +17,16 @@ import zarrbase
 from tests.conftest import settings_of, start_server
 from zarrbase import ConflictError, ExpiredError, NotFoundError, UnavailableError
 from zarrbase.blobs.storage import Span
-from zarrbase.catalog import reading, schema, scopes, writing
-from zarrbase.catalog.changes import Change
-from zarrbase.catalog.upkeep import collecting, expiry
-from zarrbase.catalog.uploads import ValueUpload
-from zarrbase.client.batches import Put
-from zarrbase.client.loops import blocking
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.maintenance import expiry, gc
+from zarrbase.catalog.read import key_values, scopes
+from zarrbase.catalog.write import writer as writing
+from zarrbase.catalog.write.changes import Change
+from zarrbase.catalog.write.uploads import ValueUpload
+from zarrbase.client.transport.batches import Put
+from zarrbase.client.transport.event_loops import blocking
 from zarrbase.errors import BusyError, SetupError
-from zarrbase.formats.ranges import Precondition
+from zarrbase.formats.wire.ranges import Precondition
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -105,9 +107,9 @@ def test_an_abandoned_upload_goes_once_it_is_old_and_no_other_file_does(site, mo
     for name in others:
         storage.create(name).finish([b"not ours"])
     site.lab.store().store_bytes("k", b"kept")
-    assert collecting.collect(site.catalog, "0").deleted_blobs == 0
-    monkeypatch.setattr(collecting, "_ABANDONED_SECONDS", -5)
-    assert collecting.collect(site.catalog).deleted_blobs == 1
+    assert gc.collect(site.catalog, "0").deleted_blobs == 0
+    monkeypatch.setattr(gc, "_ABANDONED_SECONDS", -5)
+    assert gc.collect(site.catalog).deleted_blobs == 1
     assert stored_bytes(site.catalog) == b"kept"
     assert storage.read([Span(name, 0, 8) for name in others]) == [b"not ours"] * 3
 
@@ -133,23 +135,23 @@ def test_an_upload_into_a_blob_that_gc_takes_is_refused(catalog, origin):
     upload(catalog, "a", b"first").publish(origin)
     pending = upload(catalog, "b", b"into the same file")
     writing.publish(catalog.database, origin, [Change("a", None)])
-    assert collecting.collect(catalog, "0").deleted_blobs == 1
+    assert gc.collect(catalog, "0").deleted_blobs == 1
     with pytest.raises(UnavailableError, match="send it again"):
         pending.publish(origin)
-    assert reading.find(catalog.database, origin.scope, ["b"], "stored") == {}
+    assert key_values.find(catalog.database, origin.scope, ["b"], "stored") == {}
 
 
 def test_a_read_that_began_before_a_compaction_follows_its_value(catalog, origin):
     upload(catalog, "a", b"wanted").publish(origin)
     upload(catalog, "dead", bytes(9999)).publish(origin)
     value, dead = map(
-        reading.find(catalog.database, origin.scope, ["a", "dead"], "stored").get, ["a", "dead"]
+        key_values.find(catalog.database, origin.scope, ["a", "dead"], "stored").get, ["a", "dead"]
     )
     writing.publish(catalog.database, origin, [Change("dead", None)])
-    assert collecting.collect(catalog, "0").compacted_blobs == 1
-    assert list(reading.read(catalog, [value.part(range(6))])) == [[b"wanted"]]
+    assert gc.collect(catalog, "0").compacted_blobs == 1
+    assert list(key_values.read(catalog, [value.part(range(6))])) == [[b"wanted"]]
     with pytest.raises(UnavailableError, match="erased while"):
-        list(reading.read(catalog, [dead.part(range(6))]))
+        list(key_values.read(catalog, [dead.part(range(6))]))
 
 
 def test_gc_is_safe_beside_readers_writers_and_another_server(site):
@@ -172,7 +174,7 @@ def test_gc_is_safe_beside_readers_writers_and_another_server(site):
         workers = [pool.submit(work, name) for name in "xyz"]
         try:
             there = pool.submit(lambda: [lab.gc(retention=0) for _ in range(8)])
-            here = [collecting.collect(site.catalog, "0", patience=60) for _ in range(8)]
+            here = [gc.collect(site.catalog, "0", patience=60) for _ in range(8)]
             done = here + there.result()
             deadline = time.monotonic() + 60
             while sum(one.compacted_blobs for one in done) < 5 and time.monotonic() < deadline:
@@ -186,10 +188,10 @@ def test_gc_is_safe_beside_readers_writers_and_another_server(site):
 
 def test_one_upkeep_runs_at_a_time_and_only_on_its_own_storage(catalog):
     with catalog.database.upkeep(), pytest.raises(BusyError):
-        collecting.collect(catalog)
+        gc.collect(catalog)
     execute(catalog, schema.catalog.update().values(storage_id="another"))
     with pytest.raises(SetupError, match="belongs to another catalog"):
-        collecting.collect(catalog)
+        gc.collect(catalog)
 
 
 def test_the_server_collects_by_itself_with_the_retention_that_it_was_last_given(

@@ -56,7 +56,7 @@ def test_a_large_value_comes_back_whole_and_in_parts(stack, path):
 
 def test_chunks_travel_in_batches(proxy, path, monkeypatch):
     # Or the number of batches would depend on this machine's speed.
-    monkeypatch.setattr("zarrbase.client.gathering._MOST_WAIT_SECONDS", 60)
+    monkeypatch.setattr("zarrbase.client.transport.batcher._MOST_WAIT_SECONDS", 60)
     array = zarr.create_array(
         proxy.lab.store(path), shape=(200,), chunks=(1,), dtype="i4", compressors=None
     )

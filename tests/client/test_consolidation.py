@@ -3,7 +3,7 @@ import json
 import pytest
 import zarr
 
-from zarrbase.formats.consolidated import MOST_NODES
+from zarrbase.formats.metadata.consolidated import MOST_NODES
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 both_formats = pytest.mark.parametrize("zarr_format", [2, 3])

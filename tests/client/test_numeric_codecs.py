@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from zarr.codecs import BytesCodec, ShardingCodec, ZstdCodec
 
 from tests.support.stores import chunks_of, contents
-from zarrbase.client.pipeline.numeric import NumericCodecs
+from zarrbase.client.store.pipeline.numeric import NumericCodecs
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"])
 

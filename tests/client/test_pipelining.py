@@ -16,7 +16,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 import zarrbase
 from tests.support.proxy import Proxy
-from zarrbase.client.pipeline.pipeline import Pipeline
+from zarrbase.client.store.pipeline.pipeline import Pipeline
 
 DATA = np.arange(1, 1001)
 
@@ -34,7 +34,7 @@ def test_many_small_chunks_take_few_round_trips(server, lab, path):
 
 @pytest.mark.parametrize("way", ["assigned", "given at creation"])
 def test_the_chunks_of_one_assignment_do_not_wait_in_tens(store, monkeypatch, way):
-    send, waiting, most = zarrbase.client.batches.send, [], 0
+    send, waiting, most = zarrbase.client.transport.batches.send, [], 0
 
     async def slow(endpoint, puts):
         nonlocal most
@@ -44,7 +44,7 @@ def test_the_chunks_of_one_assignment_do_not_wait_in_tens(store, monkeypatch, wa
         del waiting[: len(puts)]
         return await send(endpoint, puts)
 
-    monkeypatch.setattr("zarrbase.client.batches.send", slow)
+    monkeypatch.setattr("zarrbase.client.transport.batches.send", slow)
     if way == "assigned":
         zarr.create_array(store, shape=(100,), chunks=(1,), dtype="i8")[:] = DATA[:100]
     else:
@@ -56,14 +56,14 @@ def test_the_chunks_of_one_assignment_do_not_wait_in_tens(store, monkeypatch, wa
 @pytest.mark.parametrize("refused", [0, 57, 199])
 def test_any_chunks_failure_fails_the_assignment(store, path, monkeypatch, concurrency, refused):
     array = zarr.create_array(store, shape=(200,), chunks=(1,), dtype="i8")
-    send = zarrbase.client.batches.send
+    send = zarrbase.client.transport.batches.send
 
     async def failing(endpoint, puts):
         if any(put.write.key == f"{path}/c/{refused}" for put in puts):
             raise zarrbase.UnavailableError("lost")
         return await send(endpoint, puts)
 
-    monkeypatch.setattr("zarrbase.client.batches.send", failing)
+    monkeypatch.setattr("zarrbase.client.transport.batches.send", failing)
     with (
         zarr.config.set({"async.concurrency": concurrency}),
         pytest.raises(zarrbase.UnavailableError, match="lost"),
@@ -73,7 +73,7 @@ def test_any_chunks_failure_fails_the_assignment(store, path, monkeypatch, concu
 
 @pytest.mark.parametrize("way", ["assigned", "given at creation"])
 def test_a_failed_assignment_does_not_go_on_over_a_later_one(store, path, monkeypatch, way):
-    send, doomed = zarrbase.client.batches.send, {f"{path}/c/20"}
+    send, doomed = zarrbase.client.transport.batches.send, {f"{path}/c/20"}
 
     async def failing_once(endpoint, puts):
         if doomed & {put.write.key for put in puts}:
@@ -85,7 +85,7 @@ def test_a_failed_assignment_does_not_go_on_over_a_later_one(store, path, monkey
     def assign():
         zarr.create_array(store, shape=(1000,), chunks=(1,), dtype="i8")[:] = DATA
 
-    monkeypatch.setattr("zarrbase.client.batches.send", failing_once)
+    monkeypatch.setattr("zarrbase.client.transport.batches.send", failing_once)
     with pytest.raises(zarrbase.UnavailableError):
         assign() if way == "assigned" else zarr.create_array(store, data=DATA, chunks=(1,))
     (array := zarr.open_array(store))[-10:] = -1
@@ -174,12 +174,12 @@ def test_a_chunk_within_a_shard_takes_one_request(proxy, path):
 def test_an_interrupted_assignment_does_not_land_on_a_later_write(
     lab, store, path, monkeypatch, way, later
 ):
-    send, layout = zarrbase.client.batches.send, {"chunks": (2,), "compressors": None}
+    send, layout = zarrbase.client.transport.batches.send, {"chunks": (2,), "compressors": None}
     data, created = DATA[:20], []
 
     async def slow(endpoint, puts):
         if puts[0].write.guard and not created:
-            created.append(await zarrbase.client.folders.pin(endpoint, path, None))
+            created.append(await zarrbase.client.transport.folders.pin(endpoint, path, None))
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             await asyncio.sleep(0.3)
         return await send(endpoint, puts)
@@ -187,7 +187,7 @@ def test_an_interrupted_assignment_does_not_land_on_a_later_write(
     def assign():
         zarr.create_array(store, shape=data.shape, dtype="i8", **layout)[:] = data
 
-    monkeypatch.setattr("zarrbase.client.batches.send", slow)
+    monkeypatch.setattr("zarrbase.client.transport.batches.send", slow)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with zarr.config.set({"async.concurrency": 1}), pytest.raises(KeyboardInterrupt):
         assign() if way == "assigned" else zarr.create_array(store, data=data, **layout)
@@ -210,7 +210,7 @@ async def calls_have_ended():
 
 async def test_a_cancelled_assignment_stops_and_does_not_land_on_a_later_one(store, monkeypatch):
     array = zarr.create_array(store, shape=(1000,), chunks=(1,), dtype="i8").async_array
-    send, began = zarrbase.client.batches.send, asyncio.Event()
+    send, began = zarrbase.client.transport.batches.send, asyncio.Event()
 
     async def slow(endpoint, puts):
         if not began.is_set():
@@ -218,7 +218,7 @@ async def test_a_cancelled_assignment_stops_and_does_not_land_on_a_later_one(sto
             await asyncio.sleep(0.1)
         return await send(endpoint, puts)
 
-    monkeypatch.setattr("zarrbase.client.batches.send", slow)
+    monkeypatch.setattr("zarrbase.client.transport.batches.send", slow)
     with zarr.config.set({"async.concurrency": 1}):
         assigning = asyncio.create_task(array.setitem(..., DATA))
         await began.wait()

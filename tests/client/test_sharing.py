@@ -12,8 +12,8 @@ import zarr
 import zarrbase
 from tests.conftest import new_user
 from zarrbase import AccessError, InvalidError
-from zarrbase.client import http
-from zarrbase.client.loops import run
+from zarrbase.client.transport import http
+from zarrbase.client.transport.event_loops import run
 
 
 def make(lab, path, **attributes):

@@ -18,7 +18,7 @@ from zarr.testing.stateful import ZarrHierarchyStateMachine, ZarrStoreStateMachi
 
 import zarrbase
 from zarrbase import ConflictError, ExpiredError
-from zarrbase.client import overlay
+from zarrbase.client.transaction import overlay
 
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])

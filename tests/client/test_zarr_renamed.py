@@ -15,7 +15,7 @@ from zarr.abc.store import Store
 from zarr.dtype import ZDType
 
 import zarrbase
-from zarrbase.client import callers
+from zarrbase.client.store import callers
 
 ROOT = Path(__file__).parents[2]
 PRIVATE = re.compile(r"_[a-z]\w*[a-z0-9]")

@@ -18,7 +18,7 @@ from zarrbase.blobs.directory import Directory
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("zarrbase.client.http.SILENT_SECONDS", 1.5)
+    monkeypatch.setattr("zarrbase.client.transport.http.SILENT_SECONDS", 1.5)
     monkeypatch.setattr("zarrbase.limits.QUERY_SECONDS", 1)  # What a search may take besides.
 
 

@@ -14,9 +14,9 @@ import zarr
 import zarrbase
 from tests.conftest import settings_of, start_server
 from tests.support.programs import Zarrbase
-from zarrbase.catalog import opening
+from zarrbase.catalog import lifecycle
+from zarrbase.catalog.maintenance import expiry
 from zarrbase.catalog.settings import Settings
-from zarrbase.catalog.upkeep import expiry
 
 
 def files_of(server, request):
@@ -175,7 +175,7 @@ def test_damaged_types_are_named(own_server, own_lab):
 
 def test_gc_stops_once_postgres_has_lost_its_lock(tmp_path, postgres):
     with closing(Settings(tmp_path, url := postgres.new_database()).open()) as catalog:
-        opening.prepare(catalog)
+        lifecycle.prepare(catalog)
 
         def lose_and_go_on():
             with catalog.database.upkeep():

@@ -18,12 +18,12 @@ from zarr.storage import MemoryStore
 import zarrbase
 from tests.conftest import EVERYTHING
 from tests.support.values import assert_same
+from zarrbase.catalog.maintenance import integrity
 from zarrbase.catalog.search import results
-from zarrbase.catalog.upkeep import checking
-from zarrbase.catalog.uploads import BatchUpload
+from zarrbase.catalog.write.uploads import BatchUpload
 from zarrbase.errors import ConflictError, CorruptionError, IncompleteError, InvalidError
-from zarrbase.query.leaves import leaves_of
-from zarrbase.values import forms
+from zarrbase.query.index_rows import leaves_of
+from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
 ODD = [
@@ -120,22 +120,25 @@ VALUES = {
 
 def test_typed_values(fuzzer, size):
     for _ in range(size(3000, 300_000)):
-        name, form = fuzzer.choice(list(VALUES)), fuzzer.choice(forms.ALL)
+        name, form = fuzzer.choice(list(VALUES)), fuzzer.choice(media_types.ALL)
         flat = Attributes.of(values := {name: VALUES[name]})
-        if form == forms.JSON:
+        if form == media_types.JSON:
             message = {"a": flat.plain[name], "type": flat.types[name]}
             message[part] = fuzzer.altered(message[part := fuzzer.choice(["a", "type"])])
             data = json.dumps(message).encode()
         else:
-            data = fuzzer.damaged(forms.dumps(values, form))
+            data = fuzzer.damaged(media_types.dumps(values, form))
         with fuzzer.trying(data, InvalidError):
-            found = forms.loads(data, form)
-            if form == forms.JSON:
+            found = media_types.loads(data, form)
+            if form == media_types.JSON:
                 found = Attributes({"a": found["a"]}, {"a": found["type"]}).values()
             flat = Attributes.of(found)
             stored = Attributes(*json.loads(json.dumps([flat.plain, flat.types]))).values()
         if not fuzzer.was_refused:
-            assert_same(forms.loads(forms.dumps(stored, forms.CBOR), forms.CBOR), stored)
+            assert_same(
+                media_types.loads(media_types.dumps(stored, media_types.CBOR), media_types.CBOR),
+                stored,
+            )
             assert leaves_of("a", stored)
 
 
@@ -163,7 +166,7 @@ def test_batch_framing(fuzzer, catalog, origin, size):
                 upload.publish(origin)
             finally:
                 upload.abandon()
-    assert checking.check(catalog, 0).damaged == 0
+    assert integrity.check(catalog, 0).damaged == 0
 
 
 QUERIES = [

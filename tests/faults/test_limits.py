@@ -18,13 +18,13 @@ import zarr
 import zarrbase
 from tests.conftest import DATABASES, http_client, start_server
 from zarrbase import limits
-from zarrbase.catalog.opening import open_database
+from zarrbase.catalog.lifecycle import open_database
 from zarrbase.catalog.settings import Settings
-from zarrbase.formats import documents
+from zarrbase.formats.metadata import documents
 from zarrbase.limits import MIB
-from zarrbase.values import forms
-from zarrbase.values.misfit import Budget
+from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
+from zarrbase.values.validation import Budget
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 CBOR, MESSAGEPACK = ({"Content-Type": f"application/{name}"} for name in ("cbor", "msgpack"))
@@ -111,7 +111,9 @@ TOO_MUCH = {
     ),
     "an array's size": (lambda: typed([], "float64", shape=[10**12, 0]), "268,435,456 bytes"),
     "an array's items": (
-        lambda: put(forms.dumps({"value": np.zeros((7_000_000, 1), "u1")}, forms.CBOR), CBOR),
+        lambda: put(
+            media_types.dumps({"value": np.zeros((7_000_000, 1), "u1")}, media_types.CBOR), CBOR
+        ),
         "50,000,000 items",
     ),
     "attributes": (

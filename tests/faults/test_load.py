@@ -14,7 +14,7 @@ import zarrbase
 from tests.conftest import http_client, settings_of, start_server
 from tests.faults import ledger
 from tests.faults.ledger import Client, Crowd
-from zarrbase.catalog import scopes
+from zarrbase.catalog.read import scopes
 
 
 class Sharer(Client):

@@ -27,7 +27,7 @@ def server(shared_servers, database):
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr("zarrbase.client.direct._resumes", {})
+    monkeypatch.setattr("zarrbase.client.transport.presigned._resumes", {})
 
 
 @dataclass
@@ -64,17 +64,21 @@ def test_large_chunks_do_not_pass_through_the_server(proxy, lab, path, tmp_path)
 
 
 def test_a_client_that_cannot_reach_the_bucket_goes_through_the_server(proxy, path, monkeypatch):
-    closed, tried, reach = f"http://127.0.0.1:{free_port()}/", [], zarrbase.client.http._outside
+    closed, tried, reach = (
+        f"http://127.0.0.1:{free_port()}/",
+        [],
+        zarrbase.client.transport.http._outside,
+    )
 
     def elsewhere(method, _url, *rest):
         tried.append(method)
         return reach(method, closed, *rest)
 
-    monkeypatch.setattr("zarrbase.client.http._outside", elsewhere)
+    monkeypatch.setattr("zarrbase.client.transport.http._outside", elsewhere)
     store = proxy.lab.store(path)
     for _ in range(2):
         store.store_bytes("k", LARGE)
-    zarrbase.client.direct._resumes.clear()
+    zarrbase.client.transport.presigned._resumes.clear()
     assert [store.load_bytes("k") for _ in range(2)] == [LARGE] * 2
     assert tried == ["PUT", "GET"]
 
@@ -135,7 +139,7 @@ def test_an_operator_can_keep_clients_from_the_bucket(request, tmp_path):
     ):
         store = zarrbase.connect(relay.url, server.token).store()
         store.store_bytes("k", LARGE)
-        zarrbase.client.direct._resumes.clear()
+        zarrbase.client.transport.presigned._resumes.clear()
         assert store.load_bytes("k") == LARGE
         assert min(relay.sent, relay.received) > len(LARGE)
 

@@ -19,10 +19,10 @@ import zarrbase
 from tests.support.programs import Zarrbase, wait_for
 from tests.support.stores import contents, files_of
 from zarrbase import LimitError, UnavailableError
-from zarrbase.blobs.opening import open_storage
-from zarrbase.client import http as client_http
+from zarrbase.blobs.ownership import open_storage
+from zarrbase.client.transport import http as client_http
 from zarrbase.errors import SetupError
-from zarrbase.transfer import files
+from zarrbase.transfer.sources import files
 
 
 @contextmanager

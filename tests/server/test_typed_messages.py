@@ -7,7 +7,7 @@ from hypothesis import given, settings
 
 from tests.support import values
 from tests.support.values import assert_same
-from zarrbase.values import forms
+from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
@@ -19,25 +19,25 @@ def node(store):
     return store.path
 
 
-@pytest.mark.parametrize("sent_as", forms.ALL)
+@pytest.mark.parametrize("sent_as", media_types.ALL)
 @settings(max_examples=30)
 @given(values.attributes)
 def test_what_is_sent_in_one_form_is_read_in_all(http, node, sent_as, attributes):
     flat = Attributes.of(attributes)
     message = (
         {"attributes": flat.plain, "types": flat.types}
-        if sent_as == forms.JSON
+        if sent_as == media_types.JSON
         else {"attributes": attributes}
     )
-    body = gzip.compress(forms.dumps(message, sent_as))
+    body = gzip.compress(media_types.dumps(message, sent_as))
     headers = {"Content-Type": sent_as, "Content-Encoding": "gzip"}
     http.put(f"/api/v1/attributes/{node}", content=body, headers=headers).raise_for_status()
-    for form in forms.ALL:
+    for form in media_types.ALL:
         reply = http.get(f"/api/v1/attributes/{node}", headers={"Accept": form})
-        found = forms.loads(reply.content, form)
+        found = media_types.loads(reply.content, form)
         assert_same(Attributes(found["attributes"], found.get("types", {})).values(), attributes)
         reply = http.get(f"/api/v1/metadata/{node}/zarr.json", headers={"Accept": form})
-        found = forms.loads(reply.content, form)
+        found = media_types.loads(reply.content, form)
         assert_same(
             Attributes(found["document"]["attributes"], found.get("types", {})).values(), attributes
         )
@@ -84,18 +84,18 @@ def test_documents_from_plain_json(http, store):
 @pytest.mark.parametrize(
     ("accept", "expected"),
     [
-        ("*/*", forms.JSON),
-        ("application/cbor, */*", forms.CBOR),
-        ("application/json;q=0.5, application/x-msgpack", forms.MESSAGEPACK),
-        ("text/html, */*;q=0.8", forms.JSON),
-        ("application/json;q=0, application/*", forms.CBOR),
+        ("*/*", media_types.JSON),
+        ("application/cbor, */*", media_types.CBOR),
+        ("application/json;q=0.5, application/x-msgpack", media_types.MESSAGEPACK),
+        ("text/html, */*;q=0.8", media_types.JSON),
+        ("application/json;q=0, application/*", media_types.CBOR),
         ("text/html", None),
     ],
 )
 def test_accept_chooses_the_form(http, node, accept, expected):
     reply = http.get(f"/api/v1/attributes/{node}", headers={"Accept": accept})
     assert (reply.status_code, reply.headers["content-type"]) == (
-        (200, expected) if expected else (406, forms.JSON)
+        (200, expected) if expected else (406, media_types.JSON)
     )
 
 
@@ -119,18 +119,19 @@ def test_a_long_reply_is_compressed_if_asked(http, lab, node):
         (b'{"attributes": {"a": 1e999}}', {}, 413),
         (b'{"attributes": {"a": -0.1e-999}}', {}, 413),
         (
-            forms.dumps(
-                {"attributes": {"a": 1}, "types": {"a": {"data_type": np.ones(2)}}}, forms.CBOR
+            media_types.dumps(
+                {"attributes": {"a": 1}, "types": {"a": {"data_type": np.ones(2)}}},
+                media_types.CBOR,
             ),
-            {"Content-Type": forms.CBOR},
+            {"Content-Type": media_types.CBOR},
             400,
         ),
         (b'{"gain": 1}', {}, 400),
         (b'{"attributes": []}', {}, 400),
         (b'{"remove": [1]}', {}, 400),
         (b'{"types": {"a": "int8"}}', {}, 400),
-        (b"\xa1\x6aattributes\xa1\x01\x02", {"Content-Type": forms.CBOR}, 400),
-        (b"\x81\x01\x02", {"Content-Type": forms.MESSAGEPACK}, 400),
+        (b"\xa1\x6aattributes\xa1\x01\x02", {"Content-Type": media_types.CBOR}, 400),
+        (b"\x81\x01\x02", {"Content-Type": media_types.MESSAGEPACK}, 400),
     ],
     ids=range(15),
 )

@@ -8,8 +8,8 @@ import sys
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        *("zarrbase.cli", "zarrbase.server.running", "zarrbase.client.catalog", "alembic.command"),
-        *("zarrbase.catalog.postgres", "sqlalchemy.dialects.sqlite", "uvloop", __name__),
+        *("zarrbase.cli", "zarrbase.server.runner", "zarrbase.client.catalog", "alembic.command"),
+        *("zarrbase.catalog.db.postgres", "sqlalchemy.dialects.sqlite", "uvloop", __name__),
     ]
 )
 

@@ -18,7 +18,7 @@ import zarrbase
 from tests.conftest import need
 from tests.support.stores import contents, files_of, write_json, write_v2
 from zarrbase import IncompleteError
-from zarrbase.formats import portable
+from zarrbase.formats.metadata import portable
 
 
 def test_fixed_length_text_is_text_whatever_the_files_name(tmp_path, lab, store, path):

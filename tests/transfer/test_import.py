@@ -14,7 +14,8 @@ import zarr
 import zarrbase
 from tests.support.stores import chunks_of, contents, files_of, write_json, write_v2
 from zarrbase import ConflictError, IncompleteError, InvalidError
-from zarrbase.transfer import files, trees
+from zarrbase.transfer import trees
+from zarrbase.transfer.sources import files
 
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])

@@ -114,8 +114,8 @@ def test_only_files_under_a_root_can_be_linked(request, tmp_path, database):
         lab = zarrbase.connect(server.url, server.token)
 
         def link(file):
-            return zarrbase.client.loops.run(
-                zarrbase.client.http.post(lab.endpoint, "/links", files={"k": str(file)})
+            return zarrbase.client.transport.event_loops.run(
+                zarrbase.client.transport.http.post(lab.endpoint, "/links", files={"k": str(file)})
             )
 
         for file in (secret / "0", root / "../root2/secret/0", root / "folder/0", root / "file"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import zarrbase
 from tests.support.stores import chunks_of, contents, files_of, write_json, write_v2
 from zarrbase import IncompleteError
-from zarrbase.transfer import v2codecs
+from zarrbase.transfer.v2_to_v3 import v2codecs
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Numcodecs codecs are not:zarr.errors.ZarrUserWarning"

@@ -13,8 +13,8 @@ import zarrbase
 from tests.support.programs import Zarrbase
 from tests.support.values import assert_same
 from tests.upgrade.sample import ATTRIBUTES, IMAGE, NAMES, TOKEN
+from zarrbase.catalog.maintenance import backups, integrity
 from zarrbase.catalog.settings import Settings
-from zarrbase.catalog.upkeep import backups, checking
 
 HERE = Path(__file__).parent
 RELEASES = sorted(file.name.partition("-")[0] for file in HERE.glob("*-sqlite.tar.xz"))
@@ -56,7 +56,7 @@ def test_a_released_catalog_is_checked_and_recovered_as_it_is(tmp_path, release)
         archive.extractall(tmp_path / "old", filter="data")
     old = Settings(tmp_path / "old/data")
     with old.existing(may_be_older=True) as catalog:
-        assert checking.check(catalog, 0).damaged == 0
+        assert integrity.check(catalog, 0).damaged == 0
     before = old.embedded.read_bytes()
     backups.recover(old.data, Settings(tmp_path / "data"))
     assert old.embedded.read_bytes() == before

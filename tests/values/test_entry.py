@@ -4,17 +4,17 @@ from hypothesis import given
 
 import zarrbase
 from tests.support.values import assert_same, values
-from zarrbase.query.picking import as_printed
-from zarrbase.values import entry
+from zarrbase.query.result_fields import as_printed
+from zarrbase.values import text_input
 from zarrbase.values.typed import Attributes
 
 
 @given(values)
 def test_any_value_comes_back_from_its_texts(value):
     stored = Attributes.of({"a": value})
-    texts = entry.spell("a", stored, as_printed(stored)["a"])
+    texts = text_input.spell("a", stored, as_printed(stored)["a"])
     assert not {*b"\r\0"} & {*"".join(texts).encode()}
-    back = entry.parse("a", *texts)
+    back = text_input.parse("a", *texts)
     assert_same(Attributes(back.plain, back.types).values()["a"], value)
 
 
@@ -34,7 +34,7 @@ def test_any_value_comes_back_from_its_texts(value):
     ],
 )
 def test_the_simplest_texts_mean_what_they_say(text, type_text, value):
-    assert_same(entry.parse("a", text, type_text).values()["a"], value)
+    assert_same(text_input.parse("a", text, type_text).values()["a"], value)
 
 
 @pytest.mark.parametrize(
@@ -46,4 +46,4 @@ def test_the_simplest_texts_mean_what_they_say(text, type_text, value):
 )
 def test_a_misfit_is_refused(text, type_text):
     with pytest.raises(zarrbase.InvalidError):
-        entry.parse("a", text, type_text)
+        text_input.parse("a", text, type_text)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.support import values
 from tests.support.values import assert_same
 from zarrbase import InvalidError, LimitError
-from zarrbase.values import forms
+from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
 LOOP = []
@@ -29,8 +29,8 @@ def unit(name, step, scale=1):
     "encode",
     [
         Attributes.of,
-        lambda given: forms.dumps({"attributes": given}, forms.CBOR),
-        lambda given: forms.dumps({"attributes": given}, forms.MESSAGEPACK),
+        lambda given: media_types.dumps({"attributes": given}, media_types.CBOR),
+        lambda given: media_types.dumps({"attributes": given}, media_types.MESSAGEPACK),
     ],
 )
 @pytest.mark.parametrize(
@@ -127,12 +127,12 @@ def test_nested_extensions_and_unknown_tags_are_refused():
     for _ in range(3000):
         nested = msgpack.ExtType(1, msgpack.packb([None, nested]))
     with pytest.raises(InvalidError, match="nested"):
-        forms.loads(msgpack.packb({"x": nested}), forms.MESSAGEPACK)
+        media_types.loads(msgpack.packb({"x": nested}), media_types.MESSAGEPACK)
     with pytest.raises(InvalidError, match="tag 35"):
-        forms.loads(cbor2.dumps({"x": re.compile("a")}), forms.CBOR)
+        media_types.loads(cbor2.dumps({"x": re.compile("a")}), media_types.CBOR)
 
 
-@pytest.mark.parametrize("form", forms.ALL)
+@pytest.mark.parametrize("form", media_types.ALL)
 @settings(max_examples=300)
 @given(
     values.attributes,
@@ -141,12 +141,14 @@ def test_nested_extensions_and_unknown_tags_are_refused():
 def test_a_damaged_message_is_refused_or_gives_storable_values(form, attributes, damage):
     flat = Attributes.of(attributes)
     message = (
-        {"plain": flat.plain, "types": flat.types} if form == forms.JSON else {"plain": attributes}
+        {"plain": flat.plain, "types": flat.types}
+        if form == media_types.JSON
+        else {"plain": attributes}
     )
-    data = bytearray(forms.dumps(message, form))
+    data = bytearray(media_types.dumps(message, form))
     for position, byte in damage:
         data[position % len(data)] = byte
     with suppress(InvalidError):
-        found = forms.loads(bytes(data), form)
+        found = media_types.loads(bytes(data), form)
         accepted = Attributes.of(Attributes(found.get("plain"), found.get("types", {})).values())
         assert_same(Attributes.of(accepted.values()).types, accepted.types)

@@ -10,19 +10,19 @@ from hypothesis import given, settings
 
 from tests.support import values
 from tests.support.values import assert_same
-from zarrbase.values import forms
+from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
 
 def through(form, attributes):
-    if form != forms.JSON:
-        return forms.loads(forms.dumps(attributes, form), form)
+    if form != media_types.JSON:
+        return media_types.loads(media_types.dumps(attributes, form), form)
     flat = Attributes.of(attributes)
-    text = forms.dumps({"plain": flat.plain, "types": flat.types}, form)
+    text = media_types.dumps({"plain": flat.plain, "types": flat.types}, form)
     return Attributes(**json.loads(text, parse_constant=pytest.fail)).values()
 
 
-@pytest.mark.parametrize("form", forms.ALL)
+@pytest.mark.parametrize("form", media_types.ALL)
 @settings(max_examples=300)
 @given(values.attributes)
 def test_generated_values_come_back_bit_for_bit(form, attributes):
@@ -53,7 +53,7 @@ UNUSUAL = {
 }
 
 
-@pytest.mark.parametrize("form", forms.ALL)
+@pytest.mark.parametrize("form", media_types.ALL)
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_values_come_back(form, name):
     assert_same(through(form, {"x": UNUSUAL[name]}), {"x": UNUSUAL[name]})
@@ -87,7 +87,7 @@ def test_plain_readers_see_an_ordinary_value(value, plain, data_type):
     assert data_type == (named if isinstance(named, str) else named["name"])
 
 
-@pytest.mark.parametrize("form", forms.ALL)
+@pytest.mark.parametrize("form", media_types.ALL)
 @pytest.mark.parametrize("dtype", ["f4", "i8", "c8"])
 def test_a_numeric_array_takes_no_python_step_per_element(form, dtype):
     def steps(length):

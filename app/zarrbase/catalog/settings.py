@@ -8,9 +8,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from zarrbase.blobs.opening import make_private_folder
-from zarrbase.catalog import opening
-from zarrbase.catalog.opening import Catalog
+from zarrbase.blobs.ownership import make_private_folder
+from zarrbase.catalog import lifecycle
+from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.errors import SetupError
 
 
@@ -44,12 +44,12 @@ class Settings:
         if scheme == "sqlite" and not Path(file).is_file():
             raise SetupError(f"there is no catalog at {file}; pass the options that `serve` has")
         with closing(self._open()) as catalog:
-            opening.check_version(catalog.database, may_be_older)
+            lifecycle.check_version(catalog.database, may_be_older)
             yield catalog
 
     def _open(self) -> Catalog:
         database = self.database or sqlite_url(self.embedded)
-        return opening.open_catalog(
+        return lifecycle.open_catalog(
             database, self.chunks or str(self.folder / "chunks"), self.link_roots
         )
 

@@ -5,20 +5,20 @@ from typing import Annotated
 
 import typer
 
-from zarrbase.cli import (
+from zarrbase.cli.commands import (
+    accounts,
     attributes,
-    browsing,
     extensions,
     history,
     keys,
+    listings,
+    maintenance,
     moves,
-    people,
-    searching,
-    serving,
+    search,
+    serve,
     tokens,
     transactions,
     transfer,
-    upkeep,
 )
 from zarrbase.errors import ZarrbaseError
 
@@ -30,20 +30,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(serving.serve, searching.search, searching.facets, searching.fields),
-    *(browsing.ls, browsing.tree, browsing.show, browsing.du),
+    *(serve.serve, search.search, search.facets, search.fields),
+    *(listings.ls, listings.tree, listings.show, listings.du),
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
-    *(tokens.login, tokens.whoami, people.grant, people.revoke, people.grants, tokens.share),
-    *(tokens.links, tokens.web, upkeep.gc, upkeep.check, upkeep.backup, upkeep.recover),
+    *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
+    *(
+        tokens.links,
+        tokens.web,
+        maintenance.gc,
+        maintenance.check,
+        maintenance.backup,
+        maintenance.recover,
+    ),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
-app.add_typer(people.users, name="user")
-app.add_typer(people.teams, name="team")
+app.add_typer(accounts.users, name="user")
+app.add_typer(accounts.teams, name="team")
 app.add_typer(tokens.app, name="token")
 app.add_typer(transactions.app, name="transaction")
 

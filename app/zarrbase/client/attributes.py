@@ -16,10 +16,10 @@ from collections.abc import (
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from zarrbase.client import metadata
-from zarrbase.client.channels import Channel
-from zarrbase.client.endpoint import Endpoint
-from zarrbase.client.loops import run
+from zarrbase.client.transport import typed_requests
+from zarrbase.client.transport.channels import Channel
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.client.transport.event_loops import run
 from zarrbase.errors import InvalidError, InvalidValueError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.values import typed
@@ -144,7 +144,9 @@ class Attributes(MutableMapping[str, Any]):
         query = self._query if name is None else self._query | {"name": name}
 
         def send(endpoint: Endpoint) -> Awaitable[dict[str, Any]]:
-            return metadata.exchange(endpoint, method, f"/{route}/{self._path}", query, message)
+            return typed_requests.exchange(
+                endpoint, method, f"/{route}/{self._path}", query, message
+            )
 
         async def call() -> dict[str, Any]:
             if method == "GET":
@@ -189,8 +191,8 @@ def attrs(
     node: zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup,
 ) -> Attributes:
     """The typed attributes of an array or group that was opened on a zarrbase Store."""
-    from zarrbase.client import records
-    from zarrbase.client.store import Store
+    from zarrbase.client.store import handle_state
+    from zarrbase.client.store.store import Store
 
     store = getattr(node, "store", None)
     if not isinstance(store, Store):
@@ -200,5 +202,5 @@ def attrs(
         keys.join(store.path, node.path),
         zarr_format=node.metadata.zarr_format,
         read_only=store.read_only,
-        mirror=partial(records.mirror, node),
+        mirror=partial(handle_state.mirror, node),
     )

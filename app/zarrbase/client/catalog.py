@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from zarrbase.client import folders, http, write_order
+from zarrbase.client.accounts import People
 from zarrbase.client.attributes import Attributes
-from zarrbase.client.channels import Channel
-from zarrbase.client.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.events import Event
-from zarrbase.client.loops import each_blocking, run
 from zarrbase.client.nodes import Node
-from zarrbase.client.people import People
 from zarrbase.client.search import Results
+from zarrbase.client.store import write_order
+from zarrbase.client.transport import folders, http
+from zarrbase.client.transport.channels import Channel
+from zarrbase.client.transport.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
+from zarrbase.client.transport.event_loops import each_blocking, run
 from zarrbase.errors import InvalidError, NotFoundError
-from zarrbase.formats import keys, moments
-from zarrbase.formats.moments import Moment
-from zarrbase.formats.pairs import Table
-from zarrbase.formats.records import (
+from zarrbase.formats import keys, versions
+from zarrbase.formats.metadata.codec_pairs import Table
+from zarrbase.formats.versions import Moment
+from zarrbase.formats.wire.reports import (
     Checked,
     Collected,
     Deletion,
@@ -31,8 +32,8 @@ from zarrbase.formats.records import (
 )
 
 if TYPE_CHECKING:
-    from zarrbase.client.store import Store
-    from zarrbase.client.transactions import Transaction
+    from zarrbase.client.store.store import Store
+    from zarrbase.client.transaction.context import Transaction
 
 
 class Restored(int):
@@ -58,13 +59,13 @@ class Catalog(People):
         self, path: str = "", *, read_only: bool = False, as_of: Moment | None = None
     ) -> Store:
         """A zarr Store for the keys under `path`, as they are or as they were at `as_of`."""
-        from zarrbase.client.store import Store  # zarr takes half a second to import.
+        from zarrbase.client.store.store import Store  # zarr takes half a second to import.
 
         return Store.at(self.endpoint, path, read_only=read_only, as_of=as_of)
 
     def transaction(self, path: str = "", *, message: str | None = None) -> Transaction:
         """A context with a Store at `path`, whose writes are published at its end, or never."""
-        from zarrbase.client.transactions import Transaction
+        from zarrbase.client.transaction.context import Transaction
 
         return Transaction(self.endpoint, path, message)
 
@@ -208,7 +209,7 @@ class Catalog(People):
 
     def gc(self, *, retention: str | timedelta | None = None, dry_run: bool = False) -> Collected:
         """Reclaim space now. `retention`, such as "7d", stands in for the catalog's own."""
-        text = moments.spell_span(retention)
+        text = versions.spell_span(retention)
         return self._post("/gc", Collected, retention=text, dry_run=dry_run)
 
     def check(self) -> Checked:
@@ -229,7 +230,7 @@ class Catalog(People):
 
 
 def _spelled(as_of: Moment | None) -> str | None:
-    return None if as_of is None else moments.spell(as_of)
+    return None if as_of is None else versions.spell(as_of)
 
 
 def connect(

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from zarrbase import limits
-from zarrbase.client import http
-from zarrbase.client.endpoint import Endpoint
-from zarrbase.client.loops import blocking, each_blocking
 from zarrbase.client.nodes import Node
+from zarrbase.client.transport import http
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.client.transport.event_loops import blocking, each_blocking
 from zarrbase.errors import InvalidError
 
 # The first page is short, so that it comes quickly.

@@ -17,8 +17,8 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from zarrbase.server import observing
 from zarrbase.server.forwarding import Pipe
+from zarrbase.server.http import telemetry
 
 _IDLE_SECONDS = 60
 
@@ -53,7 +53,7 @@ def _forked(work: Callable[[], None]) -> int:
     try:
         work()
     except Exception:
-        observing.log.exception("the annex failed")
+        telemetry.log.exception("the annex failed")
     finally:
         os._exit(0)
 
@@ -77,9 +77,9 @@ async def _serve(app: FastAPI, inside: socket.socket) -> None:
 async def _answer(app: FastAPI, state: Any, end: socket.socket) -> None:
     with closing(await Pipe.on(end)) as pipe:
         if (scope := await pipe.receive())["type"] == "http":
-            observing.request_id.set(scope["request_id"])
+            telemetry.request_id.set(scope["request_id"])
             try:
                 await app({**scope, "state": dict(state)}, pipe.receive, pipe.send)
             except Exception:
-                observing.log.exception("the request failed")
+                telemetry.log.exception("the request failed")
             await pipe.finish()

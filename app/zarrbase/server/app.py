@@ -18,30 +18,30 @@ from starlette.types import ASGIApp
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import ZarrbaseError
-from zarrbase.server import (
+from zarrbase.server import web
+from zarrbase.server.api import (
+    accounts,
     attributes,
     batches,
     folders,
     history,
+    maintenance,
     metadata,
     moves,
-    people,
-    plain,
-    replies,
+    plain_zarr,
     search,
-    sharing,
+    share_links,
     status,
     transactions,
-    upkeep,
-    web,
 )
-from zarrbase.server.previews.painters import Painters
+from zarrbase.server.http import responses
+from zarrbase.server.previews.workers import Painters
 
 # Threads mostly wait for the database or the storage.
 _THREADS = 256
 _RESOURCES = (
-    *(batches, plain, attributes, metadata, search, folders),
-    *(transactions, history, moves, sharing, people, upkeep, status),
+    *(batches, plain_zarr, attributes, metadata, search, folders),
+    *(transactions, history, moves, share_links, accounts, maintenance, status),
     *web.RESOURCES,
 )
 
@@ -71,7 +71,7 @@ class Options:
 
 
 def create_app(settings: Settings, options: Options, door: socket.socket | None) -> FastAPI:
-    """The service for a catalog that `zarrbase.catalog.opening.prepare` has made ready.
+    """The service for a catalog that `zarrbase.catalog.lifecycle.prepare` has made ready.
 
     Heavy requests leave by `door`. With none, this is the annex itself.
     """
@@ -82,7 +82,7 @@ def create_app(settings: Settings, options: Options, door: socket.socket | None)
         with (
             closing(settings.open()) as catalog,
             closing(Painters(settings)) as painters,
-            upkeep.collecting_by_itself(catalog) if door else nullcontext(),
+            maintenance.collecting_by_itself(catalog) if door else nullcontext(),
         ):
             remote = catalog.storage.remote if options.direct else None
             yield {"catalog": catalog, "painters": painters, "remote": remote, "door": door}
@@ -105,6 +105,6 @@ def create_app(settings: Settings, options: Options, door: socket.socket | None)
 
 
 async def _fail(request: Request, raised: Exception) -> Response:
-    error = replies.reported(replies.error_of(request, raised))
-    reply = replies.error_reply(error, getattr(raised, "headers", None))
+    error = responses.reported(responses.error_of(request, raised))
+    reply = responses.error_reply(error, getattr(raised, "headers", None))
     return web.failure(request, error) if web.wants_page(request) else reply

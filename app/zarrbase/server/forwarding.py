@@ -11,9 +11,9 @@ from fastapi import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from zarrbase import limits
-from zarrbase.catalog.weighing import Lane
+from zarrbase.catalog.large_documents import Lane
 from zarrbase.errors import UnavailableError
-from zarrbase.server import observing
+from zarrbase.server.http import telemetry
 
 _KEPT_BYTES = 5 * limits.MIB
 _PASSED = (
@@ -111,7 +111,7 @@ class Forwarded(Response):
 
     async def _pump(self, scope: Scope, receive: Receive, pipe: Pipe) -> None:
         passed = {name: scope[name] for name in _PASSED}
-        await pipe.send(passed | {"request_id": observing.request_id.get()})
+        await pipe.send(passed | {"request_id": telemetry.request_id.get()})
         for message in self._taken:
             await pipe.send(message)
         while (message := await receive())["type"] != "http.disconnect":

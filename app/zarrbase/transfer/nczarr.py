@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from zarrbase.formats import nodes
-from zarrbase.formats.documents import Document
+from zarrbase.formats.metadata import nodes
+from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer.report import Report
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes

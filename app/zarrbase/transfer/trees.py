@@ -14,7 +14,7 @@ from xxhash import xxh3_128
 
 from zarrbase import limits
 from zarrbase.formats import keys
-from zarrbase.formats.documents import Document
+from zarrbase.formats.metadata.documents import Document
 
 PIECE_BYTES = 4 * limits.MIB
 

@@ -14,9 +14,9 @@ from cbor2 import CBORTag
 
 from zarrbase import limits
 from zarrbase.errors import ZarrbaseError
-from zarrbase.values import datatypes, elements, tagging
-from zarrbase.values.misfit import Budget, Misfit, not_a, too_deep
-from zarrbase.values.restoring import restore
+from zarrbase.values import datatypes, elements, tagged_values
+from zarrbase.values.from_plain import restore
+from zarrbase.values.validation import Budget, Misfit, not_a, too_deep
 
 _TIME_TEXT, _TIME_SECONDS, _BIG, _NEGATIVE_BIG, _OBJECT, _DIMENSIONS = 0, 1, 2, 3, 27, 40
 _DATE_DAYS, _DURATION, _DATE_TEXT, _COMPLEX, _SELF_DESCRIBED = 100, 1002, 1004, 43000, 55799
@@ -38,7 +38,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def dumps(value: Any) -> bytes:
-    return cbor2.dumps(tagging.lower(value, _tag))
+    return cbor2.dumps(tagged_values.lower(value, _tag))
 
 
 def loads(data: bytes) -> Any:
@@ -91,7 +91,7 @@ def _tag(value: Any) -> Any:
         flat = CBORTag(_ARRAY_TAGS[value.dtype], value.tobytes())
         if value.ndim == 1 or value.size:  # RFC 8746 allows no dimension of zero.
             return flat if value.ndim == 1 else CBORTag(_DIMENSIONS, [list(value.shape), flat])
-    return CBORTag(_OBJECT, (_OBJECT_NAME, *tagging.contents_of(value, _tag)))
+    return CBORTag(_OBJECT, (_OBJECT_NAME, *tagged_values.contents_of(value, _tag)))
 
 
 class _Decoders(Mapping[int, Callable[[Any, bool], Any]]):
@@ -113,7 +113,7 @@ class _Decoders(Mapping[int, Callable[[Any, bool], Any]]):
 def _untag(tag: int, content: Any, budget: Budget) -> Any:
     kind = type(content)
     if tag == _OBJECT and kind in (list, tuple) and content and content[0] == _OBJECT_NAME:
-        return tagging.value_of(list(content[1:]), budget)
+        return tagged_values.value_of(list(content[1:]), budget)
     if tag in _ARRAY_DTYPES and kind is bytes:
         dtype = _ARRAY_DTYPES[tag]
         return elements.from_bytes(content, (len(content) // dtype.itemsize,), dtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrbase.values.misfit import Misfit, not_a, shown
+from zarrbase.values.validation import Misfit, not_a, shown
 
 type DType = np.dtype[Any]
 

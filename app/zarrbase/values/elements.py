@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from zarrbase.values import times
 from zarrbase.values.datatypes import DType
-from zarrbase.values.misfit import Misfit, not_a, shown
+from zarrbase.values.validation import Misfit, not_a, shown
 
 type Array = npt.NDArray[Any]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from zarrbase import limits
 from zarrbase.errors import LimitError
-from zarrbase.values.misfit import Budget
+from zarrbase.values.validation import Budget
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _STRINGS = re.compile(_STRING)

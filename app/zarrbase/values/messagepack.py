@@ -8,8 +8,8 @@ from typing import Any
 import msgpack
 
 from zarrbase import limits
-from zarrbase.values import tagging
-from zarrbase.values.misfit import Budget, Misfit, too_deep
+from zarrbase.values import tagged_values
+from zarrbase.values.validation import Budget, Misfit, too_deep
 
 _TYPED = 1
 _SHORT_BYTES = 16 << 10
@@ -18,7 +18,7 @@ _DEEPEST_EXTENSION = 2
 
 
 def dumps(value: Any) -> bytes:
-    packed: bytes = msgpack.packb(tagging.lower(value, _tag))
+    packed: bytes = msgpack.packb(tagged_values.lower(value, _tag))
     return packed
 
 
@@ -28,7 +28,7 @@ def loads(data: bytes) -> Any:
 
 
 def _tag(value: Any) -> msgpack.ExtType:
-    return msgpack.ExtType(_TYPED, msgpack.packb(tagging.contents_of(value, _tag)))
+    return msgpack.ExtType(_TYPED, msgpack.packb(tagged_values.contents_of(value, _tag)))
 
 
 def _loads(data: bytes, budget: Budget, depth: int) -> Any:
@@ -68,4 +68,4 @@ def _check_whole(data: bytes) -> None:
 def _untag(budget: Budget, depth: int, code: int, data: bytes) -> Any:
     if code != _TYPED or depth > _DEEPEST_EXTENSION:
         raise Misfit(f"the MessagePack extension {code} is unknown, or nested too deeply")
-    return tagging.value_of(_loads(data, budget, depth), budget)
+    return tagged_values.value_of(_loads(data, budget, depth), budget)

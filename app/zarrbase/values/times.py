@@ -3,7 +3,7 @@
 import re
 from datetime import date
 
-from zarrbase.values.misfit import Misfit, not_a
+from zarrbase.values.validation import Misfit, not_a
 
 SECOND = 10**18
 _DAY = 86_400 * SECOND

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from zarrbase.values.flattening import Type, flatten
-from zarrbase.values.misfit import Budget, located, not_a
-from zarrbase.values.restoring import restore
+from zarrbase.values.from_plain import restore
+from zarrbase.values.to_plain import Type, flatten
+from zarrbase.values.validation import Budget, located, not_a
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,6 +80,6 @@ def theirs(created, ana, path):
 @pytest.fixture(scope="package")
 def eight():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["zarrbase.client.store", "xarray", "dask.array"])
+    context.set_forkserver_preload(["zarrbase.client.store.store", "xarray", "dask.array"])
     with ProcessPoolExecutor(8, context) as pool:
         yield pool

@@ -15,7 +15,7 @@ from zarr.storage import WrapperStore
 import zarrbase
 from tests.conftest import new_user
 from zarrbase import ConflictError
-from zarrbase.client.staging import Staging
+from zarrbase.client.transport.server_transaction import Staging
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])

@@ -16,7 +16,7 @@ from zarr.storage import LocalStore
 
 import zarrbase
 from zarrbase import ConflictError
-from zarrbase.client import bases
+from zarrbase.client.store import merge_base
 
 
 def now(store):
@@ -178,7 +178,7 @@ def test_a_fresh_handle_for_each_step_acts_as_in_plain_zarr(created, store):
 def test_a_handle_whose_base_is_forgotten_changes_only_what_it_names(
     created, theirs, store, monkeypatch
 ):
-    monkeypatch.setattr(bases, "_MOST_PICKLED_BYTES", 0)
+    monkeypatch.setattr(merge_base, "_MOST_PICKLED_BYTES", 0)
     mine = pickle.loads(
         pickle.dumps(zarr.Array(asyncio.run(async_zarr.open_array(store=store, path="a"))))
     )

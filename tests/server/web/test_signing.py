@@ -6,7 +6,7 @@ import zarr
 
 from tests.conftest import new_user, settings_of
 from tests.support.visitor import Visitor, parsed, text_of
-from zarrbase.catalog.schema import sessions
+from zarrbase.catalog.db.schema import sessions
 
 
 def test_the_cookie_is_guarded_and_holds_no_token(server):

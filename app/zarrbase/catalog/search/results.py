@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from zarrbase.catalog import listing, stored
-from zarrbase.catalog.access import READ, Rights
-from zarrbase.catalog.database import Among, Connection, Database, as_list
-from zarrbase.catalog.listing import Page
-from zarrbase.catalog.schema import cards
-from zarrbase.catalog.scopes import Scope
-from zarrbase.catalog.search.indexing import NO_ATTRIBUTES
-from zarrbase.catalog.search.paging import Finder, Order
-from zarrbase.catalog.trees import Tree
+from zarrbase.catalog.auth.access import READ, Rights
+from zarrbase.catalog.db.database import Among, Connection, Database, as_list
+from zarrbase.catalog.db.schema import cards
+from zarrbase.catalog.read import listings, stored_keys
+from zarrbase.catalog.read.listings import Page
+from zarrbase.catalog.read.scopes import Scope
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.search.pagination import Finder, Order
+from zarrbase.catalog.write.search_index import NO_ATTRIBUTES
 from zarrbase.errors import NoNodeError, QueryError
 from zarrbase.formats import keys
-from zarrbase.query import parsing
+from zarrbase.query import parser
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
@@ -41,7 +41,7 @@ class Search:
 
 def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
     """Raises QueryError."""
-    query, order = parsing.parse(asked.query), Order.parse(asked.sort)
+    query, order = parser.parse(asked.query), Order.parse(asked.sort)
     position = order.rank_in(asked.after) if asked.after else None
     with database.search() as connection:
         finder = Finder(
@@ -58,14 +58,14 @@ def describe(database: Database, rights: Rights, path: str, attributes: list[str
     roots = rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
         [node] = _describe(connection, [path], attributes) if roots == [path] else [None]
-        if not node and path and all(listing.is_empty(Tree(connection), root) for root in roots):
+        if not node and path and all(listings.is_empty(Tree(connection), root) for root in roots):
             raise NoNodeError(f"there is no array, group or folder at {path!r}")
     return node or _folder(path)
 
 
 def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[str]:
     """The nodes and other folders directly in `path`, without attributes."""
-    page = listing.list_children(database, scope, path, after, limit)
+    page = listings.list_children(database, scope, path, after, limit)
     parent = keys.clean_path(path)
     paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
     rights = scope.user.rights
@@ -88,7 +88,7 @@ def _describe(
     items: list[str | None] = []
     length = 0
     for path in paths:
-        if length > listing.PAGE_BYTES:
+        if length > listings.PAGE_BYTES:
             break
         if path in found:
             key, summary, copy = found[path]
@@ -104,7 +104,7 @@ def _names(attributes: list[str]) -> list[str]:
     names = list(attributes)
     for text in attributes:
         with suppress(QueryError):
-            names += parsing.parse_field(text).names[:1]
+            names += parser.parse_field(text).names[:1]
     return names
 
 
@@ -115,7 +115,7 @@ def _attributes(connection: Connection, key: str, copy: str | None, names: list[
         return copy
     if copy is not None:
         found = Attributes(*json.loads(f"{{{copy}}}").values())
-    elif (row := stored.find(Tree(connection), [key]).get(key)) and row.is_document:
+    elif (row := stored_keys.find(Tree(connection), [key]).get(key)) and row.is_document:
         found = row.document(Tree(connection)).attributes
     else:
         return NO_ATTRIBUTES

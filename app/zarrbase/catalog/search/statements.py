@@ -7,8 +7,8 @@ takes to run it. Each shape leaves the database's planner one way to run it.
 from dataclasses import dataclass
 from typing import Any
 
-from zarrbase.catalog import schema
-from zarrbase.catalog.database import Connection, Row, as_list, bounds_of
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Connection, Row, as_list, bounds_of
 from zarrbase.formats import keys
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within

@@ -15,7 +15,7 @@ from xarray.backends import ZarrStore
 from xarray.coding.strings import create_vlen_dtype
 from xarray.conventions import decode_cf_variable, decode_cf_variables
 
-from zarrbase.client.store import Store
+from zarrbase.client.store.store import Store
 from zarrbase.client.xarray import alignment
 from zarrbase.client.xarray.round_trips import (
     MASKS,

@@ -18,7 +18,7 @@ class Engine(BackendEntrypoint):
     )
 
     def guess_can_open(self, filename_or_obj: object) -> bool:
-        stores = sys.modules.get("zarrbase.client.store")
+        stores = sys.modules.get("zarrbase.client.store.store")
         return stores is not None and isinstance(filename_or_obj, stores.Store)
 
     def open_dataset(self, filename_or_obj: object, **options: Any) -> xr.Dataset:
@@ -42,7 +42,7 @@ def _open(
     mode: str = "r",
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
-    from zarrbase.client.xarray.reading import open_groups
+    from zarrbase.client.xarray.reader import open_groups
 
     return open_groups(
         source, group, zarr_format, recursive, use_zarr_fill_value_as_mask, **decoding

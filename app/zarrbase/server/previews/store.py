@@ -8,11 +8,12 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from zarrbase import limits
-from zarrbase.catalog import reading
-from zarrbase.catalog.opening import Catalog
-from zarrbase.catalog.scopes import Scope
-from zarrbase.formats import keys, ranges
+from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.read import key_values
+from zarrbase.catalog.read.scopes import Scope
+from zarrbase.formats import keys
 from zarrbase.formats.slices import slice_of
+from zarrbase.formats.wire import ranges
 
 
 class BudgetedStore(Store):
@@ -33,13 +34,13 @@ class BudgetedStore(Store):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         key = keys.join(self._path, key)
-        found = reading.find(self._catalog.database, self._scope, [key], "live").get(key)
+        found = key_values.find(self._catalog.database, self._scope, [key], "live").get(key)
         if found is None:
             return None
         positions = ranges.clamp(*slice_of(byte_range), found.size)
         self._spent += len(positions)
         limits.check("what this preview must read", self._spent, limits.PREVIEW_CHUNK_BYTES)
-        rounds = reading.read(self._catalog, [found.part(positions)])
+        rounds = key_values.read(self._catalog, [found.part(positions)])
         data = await asyncio.to_thread(b"".join, (piece for some in rounds for piece in some))
         return prototype.buffer.from_bytes(data)
 

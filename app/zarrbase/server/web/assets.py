@@ -6,9 +6,9 @@ from fastapi import Request, Response
 from xxhash import xxh3_64_hexdigest
 
 from zarrbase.errors import RouteError
-from zarrbase.server import routing
+from zarrbase.server.http import routes
 
-router = routing.router("Assets", "/static", is_api=False)
+router = routes.router("Assets", "/static", is_api=False)
 
 _TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _FILES = {name: (resources.files(__package__) / "static" / name).read_bytes() for name in _TYPES}

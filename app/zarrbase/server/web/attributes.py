@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from fastapi import Request, Response
 
-from zarrbase.catalog import history, metadata
-from zarrbase.catalog.metadata import Node
+from zarrbase.catalog.versions import history
+from zarrbase.catalog.write import metadata
+from zarrbase.catalog.write.metadata import Node
 from zarrbase.errors import ConflictError, InvalidError, ZarrbaseError
 from zarrbase.formats import keys
-from zarrbase.server import routing
-from zarrbase.server.web import browsing, listings, visits
-from zarrbase.server.web.listings import Draft
-from zarrbase.server.web.rendering import PAGE_ITEMS
+from zarrbase.server.http import routes
+from zarrbase.server.web import node_pages, page_items, visits
+from zarrbase.server.web.page_items import Draft
+from zarrbase.server.web.renderer import PAGE_ITEMS
 from zarrbase.server.web.visits import Form, Visit
-from zarrbase.values import entry
+from zarrbase.values import text_input
 from zarrbase.values.typed import Attributes
 
 router = visits.router()
@@ -25,7 +26,7 @@ class _Overtaken(ConflictError):
     seen = ""
 
 
-@router.post(f"/edit/{routing.PATH}")
+@router.post(f"/edit/{routes.PATH}")
 async def edit(request: Request, path: str) -> Response:
     """Set or remove one attribute, if it is still as the form saw it."""
     path = keys.clean_path(path)
@@ -34,13 +35,15 @@ async def edit(request: Request, path: str) -> Response:
         draft, is_removal = _draft(form), "remove" in form
         if not (draft.name or form["key"]):
             raise InvalidError("a new attribute needs a name")
-        new = Attributes({}) if is_removal else entry.parse(draft.name, draft.value, draft.type)
+        new = (
+            Attributes({}) if is_removal else text_input.parse(draft.name, draft.value, draft.type)
+        )
         place = 0
 
         def change(old: Attributes) -> Attributes:
             nonlocal place
-            now = listings.version_of(old, draft.name)
-            if now not in (draft.seen, listings.version_of(new, draft.name)):
+            now = page_items.version_of(old, draft.name)
+            if now not in (draft.seen, page_items.version_of(new, draft.name)):
                 (error := _Overtaken()).seen = now
                 raise error
             place = [*old.plain, draft.name].index(draft.name) - is_removal
@@ -58,20 +61,20 @@ async def edit(request: Request, path: str) -> Response:
             error = _explained(visit, path, draft, error, is_removal)
             # After a removal, the form has no value of its user's, and so it takes the present one.
             draft = Draft(draft.name) if is_removal else replace(draft, seen=seen)
-        return browsing.node_page(visit, path, draft=draft, error=error)
+        return node_pages.node_page(visit, path, draft=draft, error=error)
 
     return await visits.act(request, work, again)
 
 
 def _draft(form: Form) -> Draft:
-    name = listings.name_in(form["key"]) if form["key"] else form["name"].strip()
+    name = page_items.name_in(form["key"]) if form["key"] else form["name"].strip()
     return Draft(name, form["value"], form["type"].strip(), form["seen"])
 
 
 def _explained(
     visit: Visit, path: str, draft: Draft, error: _Overtaken, is_removal: bool
 ) -> ConflictError:
-    events = listings.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
+    events = page_items.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
     authors = (
         event["author"]
         for event in events

@@ -5,14 +5,15 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from zarrbase.catalog import history, restoring, scopes, tags, trash
-from zarrbase.catalog.access import WRITE
-from zarrbase.catalog.restoring import Restore
+from zarrbase.catalog.auth.access import WRITE
+from zarrbase.catalog.read import scopes
+from zarrbase.catalog.versions import history, restores, tags, trash
+from zarrbase.catalog.versions.restores import Restore
 from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
-from zarrbase.server import routing
-from zarrbase.server.web import listings, visits
-from zarrbase.server.web.rendering import PAGE_ITEMS
+from zarrbase.server.http import routes
+from zarrbase.server.web import page_items, visits
+from zarrbase.server.web.renderer import PAGE_ITEMS
 from zarrbase.server.web.visits import Form, Visit
 
 router = visits.router()
@@ -20,12 +21,12 @@ router = visits.router()
 _EVENTS = 30
 
 
-@router.get(f"/history/{routing.PATH}")
+@router.get(f"/history/{routes.PATH}")
 async def history_page(request: Request, path: str, after: str = "", done: str = "") -> Response:
     return await visits.show(request, lambda visit: _history(visit, path, after, done=done))
 
 
-@router.post(f"/history/{routing.PATH}")
+@router.post(f"/history/{routes.PATH}")
 async def go_back(request: Request, path: str) -> Response:
     """Return the folder to a revision, unless that would undo what the page did not show."""
 
@@ -37,7 +38,7 @@ async def go_back(request: Request, path: str) -> Response:
     return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
 
 
-@router.post(f"/tag/{routing.PATH}")
+@router.post(f"/tag/{routes.PATH}")
 async def add_tag(request: Request, path: str) -> Response:
     def work(visit: Visit, form: Form) -> str:
         tags.add(visit.database, visit.origin, path, form["name"].strip(), None)
@@ -46,12 +47,12 @@ async def add_tag(request: Request, path: str) -> Response:
     return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
 
 
-@router.get(f"/trash/{routing.PATH}")
+@router.get(f"/trash/{routes.PATH}")
 async def trash_page(request: Request, path: str, after: str = "", done: str = "") -> Response:
     return await visits.show(request, lambda visit: _trash(visit, path, after, done=done))
 
 
-@router.post(f"/trash/{routing.PATH}")
+@router.post(f"/trash/{routes.PATH}")
 async def undelete(request: Request, path: str) -> Response:
     def work(visit: Visit, form: Form) -> Response | str:
         asked = Restore(path, deletion=form.number("revision"))
@@ -70,16 +71,16 @@ def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> 
     if form["choice"] == "beside":
         if not (to := keys.clean_path(form["to"].strip())):
             raise InvalidError("give the path at which to restore it")
-        restoring.restore(database, visit.origin, replace(asked, to=to))
+        restores.restore(database, visit.origin, replace(asked, to=to))
         return visit.url.node(to, done="restored")
     if form["choice"] == "replace":
         seen = form.number("seen")
     else:
         seen = scopes.pin(database, visit.rights, None, path) if asked.seen is None else asked.seen
-        if displaced := restoring.restore(database, visit.origin, asked, dry_run=True).displaced:
+        if displaced := restores.restore(database, visit.origin, asked, dry_run=True).displaced:
             fields = {"revision": form["revision"], "seen": seen}
             return visit.page("restore", path=path, tab=view, displaced=displaced, fields=fields)
-    restoring.restore(database, visit.origin, replace(asked, seen=seen))
+    restores.restore(database, visit.origin, replace(asked, seen=seen))
     return done
 
 
@@ -88,10 +89,10 @@ def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Respon
     if visit.rights.can(WRITE, path):
         context["seen"] = scopes.pin(visit.database, visit.rights, None, path)
     found = history.list_events(*asked, after, _EVENTS)
-    context |= {"events": listings.parsed(found), "tags": tags.list_tags(*asked, "", PAGE_ITEMS)}
+    context |= {"events": page_items.parsed(found), "tags": tags.list_tags(*asked, "", PAGE_ITEMS)}
     if "seen" in context:
         before = [event["before"] for event in context["events"]]
-        context["restorable"] = restoring.restorable(visit.database, path, before)
+        context["restorable"] = restores.restorable(visit.database, path, before)
     return visit.page("history", path=path, after=after, next=found.next, **context)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from zarrbase.catalog.search.summaries import Extent
+from zarrbase.catalog.search.aggregates import Extent
 from zarrbase.formats import labels
-from zarrbase.query.picking import as_printed
-from zarrbase.values import entry
-from zarrbase.values.flattening import Type
+from zarrbase.query.result_fields import as_printed
+from zarrbase.values import text_input
+from zarrbase.values.to_plain import Type
 from zarrbase.values.typed import Attributes
 
 _ENCODERS = {indent: json.JSONEncoder(ensure_ascii=False, indent=indent) for indent in (None, 2)}
@@ -40,7 +40,7 @@ def printed(plain: Any, described: Type | None, length: int) -> Any:
 
 
 def type_label(plain: Any, described: Type | None) -> str:
-    name, size = entry.name_of(plain, described), (described or {}).get("shape")
+    name, size = text_input.name_of(plain, described), (described or {}).get("shape")
     if name == "json":
         return "null" if plain is None else "list" if isinstance(plain, list) else "object"
     return name.removeprefix("python.") + ("" if size is None else f"[{shape(size)}]")

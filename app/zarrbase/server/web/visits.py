@@ -14,12 +14,14 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 
 from zarrbase import limits
-from zarrbase.catalog import sessions, tokens
-from zarrbase.catalog.revisions import Origin
+from zarrbase.catalog.accounts import sessions
+from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import AccessError, InvalidError, ZarrbaseError
-from zarrbase.server import calls, observing, routing
-from zarrbase.server.calls import Call
-from zarrbase.server.web import rendering
+from zarrbase.server.http import context as calls
+from zarrbase.server.http import routes, telemetry
+from zarrbase.server.http.context import Call
+from zarrbase.server.web import renderer
 from zarrbase.server.web.urls import Urls
 
 
@@ -47,7 +49,7 @@ class Visit(Call):
 
     @property
     def url(self) -> Urls:
-        return rendering.urls_of(self.request)
+        return renderer.urls_of(self.request)
 
     @property
     def address(self) -> str:
@@ -57,10 +59,10 @@ class Visit(Call):
     def page(self, template: str, /, **context: Any) -> Response:
         """An `error` in the context gives the status."""
         status = context["error"].status if context.get("error") else 200
-        return rendering.page(self.request, template, status, **context)
+        return renderer.page(self.request, template, status, **context)
 
 
-router: Callable[[], APIRouter] = partial(routing.router, rendering.TAG, "", is_api=False)
+router: Callable[[], APIRouter] = partial(routes.router, renderer.TAG, "", is_api=False)
 
 
 async def show[T](request: Request, work: Callable[[Visit], T]) -> T:
@@ -75,7 +77,7 @@ async def act(
 ) -> Response:
     """Take a form. `work` gives a page, or a URL to go to. If it is refused, `again` shows why."""
     form = await form_of(request)
-    request.scope[rendering.UNSAVED] = form["value"]
+    request.scope[renderer.UNSAVED] = form["value"]
 
     def checked(visit: Visit) -> Response:
         visit.rights.require_member("a form")
@@ -87,7 +89,7 @@ async def act(
             if again is None or isinstance(error, AccessError):
                 raise
             return again(visit, form, error)
-        return rendering.redirect(done) if isinstance(done, str) else done
+        return renderer.redirect(done) if isinstance(done, str) else done
 
     return await show(request, checked)
 
@@ -123,11 +125,11 @@ def _admit(request: Request) -> Visit:
     catalog = calls.catalog_of(request)
     session = request.cookies.get(cookie_name(request), "")
     user = sessions.user_of(catalog.database, session) if session else None
-    visit = request.scope[rendering.VISIT] = Visit(
+    visit = request.scope[renderer.VISIT] = Visit(
         catalog,
-        Origin(user or tokens.authenticate(catalog.database, calls.bearer_of(request))),
+        Origin(user or authentication.authenticate(catalog.database, calls.bearer_of(request))),
         request=request,
         session=session if user else "",
     )
-    request.scope[observing.USER] = visit.user.name
+    request.scope[telemetry.USER] = visit.user.name
     return visit

@@ -1,0 +1,1 @@
+"""Users, teams, grants, tokens and browser sessions."""

@@ -1,0 +1,204 @@
+"""Making, listing and revoking tokens and links."""
+
+import base64
+import hmac
+import re
+import secrets
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+import msgspec
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog.accounts import grants, principals
+from zarrbase.catalog.auth.access import ADMIN, READ
+from zarrbase.catalog.auth.authentication import IS_LIVE, User, hash_of
+from zarrbase.catalog.db.database import Connection, Database, Row, time_of, time_text
+from zarrbase.catalog.db.schema import tokens, users
+from zarrbase.catalog.write import idempotency
+from zarrbase.catalog.write.revisions import Origin
+from zarrbase.errors import InvalidError, NotFoundError, SetupError
+from zarrbase.formats import keys, versions
+from zarrbase.formats.wire.accounts import ROLES, Issued, Role, Token
+
+FIRST_ADMIN = "admin"
+_ADD = tokens.insert().values({name: sa.bindparam(name) for name in tokens.c.keys()})  # noqa: SIM118
+_TOKENS = (
+    sa.select(tokens.c.id, tokens.c.name, users.c.name)
+    .add_columns(*tokens.c["path", "role", "is_link", "created", "expires"])
+    .join_from(tokens, users)
+    .where(IS_LIVE)
+    .order_by(tokens.c.created)
+)
+_OF_USER = _TOKENS.where(tokens.c.user_id == sa.bindparam("who"))
+_LINKS = _TOKENS.where(tokens.c.is_link)
+_NOW = sa.select(sa.func.clock_timestamp())
+_DROP = tokens.delete().where(tokens.c.id == sa.bindparam("token"))
+_DROP_ENDED = tokens.delete().where(~IS_LIVE)
+_EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"))
+_ANYONE = sa.select(users.c.id).limit(1)
+
+
+class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A token to make: by default the caller's, with all their rights, for good.
+
+    `expires` is how long it lasts, such as `30d`. A link can only read.
+    """
+
+    user: str | None = None
+    name: str = ""
+    path: str = ""
+    role: Role = "admin"
+    expires: str | None = None
+    is_link: bool = False
+
+
+def issue(database: Database, origin: Origin, wish: Wish, own_secret: str = "") -> Issued:
+    """It never outlasts the token that makes it.
+
+    A repeated request gets the same secret, which is worked out from the caller's own and the
+    idempotency key, so that it need not be stored.
+    """
+    caller, key = origin.author, origin.idempotency_key
+    seed = f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
+    caller.rights.require_own(user := wish.user or caller.name)
+    if wish.is_link and user != caller.name:
+        raise InvalidError("a link is its maker's own, so it takes no user")
+    if wish.is_link:
+        caller.rights.require(READ, keys.clean_path(wish.path))
+
+    def work(connection: Connection) -> Token:
+        latest = connection.value(_EXPIRY, hash=caller.token_hash)
+        return _add(connection, user, wish, latest and time_of(latest), partial(_secret, seed))
+
+    token = idempotency.once(
+        database, origin, principals.CLAIM, (caller.token_hash, wish), Token, work
+    )
+    return Issued(token, _secret(seed, token.id))
+
+
+def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
+    """A user's tokens and links. By default, all that the caller may revoke."""
+    caller.rights.require_own(user or caller.name)
+    with database.read() as connection:
+        return _listed(connection, caller, user)
+
+
+def list_links(database: Database, caller: User, path: str) -> list[Token]:
+    """The links on `path`, above it and under it: the caller's, and those to its folders."""
+    (rights := caller.rights).require_own(caller.name)
+    rights.roots(path := keys.clean_path(path))
+    with database.read() as connection:
+        return _links_to(connection, caller, path)
+
+
+def revoke(database: Database, origin: Origin, which: str) -> Token:
+    """End the token that has this id, or the caller's only one of this name."""
+    caller = origin.author
+    caller.rights.require_own(caller.name)
+
+    def work(connection: Connection) -> Token:
+        known = _listed(connection, caller, None)
+        found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
+        if not found:
+            for link in (each for each in _links_to(connection, caller, "") if each.id == which):
+                caller.rights.require(ADMIN, link.path)  # It reaches past the caller's folder.
+            raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
+        if len(found) > 1:
+            raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
+        connection.run(_DROP, token=found[0].id)
+        return found[0]
+
+    return idempotency.once(database, origin, principals.CLAIM, ("end", which), Token, work)
+
+
+def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
+    """Make the admin and its token unless there is a user already, and say whether it did.
+
+    `keep` gets the secret before the commit, so a token that could not be kept is never made.
+    """
+    if preset and not re.fullmatch(r"[!-~]+", preset):
+        raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
+    with database.write([principals.CLAIM]) as connection:
+        if connection.value(_ANYONE) is not None:
+            return False
+        keep(_admin_token(connection, "first", preset))
+        return True
+
+
+def recover(database: Database) -> str:
+    """A new token for the first admin, who is an admin again. It is for the server's shell."""
+    with database.write([principals.CLAIM]) as connection:
+        return _admin_token(connection, "recovered", None)
+
+
+def _admin_token(connection: Connection, name: str, secret: str | None) -> str:
+    who = principals.find(connection, FIRST_ADMIN, "user")
+    grants.put(connection, who or principals.add(connection, "user", FIRST_ADMIN), "", ADMIN)
+    chosen = secret or _secret(secrets.token_hex(32), "")
+    _add(connection, FIRST_ADMIN, Wish(name=name), None, lambda _: chosen)
+    return chosen
+
+
+def _secret(seed: str, token_id: str) -> str:
+    signed = hmac.digest(seed.encode(), token_id.encode(), "sha256")
+    return "zb_" + base64.urlsafe_b64encode(signed).decode().rstrip("=")
+
+
+def _add(
+    connection: Connection,
+    user: str,
+    wish: Wish,
+    latest: datetime | None,
+    secret_for: Callable[[str], str],
+) -> Token:
+    limits.check("the token's name", len(wish.name), limits.TOKEN_NAME_CHARACTERS, "characters")
+    if not wish.name.isprintable():
+        raise InvalidError("a token's name must be printable")
+    now = time_of(connection.value(_NOW))  # A link's time is compared with those of tags.
+    seconds = versions.seconds_in(wish.expires or "forever", "an expiry")
+    ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
+    expires = min(filter(None, ends), default=None)
+    role: Role = "read" if wish.is_link else wish.role
+    path = keys.clean_path(wish.path)
+    token = Token(secrets.token_hex(6), wish.name, user, path, role, wish.is_link, now, expires)
+    connection.run(_DROP_ENDED)
+    connection.run(
+        _ADD,
+        **{name: getattr(token, name) for name in ("id", "name", "path", "is_link")},
+        hash=hash_of(secret_for(token.id)),
+        user_id=principals.id_of(connection, user, "user"),
+        role=ROLES.index(role),
+        created=time_text(now),
+        expires=expires and time_text(expires),
+    )
+    return token
+
+
+def _listed(connection: Connection, caller: User, user: str | None) -> list[Token]:
+    if user is None and caller.rights.can(ADMIN, ""):
+        return list(map(_token, connection.rows(_TOKENS)))
+    who = principals.id_of(connection, user or caller.name, "user")
+    others = map(_token, connection.rows(_LINKS) if user is None else ())
+    return [
+        *map(_token, connection.rows(_OF_USER, who=who)),
+        *(t for t in others if t.user != caller.name and caller.rights.can(ADMIN, t.path)),
+    ]
+
+
+def _links_to(connection: Connection, caller: User, path: str) -> list[Token]:
+    administered = [folder for folder, role in caller.rights.roles.items() if role == ADMIN]
+    links = (link for link in map(_token, connection.rows(_LINKS)) if keys.overlap(link.path, path))
+    return [
+        link
+        for link in links
+        if link.user == caller.name or any(keys.overlap(link.path, own) for own in administered)
+    ]
+
+
+def _token(row: Row) -> Token:
+    number, name, user, path, role, is_link, created, expires = row
+    ends = expires and time_of(expires)
+    return Token(number, name, user, path, ROLES[role], bool(is_link), time_of(created), ends)

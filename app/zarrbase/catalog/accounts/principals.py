@@ -1,0 +1,156 @@
+"""Users and teams. They share one set of names."""
+
+import re
+from collections.abc import Callable
+from types import NoneType
+from typing import Literal
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.auth.access import ADMIN, Rights
+from zarrbase.catalog.db.database import Connection, Database, is_within
+from zarrbase.catalog.db.schema import PUBLIC_ID, grants, members, tokens, transactions, users
+from zarrbase.catalog.write import idempotency
+from zarrbase.catalog.write.revisions import Origin
+from zarrbase.errors import ExistsError, InvalidError, NotFoundError
+from zarrbase.formats.wire.accounts import PUBLIC, Person, Team
+
+type Kind = Literal["user", "team"]
+
+CLAIM = "\x01\x01people"  # No key can lie in this folder.
+_NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,99}")
+_id, _holder = (sa.bindparam(name, type_=sa.Integer) for name in ("who", "holder"))
+_NAMED = sa.select(users.c.id, users.c.kind).where(users.c.name == sa.bindparam("called"))
+_ADD = users.insert().values(name=sa.bindparam("called"), kind=sa.bindparam("sort"))
+_SET_KIND = users.update().where(users.c.id == _id).values(kind=sa.bindparam("sort"))
+_JOIN = members.insert().values(user_id=_id, holder_id=_holder)
+_LEAVE = members.delete().where(members.c.user_id == _id, members.c.holder_id == _holder)
+_FORGET = [
+    transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
+    tokens.delete().where(tokens.c.user_id == _id),
+    grants.delete().where(grants.c.holder_id == _id),
+    members.delete().where((members.c.user_id == _id) | (members.c.holder_id == _id)),
+    users.delete().where(users.c.id == _id, users.c.kind == "team"),
+]
+_ALL = sa.select(users.c.name).where(users.c.kind == sa.bindparam("sort"))
+_teams = users.alias()
+_MEMBERSHIPS = (
+    sa.select(users.c.name, _teams.c.name)
+    .join_from(members, users, users.c.id == members.c.user_id)
+    .join(_teams, (_teams.c.id == members.c.holder_id) & (_teams.c.kind == "team"))
+)
+_AN_ADMIN = (
+    sa.select(members.c.user_id)
+    .join_from(grants, members, members.c.holder_id == grants.c.holder_id)
+    .where(grants.c.path == "", grants.c.role == ADMIN)
+    .limit(1)
+)
+_MAKER_MAY_READ = sa.exists().where(
+    members.c.user_id == tokens.c.user_id,
+    grants.c.holder_id == members.c.holder_id,
+    is_within(tokens.c.path, grants.c.path),
+)
+# Or they would work again when their makers get a new grant.
+_DROP_DEAD_LINKS = tokens.delete().where(tokens.c.is_link, ~_MAKER_MAY_READ)
+
+
+def change[T](
+    database: Database,
+    origin: Origin,
+    fingerprint: object,
+    shape: type[T],
+    work: Callable[[Connection], T],
+    path: str = "",
+) -> T:
+    """A change by an admin of `path`. It is undone if it leaves the catalog with no admin."""
+    if (rights := origin.author.rights).is_guest:
+        rights.require(ADMIN, path)
+
+    def checked(connection: Connection) -> T:
+        rights.require(ADMIN, path)  # Not for a repeat, since the first may have given it up.
+        # Before, too, for any link that was made as its maker lost the grant.
+        connection.run(_DROP_DEAD_LINKS)
+        result = work(connection)
+        connection.run(_DROP_DEAD_LINKS)
+        if connection.value(_AN_ADMIN) is None:
+            raise InvalidError(
+                "that would leave no admin of the whole catalog; grant another first"
+            )
+        return result
+
+    return idempotency.once(database, origin, CLAIM, fingerprint, shape, checked)
+
+
+def create(database: Database, origin: Origin, kind: Kind, name: str) -> None:
+    """Raises ExistsError. A user who was removed comes back, with no tokens or grants."""
+    change(database, origin, ("create", kind, name), int, lambda c: add(c, kind, name))
+
+
+def add(connection: Connection, kind: Kind, name: str) -> int:
+    if not _NAME.fullmatch(name) or name == PUBLIC:
+        raise InvalidError(
+            f"{name[:120]!r} cannot be a name: use up to 100 of a-z, 0-9 and ._@+-, starting with "
+            f"a letter or digit, and not {PUBLIC!r}"
+        )
+    for _, taken in (found := connection.rows(_NAMED, called=name)):
+        if (taken, kind) != ("removed", "user"):
+            raise ExistsError(f"{name} is the name of a {taken.replace('removed', 'former user')}")
+    if found:
+        connection.run(_SET_KIND, who=found[0][0], sort=kind)
+    else:
+        connection.run(_ADD, called=name, sort=kind)
+    number = id_of(connection, name, kind)
+    for holder in (number, PUBLIC_ID) if kind == "user" else ():
+        connection.run(_JOIN, who=number, holder=holder)
+    return number
+
+
+def remove(database: Database, origin: Origin, kind: Kind, name: str) -> None:
+    """Its tokens and grants end. A user's name stays in the history."""
+
+    def work(connection: Connection) -> None:
+        number = id_of(connection, name, kind)
+        for statement in _FORGET:
+            connection.run(statement, who=number)
+        connection.run(_SET_KIND, who=number, sort="removed")
+
+    change(database, origin, ("remove", kind, name), NoneType, work)
+
+
+def set_member(database: Database, origin: Origin, team: str, user: str, is_member: bool) -> None:
+    def work(connection: Connection) -> None:
+        pair = {"who": id_of(connection, user, "user"), "holder": id_of(connection, team, "team")}
+        for statement in (_LEAVE, _JOIN) if is_member else (_LEAVE,):
+            connection.run(statement, **pair)
+
+    change(database, origin, ("member", team, user, is_member), NoneType, work)
+
+
+def list_users(database: Database, rights: Rights) -> list[Person]:
+    return [Person(*item) for item in _listed(database, rights, "user").items()]
+
+
+def list_teams(database: Database, rights: Rights) -> list[Team]:
+    return [Team(*item) for item in _listed(database, rights, "team").items()]
+
+
+def find(connection: Connection, name: str, *kinds: Kind) -> int | None:
+    rows = connection.rows(_NAMED, called=name) if _NAME.fullmatch(name) else []
+    return next((int(number) for number, kind in rows if kind in kinds), None)
+
+
+def id_of(connection: Connection, name: str, *kinds: Kind) -> int:
+    """Raises NotFoundError."""
+    if (number := find(connection, name, *kinds)) is None:
+        raise NotFoundError(f"there is no {' or '.join(kinds)} {name[:120]!r}")
+    return number
+
+
+def _listed(database: Database, rights: Rights, kind: Kind) -> dict[str, list[str]]:
+    rights.require_member("the list of people")
+    with database.read() as connection:
+        found = {name: list[str]() for (name,) in sorted(connection.rows(_ALL, sort=kind))}
+        for user, team in sorted(connection.rows(_MEMBERSHIPS)):
+            own, other = (user, team) if kind == "user" else (team, user)
+            found.get(own, []).append(other)
+    return found

@@ -1,0 +1,82 @@
+"""Browsers' sessions, and the tickets that start one. Each stands for a token, and ends with it."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog.accounts import principals
+from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.auth.authentication import User, hash_of
+from zarrbase.catalog.db.database import Database, time_text
+from zarrbase.catalog.db.schema import sessions
+from zarrbase.errors import AuthenticationError
+
+type Start = Callable[[Database, str], str]
+
+_IS_LIVE = sessions.c.expires > sa.func.clock_timestamp()
+_IS_IT = sessions.c.hash == sa.bindparam("hash")
+_ADD = sessions.insert().values({name: sa.bindparam(name) for name in sessions.c.keys()})  # noqa: SIM118
+_TOKEN = sa.select(sessions.c.token_hash).where(
+    _IS_IT, _IS_LIVE, sessions.c.is_ticket == sa.bindparam("ticket")
+)
+_DROP = sessions.delete().where(_IS_IT).returning(sessions.c.hash)
+_DROP_ENDED = sessions.delete().where(~_IS_LIVE)
+
+
+def issue_ticket(database: Database, user: User) -> str:
+    """A secret for a URL, which `start_by_ticket` takes once."""
+    user.rights.require_member("a sign-in link")
+    return _add(database, user, timedelta(minutes=limits.TICKET_MINUTES), is_ticket=True)
+
+
+def start(database: Database, token: str) -> str:
+    """The secret of a new session. Raises AuthenticationError."""
+    return _start(database, hash_of(token))
+
+
+def start_by_ticket(database: Database, ticket: str) -> str:
+    """As `start`."""
+    token_hash = _token_behind(database, ticket, is_ticket=True)
+    if token_hash is None or not end(database, ticket):
+        raise AuthenticationError(
+            "this sign-in link has been used or has expired; `zarrbase web` prints a new one"
+        )
+    return _start(database, token_hash)
+
+
+def user_of(database: Database, secret: str) -> User | None:
+    """None if the session or its token has ended."""
+    with suppress(AuthenticationError):
+        if token_hash := _token_behind(database, secret, is_ticket=False):
+            return authentication.holder_of(database, token_hash)
+    return None
+
+
+def end(database: Database, secret: str) -> bool:
+    """Whether it was this call that ended it."""
+    with database.write([principals.CLAIM]) as connection:
+        return bool(connection.rows(_DROP, hash=hash_of(secret)))
+
+
+def _start(database: Database, token_hash: bytes) -> str:
+    user = authentication.holder_of(database, token_hash)
+    return _add(database, user, timedelta(days=limits.SESSION_DAYS), is_ticket=False)
+
+
+def _token_behind(database: Database, secret: str, *, is_ticket: bool) -> bytes | None:
+    with database.read() as connection:
+        found: bytes | None = connection.value(_TOKEN, hash=hash_of(secret), ticket=is_ticket)
+    return found
+
+
+def _add(database: Database, user: User, life: timedelta, *, is_ticket: bool) -> str:
+    secret, expires = secrets.token_urlsafe(32), time_text(datetime.now(UTC) + life)
+    row = {"hash": hash_of(secret), "token_hash": user.token_hash, "expires": expires}
+    with database.write([principals.CLAIM]) as connection:
+        connection.run(_DROP_ENDED)
+        connection.run(_ADD, is_ticket=is_ticket, **row)
+    return secret

@@ -1,0 +1,112 @@
+"""Finding the holder of a token, and their rights. Only the tokens' hashes are stored."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from cachetools.func import ttl_cache
+
+from zarrbase.catalog.auth.access import READ, Rights
+from zarrbase.catalog.db.database import Among, Database, as_list, time_of
+from zarrbase.catalog.db.schema import PUBLIC_ID, grants, members, tokens, users
+from zarrbase.errors import AuthenticationError
+from zarrbase.formats.wire.accounts import PUBLIC
+
+IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timestamp())
+_IS_IT = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
+_IS_HELD = grants.c.holder_id == members.c.holder_id
+_HOLDER = (
+    sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link", "created"])
+    .add_columns(*grants.c["path", "role"])
+    .join_from(tokens, users)
+    .join(members, members.c.user_id == users.c.id)
+    .outerjoin(grants, _IS_HELD)
+    .where(_IS_IT)
+)
+_PUBLIC = sa.select(grants.c.path, grants.c.since).where(grants.c.holder_id == PUBLIC_ID)
+_STILL_HELD = (
+    sa.select(sa.func.count(grants.c.path.distinct()))
+    .join_from(members, grants, _IS_HELD)
+    .where(members.c.user_id == tokens.c.user_id, grants.c.role >= sa.bindparam("least"))
+    .where(Among(grants.c.path, sa.bindparam("grants")))
+    .scalar_subquery()
+)
+# The holder of a token, or NULL if it or a grant has gone. The parameters are from `User.proof`.
+HOLDER_ID = (
+    sa.select(tokens.c.user_id)
+    .where(_IS_IT, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
+    .scalar_subquery()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    id: int
+    name: str
+    token_hash: bytes = field(repr=False)
+    rights: Rights
+    is_recalled: bool = False  # The rights may be a little old, so a read must prove them.
+
+    def proof(self, role: int, folders: Collection[str]) -> dict[str, Any]:
+        """What this role in these folders rests on."""
+        held = sorted({self.rights.grant_behind(role, folder) for folder in folders})
+        return {
+            "hash": self.token_hash,
+            "least": role,
+            "grants": as_list(held),
+            "grant_count": len(held),
+        }
+
+
+def authenticate(database: Database, secret: str | None) -> User:
+    """The holder of `secret` or else the public, looked up anew. Raises AuthenticationError."""
+    if secret:
+        return holder_of(database, hash_of(secret))
+    if shared := _public_folders(database):
+        granted = {path: READ for path, _ in shared}
+        return User(PUBLIC_ID, PUBLIC, b"", Rights(PUBLIC, granted, "", READ, True, shared))
+    raise AuthenticationError("this server needs a token, sent as 'Authorization: Bearer ...'")
+
+
+@ttl_cache(maxsize=1024, ttl=2)
+def admit(database: Database, secret: str | None) -> User:
+    """Someone who could write up to two seconds ago, to spare a run of writes a round trip each.
+
+    It is only for work that ends in a revision, which checks its token and grants for itself.
+    """
+    user = authenticate(database, secret)
+    user.rights.require_writer()
+    return user
+
+
+@ttl_cache(maxsize=1024, ttl=2)
+def recall(database: Database, secret: str) -> User:
+    """As `admit`, for work that reads only through `scopes.looking`, which checks for itself."""
+    return replace(holder_of(database, hash_of(secret)), is_recalled=True)
+
+
+def holder_of(database: Database, token_hash: bytes, is_link: bool = False) -> User:
+    """Only a link's secret counts in a URL, and only there."""
+    with database.read() as connection:
+        rows = connection.rows(_HOLDER, hash=token_hash)
+    if not rows or bool(rows[0][4]) != is_link:
+        what = "link" if is_link else "token"
+        raise AuthenticationError(f"the server does not know this {what}; it may have ended")
+    user_id, name, within, most = rows[0][:4]
+    held = sorted(row[6:] for row in rows if row[6] is not None)
+    granted: dict[str, int] = dict(held)  # The best role comes last.
+    shared = [(within, time_of(rows[0][5])), *_public_folders(database)] if is_link else []
+    rights = Rights("this link" if is_link else name, granted, within, most, is_link, shared)
+    return User(user_id, name, token_hash, rights)
+
+
+def hash_of(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()
+
+
+def _public_folders(database: Database) -> list[tuple[str, datetime]]:
+    with database.read() as connection:
+        return [(path, time_of(since)) for path, since in connection.rows(_PUBLIC)]

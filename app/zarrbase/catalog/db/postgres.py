@@ -1,0 +1,300 @@
+"""All that is particular to Postgres."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+import psycopg
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Connection, ConstraintError, Database, Row, too_slow
+from zarrbase.errors import (
+    CorruptionError,
+    LimitError,
+    SetupError,
+    StorageFullError,
+    UnavailableError,
+    ZarrbaseError,
+)
+from zarrbase.formats import keys
+from zarrbase.formats.checksums import digest
+
+_CONNECTIONS, _SEARCH_CONNECTIONS = 16, 4
+_MOST_WRITERS = 12  # So that writers who wait for one lock leave connections for readers.
+# Postgres has room for 64 locks per connection by default.
+_MOST_CLAIMS, _MOST_LOCKS = 32, 64
+_DEEPEST_LOCK = 16
+
+# These overrule whatever the database or its user has been given as defaults.
+# Every query here has an index. A plan prepared while a table was small would go on scanning it.
+_SETTINGS = """
+    SET statement_timeout = 0; SET lock_timeout = 0;
+    SELECT set_config(name, '0', false) FROM pg_settings
+    WHERE name IN ('idle_session_timeout', 'transaction_timeout');
+    SET DateStyle = 'ISO, YMD'; SET TimeZone = 'UTC'; SET standard_conforming_strings = on;
+    SET enable_seqscan = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '10min';
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+"""
+# Searches choose their own plans, which all probe indexes in nested loops.
+_SEARCH_SETTINGS = """
+    SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET max_parallel_workers_per_gather = 0; SET work_mem = '64MB';
+    SET statement_timeout = '{seconds}s'
+"""
+
+_LOCK = sa.text("""
+    SELECT count(CASE lock ->> 1
+        WHEN 'true' THEN pg_advisory_xact_lock(CAST(lock ->> 0 AS bigint))
+        ELSE pg_advisory_xact_lock_shared(CAST(lock ->> 0 AS bigint)) END)
+    FROM jsonb_array_elements(CAST(:locks AS jsonb)) AS lock
+""")
+
+
+_WRITERS = sa.text("""
+    SELECT virtualtransaction, (CAST(classid AS bigint) << 32) | CAST(objid AS bigint),
+        mode = 'ExclusiveLock'
+    FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND pid <> pg_backend_pid()
+""")
+# Locks with two numbers are apart from those of writers, which have one.
+_TRY_UPKEEP = sa.text("SELECT pg_try_advisory_lock(0, 1)")
+_END_UPKEEP = sa.text("SELECT pg_advisory_unlock(0, 1)")
+_STILL_THERE = sa.text("SELECT 1")
+_IDENTITY = sa.text("""
+    SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
+    WHERE datname = current_database()
+""")
+# Without these, a connection to a machine that has gone would wait for two hours.
+_CONNECTING = {
+    "application_name": "zarrbase",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
+# A session that was ended, and a server that has become a standby.
+_OUTAGES = (
+    psycopg.OperationalError,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,
+    sa.exc.TimeoutError,
+)
+_THIS_REVISION = "currval('revisions_id_seq')"
+_JSON_COLUMNS = [column.name for column in schema.entries.c if column.type is schema.JSON]
+
+
+class Postgres(Database):
+    setup_sql = (
+        f"BEGIN; SET LOCAL lock_timeout = '5min'; SELECT pg_advisory_xact_lock({digest(b'/setup')})"
+    )
+    snapshot_sql = """
+        BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL enable_seqscan = on;
+        SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL work_mem = '64MB';
+        SET LOCAL cursor_tuple_fraction = 1
+    """
+    placeholder = "%({})s"
+    among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
+    spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
+    # A probe for each key. With ANY, a plan made while the table was small would filter all of the
+    # transaction's rows.
+    staged_among = """ctid = ANY(ARRAY(
+        SELECT (SELECT s.ctid FROM staged_entries AS s WHERE s.transaction_id = {} AND s.key = k)
+        FROM json_array_elements_text(CAST({} AS json)) AS k
+    ))"""
+    listed = "json_array_elements_text(CAST({} AS json)) AS {}(value)"
+    this_revision = _THIS_REVISION
+
+    def __init__(self, url: sa.URL) -> None:
+        engine = _engine(url, _CONNECTIONS, _SETTINGS)
+        # Slow searches then hold up only each other.
+        own = _SEARCH_SETTINGS.format(seconds=limits.QUERY_SECONDS)
+        self._searches = _engine(url, _SEARCH_CONNECTIONS, f"{_SETTINGS}; {own}")
+        # psycopg warns of each statement that a pipeline skips after an error, which we handle.
+        logging.getLogger("psycopg").setLevel(logging.ERROR)
+        super().__init__(engine)
+        self._writers = threading.Semaphore(_MOST_WRITERS)
+        self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._queues_lock = threading.Lock()
+        self._upkeeper: Connection | None = None
+
+    @contextmanager
+    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+        # Everyone locks in the order of the numbers, so writers cannot deadlock.
+        locks = msgspec.json.encode(sorted(_locks(claims).items())).decode()
+        with self._queue_for(locks), self._writers, self.read() as connection:
+            with connection.driver.pipeline():
+                connection.driver.execute("BEGIN")
+                connection.run(_LOCK, locks=locks)
+                yield connection
+                connection.driver.execute("COMMIT")
+            connection.keep_promises()
+
+    def _queue_for(self, locks: str) -> threading.Lock:
+        """Writers of one thing wait for each other here, where they hold no connection."""
+        with self._queues_lock:
+            return self._queues.setdefault(locks, threading.Lock())
+
+    @contextmanager
+    def search(self) -> Iterator[Connection]:
+        with self.read(self._searches) as connection:
+            try:
+                yield connection
+            except psycopg.errors.QueryCanceled as error:
+                raise too_slow() from error
+
+    def close(self) -> None:
+        super().close()
+        self._searches.dispose()
+
+    def like(self, pattern: str) -> tuple[str, str]:
+        return "LIKE", pattern
+
+    def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        if rows:
+            columns = (msgspec.json.encode(column).decode() for column in zip(*rows, strict=True))
+            connection.run(_insert_texts(table), **dict(zip(table.c.keys(), columns, strict=True)))
+
+    def put_rows(
+        self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
+    ) -> None:
+        embedded = [
+            row | {name: msgspec.Raw(row[name]) for name in _JSON_COLUMNS if row.get(name)}
+            for row in rows
+        ]
+        connection.run(_put_rows(table), rows=msgspec.json.encode(embedded).decode())
+
+    def wait_for_writers(self, connection: Connection, path: str) -> bool:
+        ours, held = _locks([path]), connection.rows(_WRITERS)
+        awaited = {
+            writer
+            for writer, lock, is_exclusive in held
+            if lock in ours and (is_exclusive or ours[lock])
+        }
+        is_everyone, pause = awaited == {row[0] for row in held}, 0.001
+        while awaited:
+            time.sleep(pause := min(pause * 1.5, 0.1))
+            awaited &= {row[0] for row in connection.rows(_WRITERS)}
+        return is_everyone
+
+    @contextmanager
+    def _try_upkeep(self) -> Iterator[bool]:
+        with self.read() as connection:
+            if not connection.value(_TRY_UPKEEP):
+                yield False
+                return
+            self._upkeeper = connection
+            try:
+                yield True
+            finally:
+                self._upkeeper = None
+                connection.run(_END_UPKEEP)
+
+    def confirm_upkeep(self) -> None:
+        # A restart ends the lock with its session, while the pool goes on with new ones.
+        if self._upkeeper is not None:
+            self._upkeeper.rows(_STILL_THERE)
+
+    def names(self, chunks: str) -> list[str]:
+        with self.read() as connection:
+            return [connection.value(_IDENTITY)]
+
+    def verify(self) -> None:
+        pass  # With data checksums, each read of a page verifies it.
+
+    def scrub(self) -> None:
+        pass  # Only VACUUM FULL does, and it would stop the catalog.
+
+    def after_loading(self, connection: sa.Connection, revision: int) -> None:
+        connection.exec_driver_sql("SELECT setval('users_id_seq', max(id)) FROM users")
+        connection.exec_driver_sql(f"SELECT setval('revisions_id_seq', {revision + 1:d}, false)")
+
+    def is_broken(self, driver: Any) -> bool:
+        return bool(driver.closed)
+
+    def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+        if isinstance(error, psycopg.IntegrityError):
+            return ConstraintError(error.diag.message_primary)
+        if isinstance(error, psycopg.errors.DiskFull):
+            return StorageFullError("the database's disk is full")
+        if isinstance(error, psycopg.errors.ProgramLimitExceeded):
+            return LimitError(f"Postgres cannot hold this: {error.diag.message_primary}")
+        if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
+            return CorruptionError(f"the database is damaged: {error.diag.message_primary}")
+        if isinstance(error, _OUTAGES):
+            return UnavailableError(f"the database failed: {' '.join(str(error).split())}")
+        return None
+
+
+def _or_replace(table: sa.Table) -> str:
+    """The end of an INSERT that replaces the row with the same key."""
+    others = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+    return f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {others}"
+
+
+@cache
+def _put_rows(table: sa.Table) -> sa.TextClause:
+    names = table.c.keys()
+    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    return sa.text(f"""
+        INSERT INTO {table.name} ({", ".join(names)})
+        SELECT {", ".join(given.get(name, name) for name in names)}
+        FROM json_populate_recordset(NULL::{table.name}, CAST(:rows AS json)) {_or_replace(table)}
+    """)
+
+
+@cache
+def _insert_texts(table: sa.Table) -> sa.TextClause:
+    names = table.c.keys()
+    arrays = ", ".join(f"json_array_elements_text(CAST(:{name} AS json))" for name in names)
+    sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {arrays}"
+    if table.info.get("replaces"):
+        sql += _or_replace(table)
+    return sa.text(sql)
+
+
+def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:
+    engine = sa.create_engine(
+        url.set(drivername="postgresql+psycopg", query={**_CONNECTING, **url.query}),
+        isolation_level="AUTOCOMMIT",
+        connect_args={"client_encoding": "utf8"},
+        pool_size=size,
+        max_overflow=0,
+        pool_use_lifo=True,
+    )
+    sa.event.listen(engine, "connect", lambda driver, _: _configure(driver, settings), insert=True)
+    return engine
+
+
+def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
+    encoding = driver.info.parameter_status("server_encoding")
+    if encoding != "UTF8":
+        raise SetupError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
+    driver.execute(settings)
+    driver.commit()
+
+
+def _locks(claims: Collection[str]) -> dict[int, bool]:
+    """Whether each lock is exclusive: yes for a claim, no for the folders above it."""
+    claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in claims}
+    if len(claimed) > _MOST_CLAIMS or len(paths := _lineages(claimed)) > _MOST_LOCKS:
+        paths = _lineages(claimed := {keys.common_folder(claimed)})
+    return {digest(path.encode()): path in claimed for path in paths}
+
+
+def _lineages(claims: set[str]) -> set[str]:
+    return {path for claim in claims for path in keys.lineage_of(claim)}

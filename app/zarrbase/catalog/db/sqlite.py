@@ -1,0 +1,233 @@
+"""All that is particular to SQLite."""
+
+import fcntl
+import os
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cache
+from operator import methodcaller
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from zarrbase import limits
+from zarrbase.blobs.ownership import make_private_folder
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Connection, ConstraintError, Database, Row, too_slow
+from zarrbase.errors import (
+    CorruptionError,
+    SetupError,
+    StorageFullError,
+    UnavailableError,
+    ZarrbaseError,
+)
+
+_OLDEST = 3, 38  # For the operator ->>.
+_BUSY_SECONDS = 120
+# Each connection has its own, so only the one writer gets a large one. In KiB.
+_CACHE, _WRITERS_CACHE = "PRAGMA cache_size = -2000", "PRAGMA cache_size = -32000"
+_THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
+_WILDCARDS = {"%": "*", "_": "?"}
+_OUTAGES = ("SQLITE_BUSY", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")
+
+
+class SQLite(Database):
+    setup_sql = "BEGIN IMMEDIATE"
+    snapshot_sql = "BEGIN"
+    placeholder = ":{}"
+    among = spread = "{} IN (SELECT value FROM json_each({}))"
+    staged_among = "transaction_id = {} AND key IN (SELECT value FROM json_each({}))"
+    listed = "json_each({}) AS {}"
+    this_revision = _THIS_REVISION
+
+    def __init__(self, url: sa.URL) -> None:
+        if url.database in (None, "", ":memory:"):
+            raise SetupError("a SQLite database needs a file, as in sqlite:///catalog.sqlite")
+        if sqlite3.sqlite_version_info < _OLDEST:
+            raise SetupError(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.38 is needed")
+        path = self._path = Path(os.path.realpath(str(url.database)))
+        make_private_folder(path.parent)
+        try:
+            if not path.exists():
+                path.touch(mode=0o600)
+        except OSError as error:
+            raise SetupError(f"cannot make the database {path}: {error.strerror}") from error
+        # A backup may lie where it cannot be written. With no log beside it, it cannot change.
+        self._is_frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        if self._is_frozen:
+            url = url.set(
+                database=path.absolute().as_uri(), query={"immutable": "1", "uri": "true"}
+            )
+        engine = sa.create_engine(
+            url,
+            isolation_level="AUTOCOMMIT",
+            paramstyle="named",
+            connect_args={"timeout": _BUSY_SECONDS},
+            pool_size=16,
+            max_overflow=-1,
+            pool_use_lifo=True,
+        )
+        sa.event.listen(engine, "connect", _configure)
+        super().__init__(engine)
+        self._writing = threading.Lock()
+        self._turnstile: BinaryIO | None = None
+
+    def close(self) -> None:
+        super().close()
+        with self._writing:
+            if self._turnstile is not None:
+                self._turnstile.close()
+                self._turnstile = None
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One writer or checkpoint at a time, in any process.
+
+        SQLite's own waiting polls, so a writer could starve. And before version 3.51.3, a
+        checkpoint that races another connection's write can lose a commit.
+        """
+        with self._writing:
+            self._turnstile = self._turnstile or Path(f"{self._path}-writer").open("ab")  # noqa: SIM115
+            fcntl.flock(self._turnstile, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+
+    @contextmanager
+    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+        with self._turn(), self.read() as connection:
+            connection.driver.execute(_WRITERS_CACHE)
+            try:
+                connection.driver.execute("BEGIN IMMEDIATE")
+                yield connection
+                connection.keep_promises()
+                connection.driver.execute("COMMIT")
+            finally:
+                connection.driver.execute(_CACHE)
+
+    @contextmanager
+    def search(self) -> Iterator[Connection]:
+        deadline = time.monotonic() + limits.QUERY_SECONDS
+        with self.read() as connection:
+            connection.driver.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+            try:
+                yield connection
+            finally:
+                connection.driver.set_progress_handler(None, 0)
+
+    def like(self, pattern: str) -> tuple[str, str]:
+        def translated(found: re.Match[str]) -> str:
+            literal = found[0][-1]
+            return _WILDCARDS.get(found[0]) or (f"[{literal}]" if literal in "*?[" else literal)
+
+        # SQLite's LIKE ignores case.
+        return "GLOB", re.sub(r"\\.|[%_*?\[]", translated, pattern, flags=re.DOTALL)
+
+    def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
+        verb = "REPLACE" if table.info.get("replaces") else "INSERT"
+        names, marks = ", ".join(table.c.keys()), ", ".join("?" * len(table.c))
+        connection.driver.executemany(f"{verb} INTO {table.name} ({names}) VALUES ({marks})", rows)
+
+    def put_rows(
+        self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
+    ) -> None:
+        sql, names = _put_rows(table)
+        connection.driver.executemany(sql, (tuple(map(row.get, names)) for row in rows))
+
+    def wait_for_writers(self, connection: Connection, path: str) -> bool:
+        return True  # A write that is under way began after all that have been committed.
+
+    @contextmanager
+    def _try_upkeep(self) -> Iterator[bool]:
+        if self._is_frozen:
+            yield True
+            return
+        lock = FileLock(f"{self._path}-upkeep", blocking=False)
+        with suppress(Timeout):
+            lock.acquire()
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def confirm_upkeep(self) -> None:
+        pass  # A file's lock lasts as long as its process.
+
+    def names(self, chunks: str) -> list[str]:
+        # The second stays when a data folder is moved, copied or mounted as a whole.
+        beside = [os.path.relpath(self._path, os.path.realpath(chunks))] if chunks[0] == "/" else []
+        return [str(self._path), *beside]
+
+    def verify(self) -> None:
+        with self.read() as connection:
+            [(verdict,)] = connection.driver.execute("PRAGMA integrity_check(1)").fetchall()
+        if verdict != "ok":
+            raise self._damaged(" ".join(verdict.split()))
+
+    def _damaged(self, how: object) -> CorruptionError:
+        return CorruptionError(f"the database is damaged ({how}); recover it from a backup")
+
+    def scrub(self) -> None:
+        with self._turn(), self.read() as connection:
+            # It holds up writers while it waits for readers, so it does not wait long.
+            connection.driver.execute("PRAGMA busy_timeout = 2000")
+            try:
+                connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.driver.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+    def after_loading(self, connection: sa.Connection, revision: int) -> None:
+        connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = 'revisions'")
+        connection.exec_driver_sql(
+            f"INSERT INTO sqlite_sequence VALUES ('revisions', {revision:d})"
+        )
+
+    def is_broken(self, driver: Any) -> bool:
+        return False
+
+    def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith("SQLITE_CONSTRAINT"):
+            return ConstraintError(str(error))
+        if name == "SQLITE_INTERRUPT":
+            return too_slow()
+        if name.startswith("SQLITE_CORRUPT"):
+            return self._damaged(error)
+        if name == "SQLITE_FULL":
+            return StorageFullError("the database's disk is full")
+        if name.startswith(_OUTAGES):
+            return UnavailableError(f"the database failed: {error}")
+        return None
+
+
+@cache
+def _put_rows(table: sa.Table) -> tuple[str, list[str]]:
+    """The statement, and the columns that are its parameters."""
+    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    names = table.c.keys()
+    values = ", ".join(given.get(name, "?") for name in names)
+    sql = f"REPLACE INTO {table.name} ({', '.join(names)}) VALUES ({values})"
+    return sql, [name for name in names if name not in given]
+
+
+def _configure(driver: sqlite3.Connection, _record: object) -> None:
+    driver.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+        "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;"
+        f"{_CACHE}; PRAGMA secure_delete = ON"
+    )
+    # Damaged text then fails its checksum, which names its key.
+    driver.text_factory = methodcaller("decode", "utf-8", "replace")
+    # The functions of Postgres that shared statements call.
+    driver.create_function("strpos", 2, lambda text, part: text.find(part) + 1, deterministic=True)
+    driver.create_function(
+        "clock_timestamp", 0, lambda: datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
+    )

@@ -1,0 +1,194 @@
+"""Opening a catalog: its database, migrated, with the chunk storage that belongs to it."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from zarrbase.blobs import ownership as blobs
+from zarrbase.blobs.linked_files import Links
+from zarrbase.blobs.storage import Storage
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Database
+from zarrbase.errors import SetupError
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+_RETENTION_SECONDS = 30 * 86400
+_MOVED = "moved to "
+_PAIRING = sa.select(*schema.catalog.c["id", "storage_id", "chunks"])
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """A catalog's id, which its copies share, and the id and last place of its own storage."""
+
+    id: str
+    storage_id: str
+    chunks: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    """One tree of keys."""
+
+    database: Database
+    storage: Storage
+    links: Links
+
+    def close(self) -> None:
+        self.database.close()
+
+
+def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[Path]) -> Catalog:
+    """Connect lazily. Call `prepare` once before serving. Raises SetupError."""
+    storage = blobs.open_storage(chunks)
+    return Catalog(open_database(database_url), storage, Links(link_roots))
+
+
+def prepare(catalog: Catalog, take_over: bool = False) -> str:
+    """Migrate the database, pair it with the storage, and return the catalog's id.
+
+    Raises SetupError for a database from a newer release, or storage that is not this catalog's.
+    With `take_over`, a copy of the database gets the storage, and the original loses it.
+    """
+    # The id is committed before it is written to the storage, so a crash between does no harm.
+    migrate(catalog.database)
+    names = names_of(catalog)
+    with catalog.database.setup() as connection:
+        found = Pairing(*connection.execute(_PAIRING).one())
+        if found.chunks is None and blobs.read_marker(catalog.storage) is None:
+            blobs.write_marker(catalog.storage, found.storage_id)
+        _check_marker(catalog, found)
+        if blobs.read_owner(catalog.storage) != names:
+            if not take_over:
+                _check_owner(catalog, names)
+            blobs.write_owner(catalog.storage, names)
+        connection.execute(schema.catalog.update().values(chunks=catalog.storage.location))
+    return found.id
+
+
+def migrate(database: Database) -> Pairing:
+    """Make or update the schema. Raises SetupError."""
+    from alembic import command
+
+    with database.setup() as connection:
+        command.upgrade(_migrations(connection, database.name)[0], "head")
+        if connection.execute(_PAIRING).first() is None:
+            ids = {"id": str(uuid.uuid4()), "storage_id": str(uuid.uuid4())}
+            upkeep = {"retention": _RETENTION_SECONDS, "collected": sa.func.clock_timestamp()}
+            connection.execute(schema.catalog.insert().values(horizon=0, **ids, **upkeep))
+    return pairing(database)
+
+
+def check_version(database: Database, may_be_older: bool = False) -> bool:
+    """Whether the database has this release's schema. Raises SetupError if it cannot be used."""
+    with database.snapshot() as connection:
+        _, found, latest = _migrations(connection.execution_options(yield_per=None), database.name)
+    if found is None or not (found == latest or may_be_older):
+        raise SetupError(
+            f"{database.name} has no catalog of this release; run `zarrbase serve` on it once"
+        )
+    return found == latest
+
+
+def check_storage(catalog: Catalog) -> Pairing:
+    """Raise SetupError unless the storage is this database's own."""
+    _check_marker(catalog, found := pairing(catalog.database))
+    return found
+
+
+def check_ownership(catalog: Catalog) -> None:
+    """As `check_storage`, and this copy of the database must be the one that it serves."""
+    check_storage(catalog)
+    _check_owner(catalog, names_of(catalog))
+
+
+def names_of(catalog: Catalog) -> list[str]:
+    names = catalog.database.names(catalog.storage.location)
+    return [hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names]
+
+
+def pairing(database: Database) -> Pairing:
+    with database.read() as connection:
+        return Pairing(*connection.rows(_PAIRING)[0])
+
+
+def unpair(database: Database, heir: str) -> None:
+    """Give up the storage, so that the database cannot be served with it."""
+    with database.setup() as connection:
+        connection.execute(schema.catalog.update().values(storage_id=_MOVED + heir))
+
+
+def open_database(text: str | sa.URL) -> Database:
+    try:
+        url = sa.make_url(text)
+    except sa.exc.ArgumentError, ValueError:
+        url = sa.URL.create("unknown")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        from zarrbase.catalog.db.postgres import Postgres
+
+        return Postgres(url)
+    if url.get_backend_name() == "sqlite":
+        from zarrbase.catalog.db.sqlite import SQLite
+
+        return SQLite(url)
+    raise SetupError("the database must be postgresql://user:password@host/name or sqlite:///file")
+
+
+def _migrations(connection: sa.Connection, name: str) -> tuple[Config, str | None, str]:
+    """Alembic's settings, the version of the schema, and this release's."""
+    from alembic.config import Config
+    from alembic.runtime.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
+    config = Config(attributes={"connection": connection})
+    location = str(resources.files("zarrbase") / "migrations")
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found is not None and found not in known:
+        raise SetupError(
+            f"{name} has schema version {found}, from a newer release of zarrbase or from another "
+            f"program; this release knows up to {max(known)}. Upgrade zarrbase."
+        )
+    taken = set(sa.inspect(connection).get_table_names()) & set(schema.metadata.tables)
+    if found is None and taken:
+        raise SetupError(
+            f"{name} has tables of another program ({', '.join(sorted(taken))}); "
+            "give zarrbase a database of its own"
+        )
+    return config, found, max(known)
+
+
+def _check_marker(catalog: Catalog, found: Pairing) -> None:
+    name, location = catalog.database.name, catalog.storage.location
+    if found.storage_id.startswith(_MOVED):
+        raise SetupError(f"the catalog in {name} has {found.storage_id}; pass that as --database")
+    if (marker := blobs.read_marker(catalog.storage)) is None:
+        raise SetupError(
+            f"{location} is not the chunk storage of {name}: it has no {blobs.MARKER} "
+            f"file. The chunks were last at {found.chunks}; pass their place as --chunks."
+        )
+    if marker != found.storage_id:
+        raise SetupError(
+            f"the chunk storage {location} belongs to another catalog than {name}; "
+            "pass the --database and --chunks that go together"
+        )
+
+
+def _check_owner(catalog: Catalog, names: list[str]) -> None:
+    """The gc of each copy of a database would take the other's new blobs for abandoned."""
+    if (owner := blobs.read_owner(catalog.storage)) and set(owner).isdisjoint(names):
+        raise SetupError(
+            f"the chunk storage {catalog.storage.location} was last served with another copy of "
+            f"{catalog.database.name}. If no other server will use these chunks again, run "
+            "`zarrbase serve --take-over` once"
+        )

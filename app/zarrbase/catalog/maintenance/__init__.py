@@ -1,0 +1,1 @@
+"""Garbage collection, purges, integrity checks and backups."""

@@ -1,0 +1,56 @@
+"""Going through the bytes that rows refer to, in the order in which they lie."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import sqlalchemy as sa
+
+from zarrbase.blobs.packer import Location
+from zarrbase.blobs.reader import Part
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.read import trees
+
+_PLACE = ("blob", "blob_offset", "size", "checksum")
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A row, by its table and its primary key. A present row has neither of the last two."""
+
+    table: sa.Table
+    key: str
+    revision: int
+    replaced_by: int | None
+    transaction_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """Some bytes, and the rows that share them."""
+
+    location: Location
+    holders: list[Holder]
+
+    @property
+    def part(self) -> Part:
+        return Part(self.holders[0].key, self.location, range(self.location.size))
+
+
+def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -> Iterator[Value]:
+    def rows(number: int, table: sa.Table) -> sa.Select[*tuple[object, ...]]:
+        extra = schema.past_entries.c.replaced_by, schema.staged_entries.c.transaction_id
+        own = (table.c.get(c.name, sa.cast(sa.null(), c.type).label(c.name)) for c in extra)
+        home = sa.literal_column(str(number), sa.Integer).label("home")
+        chosen = sa.select(*table.c[*_PLACE, "key", "revision"], *own, home)
+        return chosen.where(schema.is_own_blob(table), where(table))
+
+    found = trees.union(rows(*numbered) for numbered in enumerate(schema.VALUE_TABLES))
+    ordered = snapshot.execute(sa.select(found).order_by(*found.c[_PLACE]))
+    for place, same in groupby(ordered, lambda row: row[:4]):
+        holders = [Holder(schema.VALUE_TABLES[row[-1]], *row[4:-1]) for row in same]
+        yield Value(Location(*place), holders)
+
+
+def by_blob(found: Iterator[Value]) -> Iterator[tuple[str, list[Value]]]:
+    return ((blob, list(same)) for blob, same in groupby(found, lambda v: v.location.blob))

@@ -1,0 +1,138 @@
+"""Deleting blobs, once what is still wanted has been moved out. The caller holds the upkeep lock.
+
+A blob is condemned first, which keeps uploads from publishing into it. A new reference to it can
+then only be a copy of an old one, so a snapshot that shows none, taken after all earlier writers
+have ended, proves that there will be none.
+"""
+
+from collections.abc import Iterable
+from itertools import batched
+
+import sqlalchemy as sa
+
+from zarrbase.blobs import reader
+from zarrbase.blobs.packer import FULL_BLOB_BYTES, Location, Packer
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Among, as_list
+from zarrbase.catalog.db.schema import condemned, remains
+from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.maintenance import blob_scan, expiry
+from zarrbase.catalog.maintenance.blob_scan import Value
+from zarrbase.errors import CorruptionError, StorageFullError
+
+_MOST_PASSES = 10
+_ROWS_PER_WRITE = 2000
+
+_BLOBS = sa.bindparam("blobs", type_=sa.Text)
+_WAITING = sa.select(condemned.c.blob).where(~condemned.c.deleted)
+_USED = sa.union(*(sa.select(t.c.blob).where(t.c.blob.in_(_WAITING)) for t in schema.VALUE_TABLES))
+_FORGET = condemned.delete().where(Among(condemned.c.blob, _BLOBS))
+_CONDEMN = condemned.insert().values(
+    blob=sa.bindparam("name"), deleted=sa.false(), time=sa.func.clock_timestamp()
+)
+_DONE = [
+    condemned.update().where(Among(condemned.c.blob, _BLOBS)).values(deleted=sa.true()),
+    remains.delete().where(Among(remains.c.blob, _BLOBS)),
+]
+_REPOINT = {
+    table: table.update()
+    .where(*(column == sa.bindparam(f"own_{column.name}") for column in table.primary_key))
+    .where(table.c.blob == sa.bindparam("old"), table.c.blob_offset == sa.bindparam("old_offset"))
+    .where(table.c.size == sa.bindparam("old_size"))
+    .values(blob=sa.bindparam("new"), blob_offset=sa.bindparam("new_offset"))
+    for table in schema.VALUE_TABLES
+}
+
+
+def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
+    """Delete these blobs, and any that a crash left condemned. Returns why some had to stay."""
+    database = catalog.database
+    for some in batched(blobs, _ROWS_PER_WRITE, strict=False):
+        with expiry.alone(database) as connection:
+            connection.run(_FORGET, blobs=as_list(some))
+            for name in some:
+                connection.run(_CONDEMN, name=name)
+    with database.read() as connection:
+        waiting = {name for (name,) in connection.rows(_WAITING)}
+    damaged: dict[str, str] = {}
+    for _ in range(_MOST_PASSES):
+        # Deleting comes first, since on a full disk it makes the room for moving.
+        if (waiting := waiting and _delete_unused(catalog, waiting)) <= damaged.keys():
+            break
+        _move_out(catalog, damaged)
+    return {name: damaged.get(name, f"the blob {name} is in constant use") for name in waiting}
+
+
+def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
+    """Returns the others."""
+    database = catalog.database
+    catalog.storage.stop_appending()
+    with expiry.alone(database):
+        pass
+    with database.snapshot() as snapshot:
+        used = set(snapshot.scalars(_USED))
+    for some in batched(sorted(waiting - used), _ROWS_PER_WRITE, strict=False):
+        catalog.storage.delete(some)
+        with database.write([expiry.CLAIM]) as connection:
+            for statement in _DONE:
+                connection.run(statement, blobs=as_list(some))
+    return waiting & used
+
+
+def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
+    """Move the values in condemned blobs to new ones, as many as there is room for."""
+    mover = _Mover(catalog)
+    try:
+        with catalog.database.snapshot() as snapshot:
+            found = blob_scan.values(snapshot, lambda table: table.c.blob.in_(_WAITING))
+            for blob, held in blob_scan.by_blob(found):
+                try:
+                    mover.take([] if blob in damaged else held)
+                except CorruptionError as error:
+                    damaged[blob] = str(error)
+        mover.flush()
+    except StorageFullError:
+        mover.abandon()
+        if not mover.has_flushed:
+            raise
+
+
+class _Mover:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._packer = catalog, Packer(catalog.storage, is_upkeep=True)
+        self._moved: list[tuple[Value, Location]] = []
+        self._bytes, self.has_flushed = 0, False
+
+    def take(self, held: list[Value]) -> None:
+        rounds = reader.read(self._catalog.storage, (value.part for value in held))
+        pieces = (piece for some in rounds for piece in some)
+        for value in held:
+            rest = value.location.size
+            try:
+                while rest:
+                    self._packer.write(piece := next(pieces))
+                    rest -= len(piece)
+            finally:
+                location = self._packer.end_value()
+            self._moved.append((value, location))
+            self._bytes += location.size
+        if self._bytes >= FULL_BLOB_BYTES or len(self._moved) >= 10 * _ROWS_PER_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        self._packer.finish()
+        rows = ((holder, v.location, new) for v, new in self._moved for holder in v.holders)
+        for some in batched(rows, _ROWS_PER_WRITE, strict=False):
+            with expiry.alone(self._catalog.database) as connection:
+                for holder, old, new in some:
+                    own = {
+                        f"own_{c.name}": getattr(holder, c.name) for c in holder.table.primary_key
+                    }
+                    own |= {"old": old.blob, "old_offset": old.offset, "old_size": old.size}
+                    connection.run(
+                        _REPOINT[holder.table], new=new.blob, new_offset=new.offset, **own
+                    )
+        self._moved, self._bytes, self.has_flushed = [], 0, True
+
+    def abandon(self) -> None:
+        self._packer.abandon()

@@ -1,0 +1,175 @@
+"""Dropping the rows that are past their retention. The caller holds the upkeep lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Connection, Database, bounds_of, is_within, time_text
+from zarrbase.catalog.db.schema import (
+    catalog,
+    condemned,
+    deletions,
+    entries,
+    past_entries,
+    receipts,
+    revisions,
+    staged_entries,
+    stagings,
+    tags,
+    thinnings,
+    transactions,
+)
+from zarrbase.catalog.read import scopes, trees
+from zarrbase.catalog.read.retention import HORIZON
+from zarrbase.catalog.versions.open_transactions import IDLE_SINCE, IS_ALIVE, idle_since
+from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.formats import versions
+
+_ROWS_PER_WRITE = 20_000
+CLAIM = "\x01upkeep"  # For writes that no other writer can meet.
+
+_HORIZON = sa.bindparam("new_horizon", type_=sa.BigInteger)
+_past = past_entries.c
+
+
+def is_tagged(*conditions: trees.Condition) -> trees.Condition:
+    """A tag keeps this past row. Only the tags of folders above it are probed for."""
+    lengths = sa.select(sa.func.length(tags.c.low).label("n")).distinct()
+    folders = lengths.cte(nesting=True).prefix_with("MATERIALIZED")
+    one = sa.literal_column("1", sa.Integer)
+    tag = (
+        sa.select(tags.c.revision)
+        .where(tags.c.low == sa.func.substr(_past.key, one, folders.c.n), *conditions)
+        .where(tags.c.revision >= _past.revision, tags.c.revision < _past.replaced_by)
+        .correlate_except(tags)
+    )
+    found = sa.select(folders.c.n).where(tag.limit(one).scalar_subquery().is_not(None))
+    return found.correlate(past_entries).limit(one).scalar_subquery().is_not(None)
+
+
+def _is_read_by_a_transaction() -> trees.Condition:
+    """It reads its own folder, and at its commit looks at the nodes above."""
+    own = transactions.c
+    # What is left of a key when the characters of its names are trimmed off is its folder.
+    folder = sa.func.rtrim(_past.key, sa.func.replace(_past.key, "/", ""), type_=sa.Text)
+    is_above = sa.func.substr(own.path + "/", 1, sa.func.length(folder)) == folder
+    reader = sa.select(own.base).where(
+        own.base >= _past.revision,
+        own.base < _past.replaced_by,
+        is_within(_past.key, own.path) | (_past.kind.is_not(None) & is_above),
+        IS_ALIVE,
+    )
+    return reader.correlate(past_entries).limit(1).scalar_subquery().is_not(None)
+
+
+IS_EXPIRED = sa.and_(_past.replaced_by <= _HORIZON, ~is_tagged(), ~_is_read_by_a_transaction())
+
+_RETENTION = sa.select(catalog.c.retention)
+_SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
+_END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
+_ADVANCE = catalog.update().values(horizon=_HORIZON)
+_RANGE_END = (
+    sa.select(_past.key)
+    .where(trees.is_inside(past_entries))
+    .order_by(_past.key)
+    .limit(1)
+    .offset(_ROWS_PER_WRITE)
+)
+_NOTE_EXPIRED = note_remains(past_entries, trees.is_inside(past_entries), IS_EXPIRED)
+_DROP_EXPIRED = past_entries.delete().where(trees.is_inside(past_entries), IS_EXPIRED)
+_ended = sa.select(transactions.c.id).where(transactions.c.ended)
+_DROP_ENDED = [
+    note_remains(staged_entries, staged_entries.c.transaction_id.in_(_ended)),
+    *(t.delete().where(t.c.transaction_id.in_(_ended)) for t in (staged_entries, stagings)),
+    transactions.delete().where(transactions.c.ended),
+]
+# A revision outlasts retention for a while, so that a late copy of its request is still known, and
+# for as long as the view `nodes` needs its time, or a transaction must learn of it at its commit.
+_first_base = sa.select(sa.func.min(transactions.c.base)).scalar_subquery()
+_unused = sa.except_(
+    sa.select(revisions.c.id).where(
+        revisions.c.id < _HORIZON,
+        revisions.c.time < IDLE_SINCE,
+        revisions.c.id < sa.func.coalesce(_first_base, _HORIZON),
+    ),
+    sa.select(entries.c.revision).where(schema.IS_DOCUMENT),
+)
+_DROP_RECORDS = [
+    deletions.delete().where(deletions.c.revision <= _HORIZON),
+    thinnings.delete().where(thinnings.c.until <= _HORIZON),
+    # A purge follows moves, however old.
+    revisions.delete().where(
+        revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
+    ),
+    condemned.delete().where(condemned.c.deleted, condemned.c.time < IDLE_SINCE),
+    receipts.delete().where(receipts.c.time < IDLE_SINCE),
+]
+
+
+def parse_retention(text: str) -> int | None:
+    """Seconds, or None for ever. Raises InvalidError."""
+    return versions.seconds_in(text, "a retention")
+
+
+def retention(database: Database) -> int | None:
+    with database.read() as connection:
+        seconds: int | None = connection.value(_RETENTION)
+    return seconds
+
+
+def set_retention(database: Database, seconds: int | None) -> None:
+    with database.write([CLAIM]) as connection:
+        connection.run(_SET_RETENTION, seconds=seconds)
+
+
+def next_horizon(connection: Connection, seconds: int | None) -> int:
+    """The oldest revision that must stay whole."""
+    horizon: int = connection.value(HORIZON)
+    if seconds is None:
+        return horizon
+    cutoff = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
+    # The database's clock made the times, and may be ahead of this one.
+    wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=cutoff) or 0
+    return max(horizon, wanted)
+
+
+def expire(database: Database, seconds: int | None) -> tuple[int, int]:
+    """Drop what is older than `seconds`. Returns the horizon, and how many versions went."""
+    known = {"idle_since": time_text(idle_since())}
+    with alone(database) as connection:
+        connection.run(_END_IDLE, **known)
+        horizon = next_horizon(connection, seconds)
+        connection.run(_ADVANCE, new_horizon=horizon)
+    drop_ended_transactions(database)
+    bounds, count, is_last = bounds_of(""), 0, False
+    while not is_last:
+        with database.write([CLAIM]) as connection:
+            is_last = (end := connection.value(_RANGE_END, **bounds)) is None
+            some = bounds if is_last else bounds | {"high": end + "\x01"}
+            connection.run(_NOTE_EXPIRED, new_horizon=horizon, **known, **some)
+            dropped = connection.run(_DROP_EXPIRED, new_horizon=horizon, **known, **some)
+        bounds["low"], count = some["high"], count + dropped.rowcount
+    with database.write([CLAIM]) as connection:
+        for statement in _DROP_RECORDS:
+            connection.run(statement, new_horizon=horizon, **known)
+    return horizon, count
+
+
+def drop_ended_transactions(database: Database) -> None:
+    with database.write([CLAIM]) as connection:
+        for statement in _DROP_ENDED:
+            connection.run(statement)
+
+
+@contextmanager
+def alone(database: Database) -> Iterator[Connection]:
+    """A short write with no other beside it, so that every earlier one has ended."""
+    with database.read() as connection:
+        # Or new writers would queue behind this one for as long as the slowest of these takes.
+        database.wait_for_writers(connection, "")
+    with database.write([""]) as connection:
+        database.confirm_upkeep()
+        yield connection

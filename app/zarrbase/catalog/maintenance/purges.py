@@ -1,0 +1,194 @@
+"""Erasing a folder or a key for good: its values, its history and its bytes."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import sqlalchemy as sa
+
+from zarrbase.catalog import lifecycle
+from zarrbase.catalog.auth.access import ADMIN
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import Connection, Spread, as_list, is_under
+from zarrbase.catalog.db.schema import (
+    deletions,
+    entries,
+    past_entries,
+    remains,
+    staged_entries,
+    tags,
+)
+from zarrbase.catalog.db.schema import revisions as log
+from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.maintenance import compaction, expiry, path_history
+from zarrbase.catalog.maintenance.path_history import ALWAYS, Stay
+from zarrbase.catalog.read import trees
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.versions import moves
+from zarrbase.catalog.write import revisions, search_index
+from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.revisions import Draft, Origin, Plan
+from zarrbase.errors import ConflictError, CorruptionError, InvalidError, NoNodeError
+from zarrbase.formats import keys
+from zarrbase.formats.wire.reports import Purged, Tag
+
+_PATIENCE_SECONDS = 60
+_FOLDER = sa.bindparam("folder", type_=sa.Text)
+_SINCE, _UNTIL = (sa.bindparam(name, type_=sa.BigInteger) for name in ("from_", "to"))
+
+
+def _during(revision: sa.Column[int]) -> trees.Condition:
+    return sa.and_(revision > _SINCE, revision <= _UNTIL)
+
+
+def _is_within(path: sa.Column[str]) -> trees.Condition:
+    return (path == _FOLDER) | is_under(path)
+
+
+_IS_SPARED = Spread(tags.c.path + "\n" + tags.c.name, sa.bindparam("spared"))
+_ROWS = {
+    entries: _is_within(entries.c.key) & (_UNTIL == ALWAYS),
+    past_entries: sa.and_(
+        _is_within(past_entries.c.key),
+        _during(past_entries.c.replaced_by),
+        ~expiry.is_tagged(_IS_SPARED),
+    ),
+}
+_SIZES = [sa.select(sa.func.count(), sa.func.sum(t.c.size)).where(c) for t, c in _ROWS.items()]
+_BLANK = dict.fromkeys(("message", "action", "path", "source")) | {"first_key": "", "last_key": ""}
+_ERASE = [
+    *(note_remains(table, condition) for table, condition in _ROWS.items()),
+    *(table.delete().where(condition) for table, condition in _ROWS.items()),
+    deletions.delete().where(_is_within(deletions.c.path), _during(deletions.c.revision)),
+    tags.delete().where(
+        _is_within(tags.c.path), tags.c.revision >= _SINCE, tags.c.revision < _UNTIL, ~_IS_SPARED
+    ),
+    schema.thinnings.delete().where(
+        _is_within(schema.thinnings.c.path), _during(schema.thinnings.c.until)
+    ),
+    schema.receipts.delete().where(_is_within(schema.receipts.c.path)),
+    # The names of keys and the messages may tell as much as the values.
+    log.update()
+    .where(log.c.first_key >= sa.bindparam("low"), log.c.last_key <= sa.bindparam("high"))
+    .where(_during(log.c.id), sa.func.coalesce(log.c.action, "") != "purge")
+    .values(_BLANK),
+    log.update().where(log.c.id == _UNTIL).values(message=None),
+]
+_TAGS = sa.select(*tags.c["path", "name", "revision"])
+_NOTE_ERASURE = schema.erasures.insert().values(path=_FOLDER, since=_SINCE, until=_UNTIL)
+_STAGED = sa.select(staged_entries.c.transaction_id).where(_is_within(staged_entries.c.key))
+_END_TRANSACTIONS = (
+    schema.transactions.update()
+    .where(_is_within(schema.transactions.c.path) | schema.transactions.c.id.in_(_STAGED))
+    .values(ended=sa.true())
+)
+_BLOBS = sa.select(remains.c.blob).where(
+    remains.c.last_key >= _FOLDER, remains.c.first_key < sa.bindparam("high")
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """A stay, with the tags that keep its data, and those that keep other data at its path."""
+
+    stay: Stay
+    kept_by: list[Tag]
+    spared: list[Tag]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        stay, spared = self.stay, as_list([f"{tag.path}\n{tag.name}" for tag in self.spared])
+        return {
+            "folder": stay.path,
+            "from_": stay.since,
+            "to": stay.until,
+            "spared": spared,
+            **stay.bounds,
+        }
+
+
+def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run: bool) -> Purged:
+    """Raises ConflictError if a tag keeps any of it, unless `with_tags`. It is safe to repeat."""
+    origin.author.rights.require(ADMIN, "")  # It follows moves, and names copies, anywhere.
+    database = catalog.database
+    if not (path := keys.clean_path(path)) or keys.is_metadata_key(path):
+        raise InvalidError(f"give the path of a node or a folder to purge, not {path!r}")
+    if dry_run:
+        with database.read() as connection:
+            return _survey(connection, path)[0]
+    with database.upkeep(_PATIENCE_SECONDS):
+        lifecycle.check_ownership(catalog)
+        with database.read() as connection:
+            earlier = revisions.made_before(connection, origin, ("purge", path))
+            if earlier is not None and not connection.rows(
+                _BLOBS, **_Place(Stay(path), [], []).parameters
+            ):
+                return Purged(earlier, 0, 0, [], [], [])
+            marks = _marks(connection)
+            found, places = _survey(connection, path)
+
+        def work(draft: Draft) -> None:
+            # The survey holds up no writer, so it is made again if it may be out of date.
+            is_current = _marks(draft.connection) == marks
+            _erase(
+                draft, path, places if is_current else _survey(draft.connection, path)[1], with_tags
+            )
+
+        plan = Plan(keys=[path], folders=[path], action="purge", path=path)
+        revision = revisions.commit(database, origin, plan, ("purge", path), work, [""])
+        _reclaim(catalog, path, places)
+    return replace(found, revision=revision)
+
+
+def _marks(connection: Connection) -> tuple[list[Any], list[Any]]:
+    return sorted(connection.rows(path_history.MOVES)), sorted(connection.rows(_TAGS))
+
+
+def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Place]]:
+    if array := moves.array_above(Tree(connection), path):
+        raise InvalidError(f"{path} is a part of the array {array}; purge that as a whole")
+    stays = path_history.stays_of(connection, path)
+    places = [_Place(stay, *path_history.tags_of(connection, path, stay)) for stay in stays]
+    sizes = [connection.rows(s, **place.parameters)[0] for place in places for s in _SIZES]
+    versions, size = (sum(int(n or 0) for n in column) for column in zip(*sizes, strict=True))
+    if not (versions or any(connection.rows(s, **places[0].parameters) for s in (_BLOBS, _STAGED))):
+        raise NoNodeError(f"there is nothing at {path!r}, now or in the history")
+    kept_by = list(dict.fromkeys(tag for place in places for tag in place.kept_by))
+    former = sorted({stay.path for stay in stays if not keys.is_within(stay.path, path)})
+    return Purged(
+        None, versions, size, kept_by, former, path_history.survivors(connection, path)
+    ), places
+
+
+def _erase(draft: Draft, path: str, places: list[_Place], with_tags: bool) -> None:
+    kept_by = dict.fromkeys(
+        f"{t.name!r} on {t.path or '/'}" for place in places for t in place.kept_by
+    )
+    if kept_by and not with_tags:
+        raise ConflictError(
+            f"{path} is kept by the tag {', '.join(list(kept_by)[:10])}; to erase it all the same, "
+            "pass tags=True, or --tags"
+        )
+    connection = draft.connection
+    for place in places:
+        for statement in _ERASE:
+            connection.run(statement, **place.parameters)
+        # A reader of these revisions must not take what is missing for fill values.
+        spared, stay = sorted(tag.revision for tag in place.spared), place.stay
+        for before, until in pairwise([stay.since - 1, *spared, min(stay.until, draft.revision)]):
+            connection.run(_NOTE_ERASURE, folder=stay.path, from_=before + 1, to=until)
+    connection.run(_END_TRANSACTIONS, **places[0].parameters)
+    search_index.drop_folder(draft, path)
+
+
+def _reclaim(catalog: Catalog, path: str, places: list[_Place]) -> None:
+    expiry.drop_ended_transactions(catalog.database)
+    with catalog.database.read() as connection:
+        blobs = {row[0] for place in places for row in connection.rows(_BLOBS, **place.parameters)}
+    problems = compaction.reclaim(catalog, sorted(blobs))
+    catalog.database.scrub()
+    if left := [problem for blob, problem in problems.items() if blob in blobs]:
+        raise CorruptionError(
+            f"{path} has gone from the catalog, but some of its bytes share a blob that cannot be "
+            f"rewritten: {left[0]}. Deal with that, and purge again."
+        )

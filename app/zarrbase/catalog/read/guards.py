@@ -1,0 +1,65 @@
+"""Refusing a chunk that would undo what its writer has not seen, or that lies outside its array."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from cachetools import LRUCache
+
+from zarrbase.catalog.db.database import Database
+from zarrbase.catalog.read import conflicts
+from zarrbase.catalog.read.stored_keys import Stored
+from zarrbase.catalog.read.trees import PRESENT, Tree
+from zarrbase.formats import keys
+from zarrbase.formats.wire import guards
+from zarrbase.formats.wire.batch import Guard
+from zarrbase.formats.wire.guards import ArrayState
+
+# The checksum and the state of each array's document, as this process last saw it. An entry is
+# used only while the database has that checksum and identity.
+_arrays = LRUCache[tuple[Database, str], tuple[int, ArrayState]](10_000)
+_lock = threading.Lock()
+
+
+def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]) -> None:
+    """Raise ConflictError. `at` gives the rows of the key and of the guard's node."""
+    node, present, path = at(guard.node), at(key), keys.parent_of(guard.node)
+    array = state_of(tree, node) if node and node.is_document else None
+    if clash := guards.clash_with(guard, array):
+        is_public = tree.sources is PRESENT
+        raise (
+            conflicts.blame(tree.connection, guard.node, clash) if is_public else clash.error(path)
+        )
+    if guards.is_stale(guard, array, present.checksum if present else None):
+        author, _ = conflicts.author_of(tree.connection, present.revision if present else None)
+        raise guards.stale_chunk(key, path, author)
+
+
+def known_state(tree: Tree, key: str, identity: int | None, checksum: int) -> ArrayState | None:
+    with _lock:
+        seen, array = _arrays.get((tree.connection.database, key), (None, None))
+    return array if array and (seen, array.identity) == (checksum, identity) else None
+
+
+def state_of(tree: Tree, node: Stored) -> ArrayState:
+    if (array := known_state(tree, node.key, node.identity, node.checksum)) is None:
+        array = ArrayState.of(node.identity, node.document(tree).content)
+        with _lock:
+            _arrays[tree.connection.database, node.key] = node.checksum, array
+    return array
+
+
+def sufficient_document(database: Database, given: Sequence[Guard]) -> tuple[str, int, int] | None:
+    """The key, identity and checksum of one document under which all the guards surely hold."""
+    node = given[0].node
+    with _lock:
+        checksum, array = _arrays.get((database, node), (None, None))
+    if checksum is None or array is None or array.identity is None:
+        return None
+    for guard in given:
+        if (
+            guard.node != node
+            or guards.clash_with(guard, array)
+            or guards.depends_on_chunk(guard, array)
+        ):
+            return None
+    return node, array.identity, checksum

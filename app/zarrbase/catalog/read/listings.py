@@ -1,0 +1,207 @@
+"""Listing keys and folders. Each page costs in proportion to its own length."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog.db.database import Database, bounds_of
+from zarrbase.catalog.db.schema import entries, is_own_blob, past_entries
+from zarrbase.catalog.read import trees
+from zarrbase.catalog.read.scopes import Scope, looking
+from zarrbase.catalog.read.trees import Source, Sources, Tree
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys
+from zarrbase.formats.checksums import etag_of
+
+PAGE_BYTES = 16 * limits.MIB  # A page of JSON texts ends early once it is this long.
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """Within a transaction, a key that it has written has the revision 0."""
+
+    key: str
+    size: int
+    revision: int
+    etag: str
+    linked: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A key and a folder may have the same name."""
+
+    name: str
+    type: Literal["key", "folder"]
+
+
+@dataclass(frozen=True, slots=True)
+class Page[T]:
+    """`next` is the value of `after` for the following page, or null on the last."""
+
+    items: list[T]
+    next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    keys: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class UsageWithHistory(Usage):
+    """`history_bytes` are those of the replaced and deleted versions that are kept."""
+
+    history_bytes: int
+
+
+def _history_bytes() -> sa.Select[int]:
+    """A chunk that a restore has brought back shares its bytes with its earlier versions."""
+    past, now = past_entries.c, entries.c
+    place = past["blob", "blob_offset"]
+    is_present = sa.exists().where(now.key == past.key, *(now[c.name] == c for c in place))
+    old = sa.select(past.size).where(trees.is_inside(past_entries))
+    chunks = old.where(is_own_blob(past_entries), ~is_present).group_by(*place, past.size)
+    return sa.select(sa.func.sum(trees.union([chunks, old.where(past.text.is_not(None))]).c.size))
+
+
+_HISTORY_BYTES = _history_bytes()
+
+
+def _keys(sources: Sources) -> sa.ClauseElement:
+    names = ["key", "size", "revision", "checksum", "blob"]
+    found = trees.first_of(sources, names, trees.is_inside, sa.bindparam("limit"))
+    return sa.select(found).order_by(found.c.key)
+
+
+def _usage(sources: Sources) -> sa.ClauseElement:
+    found = trees.rows_of(sources, ["size"], trees.is_inside)
+    return sa.select(sa.func.count(), sa.func.sum(found.c.size))
+
+
+def _first_keys(sources: Sources) -> sa.ClauseElement:
+    return sa.select(trees.union(_walk(source, n) for n, source in enumerate(sources)))
+
+
+def _walk(source: Source, number: int) -> sa.Select[str]:
+    """The first key of each child: one index probe apiece, which jumps over the child before."""
+
+    def first_from(low: sa.ColumnElement[str]) -> sa.ScalarSelect[str]:
+        key = source.table.c.key
+        found = source.select(["key"], lambda _: (key >= low) & (key < sa.bindparam("high")))
+        first = found.order_by(key).limit(sa.literal_column("1"))
+        return first.correlate_except(source.table).scalar_subquery()
+
+    start: sa.Select[str, int] = sa.select(
+        first_from(sa.bindparam("low")).label("key"), sa.literal_column("1").label("n")
+    )
+    walk = start.cte(f"walk{number}", recursive=True)
+    skip = sa.bindparam("prefix_length", type_=sa.Integer)
+    slash = sa.func.strpos(sa.func.substr(walk.c.key, skip + 1), "/", type_=sa.Integer)
+    past_child = sa.case(
+        (slash > 0, sa.func.substr(walk.c.key, 1, skip + slash - 1, type_=sa.Text) + "0"),
+        else_=walk.c.key + "\x01",
+    )
+    walk = walk.union_all(
+        sa.select(first_from(past_child), walk.c.n + sa.literal_column("1")).where(
+            walk.c.key.is_not(None), walk.c.n < sa.bindparam("limit")
+        )
+    )
+    return sa.select(walk.c.key).where(walk.c.key.is_not(None))
+
+
+def list_keys(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[Key]:
+    """The keys anywhere under `path` that follow the key `after`, in the order of their bytes."""
+    found: list[Key] = []
+    for root in scope.user.rights.roots(keys.clean_path(path)):
+        with looking(database, scope, root) as tree:
+            found += keys_in(tree, root, after, limit + 1 - len(found)).items
+        if len(found) > limit:
+            return Page(found[:limit], found[limit - 1].key)
+    return Page(found, None)
+
+
+def list_children(
+    database: Database, scope: Scope, path: str, after: str, limit: int
+) -> Page[Child]:
+    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder.
+
+    Of a folder that may not be read, only those that lead to one that may.
+    """
+    if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
+        with looking(database, scope, path, is_deep=False) as tree:
+            return children_in(tree, path, after, limit)
+    names = set[str]()
+    for root in roots:
+        name = root.removeprefix(keys.prefix_of(path)).partition("/")[0] + "/"
+        if name > after and name not in names and len(names) <= limit:
+            with looking(database, scope, root, is_deep=False) as tree:
+                names.update(() if is_empty(tree, root) else [name])
+    return _page_of(sorted(names), limit)
+
+
+def usage(database: Database, scope: Scope, path: str) -> Usage:
+    """How many keys lie under `path`, and the sum of their sizes."""
+    parts = []
+    for root in scope.user.rights.roots(keys.clean_path(path)):
+        with looking(database, scope, root) as tree:
+            parts.append(usage_in(tree, root))
+    return Usage(sum(part.keys for part in parts), sum(part.bytes for part in parts))
+
+
+def usage_with_history(database: Database, scope: Scope, path: str) -> Usage:
+    """As `usage`. Guests learn nothing of the history."""
+    found, rights = usage(database, scope, path), scope.user.rights
+    if rights.is_guest:
+        return found
+    with database.read() as connection:
+        roots = rights.roots(keys.clean_path(path))
+        size = sum(int(connection.value(_HISTORY_BYTES, **bounds_of(root)) or 0) for root in roots)
+    return UsageWithHistory(found.keys, found.bytes, size)
+
+
+def usage_in(tree: Tree, path: str) -> Usage:
+    [(count, size)] = tree.rows(_usage, **bounds_of(path))
+    return Usage(count, int(size or 0))
+
+
+def keys_in(tree: Tree, path: str, after: str, limit: int) -> Page[Key]:
+    bounds = bounds_of(path)
+    if after:
+        bounds["low"] = max(bounds["low"], keys.check_key(after) + "\x01")
+    found = [
+        Key(key, size, revision, etag_of(checksum), bool(blob and blob[0] == "/"))
+        for key, size, revision, checksum, blob in tree.rows(_keys, limit=limit + 1, **bounds)
+    ]
+    return Page(found[:limit], found[limit - 1].key if len(found) > limit else None)
+
+
+def children_in(tree: Tree, path: str, after: str, limit: int) -> Page[Child]:
+    bounds = bounds_of(path)
+    prefix = bounds["low"]
+    if after:
+        name = keys.check_key(after.removesuffix("/"))
+        bounds["low"] += name + ("0" if after.endswith("/") else "\x01")
+    rows = tree.rows(_first_keys, prefix_length=len(prefix), limit=limit + 1, **bounds)
+    found = sorted({"".join(key[len(prefix) :].partition("/")[:2]) for (key,) in rows})
+    return _page_of(found, limit)
+
+
+def _page_of(found: list[str], limit: int) -> Page[Child]:
+    children = [Child(n.rstrip("/"), "folder" if n[-1] == "/" else "key") for n in found[:limit]]
+    return Page(children, found[limit - 1] if len(found) > limit else None)
+
+
+def is_empty(tree: Tree, path: str) -> bool:
+    return not tree.rows(_keys, limit=1, **bounds_of(path))
+
+
+def revision_in(cursor: str) -> int:
+    """The number in a page's `after`, or if that is empty, one past all revisions."""
+    if not re.fullmatch(r"[0-9]{0,18}", cursor):
+        raise InvalidError("after must be the `next` of the page before")
+    return int(cursor or 1 << 62)

@@ -1,0 +1,90 @@
+"""Whether what a folder held in some revision can still be read, and if not, why."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.db.database import (
+    Among,
+    Connection,
+    as_list,
+    is_under,
+    surroundings_of,
+    time_of,
+)
+from zarrbase.catalog.db.schema import catalog, erasures, revisions, tags, thinnings, transactions
+from zarrbase.catalog.read.trees import AS_OF
+from zarrbase.errors import ExpiredError
+from zarrbase.formats import keys
+
+HORIZON = sa.select(catalog.c.horizon)
+_PATHS = sa.bindparam("paths", type_=sa.Text)
+_OLDEST = (
+    sa.select(revisions.c.id, revisions.c.time)
+    .where(revisions.c.id >= HORIZON.scalar_subquery())
+    .order_by(revisions.c.id)
+    .limit(1)
+)
+_IS_KEPT = sa.select(
+    (catalog.c.horizon <= AS_OF)
+    | sa.exists().where(Among(tags.c.path, _PATHS), tags.c.revision == AS_OF)
+    | sa.exists().where(
+        Among(transactions.c.path, _PATHS), transactions.c.base == AS_OF, ~transactions.c.ended
+    )
+)
+_ERASED = sa.select(erasures.c.path).where(erasures.c.since <= AS_OF, erasures.c.until > AS_OF)
+_THINNED = sa.union_all(
+    *(
+        sa.select(thinnings).where(where, thinnings.c.since <= AS_OF, thinnings.c.until > AS_OF)
+        for where in (Among(thinnings.c.path, _PATHS), is_under(thinnings.c.path))
+    )
+)
+
+
+def check_kept(
+    connection: Connection, revision: int, path: str, wanted: Collection[str] = ()
+) -> None:
+    """Raise ExpiredError unless all that lay under `path` at `revision` is kept.
+
+    With `wanted` keys or paths, arrays that lie elsewhere under `path` may have been thinned.
+    """
+    if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
+        raise too_old(connection, f"revision {revision}")
+    check_not_erased(connection, revision, wanted or [path])
+    for array, since, until in thinned(connection, revision, path):
+        if not wanted or any(keys.is_within(name, array) for name in wanted):
+            raise ExpiredError(
+                f"revision {revision} lies within a run of partial writes to {array or '/'}, of "
+                f"which only the ends are kept; use revision {since - 1} or {until}"
+            )
+
+
+def is_kept(connection: Connection, revision: int, path: str, wanted: Collection[str] = ()) -> bool:
+    try:
+        check_kept(connection, revision, path, wanted)
+    except ExpiredError:
+        return False
+    return True
+
+
+def check_not_erased(connection: Connection, revision: int, wanted: Collection[str]) -> None:
+    erased = {path for (path,) in connection.rows(_ERASED, as_of=revision)}
+    if "" in erased:  # No purge takes the root.
+        raise ExpiredError(
+            f"revision {revision} is later than the backup from which this catalog was recovered"
+        )
+    for name in wanted if erased else ():
+        for path in erased.intersection(keys.lineage_of(name)):
+            raise ExpiredError(f"what was at {path} in revision {revision} has been purged")
+
+
+def thinned(connection: Connection, revision: int, path: str) -> list[tuple[str, int, int]]:
+    """The arrays at, above or under `path` that lack this revision, each with the span it lacks."""
+    return connection.rows(_THINNED, as_of=revision, **surroundings_of(path))
+
+
+def too_old(connection: Connection, what: str) -> ExpiredError:
+    for revision, time in connection.rows(_OLDEST):
+        start = f"revision {revision}, at {time_of(time).isoformat(timespec='seconds')}"
+        return ExpiredError(f"{what} is older than the history, which starts with {start}")
+    return ExpiredError(f"there is no history at {what}, since nothing has been written yet")

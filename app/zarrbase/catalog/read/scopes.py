@@ -1,0 +1,232 @@
+"""Which tree a request means, and whether that tree can be read whole."""
+
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+from cachetools import LRUCache
+
+from zarrbase import limits
+from zarrbase.catalog.auth.access import READ, Rights
+from zarrbase.catalog.auth.authentication import User
+from zarrbase.catalog.db.database import (
+    Among,
+    Connection,
+    Database,
+    as_list,
+    bounds_of,
+    time_of,
+    time_text,
+)
+from zarrbase.catalog.db.schema import entries, past_entries, revisions, tags, transactions
+from zarrbase.catalog.read import retention, trees
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
+from zarrbase.formats import keys, versions
+
+LATEST = sa.select(sa.func.coalesce(sa.func.max(revisions.c.id), 0))
+AT_TIME = (
+    sa.select(revisions.c.id)
+    .where(revisions.c.time <= sa.bindparam("time"))
+    .order_by(revisions.c.time.desc(), revisions.c.id.desc())
+    .limit(1)
+)
+_COVERS = Among(tags.c.path, sa.bindparam("paths"))
+_IS_NAMED = tags.c.name == sa.bindparam("name")
+TAGGED_AT = sa.func.coalesce(tags.c.renewed, tags.c.time)
+_COVERING = sa.select(tags.c.revision, tags.c.path, TAGGED_AT).where(_COVERS)
+_NAMED_TAGS = _COVERING.where(_IS_NAMED).order_by(tags.c.path.desc())
+_TAGS_AT = _COVERING.where(tags.c.revision == trees.AS_OF)
+_ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1)
+# A revision may have changed keys under the folder whose parameters come from `bounds_of`.
+OVERLAPS = sa.and_(
+    revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
+)
+# Before the horizon, the revision that changed a folder may have been dropped.
+_IS_UNTOUCHED = sa.select(
+    (retention.HORIZON.scalar_subquery() <= trees.AS_OF)
+    & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
+)
+_CHANGED = sa.select(
+    sa.or_(
+        *(
+            sa.exists().where(
+                trees.is_inside(column.table),
+                column > sa.bindparam("first"),
+                column <= sa.bindparam("last"),
+            )
+            for column in (entries.c.revision, past_entries.c.revision, past_entries.c.replaced_by)
+        )
+    )
+)
+_CLOCK_SKEW = timedelta(minutes=5)
+_TRANSACTION = sa.select(
+    *transactions.c["path", "base", "message", "ended"],
+).where(transactions.c.id == trees.TRANSACTION, transactions.c.author_id == sa.bindparam("user"))
+
+# Up to which revision every write under a path is known to have ended. That never goes back.
+_settled = LRUCache[tuple[Database, str], int](10_000)
+_settled_lock = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The present, unless it names a moment or one of the user's transactions."""
+
+    user: User
+    as_of: str | None = None
+    transaction: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    path: str
+    base: int
+    message: str | None
+    ended: bool
+
+
+@contextmanager
+def looking(
+    database: Database,
+    scope: Scope,
+    folder: str,
+    wanted: Collection[str] = (),
+    is_deep: bool = True,
+) -> Iterator[Tree]:
+    """The tree for reading under `folder`, or just the `wanted` keys there.
+
+    A reading that is not `is_deep` looks at the folder's children, and into none of them.
+    Raises AccessError, NoMomentError or ExpiredError. It is checked again afterwards, so that rows
+    which went during the reading are not missed.
+    """
+    rights = scope.user.rights
+    if wanted:
+        folders = rights.require_keys(READ, wanted)
+    else:
+        rights.require(READ, folder)
+        folders = [folder]
+    with database.read() as connection:
+        present = Tree(
+            connection, unproven=scope.user.proof(READ, folders) if scope.user.is_recalled else {}
+        )
+        if scope.transaction is not None or scope.as_of is not None:
+            present.prove()
+        if scope.transaction is not None:
+            base = open_transaction(connection, scope, folder).base
+            try:
+                yield trees.pending(connection, scope.transaction, base)
+            finally:
+                open_transaction(connection, scope, folder)
+                retention.check_not_erased(connection, base, wanted or [folder])
+        elif scope.as_of is not None:
+            revision = resolve(connection, rights, scope.as_of, folder)
+            if rights.is_guest and not _is_shown(connection, rights, revision, folder):
+                rights.require_member("reading the past, except by a tag made while it was shared,")
+            try:
+                yield trees.past(connection, revision)
+            finally:
+                read = wanted if wanted or is_deep else [folder]
+                retention.check_kept(connection, revision, folder, read)
+        else:
+            try:
+                yield present
+            finally:
+                present.prove()
+
+
+def pin(database: Database, rights: Rights, as_of: str | None, path: str) -> int:
+    """The revision for a moment, or the latest. What it holds under `path` will never change."""
+    rights.require(READ, path := keys.clean_path(path))
+    with database.read() as connection:
+        return resolve(connection, rights, as_of, path)
+
+
+def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str) -> int:
+    """As `pin`. It waits for writers, so the caller must not be one."""
+    match None if as_of is None else versions.parse(as_of):
+        case None:
+            revision: int = connection.value(LATEST)
+        case int(revision):
+            retention.check_kept(connection, revision, path, [path])
+        case datetime() as time:
+            revision = _at_time(connection, time if time.tzinfo else time.replace(tzinfo=UTC))
+        case str(name):
+            revision = _tagged(connection, rights, name, path)
+    _settle(connection, revision, path)
+    return revision
+
+
+def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
+    """Whether any key under `path` changed after one revision, up to another."""
+    return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
+
+
+def _is_shown(connection: Connection, rights: Rights, revision: int, path: str) -> bool:
+    """To guests: the folder is still as it was, or has a tag at this revision that they may see."""
+    if connection.value(_IS_UNTOUCHED, as_of=revision, **bounds_of(path)):
+        return True
+    found = connection.rows(_TAGS_AT, as_of=revision, paths=as_list(keys.lineage_of(path)))
+    is_tagged = any(rights.sees_tag(folder, time_of(time)) for _, folder, time in found)
+    return is_tagged or not has_changed(connection, path, revision, 1 << 62)
+
+
+def find_transaction(connection: Connection, scope: Scope) -> Transaction:
+    for row in connection.rows(_TRANSACTION, transaction=scope.transaction, user=scope.user.id):
+        return Transaction(*row)
+    raise ExpiredError(
+        "the transaction has ended, or is not yours; one ends with its block, after "
+        f"{limits.IDLE_TRANSACTION_DAYS} days without a write, by a purge, and when an admin "
+        "aborts it"
+    )
+
+
+def open_transaction(connection: Connection, scope: Scope, folder: str | None) -> Transaction:
+    """Raises ExpiredError if it has ended, and InvalidError if `folder` is not in it."""
+    found = find_transaction(connection, scope)
+    if found.ended:
+        raise ExpiredError(f"the transaction at {found.path or '/'} has ended, and stored nothing")
+    if folder is not None and not keys.is_within(folder, found.path):
+        raise InvalidError(f"the transaction covers {found.path}, and not {folder or '/'}")
+    return found
+
+
+def _at_time(connection: Connection, time: datetime) -> int:
+    if time > datetime.now(UTC) + _CLOCK_SKEW:
+        raise NoMomentError(f"{time.isoformat()} has not come yet")
+    try:
+        revision: int | None = connection.value(AT_TIME, time=time_text(time))
+    except OverflowError:
+        raise InvalidError(f"{time} is out of the range of times") from None
+    if revision is None or revision < connection.value(retention.HORIZON):
+        raise retention.too_old(connection, time.isoformat())
+    return revision
+
+
+def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
+    lineage = as_list(keys.lineage_of(path))
+    for revision, folder, time in connection.rows(_NAMED_TAGS, name=name, paths=lineage):
+        if rights.sees_tag(folder, time_of(time)):
+            return int(revision)
+    other = None if rights.is_guest else connection.value(_ANY_TAG, name=name)
+    hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
+    if rights.is_guest:
+        hint += "; without a user's token, only tags made while the folder was shared count"
+    raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
+
+
+def _settle(connection: Connection, revision: int, path: str) -> None:
+    """A write with a lower number may still be under way, since commits land in any order."""
+    database = connection.database
+    with _settled_lock:
+        if any(_settled.get((database, above), -1) >= revision for above in keys.lineage_of(path)):
+            return
+    latest = connection.value(LATEST)
+    if revision > latest:
+        raise NoMomentError(f"there is no revision {revision} yet; the latest is {latest}")
+    is_everywhere = database.wait_for_writers(connection, path)
+    with _settled_lock:
+        _settled[database, "" if is_everywhere else path] = latest

@@ -1,0 +1,118 @@
+"""Choosing where to start a search, by counting.
+
+Neither database has statistics that tell a rare term from a common one in a new catalog. So each
+possible scan is counted, up to a budget that grows until some plan fits in it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import batched
+
+from zarrbase.catalog.db.database import Connection
+from zarrbase.catalog.search.statements import Roots, Scan, Statement, scan_of
+from zarrbase.query import terms
+from zarrbase.query.fields import Field
+from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
+
+EVERY_NODE = Scan()
+GROWTH = 4
+
+type Counts = dict[Scan, int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Union:
+    """Every match is in one of the parts."""
+
+    parts: list[Cover]
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    """Every match is in each of the parts."""
+
+    parts: list[Cover]
+
+
+type Cover = Scan | _Union | _Choice
+
+
+def cover_of(query: Query) -> Cover:
+    return _Choice([_cover(query), EVERY_NODE])
+
+
+def several_of(field: Field) -> Scan:
+    """The nodes that have more than one value in `field`."""
+    return Scan(field.key, (terms.SEVERAL,))
+
+
+def required(query: Query) -> list[Is | Within]:
+    """The conditions that every match meets."""
+    parts = query.parts if isinstance(query, And) else [query]
+    return [part for part in parts if isinstance(part, Is | Within)]
+
+
+def scans_in(cover: Cover) -> Iterator[Scan]:
+    if isinstance(cover, Scan):
+        yield cover
+    else:
+        for part in cover.parts:
+            yield from scans_in(part)
+
+
+def count(connection: Connection, under: Roots, scans: list[Scan], budget: int) -> Counts:
+    """The rows in each scan, as far as `budget`."""
+    counts: Counts = {}
+    for some in batched(dict.fromkeys(scans), 100, strict=False):
+        sql = Statement(connection, under)
+        columns = (
+            f"(SELECT count(*) FROM (SELECT 1 {sql.source(s)} LIMIT {budget}) c)" for s in some
+        )
+        counts.update(zip(some, sql.rows(f"SELECT {', '.join(columns)}")[0], strict=True))
+    return counts
+
+
+def cheapest(cover: Cover, counts: Counts) -> tuple[int, list[Scan]]:
+    """The scans with the fewest rows that hold every match, and how many rows that is."""
+    if isinstance(cover, Scan):
+        return counts[cover], [cover]
+    plans = [cheapest(part, counts) for part in cover.parts]
+    if isinstance(cover, _Choice):
+        return min(plans, key=lambda plan: plan[0])
+    return sum(rows for rows, _ in plans), list(dict.fromkeys(s for _, some in plans for s in some))
+
+
+def scans_for(connection: Connection, under: Roots, query: Query) -> list[Scan]:
+    """The best scans for work that must see every match."""
+    cover, budget = cover_of(query), 1000
+    while True:
+        rows, scans = cheapest(cover, count(connection, under, list(scans_in(cover)), budget))
+        if rows < budget:
+            return scans
+        budget *= GROWTH * GROWTH
+
+
+def _cover(query: Query) -> Cover:
+    match query:
+        case Is() | Within():
+            return scan_of(query)
+        case Or(parts):
+            return _Union(list(map(_cover, parts)))
+        case And(parts) if parts:
+            return _Choice([*_between(query), *map(_cover, parts)])
+        case And() | Not():
+            return EVERY_NODE
+
+
+def _between(query: And) -> Iterator[Cover]:
+    """`4 < t and t < 5` needs one value between, unless a list meets each half with another."""
+    spans: dict[Field, list[Span]] = {}
+    for condition in required(query):
+        if isinstance(condition, Within):
+            spans.setdefault(condition.field, []).append(condition.span)
+    for field, some in spans.items():
+        if len(some) > 1:
+            between = Scan(field.key, reduce(Span.__and__, some))
+            is_single = field.key.startswith("@") and field.place is not None
+            yield between if is_single else _Union([between, several_of(field)])

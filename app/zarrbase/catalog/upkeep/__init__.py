@@ -1,1 +1,0 @@
-"""Keeping a catalog in order: gc, purging, checking and backups."""

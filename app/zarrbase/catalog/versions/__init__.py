@@ -1,0 +1,1 @@
+"""The history, tags, the trash, restores, moves and transactions."""

@@ -1,0 +1,56 @@
+"""Refusing to restore a variable into a dataset whose dimensions have other sizes by now."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+from zarrbase.catalog.read import listings, stored_keys
+from zarrbase.catalog.read.stored_keys import Stored
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.versions import moves
+from zarrbase.errors import ConflictError, CorruptionError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+
+type Sizes = dict[str, int]  # Of an array's dimensions, by their names.
+
+_MOST_CHILDREN = 1000  # A larger group is a collection, and no dataset.
+
+
+def check(now: Tree, then: Tree, group: str, is_coming: Callable[[str], bool]) -> None:
+    """Raise ConflictError if xarray could open `group` now and then, and could not afterwards."""
+    if moves.kind_of(now, group) != "group":
+        return
+    old, new = _arrays_in(then, group), _arrays_in(now, group)
+    after = [sizes for path, sizes in old.items() if is_coming(path)]
+    after += [sizes for path, sizes in new.items() if not is_coming(path)]
+    for name in sorted(_conflicts(after) - _conflicts(old.values()) - _conflicts(new.values())):
+        raise ConflictError(
+            f"the dimension {name!r} of {group or '/'} has another size now, so the dataset could "
+            "not be opened after this restore. Restore the whole dataset with as_of, or pass to="
+        )
+
+
+def _conflicts(arrays: Iterable[Sizes]) -> set[str]:
+    found = defaultdict[str, set[int]](set)
+    for name, size in (pair for sizes in arrays for pair in sizes.items()):
+        found[name].add(size)
+    return {name for name, sizes in found.items() if len(sizes) > 1}
+
+
+def _arrays_in(tree: Tree, group: str) -> dict[str, Sizes]:
+    page = listings.children_in(tree, group, "", _MOST_CHILDREN)
+    paths = [] if page.next else [keys.join(group, child.name) for child in page.items]
+    rows, found = stored_keys.find(tree, [key for p in paths for key in nodes.document_keys(p)]), {}
+    for row in sorted((row for row in rows.values() if row.kind == "array"), key=lambda r: r.key):
+        with suppress(CorruptionError):  # A restore is how a damaged document is mended.
+            found[keys.parent_of(row.key)] = _sizes_of(tree, row, rows)
+    return found
+
+
+def _sizes_of(tree: Tree, row: Stored, rows: Mapping[str, Stored]) -> Sizes:
+    holder = rows.get(keys.join(keys.parent_of(row.key), keys.ZATTRS))
+    attributes = holder.document(tree).content if holder and holder.is_document else {}
+    names, content = attributes.get(nodes.V2_DIMENSIONS), row.document(tree).content
+    array = nodes.outline(keys.name_of(row.key), "array", content, names)
+    return {n: size for n, size in zip(array.dims or (), array.shape or (), strict=False) if n}

@@ -1,0 +1,165 @@
+"""Undoing a deletion, and returning a folder to an earlier moment."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.auth.access import WRITE
+from zarrbase.catalog.db.database import Connection, Database, bounds_of
+from zarrbase.catalog.db.schema import deletions, entries, past_entries
+from zarrbase.catalog.read import listings, retention, scopes, stored_keys, trees
+from zarrbase.catalog.read.stored_keys import Stored
+from zarrbase.catalog.read.trees import AS_OF, Source, Tree
+from zarrbase.catalog.versions import dimensions, displacement, moves, trash
+from zarrbase.catalog.versions.displacement import KeyRange, Room
+from zarrbase.catalog.write import copy_rows, revisions, writer
+from zarrbase.catalog.write.changes import Change
+from zarrbase.catalog.write.revisions import Draft, Origin, Plan, Removal
+from zarrbase.errors import ConflictError, InvalidError, NotFoundError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+from zarrbase.formats.wire.reports import Displaced
+
+_NEWER = Source(entries, (entries.c.revision > AS_OF,))
+_NEWER_ROWS = Removal(sa.and_(*_NEWER.conditions, trees.is_inside(entries)))
+_HAD_KEY = sa.exists().where(past_entries.c.key == entries.c.key, *trees.REPLACED.conditions)
+_COLLIDING = Source(entries, (_HAD_KEY,))
+_COLLIDING_ROWS = Removal(_HAD_KEY & trees.is_inside(entries))
+_TRASHED = sa.select(deletions.c.path).where(
+    deletions.c.revision == sa.bindparam("revision"),
+    deletions.c.path >= sa.bindparam("path"),
+    deletions.c.path < sa.bindparam("high"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    """With `as_of`, `path` returns to that moment. Without, a `deletion` of it is undone, by
+    default the latest. `to` puts the old data at a free path instead.
+
+    It is refused if anything at `path` has changed since the revision `seen`.
+    """
+
+    path: str
+    as_of: str | None = None
+    to: str | None = None
+    deletion: int | None = None
+    seen: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The restore's revision, or null for a dry run, and what it put in the trash."""
+
+    revision: int | None
+    displaced: list[Displaced]
+
+
+def restore(database: Database, origin: Origin, asked: Restore, dry_run: bool = False) -> Outcome:
+    """Raises NotFoundError if there is nothing to restore, and ExistsError if `to` is taken."""
+    (rights := origin.author.rights).require(WRITE, path := keys.clean_path(asked.path))
+    to = path if asked.to is None else keys.clean_path(asked.to)
+    asked = replace(asked, path=path, to=None if to == path else moves.apart(path, to)[1])
+    rights.require(WRITE, to)
+    with database.read() as connection:
+        if not dry_run and (made := revisions.made_before(connection, origin, asked)) is not None:
+            return _outcome(connection, path, made)
+        moment = asked.as_of
+        if moment is None:
+            moment = str((asked.deletion or trash.last_deletion(connection, path)) - 1)
+        revision = scopes.resolve(connection, rights, moment, path)
+        now, then = Tree(connection), trees.past(connection, revision)
+        if dry_run:
+            room = _make_plan(now, then, asked)
+            return Outcome(None, [displacement.describe(now, folder) for folder in room.displaced])
+        groups = () if asked.to else _missing_groups(now, then, path)
+        missing = [key for key in groups if rights.can(WRITE, keys.parent_of(key))]
+        above = keys.common_folder([*missing, f"{path}/"])
+        if missing and not retention.is_kept(connection, revision, above, missing):
+            missing = []  # Only a tag keeps the folder.
+
+    def work(draft: Draft) -> None:
+        then = trees.past(draft.connection, revision)
+        room = _make_plan(draft.tree, then, asked)
+        if asked.to is None:
+            _put_back(draft, asked, revision, room, missing)
+        else:
+            copy_rows.copy_folder(draft, then, path, to, bounds_of(path))
+        retention.check_kept(draft.connection, revision, path)
+        trash.forget_what_is_back(draft, to, is_restore=asked.to is None)
+
+    plan = replace(Plan.of_folder("restore", to, revision), keys=missing, source=asked.to and path)
+    made = revisions.commit(database, origin, plan, asked, work)
+    with database.read() as connection:
+        return _outcome(connection, path, made)
+
+
+def restorable(database: Database, path: str, wanted: Iterable[int]) -> set[int]:
+    """Those of these revisions in which `path` held something that is still kept."""
+    with database.read() as connection:
+        kept = (number for number in wanted if retention.is_kept(connection, number, path))
+        return {n for n in kept if not listings.is_empty(trees.past(connection, n), path)}
+
+
+def _make_plan(now: Tree, then: Tree, asked: Restore) -> Room:
+    """Raises if the restore cannot be made."""
+    connection, path, revision = now.connection, asked.path, then.parameters["as_of"]
+    retention.check_kept(connection, revision, path)
+    if listings.is_empty(then, path):
+        raise NotFoundError(f"there was nothing at {path!r} in revision {revision}")
+    array = None if asked.to else moves.array_above(now, path)
+    if array or moves.array_above(then, path):
+        where = f"the array {array}" if array else "an array that has gone"
+        raise InvalidError(f"{path} lies inside {where}; restore that as a whole")
+    if asked.to is not None:
+        moves.check_free(now, path, asked.to)
+        return Room([])
+    if asked.seen is not None and scopes.has_changed(connection, path, asked.seen, 1 << 62):
+        raise ConflictError(f"{path or '/'} has changed since you looked, so it was left alone")
+    if path and moves.kind_of(then, path) == "array":
+        dimensions.check(now, then, keys.parent_of(path), path.__eq__)
+    find_room = displacement.for_undo if asked.as_of is None else displacement.for_return
+    return find_room(now, then, path)
+
+
+def _put_back(draft: Draft, asked: Restore, revision: int, room: Room, groups: list[str]) -> None:
+    connection, path, then = draft.connection, asked.path, trees.past(draft.connection, revision)
+    for folder in room.displaced:
+        writer.clear(draft, folder)
+    for folder in room.bare_groups:
+        writer.look_and_apply(draft, [Change(key, None) for key in nodes.document_keys(folder)])
+    source, rows = (_COLLIDING, _COLLIDING_ROWS) if asked.as_of is None else (_NEWER, _NEWER_ROWS)
+    old, in_the_way = (trees.past(connection, revision, (s,)) for s in (trees.REPLACED, source))
+    for bounds in _gaps(path, room.untouched):
+        copy_rows.delete_documents(draft, in_the_way, bounds)
+        rows.run(connection, as_of=revision, **bounds)
+        copy_rows.copy_folder(draft, old, path, path, bounds)
+    # Without the groups above it, zarr would not find it from there.
+    missing = _missing_groups(draft.tree, then, path).items()
+    writer.look_and_apply(
+        draft, [copy_rows.change_for(row, then, key) for key, row in missing if key in groups]
+    )
+
+
+def _outcome(connection: Connection, path: str, revision: int) -> Outcome:
+    before = trees.past(connection, revision - 1)
+    trashed = connection.rows(_TRASHED, revision=revision, path=path, high=bounds_of(path)["high"])
+    return Outcome(revision, [displacement.describe(before, f) for (f,) in sorted(trashed)])
+
+
+def _gaps(path: str, ranges: list[KeyRange]) -> Iterator[dict[str, str]]:
+    """The bounds of what lies under `path`, and in none of the ranges."""
+    low, high = bounds_of(path).values()
+    for start, end in [*sorted(ranges), (high, high)]:
+        if low < start:
+            yield {"low": low, "high": start}
+        low = max(low, end)
+
+
+def _missing_groups(now: Tree, then: Tree, path: str) -> dict[str, Stored]:
+    """The documents of the groups that were above `path`, where there is none now."""
+    wanted = [key for folder in keys.ancestors_of(path) for key in nodes.document_keys(folder)]
+    taken = set(map(keys.parent_of, stored_keys.find(now, wanted)))
+    found = stored_keys.find(then, wanted).items()
+    return {k: row for k, row in found if row.is_document and keys.parent_of(k) not in taken}

@@ -1,0 +1,135 @@
+"""A tag names a folder as it was in one revision, and keeps it for good."""
+
+from dataclasses import replace
+from itertools import starmap
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.auth.access import ADMIN, READ, WRITE, Rights
+from zarrbase.catalog.db.database import (
+    Connection,
+    Database,
+    bounds_of,
+    is_around,
+    surroundings_of,
+    time_of,
+)
+from zarrbase.catalog.db.schema import tags, users
+from zarrbase.catalog.read import listings, retention, scopes, trees
+from zarrbase.catalog.read.listings import Page
+from zarrbase.catalog.write import idempotency
+from zarrbase.catalog.write.revisions import Origin, check_message
+from zarrbase.errors import ExistsError, NoNodeError, NotFoundError
+from zarrbase.formats import keys, versions
+from zarrbase.formats.wire.reports import Tag
+
+_IS_IT = sa.and_(tags.c.path == sa.bindparam("folder"), tags.c.name == sa.bindparam("tag"))
+_TAGS = sa.select(
+    *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
+).join_from(tags, users, users.c.id == tags.c.author_id)
+_ONE = _TAGS.where(_IS_IT)
+_IS_AROUND = is_around(tags.c.path)
+_NAMESAKES = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
+_TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
+_AROUND = (
+    _TAGS.where(_IS_AROUND)
+    .where(sa.tuple_(*tags.primary_key) > sa.tuple_(sa.bindparam("folder"), sa.bindparam("tag")))
+    .order_by(*tags.primary_key)
+    .limit(sa.bindparam("limit"))
+)
+_ADD = tags.insert().values(
+    {name: sa.bindparam(name) for name in tags.c.keys() if name != "renewed"}  # noqa: SIM118
+    | {"time": sa.func.clock_timestamp()}
+)
+_RENEW = tags.update().where(_IS_IT).values(renewed=sa.func.clock_timestamp())
+_DELETE = tags.delete().where(_IS_IT)
+
+
+def add(database: Database, origin: Origin, path: str, name: str, as_of: str | None) -> Tag:
+    """Raises ExistsError if the folder has this tag for other contents."""
+    path, name = keys.clean_path(path), versions.check_tag_name(name)
+    (rights := origin.author.rights).require(WRITE, path)
+    revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
+
+    def work(connection: Connection) -> Tag:
+        # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
+        retention.check_kept(connection, revision, path)
+        # One above or below serves the same keys, so it would seem to have moved too.
+        for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **surroundings_of(path))):
+            shared = max(path, other.path, key=len)
+            if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
+                raise ExistsError(
+                    f"{other.path or '/'} has the tag {name!r} already, at revision "
+                    f"{other.revision}; a tag never moves, so choose another name"
+                )
+        if _find(connection, path, name) is None:
+            if listings.is_empty(trees.past(connection, revision), path):
+                raise NoNodeError(f"there is nothing to tag at {path!r} in revision {revision}")
+            given = {"revision": revision, "author_id": origin.author.id, "message": message}
+            connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
+        else:
+            connection.run(_RENEW, folder=path, tag=name)  # So that guests see it from now on.
+        return _having(connection, path, name)
+
+    return idempotency.once(
+        database, origin, f"\x01{name}", ("tag", path, name, as_of), Tag, work, path
+    )
+
+
+def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
+    """What only this tag kept goes with the next gc. Raises NotFoundError."""
+    path, name = keys.clean_path(path), versions.check_tag_name(name)
+    (rights := origin.author.rights).require(WRITE, path)
+
+    def work(connection: Connection) -> Tag:
+        if (found := _having(connection, path, name)).author != rights.name:
+            rights.require(ADMIN, path)
+        connection.run(_DELETE, folder=path, tag=name)
+        return found
+
+    return idempotency.once(database, origin, f"\x01{name}", ("untag", path, name), Tag, work, path)
+
+
+def list_tags(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[Tag]:
+    """The tags on `path`, above it and under it."""
+    roots = rights.roots(keys.clean_path(path))
+    with database.read() as connection:
+        seen = {tag for root in roots for tag in _seen(connection, rights, root, after, limit + 1)}
+    # A tag from above serves the caller's folder, but its message may speak of others.
+    shown = (tag if rights.can(READ, tag.path) else replace(tag, message=None) for tag in seen)
+    found = sorted(shown, key=lambda tag: (tag.path, tag.name))
+    last = found[limit - 1] if len(found) > limit else None
+    return Page(found[:limit], f"{last.path}\n{last.name}" if last else None)
+
+
+def around(connection: Connection, path: str, after: str = "", limit: int = 1 << 30) -> list[Tag]:
+    folder, _, name = after.partition("\n")
+    start = {"folder": keys.clean_path(folder), "tag": name and versions.check_tag_name(name)}
+    return [
+        _tag(*row)
+        for row in connection.rows(_AROUND, limit=limit, **start, **surroundings_of(path))
+    ]
+
+
+def _seen(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
+    if not rights.is_guest:
+        return around(connection, path, after, limit)
+    times = connection.rows(_TIMES, **surroundings_of(path))
+    shown = {
+        (folder, name) for folder, name, time in times if rights.sees_tag(folder, time_of(time))
+    }
+    return [tag for tag in around(connection, path, after) if (tag.path, tag.name) in shown]
+
+
+def _having(connection: Connection, path: str, name: str) -> Tag:
+    if (found := _find(connection, path, name)) is None:
+        raise NotFoundError(f"{path or '/'} has no tag {name!r}")
+    return found
+
+
+def _find(connection: Connection, path: str, name: str) -> Tag | None:
+    return next((_tag(*row) for row in connection.rows(_ONE, folder=path, tag=name)), None)
+
+
+def _tag(path: str, name: str, revision: int, time: str, author: str, message: str | None) -> Tag:
+    return Tag(path, name, revision, time_of(time), author, message)

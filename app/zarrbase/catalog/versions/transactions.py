@@ -1,0 +1,159 @@
+"""A transaction reads one revision and its own writes, and publishes those all at once."""
+
+import secrets
+from dataclasses import dataclass, replace
+from itertools import batched
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.auth.access import ADMIN, WRITE
+from zarrbase.catalog.db.database import Connection, Database, bounds_of
+from zarrbase.catalog.db.schema import entries, past_entries, staged_entries, stagings, transactions
+from zarrbase.catalog.db.schema import revisions as log
+from zarrbase.catalog.read import listings, retention, scopes, stored_keys, trees
+from zarrbase.catalog.read.trees import AS_OF, TRANSACTION, Tree
+from zarrbase.catalog.versions import rebase
+from zarrbase.catalog.write import copy_rows, idempotency, revisions, stage, writer
+from zarrbase.catalog.write.changes import Change
+from zarrbase.catalog.write.revisions import Draft, Origin, Plan, Removal
+from zarrbase.catalog.write.stage import CLEARED, IS_STAGED
+from zarrbase.errors import ExpiredError, UnavailableError
+from zarrbase.formats import keys
+
+# With the keys of a folder this small, a client can tell by itself that a key is absent.
+_MOST_KEYS = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Begun:
+    """`keys` are all those under the path in the revision `base`, or null if there are many."""
+
+    transaction: str
+    base: int
+    keys: list[str] | None
+
+
+_BEGIN = transactions.insert().values(
+    {name: sa.bindparam(name) for name in ("id", "path", "base", "author_id", "message", "resume")}
+    | {"began": sa.func.clock_timestamp(), "ended": sa.false()}
+)
+_TO_RESUME = sa.select(transactions.c.id, transactions.c.base).where(
+    ~transactions.c.ended,
+    *(transactions.c[name] == sa.bindparam(name) for name in ("path", "author_id", "resume")),
+)
+_IS_IT = transactions.c.id == TRANSACTION
+_OWNER = sa.select(transactions.c.path, transactions.c.author_id).where(_IS_IT)
+_END = transactions.update().where(_IS_IT).values(ended=sa.true())
+_FORGET = [
+    *(t.delete().where(t.c.transaction_id == TRANSACTION) for t in (staged_entries, stagings)),
+    transactions.delete().where(_IS_IT),
+]
+_CLEARED = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.kind == CLEARED)
+# The keys that were deleted or given bytes, and those of them that hold a document now.
+_PLAIN = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.text.is_(None))
+_OVERWRITTEN = Removal(entries.c.key.in_(_PLAIN))
+_NOTE_AMENDED = (
+    past_entries.update()
+    .where(past_entries.c.key.in_(_PLAIN.where(staged_entries.c.amended_in.is_not(None))))
+    .where(past_entries.c.replaced_by == revisions.THIS_REVISION)
+    .values(
+        amended_in=sa.select(staged_entries.c.amended_in)
+        .where(IS_STAGED, staged_entries.c.key == past_entries.c.key)
+        .scalar_subquery()
+    )
+)
+_LOST_DOCUMENTS = _PLAIN.where(
+    sa.select(entries.c.size)
+    .where(entries.c.key == staged_entries.c.key, entries.c.text.is_not(None))
+    .scalar_subquery()
+    .is_not(None)
+)
+
+_RIVAL = (
+    sa.select(log.c.id)
+    .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, scopes.OVERLAPS)
+    .limit(1)
+)
+
+
+def begin(database: Database, origin: Origin, path: str, resume: str | None = None) -> Begun:
+    """Begin a transaction, or go on with the user's open one that has this path and `resume`."""
+    path, transaction = keys.clean_path(path), secrets.token_hex(16)
+    origin.author.rights.require(WRITE, path)
+    given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
+    given["resume"] = revisions.check_message(resume)
+    with database.read() as connection:
+        for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
+            return Begun(earlier, base, None)
+
+    def work(connection: Connection) -> tuple[str, int]:
+        # gc moves the horizon while no one writes, and keeps what open transactions read.
+        if latest < connection.value(retention.HORIZON):
+            raise UnavailableError("the transaction met a gc as it began; send it again")
+        connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
+        return transaction, latest
+
+    latest = scopes.pin(database, origin.author.rights, None, path)
+    claim = stage.claim_of(f" {origin.idempotency_key or transaction}")
+    name, base = idempotency.once(database, origin, claim, ("begin", path), tuple[str, int], work)
+    with database.read() as connection:
+        page = listings.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
+    return Begun(name, base, None if page.next else [item.key for item in page.items])
+
+
+def abort(database: Database, origin: Origin) -> int | None:
+    """End the origin's transaction, if it is open. Returns its revision if it has committed.
+
+    It may be another user's, in a folder that the origin administers.
+    """
+    rights = origin.author.rights
+    with database.write([stage.claim_of(str(origin.transaction))]) as connection:
+        for path, author in connection.rows(_OWNER, transaction=origin.transaction):
+            rights.require(WRITE if author == origin.author.id else ADMIN, path)
+            connection.run(_END, transaction=origin.transaction)
+        return revisions.made_before(connection, Origin(origin.author, origin.transaction), None)
+
+
+def commit(database: Database, origin: Origin) -> int:
+    """Publish the origin's transaction, once however often it is asked. Raises ConflictError."""
+    transaction = str(origin.transaction)
+    once = Origin(origin.author, transaction)
+    with database.read() as connection:
+        try:
+            found = scopes.find_transaction(connection, origin.scope)
+        except ExpiredError:
+            if (earlier := revisions.made_before(connection, once, None)) is None:
+                raise
+            return earlier
+    path, known = found.path, {"transaction": transaction, "as_of": found.base}
+
+    def work(draft: Draft) -> None:
+        connection = draft.connection
+        folders, rivals, lost = (
+            connection.later(statement, **known, **bounds_of(path))
+            for statement in (_CLEARED, _RIVAL, _LOST_DOCUMENTS)
+        )
+        scopes.open_transaction(connection, origin.scope, path)
+        ours = Tree(connection, (trees.STAGED,), known)
+        cleared = {key.removesuffix("/") for (key,) in folders.rows}
+        overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
+        if is_contested := bool(rivals.rows):
+            rebase.check(ours, path, cleared)
+        for folder in sorted(cleared):  # Outer ones first, so that the trash lists only those.
+            writer.clear(draft, folder)
+        for some in batched(overwritten, stored_keys.SLICE, strict=False):
+            writer.look_and_apply(draft, [Change(key, None) for key in some])
+        _OVERWRITTEN.run(connection, **known)
+        connection.run(_NOTE_AMENDED, **known)
+        for names in stored_keys.document_keys(ours, bounds_of(path)):
+            rows = stored_keys.find(ours, names)
+            changes = {key: copy_rows.change_for(row, ours, key) for key, row in rows.items()}
+            if is_contested:
+                changes |= rebase.rebased(draft, ours, found.base, rows)
+            writer.look_and_apply(draft, list(changes.values()))
+        copy_rows.copy_bytes(ours, path, path, bounds_of(path))
+        for statement in _FORGET:
+            connection.run(statement, **known)
+
+    once, plan = replace(once, message=found.message), Plan.of_folder("transaction", path)
+    return revisions.commit(database, once, plan, None, work, [stage.claim_of(transaction)])

@@ -1,0 +1,1 @@
+"""Writes of keys. Each one becomes a revision, or is staged in a transaction."""

@@ -1,0 +1,278 @@
+"""Every write is one revision, and keeps the rows that it replaces."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from zarrbase import limits
+from zarrbase.catalog.auth.access import READ, WRITE, Rights
+from zarrbase.catalog.auth.authentication import HOLDER_ID, User, holder_of
+from zarrbase.catalog.db import schema
+from zarrbase.catalog.db.database import (
+    Among,
+    Connection,
+    ConstraintError,
+    Database,
+    Promise,
+    ThisRevision,
+    as_list,
+    bounds_of,
+)
+from zarrbase.catalog.db.schema import condemned, deletions, entries, past_entries, revisions
+from zarrbase.catalog.read import trees
+from zarrbase.catalog.read.scopes import Scope
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.errors import AccessError, InvalidError, UnavailableError
+from zarrbase.formats import keys
+
+type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
+
+THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Worked out once, not for each row.
+
+
+class Removal:
+    """The statements that move some rows of `entries` to the past."""
+
+    def __init__(self, condition: trees.Condition) -> None:
+        names = ["key", *schema.VALUE_COLUMNS]
+        rows = sa.select(*(entries.c[name] for name in names), THIS_REVISION).where(condition)
+        self.archive = past_entries.insert().from_select([*names, "replaced_by"], rows)
+        self.delete = entries.delete().where(condition)
+
+    def run(self, connection: Connection, **parameters: Any) -> None:
+        connection.run(self.archive, **parameters)
+        connection.run(self.delete, **parameters)
+
+
+_KEYS = Removal(trees.is_listed(entries))
+FOLDER = Removal(trees.is_inside(entries))
+_sizes = (
+    sa.select(sa.func.count().label("count"), sa.func.sum(entries.c.size).label("total"))
+    .where(trees.is_inside(entries))
+    .subquery()
+)
+_ADD_TO_TRASH = deletions.insert().from_select(
+    ["path", "revision", "keys", "bytes"],
+    sa.select(sa.bindparam("folder", type_=sa.Text), THIS_REVISION, _sizes).where(
+        _sizes.c["count"] > 0
+    ),
+)
+_NOTE_AMENDED = (
+    past_entries.update()
+    .where(trees.is_listed(past_entries), past_entries.c.replaced_by == THIS_REVISION)
+    .values(amended_in=sa.bindparam("array"))
+)
+_IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs")))
+_CONDEMNED = sa.select(_IS_CONDEMNED)
+_identity = sa.bindparam("identity", type_=sa.BigInteger)
+_HAS_NODE = _identity.is_(None) | sa.exists().where(
+    entries.c.key == sa.bindparam("node"),
+    entries.c.identity == _identity,
+    entries.c.checksum == sa.bindparam("checksum", type_=sa.BigInteger),
+)
+_GIVEN = (
+    "message",
+    "request",
+    "first_key",
+    "last_key",
+    "action",
+    "path",
+    "source",
+    "as_of",
+    "call",
+)
+_ADD_REVISION = (
+    revisions.insert()
+    # A NULL author fails the write, which spares these checks a round trip of their own.
+    .values(
+        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, HOLDER_ID))
+    )
+    .values({name: sa.bindparam(name) for name in _GIVEN})
+    .returning(revisions.c.id, revisions.c.time)
+)
+_REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
+
+
+class CondemnedError(UnavailableError):
+    """An upload went into a blob that gc or a purge has taken since."""
+
+    def __init__(self) -> None:
+        super().__init__("the upload met a gc or a purge, and nothing was stored; send it again")
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Who writes, why, and in which transaction. Attempts at a write share an `idempotency_key`."""
+
+    author: User
+    idempotency_key: str | None = None
+    message: str | None = None
+    transaction: str | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.author, None, self.transaction)
+
+    def request(self, fingerprint: object) -> bytes | None:
+        """The `repr` of `fingerprint` tells apart different writes that reuse a key."""
+        if self.idempotency_key is None:
+            return None
+        identity = repr((self.author.id, self.idempotency_key, fingerprint))
+        return hashlib.blake2b(identity.encode(), digest_size=16).digest()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a write may change: some keys, and all that lies under some folders.
+
+    `blobs` hold the bytes that it uploaded, and it `consults` some other keys. The rest is what the
+    history says of it.
+    """
+
+    keys: Collection[str] = ()
+    folders: Collection[str] = ()
+    blobs: Collection[str] = ()
+    action: Action | None = None
+    path: str | None = None
+    source: str | None = None
+    as_of: int | None = None
+    call: int | None = None
+    node: tuple[str, int, int] | None = None  # A key that must have this identity and checksum.
+    consults: Collection[str] = ()
+
+    @staticmethod
+    def of_folder(action: Action, path: str, as_of: int | None = None) -> Plan:
+        return Plan(folders=[path], action=action, path=path, as_of=as_of)
+
+    def check(self, rights: Rights) -> list[str]:
+        """Raise AccessError, or return folders that may be written and that hold all of it."""
+        rights.require_writer()
+        rights.require_keys(READ, self.consults)
+        return rights.require_keys(WRITE, [*self.keys, *map(keys.prefix_of, self.folders)])
+
+    @property
+    def claims(self) -> set[str]:
+        return {*map(claim_of, self.keys), *self.folders}
+
+    @property
+    def ends(self) -> list[str]:
+        return [*self.keys, *(end for path in self.folders for end in bounds_of(path).values())]
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A revision in the making. It may archive each key once."""
+
+    tree: Tree
+    author: str
+    added: Promise
+
+    @property
+    def connection(self) -> Connection:
+        return self.tree.connection
+
+    @property
+    def revision(self) -> int:
+        return int(self.added.rows[0][0])
+
+    @property
+    def time(self) -> str:
+        """In ISO 8601."""
+        return str(self.added.rows[0][1])
+
+    def archive(self, replaced: Collection[str]) -> None:
+        """Keep the present rows of keys that are about to be put or deleted."""
+        if replaced:
+            self.connection.run(_KEYS.archive, keys=as_list(replaced))
+
+    def put(self, rows: Sequence[dict[str, Any]]) -> None:
+        """The keys of rows that have an `amended_in` must have been archived."""
+        if rows:
+            self.connection.database.put_rows(self.connection, entries, rows)
+        amended = defaultdict[str, list[str]](list)
+        for row in (row for row in rows if "amended_in" in row):
+            amended[row["amended_in"]].append(row["key"])
+        for array, some in amended.items():
+            self.connection.run(_NOTE_AMENDED, array=array, keys=as_list(some))
+
+    def delete(self, deleted: Collection[str]) -> None:
+        if deleted:
+            self.connection.run(_KEYS.delete, keys=as_list(deleted))
+
+    def delete_folder(self, path: str) -> None:
+        self.connection.run(_ADD_TO_TRASH, folder=path, **bounds_of(path))
+        FOLDER.run(self.connection, **bounds_of(path))
+
+
+def claim_of(key: str) -> str:
+    """What a writer of `key` locks. The documents of one node share a lock."""
+    return keys.join(keys.parent_of(key), keys.ZARR_JSON) if keys.is_metadata_key(key) else key
+
+
+def commit(
+    database: Database,
+    origin: Origin,
+    plan: Plan,
+    fingerprint: object,
+    apply: Callable[[Draft], None],
+    also_claimed: Collection[str] = (),
+) -> int:
+    """Run `apply` as one revision and return its number, unless this write has been made before.
+
+    A write that changes nothing is recorded too, or a late copy of it could undo a later write.
+    """
+    try:
+        proof = origin.author.proof(WRITE, plan.check(origin.author.rights))
+    except AccessError:
+        proof = _fresh_proof(database, origin, plan)
+    request, ends = origin.request(fingerprint), plan.ends
+    described = {
+        name: getattr(plan, name) for name in ("action", "path", "source", "as_of", "call")
+    }
+    described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
+    described |= {"message": check_message(origin.message), "request": request}
+    described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
+    try:
+        with database.write({*plan.claims, *also_claimed}) as connection:
+            # Numbered under the locks, so the revisions of a key are in the order of their commits.
+            added = connection.later(_ADD_REVISION, blobs=as_list(plan.blobs), **proof, **described)
+            apply(Draft(Tree(connection), origin.author.name, added))
+        return int(added.rows[0][0])
+    except ConstraintError:
+        is_stale = _fresh_proof(database, origin, plan) != proof
+        with database.read() as connection:
+            if (earlier := made_before(connection, origin, fingerprint)) is not None:
+                return earlier
+            check_blobs(connection, plan.blobs)
+        if is_stale:
+            raise UnavailableError("the grants changed during the write; send it again") from None
+        raise
+
+
+def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:
+    """The origin's rights may be a little old. Raises AccessError if those of now fall short."""
+    author = holder_of(database, origin.author.token_hash)
+    return author.proof(WRITE, plan.check(author.rights))
+
+
+def made_before(connection: Connection, origin: Origin, fingerprint: object) -> int | None:
+    """The revision that an earlier attempt at this write made."""
+    revision: int | None = connection.value(_REVISION_OF, request=origin.request(fingerprint))
+    return revision
+
+
+def check_blobs(connection: Connection, blobs: Collection[str]) -> None:
+    if blobs and connection.value(_CONDEMNED, blobs=as_list(blobs)):
+        raise CondemnedError
+
+
+def check_message(message: str | None) -> str | None:
+    if message:
+        limits.check("the message", len(message), limits.MESSAGE_CHARACTERS, "characters")
+        if "\x00" in message or message != message.encode(errors="replace").decode():
+            raise InvalidError("a message cannot hold the character '\\x00' or a lone surrogate")
+    return message or None

@@ -1,0 +1,180 @@
+"""Keeping the index in step, within the writing transaction and for changed attributes only."""
+
+import json
+import threading
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from itertools import batched
+from typing import Any
+
+import sqlalchemy as sa
+from cachetools import LRUCache, cached
+
+from zarrbase import limits
+from zarrbase.catalog.db.database import Among, Row, Spread, as_list, bounds_of, is_under
+from zarrbase.catalog.db.schema import cards, leaves
+from zarrbase.catalog.read.stored_keys import SLICE
+from zarrbase.catalog.write.revisions import Draft
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.formats.metadata.rewrites import changed_names
+from zarrbase.query import fields, terms
+from zarrbase.query.index_rows import Leaf, fits, leaves_of, room_in
+from zarrbase.values import jsontext
+from zarrbase.values.typed import Attributes
+
+# Longer attributes are not copied to the card; a search that shows them reads the document.
+_CARD_BYTES = 16 << 10
+NO_ATTRIBUTES = '"attributes":{},"types":{}'
+# The owners of the leaves that no attribute owns.
+_PLACE, _OUTLINE, _STAMP = "@place", "@outline", "@stamp"
+
+_paths = sa.bindparam("paths", type_=sa.Text)
+_owned = leaves.c.path + "\x01" + leaves.c.owner
+_DROP_OWNED = leaves.delete().where(
+    Among(leaves.c.path, _paths), Spread(_owned, sa.bindparam("owned"))
+)
+_DROP_LEAVES = leaves.delete().where(Among(leaves.c.path, _paths))
+_DROP_CARDS = cards.delete().where(Among(cards.c.path, _paths))
+_DROP_UNDER = [table.delete().where(is_under(table.c.path)) for table in (leaves, cards)]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A node's documents. In v3 they are one and the same, and in v2 the second may be absent."""
+
+    structure: Document
+    holder: Document | None
+
+    @property
+    def attributes(self) -> Attributes:
+        return self.holder.attributes if self.holder else Attributes({})
+
+    @property
+    def room(self) -> int | None:
+        is_long = self.holder and len(self.holder.text) > 2 * limits.INDEXED_NODE_ITEMS
+        return room_in(self.attributes.plain) if is_long else None
+
+    @property
+    def outline_key(self) -> tuple[str, str, str, str]:
+        """All that its outline depends on."""
+        name = keys.name_of(self.structure.key)
+        dims = self.attributes.plain.get(nodes.V2_DIMENSIONS) if name == keys.ZARRAY else None
+        spelled = "null" if dims is None else jsontext.dumps(dims)
+        return name, str(self.structure.kind), self.structure.structure_text, spelled
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    path: str
+    old: Node | None
+    new: Node | None
+    was_damaged: bool = False  # So all its rows must go, whatever they are.
+
+
+@dataclass(slots=True)
+class _Work:
+    """The rows that a slice of edits drops and adds."""
+
+    gone: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    owned: list[str] = field(default_factory=list)
+    leaves: list[Row] = field(default_factory=list)
+    cards: list[Row] = field(default_factory=list)
+
+
+def update(draft: Draft, edits: Iterable[Edit]) -> None:
+    """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
+    connection = draft.connection
+    for some in batched(edits, SLICE, strict=False):
+        stamp, work = _stamp(draft), _Work()
+        for edit in some:
+            _plan(work, edit, stamp)
+        _drop(draft, work.gone)
+        if work.kept:
+            connection.run(_DROP_OWNED, paths=as_list(work.kept), owned=as_list(work.owned))
+        connection.database.insert_texts(connection, cards, work.cards)
+        connection.database.insert_texts(connection, leaves, work.leaves)
+
+
+def drop_folder(draft: Draft, path: str) -> None:
+    """Forget the node at `path` and all those under it."""
+    for statement in _DROP_UNDER:
+        draft.connection.run(statement, **bounds_of(path))
+    _drop(draft, [path])
+
+
+def _drop(draft: Draft, paths: list[str]) -> None:
+    for statement in (_DROP_LEAVES, _DROP_CARDS) if paths else ():
+        draft.connection.run(statement, paths=as_list(paths))
+
+
+type _Part = tuple[str, list[Leaf]]  # Members of a card, as JSON, and their leaves.
+
+
+def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
+    path, old, new = edit.path, edit.old, edit.new
+    if edit.was_damaged or (old and not new):
+        work.gone.append(path)
+    if new is None:
+        return
+    outline, attributes = _outline(*new.outline_key), new.attributes
+    added: dict[str, list[Leaf]] = {_STAMP: stamp[1]}
+    if old is None:
+        added[_PLACE] = leaves_of("@path", path, words=False) + leaves_of(
+            "@name", keys.name_of(path)
+        )
+    if old is None or old.outline_key != new.outline_key:
+        added[_OUTLINE] = outline[1]
+    changed = list(changed_names(old.attributes, attributes)) if old else list(attributes.plain)
+    if (room := new.room) != (old.room if old else room):
+        changed = list({*changed, *attributes.plain})
+    chosen = attributes.only(changed) if old else attributes
+    for name, value in (chosen.values() if chosen.types else chosen.plain).items():
+        owner = fields.key_of("", name)
+        is_in = fits(attributes.plain[name], room)
+        added[owner] = leaves_of(owner, value) if is_in else [(owner, terms.LARGE, "", None)]
+    if old is not None:
+        work.kept.append(path)
+        owners = added.keys() | {fields.key_of("", name) for name in changed}
+        work.owned += [f"{path}\x01{owner}" for owner in owners]
+    work.leaves += [(path, *leaf, owner) for owner, found in added.items() for leaf in found]
+    holder = new.holder.key if new.holder else None
+    work.cards.append(
+        (path, new.structure.key, holder, f"{outline[0]},{stamp[0]}", _copy(new.holder))
+    )
+
+
+# Most arrays share their structure with many others.
+@cached(LRUCache(1 << 20, lambda part: part[2]), lock=threading.Lock())
+def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[Leaf], int]:
+    """A part, and its weight in the cache."""
+    parts: dict[str, Any] = asdict(
+        nodes.outline(name, kind, json.loads(structure), json.loads(dims))
+    )
+    searched = parts | {
+        "chunks": None,
+        "ndim": None if parts["shape"] is None else len(parts["shape"]),
+    }
+    found = [
+        leaf
+        for part, value in searched.items()
+        if value is not None
+        for leaf in leaves_of(f"@{part}", value, words=False)
+    ]
+    return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found, len(structure) + len(dims)
+
+
+def _stamp(draft: Draft) -> _Part:
+    modified, author = terms.instant_text(terms.of_text(draft.time)[0]), draft.author
+    found = leaves_of("@modified", modified) + leaves_of("@author", author, words=False)
+    return jsontext.dumps({"modified": modified, "author": author})[1:-1], found
+
+
+def _copy(holder: Document | None) -> str | None:
+    if holder is None:
+        return NO_ATTRIBUTES
+    if len(holder.text) > _CARD_BYTES:
+        return None
+    return f'"attributes":{jsontext.strict(holder.attributes_text)},"types":{holder.types_text}'

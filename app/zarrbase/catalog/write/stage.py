@@ -1,0 +1,108 @@
+"""Writing within a transaction: the rows are put aside, and no one else sees them."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from zarrbase.catalog.auth.authentication import holder_of
+from zarrbase.catalog.db.database import Connection, Database, as_list, bounds_of
+from zarrbase.catalog.db.schema import staged_entries, stagings
+from zarrbase.catalog.read import scopes, trees
+from zarrbase.catalog.read.trees import TRANSACTION, Tree
+from zarrbase.catalog.write import revisions
+from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.revisions import Origin, Plan
+from zarrbase.formats import keys
+
+CLEARED = "folder"  # The kind of the row that stands for a cleared folder.
+IS_STAGED = staged_entries.c.transaction_id == TRANSACTION
+
+_NO_VALUE = {"deleted": True, "size": 0, "checksum": 0}
+_NOTE_KEYS = note_remains(staged_entries, trees.IS_STAGED_AND_LISTED)
+_NOTE_FOLDER = note_remains(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
+_DROP_FOLDER = staged_entries.delete().where(IS_STAGED, trees.is_inside(staged_entries))
+# The keys whose whole values the transaction has replaced, whatever it does to them next.
+_REPLACED = sa.select(staged_entries.c.key).where(
+    trees.IS_STAGED_AND_LISTED, staged_entries.c.amended_in.is_(None)
+)
+_zero = sa.literal_column("0", sa.Integer)
+_HIDE_FOLDER = staged_entries.insert().from_select(
+    ["transaction_id", "key", "deleted", "revision", "size", "checksum"],
+    sa.select(
+        TRANSACTION,
+        trees.rows_of(trees.PAST, ["key"], trees.is_inside).c.key,
+        sa.true(),
+        *(_zero.label(name) for name in "abc"),
+    ),
+)
+_ADD_REQUEST = stagings.insert().values(
+    transaction_id=TRANSACTION, request=sa.bindparam("request"), time=sa.func.clock_timestamp()
+)
+_HAS_REQUEST = sa.select(stagings.c.time).where(
+    stagings.c.transaction_id == TRANSACTION, stagings.c.request == sa.bindparam("request")
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """As a Draft, for one request within a transaction."""
+
+    tree: Tree
+
+    @property
+    def connection(self) -> Connection:
+        return self.tree.connection
+
+    def archive(self, replaced: Collection[str]) -> None:
+        if replaced:
+            self.connection.run(_NOTE_KEYS, keys=as_list(replaced), **self.tree.parameters)
+
+    def put(self, rows: Sequence[dict[str, Any]]) -> None:
+        own = {"transaction_id": self.tree.parameters["transaction"], "revision": 0}
+        staged = {row["key"]: {"deleted": False} | row | own for row in rows}
+        if amended := [key for key, row in staged.items() if "amended_in" in row]:
+            for (key,) in self.connection.rows(
+                _REPLACED, keys=as_list(amended), **self.tree.parameters
+            ):
+                del staged[key]["amended_in"]
+        if staged:
+            self.connection.database.put_rows(self.connection, staged_entries, [*staged.values()])
+
+    def delete(self, deleted: Collection[str]) -> None:
+        self.put([{"key": key} | _NO_VALUE for key in deleted])
+
+    def delete_folder(self, path: str) -> None:
+        for statement in (_NOTE_FOLDER, _DROP_FOLDER, _HIDE_FOLDER):
+            self.connection.run(statement, **self.tree.parameters, **bounds_of(path))
+        self.put([{"key": keys.prefix_of(path), "kind": CLEARED} | _NO_VALUE])
+
+
+def claim_of(transaction: str) -> str:
+    """A folder in which no key can lie, so that a transaction's writers wait for no others."""
+    return f"\x01{transaction}"
+
+
+def stage(
+    database: Database,
+    origin: Origin,
+    plan: Plan,
+    fingerprint: object,
+    apply: Callable[[Stage], None],
+) -> None:
+    """Run `apply` within the origin's transaction, unless this write has been made before."""
+    transaction = str(origin.transaction)
+    plan.check(holder_of(database, origin.author.token_hash).rights)
+    asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
+    claims = {keys.join(claim_of(transaction), claim) for claim in plan.claims}
+    folder = keys.common_folder([*plan.keys, *map(keys.prefix_of, plan.folders)])
+    with database.write(claims or [claim_of(transaction)]) as connection:
+        if connection.value(_HAS_REQUEST, **asked) is None:
+            base = scopes.open_transaction(
+                connection, origin.scope, folder if claims else None
+            ).base
+            revisions.check_blobs(connection, plan.blobs)
+            connection.run(_ADD_REQUEST, **asked)
+            apply(Stage(trees.pending(connection, transaction, base)))

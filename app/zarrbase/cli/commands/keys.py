@@ -1,0 +1,75 @@
+"""`zarrbase key`: values as bytes."""
+
+import mmap
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from zarrbase.cli import options
+from zarrbase.errors import NotFoundError
+
+app = typer.Typer(help="Read, write, list and delete keys.", no_args_is_help=True)
+
+Key = Annotated[str, typer.Argument(metavar="KEY", help="Such as xrd/run1/zarr.json.")]
+
+
+@app.command()
+def get(key: Key, as_of: options.AsOf = None, url: options.Url = None) -> None:
+    """Write a key's value to standard output."""
+    from zarrbase.formats import keys
+    from zarrbase.formats.wire import batch
+    from zarrbase.transfer.sources.catalog_folder import Remote
+    from zarrbase.transfer.trees import Value
+
+    lab, folder = options.connect(url), keys.parent_of(keys.check_key(key))
+    # It is read in pieces, which must all be of one version.
+    there = Remote(lab.endpoint.within("as_of", lab.revision(folder, as_of=as_of)), folder)
+    if (start := there.fetch([batch.Read(key, 0, 0)])[0]) is None:
+        raise NotFoundError(f"there is no value at {key!r}")
+    sys.stdout.buffer.writelines(there.pieces(Value(key, start.found.size, "", key, there)))
+
+
+@app.command()
+def put(
+    key: Key,
+    source: Annotated[
+        typer.FileBinaryRead, typer.Argument(metavar="FILE", help="Or - for standard input.")
+    ],
+    url: options.Url = None,
+) -> None:
+    """Store a file's bytes at a key. For a folder, see `import`."""
+    # A file is mapped, so that it may be larger than memory.
+    is_file = source.seekable() and not source.tell() and os.fstat(source.fileno()).st_size
+    data = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) if is_file else source.read()
+    options.connect(url).store().store_bytes(key, data)
+
+
+@app.command()
+def delete(key: Key, url: options.Url = None) -> None:
+    """Delete one key."""
+    from zarrbase.client.transport.event_loops import blocking
+
+    store = options.connect(url).store()
+    if not blocking(store.exists, batched=True)(key):
+        raise NotFoundError(f"there is no value at {key!r}; this deletes one key, not a folder")
+    blocking(store.delete, batched=True)(key)
+
+
+@app.command("list")
+def list_keys(
+    path: Annotated[str, typer.Argument(metavar="[PATH]", help="A folder.")] = "",
+    as_of: options.AsOf = None,
+    url: options.Url = None,
+) -> None:
+    """Print every key under a folder."""
+    from zarrbase.client.transport.event_loops import blocking
+
+    store = options.connect(url, "" if as_of else path).store(path, as_of=as_of)
+
+    async def print_all() -> None:
+        async for key in store.list():
+            print(f"{store.path}/{key}".lstrip("/"))
+
+    blocking(print_all)()

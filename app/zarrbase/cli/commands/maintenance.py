@@ -1,0 +1,136 @@
+"""`zarrbase gc`, `check`, `backup` and `recover`. They work on the data itself, as `serve` does."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from zarrbase.cli import options, output
+from zarrbase.errors import BusyError, CorruptionError
+from zarrbase.formats import labels
+
+if TYPE_CHECKING:
+    from zarrbase.catalog.lifecycle import Catalog
+    from zarrbase.formats.wire.reports import Checked
+
+
+def gc(
+    dry_run: options.DryRun = False,
+    retention: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Such as 7d, in place of the catalog's own, for this run."),
+    ] = None,
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Reclaim expired history, abandoned uploads and mostly dead blobs. Servers may be running."""
+    from zarrbase.catalog.maintenance.gc import collect
+
+    with _existing(data, database, chunks) as catalog:
+        done = _in_turn(lambda patience: collect(catalog, retention, dry_run, patience))
+    print("This is what gc would do." if dry_run else "gc is done.")
+    rows = [
+        ("old versions dropped", f"{done.versions:,}"),
+        ("blobs deleted", f"{done.deleted_blobs:,}"),
+        ("blobs compacted", f"{done.compacted_blobs:,}"),
+        ("space freed", labels.size_text(done.freed_bytes)),
+        ("history starts at revision", done.horizon),
+    ]
+    output.print_table([], rows)
+    if done.holds:
+        print("\nThese keep old versions or uncommitted writes from gc:")
+        held = [
+            (f"{h.kind} {h.name}", h.path or "/", f"{h.versions:,}", labels.size_text(h.bytes))
+            for h in done.holds
+        ]
+        output.print_table(["held by", "path", "versions", "size"], held)
+    if done.problems:
+        print(*map(output.shown, done.problems), sep="\n")
+        raise CorruptionError(f"{len(done.problems):,} blobs had to stay; run `zarrbase check`")
+
+
+def check(
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Verify that every version of every key has its bytes and matches its checksum."""
+    from zarrbase.catalog.maintenance import integrity
+
+    # A backup stays in the format of the release that made it.
+    with _existing(data, database, chunks, may_be_older=True) as catalog:
+        checked = _in_turn(lambda patience: integrity.check(catalog, patience))
+    _fail_if_damaged(checked, f"of {checked.versions:,} versions of keys")
+    size = labels.size_text(checked.bytes)
+    print(f"All {checked.versions:,} versions of keys are sound, with {size}.")
+
+
+def backup(
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="A new folder, or an earlier backup to update.")
+    ],
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Copy the catalog as it is at one moment, with its history. Servers may be running."""
+    from zarrbase.catalog.maintenance.backups import back_up
+
+    with _existing(data, database, chunks) as catalog:
+        done = _in_turn(lambda patience: back_up(catalog, folder, patience))
+    if done.revision is None:
+        _fail_if_damaged(
+            done.checked, "so the earlier backup is kept; use a new folder for this one"
+        )
+    size = labels.size_text(done.checked.bytes)
+    print(f"Backed up to revision {done.revision} in {folder}. {size} of chunks were copied.")
+    _fail_if_damaged(done.checked, "in the catalog, and so in the backup")
+
+
+def recover(
+    folder: Annotated[
+        Path, Argument(metavar="FOLDER", help="A backup, or the data folder of a stopped server.")
+    ],
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Fill a new catalog from a backup, or move one from SQLite to Postgres.
+
+    The options say where the new catalog goes. Give `serve` the same ones afterwards.
+    """
+    from zarrbase.catalog.maintenance import backups
+    from zarrbase.catalog.settings import Settings
+
+    done = backups.recover(folder, Settings(data, database, chunks))
+    size = labels.size_text(done.checked.bytes)
+    print(f"Recovered to revision {done.revision}. {size} of chunks were copied.")
+    _fail_if_damaged(done.checked, "in the backup, and so in the new catalog")
+
+
+def _existing(
+    data: Path, database: str | None, chunks: str | None, may_be_older: bool = False
+) -> AbstractContextManager[Catalog]:
+    from zarrbase.catalog.settings import Settings
+
+    return Settings(data, database, chunks).existing(may_be_older)
+
+
+def _in_turn[T](work: Callable[[float], T]) -> T:
+    try:
+        return work(0)
+    except BusyError:
+        print("Waiting for a gc, a purge, a check or a backup to end.", file=sys.stderr, flush=True)
+        return work(inf)
+
+
+def _fail_if_damaged(checked: Checked, where: str) -> None:
+    for problem in checked.problems:
+        print(output.shown(f"{problem.message} ({problem.state}, revision {problem.revision})"))
+    if checked.damaged:
+        raise CorruptionError(f"{checked.damaged:,} damaged, {where}")

@@ -1,0 +1,106 @@
+"""`zarrbase search`, `facets` and `fields`."""
+
+import sys
+from enum import StrEnum
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from zarrbase import limits
+from zarrbase.cli import options, output
+
+if TYPE_CHECKING:
+    from zarrbase.client.nodes import Node
+
+_TABLE_ROWS = 100
+
+Under = Annotated[str, Option(metavar="PATH", help="Look only at and below this path.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def search(
+    query: Annotated[
+        str, Argument(metavar="[QUERY]", help="Such as \"sample.element = 'Ni' and T < 4.2\".")
+    ] = "",
+    under: Under = "",
+    sort: Annotated[str, Option(metavar="FIELD", help="Put - in front to descend.")] = "",
+    attr: Annotated[
+        list[str] | None, Option("--attr", "-a", metavar="FIELD", help="Show it; may be repeated.")
+    ] = None,
+    limit: Annotated[
+        int | None, Option(min=0, help="Default: 100 for a table, and else all.")
+    ] = None,
+    format: Annotated[Format, Option()] = Format.table,
+    count: Annotated[bool, Option("--count", help="Print only how many match.")] = False,
+    url: options.Url = None,
+) -> None:
+    """Find arrays and groups by their attributes and structure."""
+    is_cut = format is Format.table and limit is None
+    results = options.connect(url, under).search(
+        query,
+        under=under,
+        sort=sort,
+        attrs=attr if format is Format.jsonl else attr or [],
+        limit=_TABLE_ROWS + 1 if is_cut else limit,
+    )
+    header = ["path", "kind", "dtype", "shape", *(attr or ())]
+    if count:
+        print(results.count())
+    elif format is Format.jsonl:
+        for node in results:
+            output.print_json(node.json)
+    elif format is Format.csv:
+        rows = (_row(node, attr or []) for node in results)
+        first = list(islice(rows, 1))  # A bad query fails here, before the header is printed.
+        output.print_csv(header, chain(first, rows))
+    else:
+        found = [_row(node, attr or []) for node in results]
+        if found:
+            output.print_table(header, found[: _TABLE_ROWS if is_cut else None])
+        if not found or (is_cut and len(found) > _TABLE_ROWS):
+            more = f"The first {_TABLE_ROWS} are shown; see --limit, --count and --format."
+            print(more if found else "Nothing matches.", file=sys.stderr)
+
+
+def facets(
+    field: Annotated[list[str], Argument(metavar="FIELD...")],
+    query: Annotated[str, Option(help="Count only the nodes that match.")] = "",
+    under: Under = "",
+    limit: Annotated[
+        int, Option(min=1, max=limits.PAGE_ITEMS, help="Values to show for each field.")
+    ] = 20,
+    url: options.Url = None,
+) -> None:
+    """Show the commonest values of fields, with their counts."""
+    found = options.connect(url, under).search(query, under=under).facets(*field, limit=limit)
+    for name, facet in found.items():
+        extent = "" if facet.min is None else f", from {facet.min} to {facet.max}"
+        print(f"{output.shown(name)}: {facet.distinct:,} distinct{extent}")
+        plain = (str | int | float, type(None))
+        rows = [(f"{n:>8,}", v if isinstance(v, plain) else str(v)) for v, n in facet.values]
+        output.print_table([], rows)
+
+
+def fields(under: Under = "", url: options.Url = None) -> None:
+    """List the fields in use, with the types of their values."""
+    found = options.connect(url, under).fields(under)
+    output.print_table([], [(name, ", ".join(types)) for name, types in found.items()])
+
+
+def _row(node: Node, wanted: list[str]) -> list[Any]:
+    from zarrbase.query.result_fields import pick
+
+    shape = "" if node.shape is None else list(node.shape)
+    return [
+        node.path or "/",
+        node.kind,
+        node.dtype or "",
+        shape,
+        *(pick(node.json, f) for f in wanted),
+    ]

@@ -1,0 +1,187 @@
+"""`zarrbase serve`."""
+
+import os
+import re
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option
+
+from zarrbase.cli import options
+from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
+
+if TYPE_CHECKING:
+    from zarrbase.catalog.lifecycle import Catalog
+
+
+def serve(
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+    host: Annotated[
+        str, Option(envvar="ZARRBASE_HOST", help="Address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(envvar="ZARRBASE_PORT", min=0, max=65535, help="Port; 0 takes a free one.")
+    ] = 8000,
+    workers: Annotated[int, Option(envvar="ZARRBASE_WORKERS", min=1, help="Processes.")] = 1,
+    link_root: Annotated[
+        list[Path] | None,
+        Option(
+            envvar="ZARRBASE_LINK_ROOT",
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="A folder whose files `import --link` may point at. It may be repeated.",
+        ),
+    ] = None,
+    retention: Annotated[
+        str | None,
+        Option(
+            envvar="ZARRBASE_RETENTION",
+            metavar="TIME",
+            help="How long history is kept, such as 90d or forever. The catalog remembers it, "
+            "and starts with 30d.",
+        ),
+    ] = None,
+    prefix: Annotated[
+        str,
+        Option(
+            envvar="ZARRBASE_PREFIX", metavar="PATH", help="Serve under this path, such as /lab."
+        ),
+    ] = "",
+    direct: Annotated[
+        bool,
+        Option(
+            envvar="ZARRBASE_DIRECT",
+            help="Let clients move large chunks to and from a bucket themselves.",
+        ),
+    ] = True,
+    access_log: Annotated[
+        bool,
+        Option(
+            "--access-log",
+            envvar="ZARRBASE_ACCESS_LOG",
+            help="Log every request, and not only those that fail or are slow.",
+        ),
+    ] = False,
+    take_over: Annotated[
+        bool,
+        Option(
+            "--take-over",
+            envvar="ZARRBASE_TAKE_OVER",
+            help="This database, as from a dump, replaces the one that has used these chunks.",
+        ),
+    ] = False,
+    demo: Annotated[
+        bool,
+        Option(
+            "--demo",
+            envvar="ZARRBASE_DEMO",
+            help="Fill a new catalog with a small generated lab, by default in ./zarrbase-demo, "
+            "and print a link that signs you in once.",
+        ),
+    ] = False,
+) -> None:
+    """Run the server.
+
+    The first start makes an admin token, or takes it from ZARRBASE_ADMIN_TOKEN, and saves it as
+    your login.
+    """
+    from zarrbase.catalog.lifecycle import prepare
+    from zarrbase.catalog.maintenance import expiry
+    from zarrbase.catalog.settings import Settings
+    from zarrbase.server import runner
+    from zarrbase.server.app import Options
+
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix := prefix.rstrip("/"), re.ASCII):
+        raise BadParameter("it must be a path such as /lab/catalog", param_hint="--prefix")
+    if demo and data == options.DEFAULT_DATA:
+        data = Path("zarrbase-demo")
+    settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
+    seconds = None if retention is None else expiry.parse_retention(retention)
+    chosen = Options(prefix, direct, access_log)
+    # The port comes first, so that a login is never saved for somebody else's server.
+    with runner.annex_for(settings, chosen) as door, runner.listen(host, port) as listener:
+        url = runner.url_of(listener) + prefix
+        with closing(settings.open()) as catalog:
+            token = _sign_in(catalog, prepare(catalog, take_over), url)
+            if retention is not None:
+                expiry.set_retention(catalog.database, seconds)
+            seconds = expiry.retention(catalog.database)
+        _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
+        _say(f"History:  kept for {'ever' if seconds is None else f'{seconds / 86400:g} days'}")
+        _say(f"Serving at {url}")
+        if demo and token:
+            threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
+        else:
+            _say("To open the web catalog there, run `zarrbase web`.")
+        runner.run(settings, chosen, listener, door, workers)
+
+
+def _show_demo(url: str, token: str) -> None:
+    from zarrbase.cli import demo
+    from zarrbase.client.catalog import connect
+
+    lab = connect(url, token)
+    try:
+        if lab.revision():
+            _say("This catalog has been written to before, so the demo adds nothing.")
+        else:
+            demo.fill(lab)
+        print(f"Open this link to sign in. It works once:\n{lab.sign_in_link()}", flush=True)
+    except ZarrbaseError as error:
+        _say(f"The demo could not be made: {error}")
+
+
+def _sign_in(catalog: Catalog, catalog_id: str, url: str) -> str | None:
+    """Make the admin on the first start, and point this user's login at the server.
+
+    Returns that login's token, if there is one.
+    """
+    from zarrbase.catalog import lifecycle
+    from zarrbase.catalog.accounts import credentials
+    from zarrbase.catalog.auth import authentication
+    from zarrbase.client.transport import logins
+
+    preset = os.environ.get("ZARRBASE_ADMIN_TOKEN", "").strip() or None
+
+    # Copies of a catalog share its tokens, and each has a login of its own.
+    database, name = catalog.database, f"{catalog_id}/{lifecycle.names_of(catalog)[0]}"
+    saved = None
+
+    def save(secret: str, is_only_copy: bool) -> None:
+        nonlocal saved
+        saved = secret
+        try:
+            if before := logins.save(logins.Login(url, secret, name)):
+                _say(
+                    f"Your commands now go to this server. For the one before, pass --url {before}"
+                )
+        except SetupError as error:
+            if is_only_copy:
+                raise SetupError(f"{error}; or choose a token as ZARRBASE_ADMIN_TOKEN") from error
+            _say(f"Warning: {error}")
+
+    if credentials.make_first_admin(database, preset, lambda secret: save(secret, preset is None)):
+        _say(f"Made the admin token. Your login is in {logins.file()}")
+        return saved
+    if preset is not None:
+        try:
+            authentication.authenticate(database, preset)
+            save(preset, False)
+            return saved
+        except AuthenticationError:
+            _say("Warning: ZARRBASE_ADMIN_TOKEN is ignored; it only presets the first token.")
+    if own := [login for login in logins.load() if str(login.catalog).startswith(catalog_id)]:
+        save(min(own, key=lambda login: login.catalog != name).token, False)
+    else:
+        _say("No login is saved for this catalog; see `zarrbase login` and `token recover`.")
+    return saved
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,123 @@
+"""`zarrbase token`, `share`, `login`, `web` and `whoami`."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from zarrbase.cli import options, output
+from zarrbase.errors import SetupError
+from zarrbase.formats.wire.accounts import Token
+
+app = typer.Typer(help="Work with tokens and links.", no_args_is_help=True)
+
+User = Annotated[str | None, Argument(metavar="[USER]", help="Default: you.")]
+Name = Annotated[str, Option("--name", help="What it is for.")]
+Expires = Annotated[
+    str | None, Option("--expires", metavar="TIME", help="How long it lasts, such as 30d.")
+]
+
+
+@app.command()
+def create(
+    user: User = None,
+    name: Name = "",
+    path: Annotated[str, Option("--path", help="Narrow it to this folder.")] = "/",
+    role: Annotated[options.Role, Option(help="Narrow it to this role.")] = "admin",
+    expires: Expires = None,
+    url: options.Url = None,
+) -> None:
+    """Print a new token. It cannot be shown again, and never has more rights than its user."""
+    lab, path = options.connect(url), options.named(path)
+    print(lab.create_token(user, name=name, path=path, role=role, expires=expires))
+
+
+@app.command("list")
+def list_tokens(user: User = None, url: options.Url = None) -> None:
+    """List tokens and links: by default, all that you may revoke."""
+    _print_tokens(options.connect(url).tokens(user), "There are no tokens.")
+
+
+def links(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """List the links that reach a folder: your own, and for its admins everyone's."""
+    _print_tokens(options.connect(url).links(path), "There are no links.")
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, Argument(metavar="ID_OR_NAME", help="From `zarrbase token list`.")],
+    url: options.Url = None,
+) -> None:
+    """End a token or a link at once."""
+    options.connect(url).revoke_token(token)
+
+
+@app.command()
+def show(url: options.Url = None) -> None:
+    """Print the token that clients on this machine use, for curl or for another machine."""
+    from zarrbase.client.transport.endpoint import resolve
+
+    endpoint = resolve(url, None)
+    if endpoint.token is None:
+        raise SetupError(f"no token is saved for {endpoint.url}")
+    print(endpoint.token)
+
+
+@app.command()
+def recover(
+    data: options.Data = options.DEFAULT_DATA,
+    database: options.Database = None,
+    chunks: options.Chunks = None,
+) -> None:
+    """Print a new token for the user admin. Run it on the server, with the options of serve."""
+    from zarrbase.catalog.accounts import credentials
+    from zarrbase.catalog.settings import Settings
+
+    with Settings(data, database, chunks).existing() as catalog:
+        print(credentials.recover(catalog.database))
+
+
+def share(
+    path: options.Folder, name: Name = "", expires: Expires = None, url: options.Url = None
+) -> None:
+    """Print a URL at which anyone can read a folder as plain Zarr. `token revoke` ends it."""
+    print(options.connect(url, options.named(path)).share(path, name=name, expires=expires))
+
+
+def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
+    """Check a token and save it as your default login. It is asked for, or read from a pipe."""
+    from zarrbase.client import catalog
+    from zarrbase.client.transport import logins
+
+    secret = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
+    if not secret.strip():
+        raise SetupError("no token was given; an admin makes one with `zarrbase token create`")
+    lab = catalog.connect(url, secret)
+    user = lab.whoami().user
+    logins.save(logins.Login(lab.url, secret.strip()))
+    print(f"You are {user} at {lab.url}")
+
+
+def web(path: options.AnyPath = "", url: options.Url = None) -> None:
+    """Print a link that opens the web catalog as you. It works once, within an hour."""
+    print(options.connect(url, path).sign_in_link(path))
+
+
+def whoami(url: options.Url = None) -> None:
+    """Say who you are, and what you may do."""
+    found = (lab := options.connect(url)).whoami()
+    print(f"You are {found.user} at {lab.url}")
+    rows = [(path or "/", role) for path, role in found.roles.items()]
+    output.print_rows(["path", "role"], rows, "No folder is shared with you.")
+
+
+def _print_tokens(found: list[Token], if_none: str) -> None:
+    rows = [
+        (
+            *(t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role),
+            output.time_text(t.expires) if t.expires else "never",
+        )
+        for t in found
+    ]
+    output.print_rows(["id", "user", "name", "path", "at most", "expires"], rows, if_none)

@@ -1,0 +1,1 @@
+"""The zarr Store, and what it tracks of zarr's array and group handles to merge their edits."""

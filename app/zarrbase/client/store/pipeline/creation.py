@@ -1,0 +1,75 @@
+"""The writes of `zarr.create_array(data=...)`, which assigns one chunk at a time.
+
+zarr has ten such assignments under way, and returns once all have ended. So one assignment can
+store the chunks of those that follow it, which then need not wait. Nobody else has the handle yet.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from zarrbase.client.store import write_order
+from zarrbase.client.store.pipeline import selection_batches
+from zarrbase.client.store.pipeline.writer import Piece
+from zarrbase.errors import InvalidError
+from zarrbase.formats.metadata import merges
+
+
+class Creation:
+    """`call` is the task of the blocking zarr function that has created the array."""
+
+    def __init__(self, call: asyncio.Task[Any]) -> None:
+        self.call, self.number = call, merges.new_identity()
+        self._gathering: list[Piece] | None = None
+        self._weight = 0
+        self._storing: set[asyncio.Future[None]] = set()
+        self._failure: Exception | None = None
+        self.ended = call.get_loop().create_future()  # Once the call and its writes have.
+        call.add_done_callback(lambda _: write_order.end_after(self._storing, self.ended))
+
+    @property
+    def has_succeeded(self) -> bool:
+        """zarr's task gives an error as its result."""
+        call = self.call
+        is_returned = call.done() and not call.cancelled() and call.exception() is None
+        return is_returned and not isinstance(call.result(), BaseException)
+
+    async def write(
+        self, pieces: Sequence[Piece], store: Callable[[Sequence[Piece]], Awaitable[None]]
+    ) -> None:
+        if self._failure is None:
+            weight = sum(piece.weight for piece in pieces)
+            if (
+                self._gathering is not None
+                and self._weight + weight <= selection_batches.FULL_WEIGHT
+            ):
+                self._gathering += pieces
+                self._weight += weight
+                return
+            await self._lead([*pieces], weight, store)
+        if self._failure is not None:
+            # zarr raises at the first failure, and nothing may be stored after that.
+            await asyncio.gather(*self._storing, return_exceptions=True)
+            raise self._failure
+
+    async def _lead(
+        self, batch: list[Piece], weight: int, store: Callable[[Sequence[Piece]], Awaitable[None]]
+    ) -> None:
+        self._gathering, self._weight, seen = batch, weight, 0
+        while self._gathering is batch and len(batch) > seen:
+            seen = len(batch)
+            await asyncio.sleep(0)
+        if self._gathering is batch:
+            self._gathering = None
+        if self.call.done():
+            self._failure = InvalidError(
+                "no more chunks are written, since creating the array failed"
+            )
+        if self._failure is None:
+            self._storing.add(storing := asyncio.ensure_future(store(batch)))
+            try:
+                await storing
+            except Exception as error:
+                self._failure = self._failure or error
+            finally:
+                self._storing.discard(storing)

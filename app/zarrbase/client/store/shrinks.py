@@ -1,0 +1,82 @@
+"""Making an array smaller, so that what was cut off reads as fill values if it grows again."""
+
+from collections.abc import Sequence
+from itertools import accumulate, batched, count
+from typing import Any
+
+import numpy as np
+
+from zarrbase import limits
+from zarrbase.client.store.merge_base import Base
+from zarrbase.client.store.pipeline import access
+from zarrbase.client.transport import retries
+from zarrbase.client.transport.batches import Put
+from zarrbase.client.transport.channels import Channel
+from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.errors import ConflictError
+from zarrbase.formats import keys
+
+_MOST_WRITES = limits.BATCH_KEYS // 2
+
+
+async def save(
+    channel: Channel, array: Any, base: Base, shape: list[int], writes: Sequence[Put]
+) -> None:
+    """Blank the cut-off ends of the chunks that stay, and make `writes`: all of it, or none.
+
+    `writes` has the new document, and then the deletes of the chunks outside `shape`.
+    """
+    tails = _tails(array, shape)
+    if not tails and len(writes) <= _MOST_WRITES:
+        await channel.write(writes)
+        return None
+    for attempt in count():
+        await retries.pause(attempt)
+        now = Base.read(base.path, await channel.read_node(base.path, base.name))
+        if now is None or (now.identity, now.shape) != (base.identity, list(array.shape)):
+            await channel.write(writes[:1])  # It is refused, with the other writer's name.
+        if channel.endpoint.scope:
+            return await _cut(channel, array, tails, writes)
+        staging = await Staging.begin(channel.endpoint, base.path, None)
+        try:
+            await _cut(Channel(staging.within), array, tails, writes)
+            await staging.commit()
+            return None
+        except BaseException as error:
+            if await staging.abort() is not None:
+                return None
+            if not _is_about_a_chunk(error, base.path):
+                raise
+    return None
+
+
+async def _cut(
+    channel: Channel, array: Any, tails: list[tuple[slice, ...]], writes: Sequence[Put]
+) -> None:
+    fill, dtype = array.metadata.fill_value, array.metadata.dtype
+    blank = np.full((), dtype.default_scalar() if fill is None else fill, array.dtype)
+    keeping = array.with_config({"write_empty_chunks": True})  # The same keys stay as in zarr.
+    with access.blanking(channel):
+        for tail in tails:
+            await keeping.setitem(tail, blank)
+    for some in batched(writes, _MOST_WRITES, strict=False):
+        await channel.write(some)
+
+
+def _tails(array: Any, shape: list[int]) -> list[tuple[slice, ...]]:
+    """The regions outside `shape` that lie in chunks which reach into it."""
+    if all(new >= old for new, old in zip(shape, array.shape, strict=True)) or 0 in shape:
+        return []
+    ends = [
+        next((end for end in accumulate(sizes) if end >= new), old)
+        for sizes, new, old in zip(array.write_chunk_sizes, shape, array.shape, strict=True)
+    ]
+    return [
+        tuple(slice(shape[n] if n == axis else 0, end) for n, end in enumerate(ends))
+        for axis in range(len(shape))
+        if shape[axis] < ends[axis]
+    ]
+
+
+def _is_about_a_chunk(error: BaseException, path: str) -> bool:
+    return isinstance(error, ConflictError) and path in keys.ancestors_of(error.path or "")

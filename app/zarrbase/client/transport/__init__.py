@@ -1,0 +1,1 @@
+"""Requests to the server: connections, logins, batches and retries."""

@@ -1,0 +1,260 @@
+"""Reads and writes of single keys, which travel in batches."""
+
+import asyncio
+from collections.abc import Buffer, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+from cachetools import LRUCache
+
+from zarrbase import limits
+from zarrbase.client.transport import http, presigned
+from zarrbase.client.transport.batcher import Call, Gatherer
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.client.transport.event_loops import PerLoop
+from zarrbase.client.transport.streams import Stream
+from zarrbase.errors import ConflictError, InvalidError, UploadError, ZarrbaseError
+from zarrbase.formats import keys
+from zarrbase.formats.wire import batch
+
+
+class Fetched:
+    """The bytes that were asked for, and what the server says of the whole value.
+
+    They stay in the `pieces` in which they came until `data` is needed, which spares a copy of a
+    large chunk and moves the other off the event loop.
+    """
+
+    __slots__ = ("_data", "found", "pieces")
+
+    def __init__(self, found: batch.Found, data: npt.NDArray[np.uint8] | list[memoryview]) -> None:
+        self.found = found
+        self.pieces = data if isinstance(data, list) else [data.data]
+        self._data = None if isinstance(data, list) else data
+
+    @property
+    def data(self) -> npt.NDArray[np.uint8]:
+        if self._data is None:
+            self._data = np.empty(sum(map(len, self.pieces)), np.uint8)
+            self.copy_to(self._data)
+            self.pieces = [self._data.data]
+        return self._data
+
+    def copy_to(self, target: npt.NDArray[np.uint8]) -> None:
+        start = 0
+        for piece in self.pieces:
+            target[start : start + len(piece)] = piece
+            start += len(piece)
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    """A write, with its bytes."""
+
+    write: batch.Write
+    data: memoryview
+
+    @staticmethod
+    def of(
+        key: str,
+        action: batch.Action,
+        data: Buffer,
+        types: str | None = None,
+        guard: batch.Guard | None = None,
+    ) -> Put:
+        try:
+            view = memoryview(data)
+        except TypeError, ValueError:
+            raise InvalidError(f"{key} takes bytes, not {type(data).__name__}") from None
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        return Put(batch.Write(key, action, len(view), None, guard, types), view)
+
+    def but(self, **members: Any) -> Put:
+        """The same bytes, with other members in the write."""
+        return Put(msgspec.structs.replace(self.write, **members), self.data)
+
+
+class GoneError(ConflictError):
+    """The array that a read is for is not at its path. It may still be read `as_of`."""
+
+    def __init__(self, gone: batch.Gone) -> None:
+        self.path, self.as_of = keys.parent_of(gone.array.node), gone.as_of
+        fate = (
+            "resized" if gone.is_resized else "replaced" if gone.is_replaced else "deleted or moved"
+        )
+        super().__init__(
+            f"the array {self.path or '/'} has been {fate} since it was opened; see "
+            "its history. To read through such changes, open it with as_of=lab.revision()"
+        )
+
+    def conflict(self) -> ConflictError:
+        """As a user is to see it."""
+        error = ConflictError(str(self))
+        error.path = self.path
+        return error
+
+
+_MOST_PIECES_BYTES = 16 * limits.MIB  # Joining them would double the memory of a longer value.
+
+type _Reads = tuple[Sequence[batch.Read], batch.Array | None]
+type _ReadCall = Call[_Reads, list[Fetched | None]]
+
+# Shared by all Stores, since each Dask task has a Store of its own.
+_gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]](256))
+
+
+def read(
+    endpoint: Endpoint,
+    view: batch.View,
+    items: Sequence[batch.Read],
+    array: batch.Array | None = None,
+) -> asyncio.Future[list[Fetched | None]]:
+    """The bytes of each, or None only if the server says that the key is absent.
+
+    They are read at one moment. Raises GoneError if `array` was not there at that moment.
+    """
+    size = sum(len(item.key) + 8 * len(item.entries or ()) for item in items)
+    return _gatherer(endpoint, view).submit((items, array), size, len(items))
+
+
+def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, int]]:
+    """As `send`, in one request with the other writes that are made at about this time."""
+    return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts), len(puts))
+
+
+async def send(
+    endpoint: Endpoint, puts: Sequence[Put], stream: Stream | None = None
+) -> dict[str, int]:
+    """Done once all the writes are durable. Gives the nodes that were joined.
+
+    The last write's bytes may come from `stream`.
+    """
+    key, large = http.new_key(), [n for n, put in enumerate(puts) if _is_large(put.write)]
+    if large and presigned.is_usable(endpoint):
+        last = stream if large[-1] == len(puts) - 1 else None
+        values = [Stream.of(puts[n].data) for n in large]
+        values[-1] = last or values[-1]
+        if uploads := await presigned.upload(endpoint, values):
+            named = list(puts)
+            for n, upload in zip(large, uploads, strict=True):
+                named[n] = Put(puts[n].but(upload=upload).write, memoryview(b""))
+            try:
+                return await _send(endpoint, named, None if last else stream, key)
+            except UploadError:
+                # So it is too after a reply was lost, in which case the key spares a second write.
+                presigned.pause(endpoint)
+    return await _send(endpoint, puts, stream, key)
+
+
+def _is_large(write: batch.Write) -> bool:
+    is_in_range = limits.DIRECT_BYTES <= write.size <= limits.MOST_DIRECT_BYTES
+    return is_in_range and not keys.is_metadata_key(write.key)
+
+
+async def _send(
+    endpoint: Endpoint, puts: Sequence[Put], stream: Stream | None, key: str
+) -> dict[str, int]:
+    header = batch.frame(batch.WriteRequest([put.write for put in puts]))
+    body: list[Buffer] = [header, *(put.data for put in puts)]
+    request = http.Request(
+        "POST", "/batch/write", {}, body, stream, batch.MEDIA_TYPE, writes=True, idempotency_key=key
+    )
+    return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
+
+
+def _gatherer(endpoint: Endpoint, view: batch.View | None) -> Gatherer[Any, Any]:
+    gatherers = _gatherers.get()
+    if (found := gatherers.get((endpoint, view))) is None:
+        deliver = partial(_send_reads, endpoint, view) if view else partial(_send_writes, endpoint)
+        found = gatherers[endpoint, view] = Gatherer[Any, Any](deliver)
+    return found
+
+
+async def _send_writes(
+    endpoint: Endpoint, calls: Sequence[Call[Sequence[Put], dict[str, int]]]
+) -> None:
+    joined = await send(endpoint, [put for call in calls for put in call.argument])
+    for call in calls:
+        call.answer(joined)
+
+
+async def _send_reads(
+    endpoint: Endpoint, view: batch.View, calls: Sequence[_ReadCall], may_go_direct: bool = True
+) -> None:
+    elsewhere: list[tuple[_ReadCall, list[Fetched | None]]] = []
+
+    async def receive(body: http.Body) -> None:
+        header = await body.exactly(await _segment_length(body))
+        reply = batch.parse(bytes(header), batch.ReadReply)
+        if len(reply.values) != len(reads):
+            raise ZarrbaseError(f"{endpoint.url} answered only a part of a batch")
+        values, gone = iter(reply.values), {each.array: each for each in reply.gone}
+        elsewhere.clear()
+        for call in calls:
+            items, array = call.argument
+            found = [
+                Fetched(value, await _receive(body, value.length)) if value else None
+                for value in islice(values, len(items))
+            ]
+            if array in gone:
+                call.fail(GoneError(gone[array]))
+            elif any(each and each.found.direct for each in found):
+                elsewhere.append((call, found))
+            else:
+                call.answer(found)
+        await body.whole()  # Only a reply read to its end leaves the connection open.
+
+    reads = [item for call in calls for item in call.argument[0]]
+    arrays = list({array for call in calls if (array := call.argument[1])})
+    asked = batch.ReadRequest(reads, view, may_go_direct and presigned.is_usable(endpoint), arrays)
+    request = http.Request(
+        "POST", "/batch/read", body=[msgspec.json.encode(asked)], accept=batch.MEDIA_TYPE
+    )
+    await http.call(endpoint, request, receive)
+    if elsewhere:
+        await asyncio.gather(*(_download(endpoint, *each) for each in elsewhere))
+        if left := [call for call, _ in elsewhere if not call.future.done()]:
+            await _send_reads(endpoint, view, left, False)
+
+
+async def _download(endpoint: Endpoint, call: _ReadCall, found: list[Fetched | None]) -> None:
+    """Answer the call, if the bucket gives all the values that the server left to it."""
+
+    async def download(number: int, sent: Fetched, at: batch.Direct) -> bool:
+        if (data := await presigned.download(endpoint, at, sent.found.size)) is not None:
+            # The server has sent a shard's index itself.
+            whole = np.concatenate([sent.data, data]) if len(sent.data) else data
+            found[number] = Fetched(sent.found, whole)
+        return data is not None
+
+    values = ((number, each, each.found.direct) for number, each in enumerate(found) if each)
+    if all(await asyncio.gather(*(download(n, sent, at) for n, sent, at in values if at))):
+        call.answer(found)
+
+
+async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8] | list[memoryview]:
+    if length > _MOST_PIECES_BYTES:
+        data = np.empty(length, np.uint8)
+        rest = data.data
+        while rest:
+            count = await _segment_length(body)
+            await body.into(rest[:count])
+            rest = rest[count:]
+        return data
+    pieces: list[memoryview] = []
+    while length > 0:
+        length -= (count := await _segment_length(body))
+        pieces += await body.pieces(count)
+    return pieces
+
+
+async def _segment_length(body: http.Body) -> int:
+    (length,) = batch.LENGTH.unpack(await body.exactly(batch.LENGTH.size))
+    if length < 0:
+        raise ZarrbaseError.from_json(bytes(await body.exactly(-length)))
+    return int(length)

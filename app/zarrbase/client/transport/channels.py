@@ -1,0 +1,61 @@
+"""How a Store's calls reach the server."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from zarrbase.client.transport import batches, folders, typed_requests
+from zarrbase.client.transport.batches import Fetched, Put
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.formats import keys
+from zarrbase.formats.wire import batch
+
+
+class Channel:
+    """Each call goes to the server, and waits for it. Keys and paths are whole."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    def read_many(
+        self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None = None
+    ) -> Awaitable[list[Fetched | None]]:
+        """Raises GoneError if `array` is not at its path."""
+        return batches.read(self.endpoint, view, items, array)
+
+    async def read(self, view: batch.View, item: batch.Read) -> Fetched | None:
+        return (await self.read_many(view, [item]))[0]
+
+    async def read_node(
+        self, path: str, name: str, view: batch.View = "live"
+    ) -> dict[str, Fetched | None]:
+        """The documents of the node at `path` that has one called `name`, by their names."""
+        names = (name,) if name == keys.ZARR_JSON else (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
+        found = await self.read_many(view, [batch.Read(keys.join(path, each)) for each in names])
+        return dict(zip(names, found, strict=True))
+
+    def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
+        """All or none. Gives the nodes that were joined, as in WriteReply."""
+        return batches.write(self.endpoint, puts)
+
+    def is_known(self, key: str) -> bool:
+        """Whether `key` surely exists, as far as can be told without the server."""
+        return False
+
+    async def store_documents(self, documents: Mapping[str, Any]) -> None:
+        await typed_requests.store(self.endpoint, documents)
+
+    async def clear(self, path: str) -> None:
+        await folders.delete(self.endpoint, path)
+
+    async def is_empty(self, path: str) -> bool:
+        return await folders.is_empty(await self.ready(), path)
+
+    async def ready(self) -> Endpoint:
+        """Where to make any other read, which will see every write made through this channel."""
+        return self.endpoint
+
+    async def change[T](
+        self, written: Collection[str], call: Callable[[Endpoint], Awaitable[T]]
+    ) -> T:
+        """Make any other call that writes to these keys."""
+        return await call(self.endpoint)

@@ -1,0 +1,87 @@
+"""Listing and deleting what lies under a path."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from itertools import batched
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.client.transport import http
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.formats import versions
+from zarrbase.formats.versions import Moment
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The present keys under a path, and the sum of their sizes.
+
+    `history_bytes` are those of the replaced and deleted versions that are kept. Guests get None.
+    """
+
+    keys: int
+    bytes: int
+    history_bytes: int | None = field(default=None, compare=False)
+
+
+async def keys_under(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
+    async for item in _items(endpoint, "/keys", path):
+        yield item["key"]
+
+
+async def names_in(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
+    """Each name once, even if it is both a key and a folder."""
+    seen: set[str] = set()
+    async for item in _items(endpoint, "/children", path):
+        if item["name"] not in seen:
+            seen.add(item["name"])
+            yield item["name"]
+
+
+async def is_empty(endpoint: Endpoint, path: str) -> bool:
+    page = await http.call_json(endpoint, http.Request("GET", "/keys", {"path": path, "limit": 1}))
+    return not page["items"]
+
+
+async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
+    """With the history's bytes."""
+    replies = [
+        await http.post(endpoint, "/usage", paths=some, history=True)
+        for some in batched(paths, 1000, strict=False)
+    ]
+    return [Usage(**item) for reply in replies for item in reply["items"]]
+
+
+async def usage(endpoint: Endpoint, path: str) -> Usage:
+    return Usage(**await http.call_json(endpoint, http.Request("GET", "/usage", {"path": path})))
+
+
+async def delete(endpoint: Endpoint, path: str) -> None:
+    await http.call_json(
+        endpoint, http.Request("DELETE", "/keys", {"path": path, "all": "true"}, writes=True)
+    )
+
+
+async def pin(endpoint: Endpoint, path: str, as_of: Moment | None) -> int:
+    """The revision in which to read `path` at a moment, or else the latest."""
+    query = {"path": path} if as_of is None else {"path": path, "as_of": versions.spell(as_of)}
+    return int(
+        (await http.call_json(endpoint, http.Request("GET", "/revision", query)))["revision"]
+    )
+
+
+async def pages(
+    endpoint: Endpoint, route: str, size: int = limits.PAGE_ITEMS, /, **query: str
+) -> AsyncIterator[list[dict[str, Any]]]:
+    after = ""
+    while after is not None:
+        asked: dict[str, str | int] = {**query, "after": after, "limit": size}
+        found = await http.call_json(endpoint, http.Request("GET", route, asked))
+        yield found["items"]
+        after = found["next"]
+
+
+async def _items(endpoint: Endpoint, route: str, path: str) -> AsyncIterator[dict[str, Any]]:
+    async for items in pages(endpoint, route, path=path):
+        for item in items:
+            yield item

@@ -1,0 +1,43 @@
+"""Requests that hold typed values, which travel as MessagePack."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.client.transport import http
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.values import media_types
+
+
+async def store(endpoint: Endpoint, documents: Mapping[str, Any]) -> None:
+    limits.check("the batch", len(documents), limits.BATCH_KEYS, "keys")
+    await exchange(endpoint, "POST", "/metadata", {}, {"documents": documents})
+
+
+async def load(endpoint: Endpoint, key: str, attributes: bool) -> dict[str, Any]:
+    query = {} if attributes else {"attributes": "false"}
+    document: dict[str, Any] = (await exchange(endpoint, "GET", f"/metadata/{key}", query))[
+        "document"
+    ]
+    return document
+
+
+async def load_many(endpoint: Endpoint, keys: list[str]) -> dict[str, dict[str, Any]]:
+    return dict(
+        (await exchange(endpoint, "POST", "/batch/metadata", {}, {"keys": keys}))["documents"]
+    )
+
+
+async def exchange(
+    endpoint: Endpoint,
+    method: str,
+    path: str,
+    query: Mapping[str, str | int],
+    message: dict[str, Any] | None = None,
+    form: str = media_types.MESSAGEPACK,
+) -> dict[str, Any]:
+    """Raises InvalidValueError, before any request, for a value that cannot be stored."""
+    body = [] if message is None else [media_types.dumps(message, form)]
+    limits.check("the request", sum(map(len, body)), limits.METADATA_BYTES)
+    request = http.Request(method, path, query, body, None, form, form, writes=method != "GET")
+    return media_types.loads(await http.call(endpoint, request, http.Body.whole), form)

@@ -1,0 +1,93 @@
+"""xarray's own Zarr reader, with each attribute's type put back before xarray decodes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from xarray.backends import StoreBackendEntrypoint, ZarrStore
+
+from zarrbase.client.catalog import connect
+from zarrbase.client.store.store import Store
+from zarrbase.errors import InvalidValueError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import documents
+
+type Typed = dict[str, dict[str, Any]]
+
+
+class _TypedGroup(ZarrStore):
+    __slots__ = ("typed",)
+    typed: Typed
+
+    def open_store_variable(self, name: str) -> xr.Variable[Any, Any]:
+        variable: xr.Variable[Any, Any] = super().open_store_variable(name)  # type: ignore[no-untyped-call]
+        own = variable.attrs
+        variable.attrs = self._attributes(keys.join(self.zarr_group.path, name))
+        if "_ARRAY_DIMENSIONS" not in own:
+            variable.attrs.pop("_ARRAY_DIMENSIONS", None)
+        # xarray's spelling needs its own reading, which is wrong for bytes.
+        if "_FillValue" in own and not isinstance(variable.attrs.get("_FillValue"), bytes):
+            variable.attrs["_FillValue"] = _as_dtype(own["_FillValue"], variable.dtype)
+        return variable
+
+    def get_attrs(self) -> dict[str, Any]:
+        return self._attributes(self.zarr_group.path)
+
+    def _attributes(self, path: str) -> dict[str, Any]:
+        """xarray would hide each name that starts with `_nc`; only netCDF's own are hidden here."""
+        return {
+            name: value
+            for name, value in self.typed.get(path, {}).items()
+            if name != "_NCProperties" and not name.lower().startswith("_nczarr")
+        }
+
+
+def open_groups(
+    source: object,
+    group: str | None,
+    zarr_format: Any,
+    recursive: bool,
+    as_mask: bool | None,
+    **decoding: Any,
+) -> dict[str, xr.Dataset]:
+    """The datasets at `group`, and below it if `recursive`, by their paths from there."""
+    store = connect().store(source) if isinstance(source, str) else source
+    if not isinstance(store, Store):
+        raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
+    root = zarr.open_group(store, path=group, mode="r", zarr_format=zarr_format)
+    # By default xarray masks by the array's own fill value in v2, and only there.
+    groups = list(
+        _walk(root, recursive, root.metadata.zarr_format == 2 if as_mask is None else as_mask)
+    )
+    paths = [keys.join(g.zarr_group.path, name) for g in groups for name in ("", *g.array_keys())]
+    holder = keys.ZARR_JSON if root.metadata.zarr_format == 3 else keys.ZATTRS
+    found = store.load_meta_many([keys.join(path, holder) for path in paths])
+    typed = {keys.parent_of(key): documents.attributes_in(key, doc) for key, doc in found.items()}
+    datasets = {}
+    for one in groups:
+        one.typed = typed
+        path = one.zarr_group.path.removeprefix(root.path).strip("/")
+        datasets[f"/{path}"] = StoreBackendEntrypoint().open_dataset(one, **decoding)
+    return datasets
+
+
+def _walk(group: zarr.Group, recursive: bool, as_mask: bool) -> Iterator[_TypedGroup]:
+    opened = _TypedGroup(group, "r", use_zarr_fill_value_as_mask=as_mask)
+    yield opened
+    for _, member in sorted(opened.members.items()) if recursive else ():
+        if isinstance(member, zarr.Group):
+            yield from _walk(member, recursive, as_mask)
+
+
+def _as_dtype(fill_value: Any, dtype: np.dtype[Any]) -> Any:
+    """A fill value has its variable's type, as in netCDF, if that type can hold it."""
+    if dtype.kind not in "iufc" or not isinstance(fill_value, int | float | complex):
+        return fill_value
+    try:
+        with np.errstate(all="ignore"):
+            typed = dtype.type(fill_value)
+    except OverflowError, ValueError, TypeError:
+        return fill_value
+    return typed if typed.item() == fill_value or np.isnan(typed) else fill_value

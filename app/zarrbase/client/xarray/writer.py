@@ -1,0 +1,195 @@
+"""`to_zarr` that keeps attribute types.
+
+xarray turns numpy values into Python ones, and zarr refuses most others, before any Store sees
+them. So xarray gets plain values, and a Store of ours puts the types back as documents pass.
+"""
+
+import json
+import random
+import time
+from collections.abc import Collection, Hashable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from zarr.core.buffer import Buffer
+
+from zarrbase.client.store.store import Store
+from zarrbase.client.transaction.context import Transaction
+from zarrbase.client.transport.batches import Put
+from zarrbase.errors import AccessError, ConflictError, InvalidValueError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import consolidated, documents
+from zarrbase.formats.metadata.rewrites import spelling
+from zarrbase.values import jsontext
+from zarrbase.values.typed import Attributes
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+type _Encodings = Mapping[Hashable, Mapping[str, Any]]
+
+# xarray keeps these in `.encoding`, and writes them as attributes.
+_ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
+_ATTEMPTS = 20
+_chance = random.Random()  # The user's own seeded sequence must not be disturbed.
+
+
+class _Typing(Store):
+    nodes: dict[str, Attributes]  # Those that each node is about to be given.
+    consolidates: bool
+
+    def _document(self, key: str, value: Buffer) -> Put:
+        inner = key[len(keys.prefix_of(self.path)) :]
+        node = self.nodes.get(keys.parent_of(inner))
+        if node is None or keys.name_of(key) not in (keys.ZARR_JSON, keys.ZATTRS):
+            return super()._document(key, value)
+        text = value.to_bytes().decode()
+        attributes = documents.attributes_in(key, json.loads(text))
+        types = {
+            name: node.types.get(name)
+            for name in node.plain.keys() & attributes.keys()
+            # xarray spells some values its own way, and needs to find them so.
+            if spelling(attributes[name]) == spelling(node.plain[name])
+        }
+        if self.consolidates and inner == keys.ZARR_JSON:
+            text = consolidated.attach(text, consolidated.UNLISTED)
+        return Put.of(key, "set", text.encode(), jsontext.dumps(types))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask's workers write chunks only, and need no copy of the attributes.
+        return _plain_store, (
+            {k: v for k, v in vars(self).items() if k not in _Typing.__annotations__},
+        )
+
+
+def _plain_store(state: dict[str, Any]) -> Store:
+    store = Store.__new__(Store)
+    vars(store).update(state)
+    return store
+
+
+def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any:
+    """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
+
+    It is one transaction, unless it is for a `region` or has `compute=False`.
+    Raises InvalidError, before anything is written, for an attribute that cannot be stored, and
+    for values that would not read back as they are given.
+    """
+    import xarray as xr
+
+    if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
+        raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
+    # Writers of regions run side by side, and what is not computed now is written later.
+    is_whole = options.get("region") is None and options.get("compute", True)
+    if not is_whole or store.endpoint.scope or store.read_only:
+        return _write(data, store, options)
+    try:
+        return _write_atomically(data, store, options)
+    except AccessError:
+        if not (group := keys.clean_path(options.get("group") or "")):
+            raise
+    # The group may be all that its writer was granted.
+    inner = Store.at(store.endpoint, keys.join(store.path, group))
+    return _write_atomically(data, inner, options | {"group": None})
+
+
+def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any]) -> Any:
+    """Writers of different variables all write the coordinates, so a conflict is tried again."""
+
+    def attempt() -> Any:
+        with Transaction(store.endpoint, store.path, None) as staged:
+            return _write(data, staged, options, is_atomic=True)
+
+    for count in range(1, _ATTEMPTS):
+        start = time.monotonic()
+        with suppress(ConflictError):
+            return attempt()
+        time.sleep(_chance.uniform(0, min(count * (time.monotonic() - start), 10)))
+    return attempt()
+
+
+def _write(
+    data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any], is_atomic: bool = False
+) -> Any:
+    import xarray as xr
+
+    from zarrbase.client.xarray import encodings
+
+    typing = _Typing.__new__(_Typing)
+    vars(typing).update(
+        vars(store), nodes={}, consolidates=options.get("consolidated") is not False
+    )
+    encoding, unchecked = options.get("encoding") or {}, []
+
+    def prepared(path: str, dataset: xr.Dataset, given: _Encodings) -> xr.Dataset:
+        fitted = encodings.fit(store, path, dataset, given, options)
+        unchecked.extend(fitted.unchecked)
+        dataset = _with_variables(dataset.drop_vars(fitted.unchanged), fitted.variables)
+        _make_plain(typing, path, dataset, given, fitted.existing)
+        return dataset
+
+    plain: Any
+    if isinstance(data, xr.Dataset):
+        plain = prepared(keys.clean_path(options.get("group") or ""), data, encoding)
+    else:
+        plain = data.copy()
+        for path, original in data.subtree_with_keys:
+            inherit = options.get("write_inherited_coords", False) or original is data
+            dataset, given = original.to_dataset(inherit=inherit), encoding.get(original.path, {})
+            plain[path].dataset = prepared("" if original is data else path, dataset, given)
+    if unchecked and not is_atomic:
+        # With no transaction to abort, lazy values are computed once more, before any is stored.
+        from dask.base import compute
+
+        compute(  # type: ignore[no-untyped-call]
+            *(a.map_blocks(_nothing, chunks=(0,) * a.ndim, meta=a._meta) for a in unchecked)
+        )
+    # The server consolidates. xarray would do so again for each group, in quadratic time.
+    return plain.to_zarr(typing, **options | {"consolidated": False})
+
+
+def _nothing(block: Any) -> Any:
+    return np.empty((0,) * block.ndim, block.dtype)
+
+
+def _with_variables(dataset: xr.Dataset, variables: Mapping[Hashable, Any]) -> xr.Dataset:
+    """A shallow copy. A coordinate keeps its index unless its values have another type."""
+    copy = dataset.copy()
+    for name, variable in variables.items():
+        if name not in copy.coords:
+            copy[name] = variable
+        elif name in copy.xindexes and variable.dtype == copy[name].dtype:
+            copy.variables[name].attrs = variable.attrs
+            copy.variables[name].encoding = variable.encoding
+        else:
+            copy.coords[name] = variable
+    return copy
+
+
+def _make_plain(
+    store: _Typing, path: str, dataset: xr.Dataset, encoding: _Encodings, existing: Collection[str]
+) -> None:
+    """Make the attributes of `dataset` plain, and tell `store` what they were."""
+    store.nodes[path] = _flatten(dataset.attrs, {}, f"{path or 'dataset'}.attrs")
+    dataset.attrs = store.nodes[path].plain
+    for name, variable in dataset.variables.items():
+        given = encoding.get(name, variable.encoding)
+        node = _flatten(variable.attrs, given, f"{keys.join(path, str(name))}.attrs")
+        # xarray has its own spelling of a fill value, and needs the value itself to make it.
+        variable.attrs = {
+            key: value if key == "_FillValue" else node.plain[key]
+            for key, value in variable.attrs.items()
+        }
+        if name not in existing:  # xarray leaves the attributes of the others as they are.
+            store.nodes[keys.join(path, str(name))] = node
+
+
+def _flatten(attrs: Mapping[Hashable, Any], encoding: Mapping[str, Any], place: str) -> Attributes:
+    encoded = {
+        k: encoding[k]
+        for k in _ENCODED
+        if isinstance(encoding.get(k), np.generic | np.ndarray | bytes)
+    }
+    values: dict[Any, Any] = dict([*encoded.items(), *attrs.items()])
+    return Attributes.of(values, place)

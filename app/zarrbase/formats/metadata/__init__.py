@@ -1,0 +1,1 @@
+"""Zarr's metadata documents: how they are parsed, merged, compared and consolidated."""

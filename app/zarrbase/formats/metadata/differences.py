@@ -1,0 +1,67 @@
+"""What one revision did to some documents, as the history tells it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from zarrbase import limits
+from zarrbase.formats import keys
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.formats.metadata.rewrites import changed_names
+from zarrbase.values import jsontext
+from zarrbase.values.typed import Attributes
+
+_NONE = Attributes({})
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    document: Document
+    identity: int | None
+
+
+def between(
+    pairs: Mapping[str, tuple[Version | None, Version | None]], with_attributes: bool
+) -> Iterator[dict[str, Any]]:
+    """The changes from the old to the new version of each key."""
+    deleted = {
+        keys.parent_of(key) for key, (old, new) in pairs.items() if _kind(old) and not _kind(new)
+    }
+    # A v2 node is told of before its attributes.
+    for key in sorted(pairs, key=lambda key: (keys.parent_of(key), key.endswith(keys.ZATTRS))):
+        (old, new), path = pairs[key], keys.parent_of(key)
+        if old and new and _kind(old) and old.identity == new.identity:
+            before, after = ({"value": v.document.structure.get("shape")} for v in (old, new))
+            yield from [_change(path, "resized", None, before, after)] if before != after else []
+        elif _kind(old) or _kind(new):
+            kind = (
+                "replaced" if _kind(old) and _kind(new) else "deleted" if _kind(old) else "created"
+            )
+            yield _change(path, kind, None, None, None)
+        if with_attributes and (new or path not in deleted):
+            yield from _attributes(
+                path, *(v.document.attributes if v else _NONE for v in (old, new))
+            )
+
+
+def _attributes(path: str, old: Attributes, new: Attributes) -> Iterator[dict[str, Any]]:
+    for name in changed_names(old, new):
+        before, after = _value(old, name), _value(new, name)
+        kind = "changed" if before and after else "removed" if before else "added"
+        yield _change(path, kind, name, before, after)
+
+
+def _kind(version: Version | None) -> str | None:
+    return version.document.kind if version else None
+
+
+def _value(attributes: Attributes, name: str) -> dict[str, Any] | None:
+    if name not in attributes.plain:
+        return None
+    shown = {"value": attributes.plain[name], "type": attributes.types.get(name)}
+    size = len(jsontext.dumps(shown))
+    return shown if size <= limits.HISTORY_VALUE_BYTES else {"omitted": size}
+
+
+def _change(path: str, kind: str, attribute: str | None, old: Any, new: Any) -> dict[str, Any]:
+    return {"path": path, "kind": kind, "attribute": attribute, "old": old, "new": new}

@@ -1,0 +1,204 @@
+"""Zarr's metadata documents: zarr.json, and v2's .zarray, .zgroup and .zattrs."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from zarrbase import limits
+from zarrbase.errors import InvalidError, InvalidValueError
+from zarrbase.formats import keys
+from zarrbase.values import jsontext
+from zarrbase.values.to_plain import TUPLE, Type
+from zarrbase.values.typed import Attributes
+from zarrbase.values.validation import Budget
+
+CONSOLIDATED = "consolidated_metadata"
+# The client of release 0.1.0 adds this member to a document. It is never stored.
+RECEIPT = "zarrbase_receipt"
+
+_ENVELOPE_ITEMS = 1000  # So that what edits have built up still fits in a message.
+_NUMERIC = ("bool", "int", "uint", "float", "complex", "tuple")
+
+Kind = Literal["array", "group"]
+
+
+@dataclass(frozen=True)
+class Document:
+    """A metadata document. `text` is the record, and `content` is `text` parsed."""
+
+    key: str
+    text: str
+    content: dict[str, Any]
+    types: dict[str, Type] = field(default_factory=dict)
+    # The writer included consolidated metadata, which is never kept.
+    consolidated: bool = False
+    source: Mapping[str, Any] | None = field(default=None, compare=False)  # See Attributes.
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of node that this document makes, if it makes one."""
+        name = keys.name_of(self.key)
+        if name == keys.ZARR_JSON:
+            node_type = self.content.get("node_type")
+            return node_type if node_type in ("array", "group") else None
+        return "array" if name == keys.ZARRAY else "group" if name == keys.ZGROUP else None
+
+    @property
+    def attributes(self) -> Attributes:
+        return Attributes(attributes_in(self.key, self.content), self.types, self.source)
+
+    @property
+    def structure(self) -> dict[str, Any]:
+        return with_attributes(self.key, self.content, None)
+
+    @cached_property
+    def structure_text(self) -> str:
+        return jsontext.dumps(self.structure)
+
+    @cached_property
+    def attributes_text(self) -> str:
+        return jsontext.dumps(attributes_in(self.key, self.content))
+
+    @property
+    def compact(self) -> tuple[str, str]:
+        """Equal for documents that differ only in white space."""
+        return self.structure_text, self.attributes_text
+
+    @cached_property
+    def types_text(self) -> str:
+        return jsontext.dumps(self.types) if self.types else "{}"
+
+    def values(self) -> dict[str, Any]:
+        """The content, with each attribute as the value that was stored."""
+        if not self.types:
+            return self.content
+        return with_attributes(self.key, self.content, self.attributes.values())
+
+    def replacing(self, attributes: Attributes) -> Document:
+        """This document with other attributes. Raises LimitError."""
+        content = with_attributes(self.key, self.content, attributes.plain)
+        return _document(self.key, content, attributes.types, None)
+
+
+def attributes_in(key: str, content: dict[str, Any]) -> dict[str, Any]:
+    """The user's attributes in the document at `key`."""
+    name = keys.name_of(key)
+    if name == keys.ZATTRS:
+        return content
+    attributes = content.get("attributes") if name == keys.ZARR_JSON else None
+    return attributes if isinstance(attributes, dict) else {}
+
+
+def with_attributes(
+    key: str, content: dict[str, Any], attributes: dict[str, Any] | None
+) -> dict[str, Any]:
+    """`content` with other attributes in the same place, or with none at all."""
+    name = keys.name_of(key)
+    if name == keys.ZATTRS:
+        return attributes or {}
+    if name != keys.ZARR_JSON:
+        return content
+    if attributes is None:
+        return without(content, "attributes")
+    return {**content, "attributes": attributes}
+
+
+def without(content: dict[str, Any], member: str) -> dict[str, Any]:
+    return {name: value for name, value in content.items() if name != member}
+
+
+def parse(key: str, data: bytes | bytearray, budget: Budget | None = None) -> Document | None:
+    """The document in `data`, or None if it is not a JSON object. Raises LimitError."""
+    try:
+        text = jsontext.decode(data)
+        if budget is not None:
+            jsontext.count_items(text, budget)
+        content = jsontext.loads(text, key, is_record=True)
+    except UnicodeDecodeError, json.JSONDecodeError:
+        return None
+    if not isinstance(content, dict):
+        return None
+    # Strict JSON shows a bare NaN as text, and only its type tells it from text after that.
+    may_be_typed = "NaN" in text or "Infinity" in text
+    types = Attributes.of(attributes_in(key, content)).types if may_be_typed else {}
+    return _document(key, content, types, text)
+
+
+def from_stored(
+    key: str, text: str, types: str | None, consolidated: bool | None = False
+) -> Document:
+    described = json.loads(types) if types else {}
+    return Document(key, text, json.loads(text), described, bool(consolidated))
+
+
+def with_types(document: Document, types: dict[str, Type | None], budget: Budget) -> Document:
+    """`document` with its writer's types for some attributes. Raises InvalidError."""
+    given = document.types | {name: described for name, described in types.items() if described}
+    if given == document.types:
+        return document
+    typed = from_values(document.key, document.content, given, budget)
+    return replace(typed, consolidated=document.consolidated)
+
+
+def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
+    """The document for a dict whose attributes are typed values, or plain ones with `types`.
+
+    Raises InvalidError, naming the value at fault.
+    """
+    place = f"documents[{key!r}]"
+    if not isinstance(values, dict):
+        raise InvalidValueError(f"{place}: a document must be an object")
+    given = attributes_in(key, values)
+    if types:
+        inside = place if keys.name_of(key) == keys.ZATTRS else f"{place}.attributes"
+        values = with_attributes(key, values, Attributes(given, types).values(inside, budget))
+    flat = Attributes.of(values, place, budget)
+    if keys.name_of(key) == keys.ZATTRS:
+        return _document(key, flat.plain, flat.types, None, values)
+    own = flat.types.pop("attributes", {}) if given else {}
+    for name in [name for name, described in flat.types.items() if not _is_numeric(described)]:
+        raise InvalidValueError(f"{place}.{name}: only attributes keep types; write it as JSON")
+    return _document(key, flat.plain, own.get("members", {}), None, attributes_in(key, values))
+
+
+def _is_numeric(described: Type) -> bool:
+    """Whether a value is the same to Zarr without this type, as a shape of numpy integers is."""
+    parts = [*described.get("members", {}).values(), *described.get("items", {}).values()]
+    parts += [described["each"]] if "each" in described else []
+    name = described.get("data_type", TUPLE)
+    is_number = isinstance(name, str) and name.removeprefix("python.").startswith(_NUMERIC)
+    return is_number and "exact" not in described and all(map(_is_numeric, parts))
+
+
+def check_document_key(key: str) -> str:
+    """Return `key`, or raise InvalidError if it is not the key of a document."""
+    if keys.name_of(keys.check_key(key)) not in keys.DOCUMENT_NAMES:
+        names = ", ".join(keys.DOCUMENT_NAMES)
+        raise InvalidError(f"{key} is not a metadata key; its last name must be one of {names}")
+    return key
+
+
+def _document(
+    key: str,
+    content: dict[str, Any],
+    types: dict[str, Type],
+    text: str | None,
+    source: Mapping[str, Any] | None = None,
+) -> Document:
+    is_group = keys.name_of(key) == keys.ZGROUP or (
+        keys.name_of(key) == keys.ZARR_JSON and content.get("node_type") == "group"
+    )
+    consolidated = is_group and content.get(CONSOLIDATED) is not None
+    if consolidated:
+        content, text = without(content, CONSOLIDATED), None
+    if RECEIPT in content and keys.name_of(key) == keys.ZARR_JSON:
+        content, text = without(content, RECEIPT), None
+    if text is None:
+        text = jsontext.dumps(content)
+        limits.check(key, len(text), limits.METADATA_BYTES)
+        jsontext.check_depth(text, key)
+        jsontext.check_items(text, _ENVELOPE_ITEMS)
+    limits.check(key, len(attributes_in(key, content)), limits.ATTRIBUTES, "attributes")
+    return Document(key, text, content, types, consolidated, source)

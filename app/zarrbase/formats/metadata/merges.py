@@ -1,0 +1,170 @@
+"""Merging a writer's document into one that others may have changed since the writer read it."""
+
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from zarrbase.errors import ConflictError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import documents, nodes
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.formats.metadata.rewrites import spelling
+
+_BITS = 53  # What any JSON parser holds exactly.
+# A resize may change both, since a rectilinear grid grows with its array.
+_EXTENT: tuple[str, ...] = ("shape", "chunk_grid")
+_GRID = ("chunk_grid", "chunks")
+
+Identity = Annotated[int, msgspec.Meta(ge=0, lt=1 << _BITS)]
+# The fingerprints of attributes' values, by the fingerprints of their names.
+type Prints = dict[int, int]
+
+
+class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Which parts of a written document are meant, and what its writer saw there.
+
+    `attributes` has a value of None for one that was absent, and `shape` is set by a resize.
+    """
+
+    identity: Identity
+    creates: bool = False
+    attributes: dict[int, int | None] = {}
+    shape: list[int] | None = None
+
+
+class Clash(Exception):
+    """Both sides changed an attribute, the shape, or (if neither) the node as a whole."""
+
+    def __init__(self, verb: str, attribute: str | None = None) -> None:
+        self.verb, self.attribute = verb, attribute
+
+    def error(self, path: str, author: str | None = None, when: str = "") -> ConflictError:
+        field = "shape" if self.verb == "resized" else self.attribute
+        what = path or "/"
+        if self.attribute is not None:
+            what = f"the attribute {self.attribute!r} of {what}"
+        elif field:
+            what = f"the shape of {what}"
+        error = ConflictError(
+            f"{author or 'another writer'} {'changed' if field else self.verb} {what}{when}, after "
+            "you read it. Your change was not stored; open it again to see how it is now."
+        )
+        error.path, error.field, error.author = path, field, author
+        return error
+
+
+def new_identity() -> int:
+    """A number that a node keeps until it is deleted or replaced."""
+    return secrets.randbits(_BITS)
+
+
+def fingerprint(value: Any) -> int:
+    return xxh3_64_intdigest(spelling(value).encode()) >> (64 - _BITS)
+
+
+def prints_of(attributes: Mapping[str, Any]) -> Prints:
+    return {fingerprint(name): fingerprint(value) for name, value in attributes.items()}
+
+
+def differing(before: Prints, after: Prints) -> set[int]:
+    return {name for name, _ in before.items() ^ after.items()}
+
+
+def has_same_layout(old: Document, new: Document) -> bool:
+    """Whether `new` may be the same node as `old`, with other attributes or another shape."""
+    if old.structure_text == new.structure_text:
+        return True
+    first, second = (documents.without(d.structure, "shape") for d in (old, new))
+    return spelling(first) == spelling(second)
+
+
+def merge(
+    present: Document | None, written: Document, edit: Edit, typed: Collection[str] = ()
+) -> Document:
+    """What `edit` makes of the present document. Raises Clash.
+
+    The caller has checked the node's identity. The writer knows the types of the names in `typed`.
+    """
+    if present is None and edit.creates:
+        return written
+    present = present or Document(written.key, "{}", {})
+    if edit.creates and spelling(present.structure) != spelling(written.structure):
+        raise Clash("created")
+    ours, theirs = written.attributes, present.attributes
+    changed = _changed(theirs.plain, ours.plain, edit)
+    changed |= {
+        name
+        for name in typed
+        if name in theirs.plain and _print(theirs.plain, name) == _print(ours.plain, name)
+    }
+    merged = theirs.patched(
+        ours.only([name for name in ours.plain if name in changed]),
+        [name for name in changed if name not in ours.plain],
+    )
+    if edit.shape is not None and written.kind and present.structure.get("shape") != edit.shape:
+        # Even to the same shape: two appends of one length would fill the same cells.
+        raise Clash("resized")
+    content = _edited_content(present, written, edit)
+    if content is written.content and spelling(merged.plain) == spelling(ours.plain):
+        return replace(written, types=merged.types, source=None)
+    rebased = replace(written, content=content).replacing(merged)
+    return replace(rebased, consolidated=written.consolidated)
+
+
+def _edited_content(present: Document, written: Document, edit: Edit) -> dict[str, Any]:
+    """The structure stays as it is stored, since zarr respells it and drops what it does not know.
+
+    Only a resize changes it, or zarr's repair of an invalid chunk grid.
+    """
+    old, new = present.structure, written.structure
+    meant = _EXTENT if edit.shape is not None else ()
+    meant += _GRID if _has_invalid_grid(old) else ()
+    taken = {name: new[name] for name in meant if name in new and new[name] != old.get(name)}
+    is_as_written = not present.kind or spelling(old | taken) == spelling(new)
+    return written.content if is_as_written else present.content | taken
+
+
+def _has_invalid_grid(structure: dict[str, Any]) -> bool:
+    sizes = structure.get("chunks") or nodes.setting_of(structure.get("chunk_grid"), "chunk_shape")
+    return isinstance(sizes, list) and any(not size or isinstance(size, list) for size in sizes)
+
+
+def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Document:
+    """A transaction's document, with what others made of `base` meanwhile. Raises Clash."""
+    if base is None and (ours.kind or keys.name_of(ours.key) != keys.ZATTRS):
+        return merge(theirs, ours, Edit(0, creates=True))
+    base = base or Document(ours.key, "{}", {})
+    old, new = base.attributes, ours.attributes
+    now = theirs.attributes.plain if theirs else {}
+    seen: dict[int, int | None] = {}
+    for name in old.plain | new.plain:
+        before = _print(old.plain, name)
+        if before != _print(new.plain, name) or old.types.get(name) != new.types.get(name):
+            # Even to the same value: both may have added one to a count.
+            if _print(now, name) != before:
+                raise Clash("changed", name)
+            seen[fingerprint(name)] = before
+    shape = base.structure.get("shape")
+    edit = Edit(0, False, seen, None if ours.structure.get("shape") == shape else shape)
+    return merge(theirs, ours, edit, [n for n in new.plain if old.types.get(n) != new.types.get(n)])
+
+
+def _changed(theirs: Mapping[str, Any], ours: Mapping[str, Any], edit: Edit) -> set[str]:
+    """The names that the edit gives another value, or removes."""
+    changed = set()
+    for name in ours if edit.creates else {**ours, **theirs}:
+        if edit.creates or fingerprint(name) in edit.attributes:
+            present = _print(theirs, name)
+            if present != _print(ours, name):
+                if present != edit.attributes.get(fingerprint(name)):
+                    raise Clash("changed", name)
+                changed.add(name)
+    return changed
+
+
+def _print(attributes: Mapping[str, Any], name: str) -> int | None:
+    return fingerprint(attributes[name]) if name in attributes else None

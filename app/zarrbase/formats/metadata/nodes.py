@@ -1,0 +1,106 @@
+"""What a node's documents say of it, in the same words for Zarr v2 and v3."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zarrbase.formats import keys
+from zarrbase.values import datatypes
+from zarrbase.values.validation import Misfit
+
+V2_DIMENSIONS = "_ARRAY_DIMENSIONS"
+SHARDING = "sharding_indexed"
+_OBJECT_TYPES = {"vlen-utf8": "string", "vlen-bytes": "bytes", "json2": "json"}
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A document may hold anything, so a part that is absent or malformed is None."""
+
+    kind: str
+    format: int
+    dtype: str | None = None
+    shape: list[int] | None = None
+    chunks: list[int] | None = None
+    dims: list[str | None] | None = None
+    codecs: list[str] | None = None
+
+
+def document_keys(path: str) -> list[str]:
+    prefix = keys.prefix_of(path)
+    return [prefix + name for name in keys.DOCUMENT_NAMES]
+
+
+def sources(
+    path: str, kinds: Mapping[str, str | None], zarr_format: int | None = None
+) -> tuple[str, str] | None:
+    """The keys of a node's structure and of its attributes, given the kinds of its documents.
+
+    As in zarr, v3 hides v2 unless a format is chosen, and an array hides a group.
+    """
+    v3, zarray, zgroup, zattrs = document_keys(path)
+    if zarr_format != 2 and kinds.get(v3):
+        return v3, v3
+    makers = [key for key in (zarray, zgroup) if kinds.get(key)]
+    return (makers[0], zattrs) if makers and zarr_format != 3 else None
+
+
+def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Outline:
+    """`name` is the last name of the structure's key."""
+    if kind == "group":
+        return Outline(kind, 3 if name == keys.ZARR_JSON else 2)
+    shape = _list_of(structure.get("shape"), int)
+    if name == keys.ZARR_JSON:
+        chunks = _list_of(setting_of(structure.get("chunk_grid"), "chunk_shape"), int)
+        dims = _list_of(structure.get("dimension_names"), str, type(None))
+        dtype, codecs = name_of(structure.get("data_type")), _codecs(structure.get("codecs"))
+        return Outline(kind, 3, dtype, shape, chunks, dims, codecs)
+    stages = [*(_list_of(structure.get("filters"), dict) or ()), structure.get("compressor")]
+    codecs = [codec for stage in stages if (codec := name_of(stage, "id"))]
+    chunks, dtype = (
+        _list_of(structure.get("chunks"), int),
+        _v2_dtype(structure.get("dtype"), codecs),
+    )
+    return Outline(kind, 2, dtype, shape, chunks, _list_of(v2_dims, str), codecs)
+
+
+def inner_chunks(structure: dict[str, Any]) -> list[int] | None:
+    """The shape of the chunks within a v3 array's shards, if it has any."""
+    shards = (c for c in _list_of(structure.get("codecs"), dict) or () if name_of(c) == SHARDING)
+    return _list_of(setting_of(next(shards, None), "chunk_shape"), int)
+
+
+def _list_of(value: Any, *kinds: type) -> list[Any] | None:
+    return value if type(value) is list and all(type(item) in kinds for item in value) else None
+
+
+def name_of(extension: Any, member: str = "name") -> str | None:
+    name = extension.get(member) if type(extension) is dict else extension
+    return name if type(name) is str else None
+
+
+def setting_of(extension: Any, name: str) -> Any:
+    configuration = extension.get("configuration") if type(extension) is dict else None
+    return configuration.get(name) if type(configuration) is dict else None
+
+
+def _codecs(chain: Any) -> list[str]:
+    """The names in a chain of codecs, and in the chains inside shards."""
+    codecs = chain if type(chain) is list else []
+    return [n for c in codecs for n in (name_of(c), *_codecs(setting_of(c, "codecs"))) if n]
+
+
+def _v2_dtype(dtype: Any, codecs: list[str]) -> str | None:
+    if type(dtype) is not str:
+        return "struct" if type(dtype) is list else None
+    if dtype == "|O":
+        return next((_OBJECT_TYPES[name] for name in codecs if name in _OBJECT_TYPES), "object")
+    try:
+        if re.fullmatch(r"[<>|][biufcmMSUV]\d+(\[\w+\])?", dtype):
+            return name_of(datatypes.describe(np.dtype(dtype))["data_type"])
+    except TypeError, ValueError, OverflowError, Misfit:
+        pass
+    return dtype

@@ -1,0 +1,1 @@
+"""The messages that the client and the server exchange."""

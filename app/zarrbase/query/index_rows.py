@@ -1,0 +1,189 @@
+"""What the index holds of a value: a leaf for each scalar in it, and one for each word."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from zarrbase import limits
+from zarrbase.query import fields, terms
+from zarrbase.values import times
+from zarrbase.values.to_plain import flatten
+from zarrbase.values.validation import Budget
+
+_LISTS = list, tuple, np.ndarray
+_SCALARS = frozenset((int, float, str, bool, type(None)))
+_LEAST_ROOM = 16
+
+# field, term, place, and the whole text where the term does not spell it.
+type Leaf = tuple[str, str, str, str | None]
+
+
+def leaves_of(field: str, value: Any, *, words: bool = True) -> list[Leaf]:
+    """The leaves of one attribute or part of the structure."""
+    walk = _Walk(words)
+    walk.add(field, "", value, 1)
+    found = walk.leaves
+    if len(found) > 1:
+        counts = Counter(leaf[0] for leaf in found)
+        found += [(name, terms.SEVERAL, "", None) for name, count in counts.items() if count > 1]
+    # Each attribute has its own leaf for a word, so that it can be changed alone.
+    return found + [(fields.WORDS.key, word, field, None) for word in walk.words]
+
+
+def room_in(attributes: dict[str, Any]) -> int | None:
+    """How heavy each of a node's plain attributes may be, or None if they all fit the index."""
+    most = limits.INDEXED_NODE_ITEMS
+    if _weight(attributes, most) <= most:
+        return None
+    return max(most >> (len(attributes) - 1).bit_length(), _LEAST_ROOM)
+
+
+def fits(plain: Any, room: int | None) -> bool:
+    return room is None or _weight(plain, room) <= room
+
+
+def _weight(plain: Any, most: int) -> int:
+    """About how many leaves a plain value has, as far as just past `most`."""
+    if type(plain) is str:
+        return 1 + len(plain) // 8 * (len(plain) <= limits.INDEXED_TEXT_CHARACTERS)
+    if type(plain) not in (list, dict) or (type(plain) is list and _is_long(plain)):
+        return 1
+    return _total(_weight, plain.values() if type(plain) is dict else plain, most)
+
+
+def _is_long(items: Any) -> bool:
+    return _count(items, limits.INDEXED_ITEMS) > limits.INDEXED_ITEMS
+
+
+def _total(measure: Callable[[Any, int], int], parts: Iterable[Any], most: int) -> int:
+    total = 0
+    for part in parts:
+        if (total := total + measure(part, most - total)) > most:
+            break
+    return max(total, 1)
+
+
+class _Walk:
+    def __init__(self, words: bool) -> None:
+        self.leaves: list[Leaf] = []
+        self.words: set[str] = set()
+        self._takes_words = words
+
+    def add(self, field: str, place: str, value: Any, depth: int) -> None:
+        kind, whole = type(value), None
+        if kind is str:
+            term, whole = terms.of_text(value)
+            if self._takes_words and (term[0] == terms.TEXT or field == "@name"):
+                self.words |= terms.words_of(value)
+        elif kind is int or kind is float:
+            term = terms.of_number(value)
+        elif kind is bool or value is None:
+            term = terms.NULL if value is None else f"{terms.BOOLEAN}{value:d}"
+        elif kind is dict:
+            term = self._add_members(field, place, value, depth)
+        elif kind is list or kind is tuple or (kind is np.ndarray and value.ndim):
+            if (term := self._add_items(field, place, value, depth)) == terms.SEVERAL:
+                return
+        elif kind is np.datetime64:
+            plain = flatten(value, Budget())[0]
+            term, whole = _instant(value), plain if type(plain) is str else None
+        elif (simpler := _simpler(value)) is not value:
+            self.add(field, place, simpler, depth)
+            return
+        else:
+            term = terms.OTHER
+        self.leaves.append((field, term, place, whole))
+
+    def _add_members(self, field: str, place: str, members: dict[str, Any], depth: int) -> str:
+        if depth >= limits.INDEXED_DEPTH:
+            return terms.LARGE
+        for name, member in members.items():
+            self.add(fields.key_of(field, name), place + "/", member, depth + 1)
+        return terms.OBJECT
+
+    def _add_items(self, field: str, place: str, items: Any, depth: int) -> str:
+        """The list's own term, or SEVERAL if its items stand for it."""
+        if depth >= limits.INDEXED_DEPTH or _is_long(items):
+            inner = _fields_in(field, place, items, depth + 1)
+            self.leaves += [(name, terms.LARGE, at, None) for name, at in inner.items()]
+            return terms.LARGE
+        for index, item in enumerate(items):
+            self.add(field, f"{place}[{index}]", item, depth + 1)
+        return terms.SEVERAL if len(items) else terms.OTHER
+
+
+def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]:
+    """The fields inside a value that is not indexed, so that `exists` finds them."""
+    if type(value) is np.ndarray and value.dtype != object:
+        value = [value.flat[0]] if value.size and value.dtype.names else []
+    elif type(value) is np.void and value.dtype.names:
+        value = _simpler(value)
+    found: dict[str, str] = {}
+    if type(value) is dict and depth < limits.INDEXED_DEPTH:
+        for name, member in value.items():
+            inner = fields.key_of(field, name)
+            found |= {inner: place + "/"} | _fields_in(inner, place + "/", member, depth + 1)
+    elif isinstance(value, _LISTS) and depth < limits.INDEXED_DEPTH and np.iterable(value):
+        seen: set[str] = set()  # Most long lists are of like records.
+        for item in () if _SCALARS.issuperset(map(type, value)) else value:
+            if type(item) is dict and _SCALARS.issuperset(map(type, item.values())):
+                if seen.issuperset(item):
+                    continue
+                seen.update(item)
+            found |= _fields_in(field, place, item, depth + 1)
+            if len(found) > limits.INDEXED_ITEMS:
+                break
+    return found
+
+
+def _count(value: Any, most: int) -> int:
+    """How many scalars `value` holds, as far as just past `most`. An empty container is one."""
+    if type(value) is np.ndarray and value.dtype != object:
+        each = _count(_simpler(value.flat[0]), most) if value.size and value.dtype.names else 1
+        return max(value.size * each, len(value) if value.ndim else 1, 1)
+    if type(value) is np.void and value.dtype.names:
+        value = _simpler(value)
+    if not isinstance(value, (dict, *_LISTS)):
+        return 1
+    if type(value) is list and (len(value) > most or _SCALARS.issuperset(map(type, value))):
+        return max(len(value), 1)
+    parts = value.values() if isinstance(value, dict) else getattr(value, "flat", value)
+    return _total(_count, parts, most)
+
+
+def as_meant(number: np.floating[Any]) -> float:
+    """A short float as it prints, so that `= 0.1` finds it, but with 2**30 left exact."""
+    exact = float(number)
+    return exact if exact.is_integer() and abs(exact) <= 1 << 32 else float(str(number))
+
+
+def _simpler(value: Any) -> Any:
+    """The plain value that `value` is searched as, or `value` itself if there is none."""
+    if isinstance(value, np.ndarray):
+        return value[()]
+    if isinstance(value, np.timedelta64) and np.isnat(value):
+        return None
+    if isinstance(value, np.float16 | np.float32):
+        return as_meant(value)
+    if isinstance(value, np.void) and value.dtype.names is not None:
+        return {name: value[name] for name in value.dtype.names}
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value
+    if isinstance(value, datetime) and (offset := value.utcoffset()) and offset.seconds % 60:
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(offset)
+    if isinstance(value, np.integer | np.floating | np.bool_ | np.str_ | date | timedelta):
+        return flatten(value, Budget())[0]
+    return value
+
+
+def _instant(value: np.datetime64) -> str:
+    if np.isnat(value):
+        return terms.NULL
+    unit, scale = np.datetime_data(value.dtype)
+    return terms.of_instant(times.instant_of_count(int(value.view(np.int64)) * scale, unit))

@@ -1,0 +1,152 @@
+"""Plain Zarr over HTTP, for any language."""
+
+import re
+import secrets
+
+from fastapi import Request, Response
+
+from zarrbase.catalog.read import key_values
+from zarrbase.catalog.write import writer
+from zarrbase.catalog.write.changes import Change
+from zarrbase.catalog.write.uploads import ValueUpload
+from zarrbase.errors import NotFoundError, PreconditionError, RangeError
+from zarrbase.formats import keys
+from zarrbase.formats.checksums import digest, etag_of
+from zarrbase.formats.wire import ranges
+from zarrbase.formats.wire.batch import View
+from zarrbase.formats.wire.ranges import Precondition
+from zarrbase.server.http import context, cors, responses, routes
+from zarrbase.server.http.context import Call
+
+router = routes.router("Plain Zarr", "/zarr")
+
+_OCTETS = "application/octet-stream"
+_BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
+# Stored bytes must never run as a page, and no shared cache may keep them.
+_HEADERS = {
+    "accept-ranges": "bytes",
+    "cache-control": "private, no-cache",
+    "x-content-type-options": "nosniff",
+}
+
+
+def _headers(*names: str) -> dict[str, object]:
+    """Documents headers that routes read for themselves, which is faster than injection."""
+    return {
+        "parameters": [{"name": n, "in": "header", "schema": {"type": "string"}} for n in names]
+    }
+
+
+_WRITE = routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"), reads=False)
+
+
+@router.head(f"/{routes.KEY}", operation_id="describe_value", openapi_extra=routes.scoped())
+@router.get(
+    f"/{routes.KEY}",
+    response_class=Response,
+    responses={
+        200: {"description": "The value", **_BYTES},
+        206: {"description": "The ranges asked for"},
+        304: {"description": "The value has the ETag in If-None-Match"},
+    },
+    openapi_extra=routes.scoped(_headers("Range", "If-Range", "If-Match", "If-None-Match")),
+)
+async def get_value(request: Request, key: str) -> Response:
+    """Read a value. A metadata document is always strict JSON."""
+    reply = context.run(request, lambda call: send_value(call, request, key), only="looks")
+    return await (reply if context.bearer_of(request) else cors.for_any_page(reply))
+
+
+@router.options(f"/{routes.KEY}", status_code=204, openapi_extra=routes.scoped({"security": []}))
+async def allow_public_value(request: Request, key: str) -> Response:
+    """Tell a browser that any page may read the public folders."""
+    return cors.preflight()
+
+
+@router.put(
+    f"/{routes.KEY}",
+    status_code=204,
+    openapi_extra={"requestBody": _BYTES, **_WRITE},
+)
+async def put_value(request: Request, key: str) -> Response:
+    """Store the body at a key. It is durable when the reply comes."""
+    upload = ValueUpload(
+        context.catalog_of(request),
+        key,
+        context.announced_length(request),
+        _write_precondition(request),
+    )
+    [checksum] = (await context.stream_into(request, upload)).checksums
+    headers = {} if checksum is None else {"etag": etag_of(checksum)}
+    return Response(status_code=204, headers=headers)
+
+
+@router.delete(f"/{routes.KEY}", status_code=204, openapi_extra=_WRITE)
+async def delete_value(request: Request, key: str) -> Response:
+    """Delete one key, if it exists."""
+    key = keys.check_key(key)
+    change = Change(key, None, precondition=_write_precondition(request))
+    await context.run(request, lambda call: writer.publish(call.database, call.origin, [change]))
+    return Response(status_code=204)
+
+
+def _write_precondition(request: Request) -> Precondition:
+    """A write replaces a group's own document, whatever has happened to its members."""
+    if_match = request.headers.get("if-match")
+    own = None if if_match is None else re.sub(r'\+[0-9a-f]{16}"', '"', if_match)
+    return Precondition(own, request.headers.get("if-none-match"))
+
+
+def _etag(value: key_values.Value) -> str:
+    etag = etag_of(value.checksum)
+    if value.consolidated and isinstance(value.content, bytes):
+        return f"{etag[:-1]}+{etag_of(digest(value.content))[1:]}"
+    return etag
+
+
+def send_value(call: Call, request: Request, key: str) -> Response:
+    is_folder = not key or key.endswith("/")
+    # With no listing, a viewer would take a group that is not consolidated for an empty one.
+    view: View = "shared" if call.rights.is_guest else "plain"
+    value = None if is_folder else key_values.find(call.database, call.scope, [key], view).get(key)
+    if value is None:
+        raise NotFoundError(f"there is no value at {key!r}")
+    etag, asked = _etag(value), request.headers
+    headers = {**_HEADERS, "etag": etag}
+    precondition = Precondition(asked.get("if-match"), asked.get("if-none-match"))
+    if precondition.fails_match(etag):
+        raise PreconditionError(f"{key} has the ETag {etag}, which If-Match does not list")
+    if precondition.fails_none_match(etag):
+        return Response(status_code=304, headers=headers)
+    headers["content-type"] = "application/json" if isinstance(value.content, bytes) else _OCTETS
+    if request.method == "HEAD":
+        return Response(headers={**headers, "content-length": str(value.size)})
+    spans = None
+    if "range" in asked and asked.get("if-range", etag) == etag:
+        try:
+            spans = ranges.parse_range_header(asked["range"], value.size, key)
+        except RangeError as error:
+            return responses.error_reply(error, {"content-range": f"bytes */{value.size}"})
+    return _send(call, value, spans, headers)
+
+
+def _send(
+    call: Call, value: key_values.Value, spans: list[range] | None, headers: dict[str, str]
+) -> Response:
+    def content_range(span: range) -> str:
+        return f"bytes {span.start}-{span.stop - 1}/{value.size}"
+
+    parts = [value.part(span) for span in spans or [range(value.size)]]
+    if spans and len(spans) == 1:
+        headers["content-range"] = content_range(spans[0])
+    elif spans:
+        boundary = secrets.token_hex(16)
+        opening = f"\r\n--{boundary}\r\nContent-Type: {headers['content-type']}\r\nContent-Range: "
+        openings = [f"{opening}{content_range(span)}\r\n\r\n".encode() for span in spans]
+        parts = [item for pair in zip(openings, parts, strict=True) for item in pair]
+        parts.append(f"\r\n--{boundary}--\r\n".encode())
+        headers["content-type"] = f"multipart/byteranges; boundary={boundary}"
+    length = sum(len(part if isinstance(part, bytes) else part.positions) for part in parts)
+    headers["content-length"] = str(length)
+    rounds = key_values.read(call.catalog, parts)
+    return responses.stream_reply(rounds, length, 206 if spans else 200, headers)

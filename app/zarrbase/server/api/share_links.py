@@ -1,0 +1,36 @@
+"""Read-only links, for viewers and tools that cannot send a header."""
+
+from fastapi import Request, Response
+
+from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.write.revisions import Origin
+from zarrbase.formats import keys
+from zarrbase.server.api import plain_zarr
+from zarrbase.server.http import context, cors, routes
+
+router = routes.router("Links", "/share")
+
+_ROUTE = f"/{{secret}}/{routes.KEY}"
+_OPEN = routes.scoped({"security": []})
+
+
+@router.head(_ROUTE, operation_id="describe_shared_value", openapi_extra=_OPEN)
+@router.get(_ROUTE, openapi_extra=_OPEN)
+async def get_shared_value(request: Request, secret: str, key: str) -> Response:
+    """As `/zarr`, with the key relative to the link's folder."""
+    catalog = context.catalog_of(request)
+
+    def work() -> Response:
+        user = authentication.holder_of(
+            catalog.database, authentication.hash_of(secret), is_link=True
+        )
+        call = context.Call(catalog, Origin(user), request.scope.get(context.TREE, {}).get("as_of"))
+        return plain_zarr.send_value(call, request, keys.prefix_of(user.rights.within) + key)
+
+    return await cors.for_any_page(context.in_thread(work))
+
+
+@router.options(_ROUTE, status_code=204, openapi_extra=_OPEN)
+async def allow_shared_value(request: Request, secret: str, key: str) -> Response:
+    """Tell a browser that any page may read."""
+    return cors.preflight()

@@ -1,0 +1,1 @@
+"""What all routes share: dependencies, request parsing, responses and middleware."""

@@ -1,0 +1,117 @@
+"""The page of an array, a group or a folder, and the parts of it that load later."""
+
+import json
+import re
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from zarrbase.catalog.auth.access import READ
+from zarrbase.catalog.read import listings
+from zarrbase.catalog.search import results
+from zarrbase.catalog.versions import moves
+from zarrbase.catalog.write import metadata
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+from zarrbase.server.http import routes
+from zarrbase.server.previews.workers import Painters
+from zarrbase.server.web import page_items, snippets, visits
+from zarrbase.server.web.renderer import PAGE_ITEMS
+from zarrbase.server.web.visits import Form, Visit
+from zarrbase.values.typed import Attributes
+
+router = visits.router()
+
+Start = Annotated[int, Query(ge=0)]
+
+
+@router.get("/")
+async def home(
+    request: Request,
+    after: str = "",
+    start: Start = 0,
+    edit: str = "",
+    seen: str = "",
+    done: str = "",
+) -> Response:
+    return await browse(request, "", after, start, edit, seen, "", done)
+
+
+@router.get(f"/browse/{routes.PATH}")
+async def browse(
+    request: Request,
+    path: str,
+    after: str = "",
+    start: Start = 0,
+    edit: str = "",
+    seen: str = "",
+    at: str = "",
+    done: str = "",
+) -> Response:
+    """`start` is the first attribute to list, `edit` one to edit, and `at` the preview's place.
+
+    `seen` is the version at which the editing began. It is in the URL because a browser that comes
+    back to the page puts the typed text into a form that it has fetched anew.
+    """
+
+    def work(visit: Visit) -> Response:
+        draft = page_items.Draft(page_items.name_in(edit), began=seen) if edit else None
+        return node_page(visit, path, after, start, draft, at=at, done=done)
+
+    return await visits.show(request, work)
+
+
+@router.get(f"/size/{routes.PATH}")
+async def size(request: Request, path: str) -> Response:
+    return await visits.show(
+        request, lambda v: v.page("size", usage=listings.usage(v.database, v.scope, path))
+    )
+
+
+@router.get(f"/preview/{routes.PATH}")
+async def preview(request: Request, path: str, at: str = "") -> Response:
+    visit = await visits.show(request, lambda admitted: admitted)
+    painters: Painters = request.state.painters
+    place = list(map(int, re.findall(r"[0-9]{1,19}", at)))
+    picture = await painters.picture_of(visit.scope, path := keys.clean_path(path), place)
+    return visit.page("preview", path=path, picture=picture)
+
+
+@router.post(f"/delete/{routes.PATH}")
+async def delete(request: Request, path: str) -> Response:
+    def work(visit: Visit, form: Form) -> str:
+        moves.delete(visit.database, visit.saying(form["message"] or None), path, recursive=True)
+        return visit.url("trash", keys.parent_of(keys.clean_path(path)), done="deleted")
+
+    return await visits.act(request, work)
+
+
+def node_page(
+    visit: Visit,
+    path: str,
+    after: str = "",
+    start: int = 0,
+    draft: page_items.Draft | None = None,
+    **context: Any,
+) -> Response:
+    path = keys.clean_path(path)
+    node = json.loads(results.describe(visit.database, visit.rights, path, []))
+    attributes = Attributes({})
+    if node["kind"] != "folder":
+        attributes = metadata.load_attributes(visit.database, visit.scope, metadata.Node(path))
+    if node["kind"] == "array":
+        key = keys.join(path, keys.ZARR_JSON if node["format"] == 3 else keys.ZARRAY)
+        structure = metadata.load_document(visit.database, visit.scope, key).structure
+        context |= {"structure": structure, "inner": nodes.inner_chunks(structure)}
+    else:
+        found = results.list_nodes(visit.database, visit.scope, path, after, PAGE_ITEMS)
+        context |= {"children": page_items.parsed(found), "after": after, "next": found.next}
+    is_openable = node["kind"] != "folder" and visit.rights.can(READ, path)
+    return visit.page(
+        "array" if node["kind"] == "array" else "folder",
+        path=path,
+        node=node,
+        attributes=page_items.attributes(attributes, start, draft),
+        snippets=snippets.for_node(visit, node) if is_openable else {},
+        **context,
+    )

@@ -1,0 +1,73 @@
+"""Templates as replies, with the headers that keep users' text from running."""
+
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from fastapi import Request, Response
+
+from zarrbase.catalog.auth import access
+from zarrbase.formats import keys, labels
+from zarrbase.server.web import assets, values
+from zarrbase.server.web.urls import Urls
+
+TAG = "Pages"
+VISIT = "zarrbase.visit"  # Where a request keeps its Visit, once that is known.
+UNSAVED = "zarrbase.unsaved"  # And what its user typed, for a failure to show.
+PAGE_ITEMS = 100
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+_HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": _POLICY,
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+_templates.globals |= {"unsaved": None, "version": assets.VERSION, "keys": keys, "access": access}
+_templates.filters |= {
+    "counted": labels.counted,
+    "cut": labels.cut,
+    "ends": values.ends,
+    "extents": labels.extents,
+    "size": labels.size_text,
+    "number": "{:,}".format,
+    "brief": values.brief,
+    "typed": values.typed,
+    "moment": values.moment,
+    "shape": values.shape,
+    "quoted": quote,
+}
+
+
+def urls_of(request: Request) -> Urls:
+    return Urls(request.scope.get("root_path", ""))
+
+
+def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
+    """Templates also get `url`, and the `visit`, which is None until someone is admitted."""
+    text = _templates.get_template(f"{template}.html").render(
+        context, url=urls_of(request), visit=request.scope.get(VISIT), here=here(request)
+    )
+    return Response(text.encode(errors="backslashreplace"), status, _HEADERS, "text/html")
+
+
+def redirect(url: str) -> Response:
+    return Response(status_code=303, headers={**_HEADERS, "location": url})
+
+
+def here(request: Request) -> str:
+    """The URL to come back to after signing in, without the base."""
+    path = request.scope["raw_path"].decode("latin-1").removeprefix(urls_of(request).base)
+    query = request.scope["query_string"].decode("latin-1")
+    return f"{path}{'?' * bool(query)}{query}" if request.method == "GET" else "/"

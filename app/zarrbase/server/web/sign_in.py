@@ -1,0 +1,67 @@
+"""Signing in and out."""
+
+import re
+
+from fastapi import Request, Response
+
+from zarrbase import limits
+from zarrbase.catalog.accounts import sessions
+from zarrbase.errors import AuthenticationError
+from zarrbase.server.http import context
+from zarrbase.server.web import renderer, visits
+from zarrbase.server.web.visits import Form, Visit
+
+router = visits.router()
+
+_OWN_URL = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.get("/sign-in")
+async def sign_in_page(request: Request, ticket: str = "", next: str = "/") -> Response:
+    # Another site must not sign its visitors in as someone else without their knowing.
+    if ticket and not visits.is_from_elsewhere(request):
+        return await _start(request, ticket, next, sessions.start_by_ticket)
+    return renderer.page(request, "sign-in", next=next, ticket=ticket)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request) -> Response:
+    form = await visits.form_of(request)
+    start = sessions.start_by_ticket if form["ticket"] else sessions.start
+    return await _start(request, form["ticket"] or form["token"].strip(), form["next"], start)
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    def work(visit: Visit, _form: Form) -> Response:
+        if visit.session:
+            sessions.end(visit.database, visit.session)
+        return _with_cookie(request, visit.url("sign-in"), "", 0)
+
+    return await visits.act(request, work)
+
+
+async def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
+    database = context.catalog_of(request).database
+    try:
+        session = await context.in_thread(lambda: start(database, secret))
+    except AuthenticationError as error:
+        return renderer.page(request, "sign-in", error.status, next=target, error=error)
+    url = renderer.urls_of(request).base + (target if _OWN_URL.fullmatch(target) else "/")
+    return _with_cookie(request, url, session, limits.SESSION_DAYS * 86400)
+
+
+def _with_cookie(request: Request, url: str, session: str, seconds: int) -> Response:
+    response = renderer.redirect(url)
+    # Behind a proxy that does not say so, only the browser knows of TLS.
+    schemes = request.scope["scheme"], request.headers.get("origin", "").partition(":")[0]
+    response.set_cookie(
+        visits.cookie_name(request),
+        session,
+        seconds,
+        path=renderer.urls_of(request).base or "/",
+        secure="https" in schemes,
+        httponly=True,
+        samesite="lax",
+    )
+    return response

@@ -1,0 +1,52 @@
+"""How an array's chunks are named."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from zarrbase.formats import keys
+from zarrbase.formats.metadata.documents import Document
+
+
+@dataclass(frozen=True)
+class Layout:
+    prefix: str
+    separator: str
+    dimensions: int
+
+    @staticmethod
+    def of(array: Document) -> Layout | None:
+        """None if its document does not say, or names an encoding that is not Zarr's own."""
+        content: dict[str, Any] = array.content
+        try:
+            if keys.name_of(array.key) == keys.ZARRAY:
+                prefix, separator = "", content.get("dimension_separator") or "."
+            else:
+                encoding = content["chunk_key_encoding"]
+                prefix, default = {"default": ("c", "/"), "v2": ("", ".")}[encoding["name"]]
+                separator = encoding.get("configuration", {}).get("separator", default)
+            return (
+                Layout(prefix, separator, len(content["shape"]))
+                if separator in (".", "/")
+                else None
+            )
+        except TypeError, KeyError, AttributeError:
+            return None
+
+    @property
+    def rival(self) -> Layout:
+        """The same with the other separator."""
+        return Layout(self.prefix, "." if self.separator == "/" else "/", self.dimensions)
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        parts = [self.prefix] * bool(self.prefix) + ["(?:0|[1-9][0-9]*)"] * self.dimensions
+        return re.compile(re.escape(self.separator).join(parts) or "0")
+
+    def name(self, position: tuple[int, ...]) -> str:
+        return self.separator.join([*filter(None, [self.prefix]), *map(str, position)]) or "0"
+
+    def position(self, name: str) -> tuple[int, ...]:
+        parts = name.split(self.separator)[bool(self.prefix) :]
+        return tuple(map(int, parts[: self.dimensions]))

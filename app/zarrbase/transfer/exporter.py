@@ -1,0 +1,139 @@
+"""`export`: plain Zarr, which needs no zarrbase to read."""
+
+import errno
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+from zarrbase.client.store.store import Store
+from zarrbase.client.transport import folders
+from zarrbase.client.transport.event_loops import run
+from zarrbase.errors import InvalidError, NoNodeError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import documents, portable
+from zarrbase.formats.wire import batch
+from zarrbase.transfer import type_files
+from zarrbase.transfer.folder_writer import Folder
+from zarrbase.transfer.report import Progress, Report
+from zarrbase.transfer.sources.catalog_folder import Remote
+from zarrbase.transfer.trees import Owners, Value
+
+# A key that the file system cannot have. Any other error is the folder's or the disk's.
+_BAD_NAME = (
+    errno.EEXIST,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.ENAMETOOLONG,
+    errno.EINVAL,
+    errno.EILSEQ,
+)
+
+
+def export_data(
+    store: Store, folder: str | os.PathLike[str], *, progress: Progress | None = None
+) -> Report:
+    """Write what a Store holds at one moment into a new or empty folder. See docs/transfer.md.
+
+    Raises IncompleteError, after writing the rest, if a key cannot be a file. After any other
+    error, the folder is as it was.
+    """
+    if not isinstance(store, Store):
+        raise InvalidError(f"export_data takes a zarrbase Store, not {store!r}")
+    endpoint, root = run(store.channel.ready()), Path(folder).expanduser()
+    if not endpoint.scope:
+        endpoint = endpoint.within("as_of", run(folders.pin(endpoint, store.path, None)))
+    usage = run(folders.usage(endpoint, store.path))
+    if not usage.keys:
+        raise NoNodeError(f"there is no array, group or folder at {store.path!r}")
+    report, is_new = Report(keys=usage.keys, bytes=usage.bytes), not root.exists()
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        if any(root.iterdir()):
+            raise InvalidError(f"{root} is not empty; export to a new folder")
+        try:
+            _write(Remote(endpoint, store.path, "plain"), Folder(root), report, progress)
+        except BaseException:
+            for made in [root] if is_new else list(root.iterdir()):
+                shutil.rmtree(made) if made.is_dir() else made.unlink()
+            raise
+    except OSError as error:
+        raise InvalidError(f"cannot write to {root}: {error.strerror}") from None
+    return report.whole("the export left data out, and wrote the rest")
+
+
+def _write(there: Remote, folder: Folder, report: Report, progress: Progress | None) -> None:
+    names: list[str] = []
+
+    def others() -> Iterator[Value]:
+        for value in there.values():
+            if keys.name_of(value.key) in keys.DOCUMENT_NAMES:
+                names.append(value.key)
+            elif not set(keys.DOCUMENT_NAMES).isdisjoint(value.key.split("/")):
+                report.leave_out(value.key, "its folder would take the place of a metadata file")
+            else:
+                yield value
+
+    def leave_out(key: str, error: OSError) -> None:
+        if error.errno not in _BAD_NAME:
+            raise error
+        report.leave_out(key, f"it cannot be a file here: {error.strerror}")
+
+    for key, error in folder.write_values(others(), report.bytes, progress):
+        leave_out(key, error)
+    # The documents go last, and the root's last of all, so that nothing opens before it is whole.
+    paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
+    owners = Owners(dict.fromkeys(paths))
+    harmed = {owners.of(note.name) for note in report.left_out}
+    members: dict[str, Any] = {}
+    arrays, root_files = [], dict[str, bytes]()
+
+    def write(files: dict[str, bytes]) -> None:
+        for key, data in files.items():
+            try:
+                folder.write(key, [data])
+            except OSError as error:
+                leave_out(key, error)
+
+    for some in batched(paths, 200, strict=False):
+        for path, files, types, is_array in _documents(there, some):
+            if is_array and path in harmed:
+                report.leave_out(path, "its metadata is not written, since it lacks a chunk")
+                continue
+            report.nodes += 1
+            members |= types
+            arrays += [keys.prefix_of(path)] if is_array else []
+            if path:
+                write(files)
+            else:
+                root_files.update(files)
+    write(type_files.encode(members, sorted(arrays)) | root_files)
+
+
+def _documents(
+    there: Remote, paths: tuple[str, ...]
+) -> Iterator[tuple[str, dict[str, bytes], dict[str, Any], bool]]:
+    """The metadata files of each path, the types of its attributes, and whether it is an array."""
+    wanted = [keys.join(path, name) for path in paths for name in keys.DOCUMENT_NAMES]
+    typed = there.documents(wanted)
+    # Made only where there was one, since a plain tool that edits the copy would leave it stale.
+    marked = there.consolidated([key for key in typed if keys.name_of(key) == keys.ZGROUP])
+    wanted += [keys.join(keys.parent_of(key), keys.ZMETADATA) for key in marked]
+    fetched = there.fetch([batch.Read(keys.join(there.path, key)) for key in wanted])
+    files: dict[str, dict[str, bytes]] = {path: {} for path in paths}
+    for key, found in zip(wanted, fetched, strict=True):
+        if found is not None:
+            files[keys.parent_of(key)][key] = found.data.tobytes()
+    for path, own in files.items():
+        makers = [typed[key] for key in own if key in typed and typed[key].kind]
+        types = {}
+        for structure in makers:
+            is_v3 = keys.name_of(structure.key) == keys.ZARR_JSON
+            if holder := structure if is_v3 else typed.get(keys.join(path, keys.ZATTRS)):
+                shown = documents.attributes_in(holder.key, json.loads(own[holder.key]))
+                if member := portable.types_member(holder.attributes, shown):
+                    types[structure.key] = member
+        yield path, own, types, any(structure.kind == "array" for structure in makers)

@@ -1,0 +1,63 @@
+"""Writing keys as files, all inside one folder."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys
+from zarrbase.transfer.ingest.uploader import in_parallel
+from zarrbase.transfer.report import Progress
+from zarrbase.transfer.trees import PIECE_BYTES, Value, batches_of
+
+
+class Folder:
+    """Methods raise OSError. A file that exists is an error, unless it is to be replaced."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def write(self, key: str, pieces: Iterable[bytes], replace: bool = False) -> None:
+        # No key has "..", but on Windows one could have a backslash or a drive.
+        file = self.root.joinpath(*keys.check_key(key).split("/"))
+        if not Path(os.path.normpath(file)).is_relative_to(os.path.normpath(self.root)):
+            raise InvalidError(f"the key {key!r} would lie outside {self.root}")
+        written = file.with_name(f".{secrets.token_hex(8)}~") if replace else file
+        try:
+            output = written.open("xb")
+        except FileNotFoundError:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            output = written.open("xb")
+        try:
+            with output:
+                output.writelines(pieces)
+            if replace:
+                written.replace(file)
+        except BaseException:
+            written.unlink(missing_ok=True)
+            raise
+
+    def write_values(
+        self, values: Iterable[Value], total: int, progress: Progress | None, replace: bool = False
+    ) -> Iterator[tuple[str, OSError]]:
+        """Write them in parallel, and give each key that could not be written."""
+
+        def work(some: list[Value]) -> list[tuple[str, OSError]]:
+            first, failed = some[0], []
+            contents: list[Iterable[bytes]] = [first.source.pieces(first)]
+            if first.size <= 2 * PIECE_BYTES:
+                contents = [[data] for data in first.source.read_many(some)]
+            for value, pieces in zip(some, contents, strict=True):
+                try:
+                    self.write(value.key, pieces, replace)
+                except OSError as error:
+                    failed.append((value.key, error))
+            return failed
+
+        done = 0
+        for some, failed in in_parallel(work, batches_of(values)):
+            yield from failed
+            done += sum(value.size for value in some)
+            if progress:
+                progress(done, total)

@@ -1,0 +1,1 @@
+"""The steps that put an imported tree into the catalog."""

@@ -1,0 +1,194 @@
+"""What an import may do where the catalog has something already. It overwrites nobody's work."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from zarrbase.errors import ExistsError
+from zarrbase.formats import keys
+from zarrbase.formats.checksums import Checksummer, etag_of
+from zarrbase.formats.metadata import merges
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.formats.metadata.rewrites import spelling
+from zarrbase.transfer.ingest import provenance
+from zarrbase.transfer.ingest.provenance import Provenance
+from zarrbase.transfer.ingest.uploader import in_parallel
+from zarrbase.transfer.report import Report
+from zarrbase.transfer.sources.catalog_folder import Listed, Remote
+from zarrbase.transfer.trees import Owners, Tree, Value, batches_of
+from zarrbase.values.typed import Attributes
+
+
+@dataclass(slots=True)
+class Update:
+    """The documents to write and to delete, and the `provenances` of all, for a link.
+
+    `linked` are the nodes that an earlier link made. Chunks that are `cleared` stay absent, and
+    nothing is deleted under the paths that are `spared`.
+    """
+
+    documents: dict[str, Document]
+    provenances: dict[str, Provenance] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
+    linked: set[str] = field(default_factory=set)
+    cleared: set[str] = field(default_factory=set)
+    spared: set[str] = field(default_factory=set)
+
+    def may_delete(self, key: str) -> bool:
+        above = keys.lineage_of(key)
+        return not self.linked.isdisjoint(above) and self.spared.isdisjoint(above)
+
+
+def whole(tree: Tree, link: str | None) -> Update:
+    """For a path that is free, or is overwritten."""
+    return Update(tree.documents, provenance.provenances_of(tree, link) if link else {})
+
+
+def paired(
+    values: Iterable[Value], listed: Iterable[Listed]
+) -> Iterator[tuple[str, Value | None, Listed | None]]:
+    """Each key of either, with what both have there. Both must be in order."""
+    ours, theirs = iter(values), (item for item in listed if not item.is_document)
+    value, item = next(ours, None), next(theirs, None)
+    while value or item:
+        key = min(each.key for each in (value, item) if each)
+        mine, other = (
+            value if value and value.key == key else None,
+            item if item and item.key == key else None,
+        )
+        yield key, mine, other
+        value, item = next(ours, None) if mine else value, next(theirs, None) if other else item
+
+
+def reconcile(tree: Tree, there: Remote, link: str | None, report: Report) -> Update:
+    """New nodes may be added, and linked ones brought up to date. Raises ExistsError."""
+    names = [item.key for item in there.listed() if item.is_document]
+    old = there.documents(names)
+    before = provenance.earlier(there, names, link) if link else {}
+    update = replace(whole(tree, link), documents={}, linked=set(map(keys.parent_of, before)))
+    # What could not be read this time has not gone from the source.
+    left_out = (note.name.strip("/") for note in report.left_out)
+    update.spared = {keys.parent_of(n) if keys.is_metadata_key(n) else n for n in left_out}
+    taken = set(map(keys.parent_of, names))
+    changed = set()  # Linked arrays whose old chunks would be misread now.
+    for key, new in tree.documents.items():
+        path, present = keys.parent_of(key), old.get(key)
+        if path in update.linked:
+            merged = provenance.merged(new, old, before, report)
+            is_current = present and _is_same(present, merged)
+            if not is_current or before.get(key) != update.provenances[key]:
+                update.documents[key] = merged
+            if present and not merges.has_same_layout(present, new):
+                changed.add(path)
+        elif path not in taken:
+            update.documents[key] = new
+        elif not _is_same(present, new):
+            raise _differs(there, key)
+    update.deleted = list(_outdated(tree, there, update, names, old, before))
+    changed.update(map(keys.parent_of, update.deleted))
+    if before:
+        pairs = paired(tree.values(), there.listed())
+        found = ((value, item is not None) for _, value, item in pairs if value)
+        update.cleared = provenance.cleared(found, before, report)
+    arrays = {
+        keys.parent_of(k): True for k, d in (old | tree.documents).items() if d.kind == "array"
+    }
+    _compare(tree, there, Owners(arrays), taken, update.linked if link else None, changed, report)
+    return update
+
+
+def _outdated(
+    tree: Tree,
+    there: Remote,
+    update: Update,
+    names: list[str],
+    old: dict[str, Document],
+    before: dict[str, Provenance],
+) -> Iterator[str]:
+    """The documents of linked nodes that the source has lost."""
+    wanted = set(map(keys.parent_of, tree.documents))
+    for key in (key for key in names if key not in tree.documents):
+        path, name = keys.parent_of(key), keys.name_of(key)
+        if path not in update.linked:
+            if path in wanted and not _is_same(old.get(key), None):
+                raise _differs(there, key)
+        elif path not in wanted:
+            if update.may_delete(key):
+                if key in old:
+                    provenance.check_unedited(old[key], before.get(key))
+                yield key
+        elif name == keys.ZARR_JSON:
+            raise provenance.refusal(path, "is v3 in the catalog", "Link it with --to-v3")
+        elif name == keys.ZATTRS and keys.join(path, keys.ZARR_JSON) not in tree.documents:
+            if key in before and update.may_delete(key):
+                provenance.check_unedited(old[key], before[key])
+                yield key
+        elif key in before or name == keys.ZATTRS:
+            yield key
+        else:
+            raise _differs(there, key)
+
+
+def _compare(
+    tree: Tree,
+    there: Remote,
+    arrays: Owners[bool],
+    taken: set[str],
+    linked: set[str] | None,
+    changed: set[str],
+    report: Report,
+) -> None:
+    """An array that is there must be the same in every chunk: a missing one is a value too."""
+    wanted = tree.kinds()
+
+    def alike() -> Iterator[Value]:
+        for key, value, item in paired(tree.values(), there.listed()):
+            array = arrays.of(key)
+            if linked is not None and (array in linked or (array is None and item and item.linked)):
+                if item and not item.linked and array in changed:
+                    raise _differs(there, key)
+                if item and value and not item.linked:
+                    report.note(key, "kept as it was written in the catalog, and not linked again")
+            elif value and item:
+                if item.linked or (value.source.is_stored and value.size != item.size):
+                    raise _differs(there, key)
+                etags[key] = item.etag
+                yield value
+            elif (value and array in taken) or (item and array in wanted):
+                raise _differs(there, key)
+
+    etags: dict[str, str] = {}
+    for some, found in in_parallel(_etags, batches_of(alike())):
+        for value, etag in zip(some, found, strict=True):
+            if etags.pop(value.key) != etag:
+                raise _differs(there, value.key)
+
+
+def _etags(some: list[Value]) -> list[str]:
+    source, found = some[0].source, []
+    contents: Iterable[Iterable[bytes]] = (
+        ([data] for data in source.read_many(some)) if some[1:] else [source.pieces(some[0])]
+    )
+    for pieces in contents:
+        summer = Checksummer()
+        for piece in pieces:
+            summer.update(memoryview(piece))
+        found.append(etag_of(summer.finish()[0]))
+    return found
+
+
+def _is_same(first: Document | None, second: Document | None) -> bool:
+    """A missing `.zattrs` is the same as an empty one."""
+
+    def meaning(document: Document | None) -> tuple[str, str, str]:
+        attributes = document.attributes if document else Attributes({})
+        structure = document.structure if document else {}
+        return spelling(structure), spelling(attributes.plain), spelling(attributes.types)
+
+    return meaning(first) == meaning(second)
+
+
+def _differs(there: Remote, key: str) -> ExistsError:
+    return ExistsError(
+        f"{there.path or '/'} holds other data: {key} differs. Nothing was stored. Choose another "
+        "path, or replace all of it with --overwrite"
+    )

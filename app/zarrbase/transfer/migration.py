@@ -1,0 +1,172 @@
+"""`migrate`: v2 to v3 where the data is, in a folder or in the catalog."""
+
+import json
+import os
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from zarrbase.client.store.store import Store
+from zarrbase.client.transport import folders
+from zarrbase.client.transport.event_loops import run
+from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.errors import InvalidError, NoNodeError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import consolidated
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.transfer.folder_writer import Folder
+from zarrbase.transfer.ingest.uploader import Uploader
+from zarrbase.transfer.report import Progress, Report
+from zarrbase.transfer.sources import zarr_scan
+from zarrbase.transfer.sources.catalog_folder import Remote, endpoint_of
+from zarrbase.transfer.sources.files import Directory
+from zarrbase.transfer.trees import Listing, Owners, Tree
+from zarrbase.transfer.v2_to_v3 import conversion
+from zarrbase.transfer.v2_to_v3.array_plans import Options
+from zarrbase.transfer.v2_to_v3.conversion import Conversion
+
+_REFUSED = "nothing was migrated; --partial would migrate the rest"
+
+
+def migrate(
+    target: Store | str | os.PathLike[str],
+    *,
+    rewrite: bool = False,
+    variable_strings: bool = False,
+    check_all: bool = False,
+    partial: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Make v3 of the v2 nodes in a folder, or at a Store's path. See docs/migration.md.
+
+    A folder needs no server, and keeps its v2 files. If an array is refused, it raises
+    IncompleteError, and has changed nothing unless `partial`.
+    """
+    job = _Migration(
+        Options(rewrite, variable_strings, check_all), partial, overwrite, dry_run, progress
+    )
+    if isinstance(target, Store):
+        job.in_catalog(target)
+    else:
+        job.in_folder(os.fspath(target))
+    return job.report.whole("some nodes stay v2" if partial else _REFUSED)
+
+
+class _Migration:
+    def __init__(
+        self,
+        options: Options,
+        partial: bool,
+        overwrite: bool,
+        dry_run: bool,
+        progress: Progress | None,
+    ) -> None:
+        self._options, self._partial, self._overwrite = options, partial, overwrite
+        self._dry_run, self._progress = dry_run, progress
+        self.report = Report()
+
+    def in_folder(self, location: str) -> None:
+        if not (root := Path(location).expanduser()).is_dir():
+            raise InvalidError(
+                f"{location} is no folder; see --in-catalog, or for a zip file `import --to-v3`"
+            )
+        files = Directory(str(root.absolute()))
+        surveyed = Report()
+        with closing(Listing(files, files.walk(surveyed))) as listing:
+            tree = zarr_scan.survey(files, listing, surveyed)
+            self.report.left_out += surveyed.left_out
+            told = ("set", "made") if self._overwrite else ("set", "made", zarr_scan.TWO_SHAPES)
+            self.report.notes += [note for note in surveyed.notes if note.reason.startswith(told)]
+            if (made := self._plan(tree)) is None:
+                return
+            stale = made.stale(tree)
+        folder, report = Folder(root), self.report
+        try:
+            for _, error in folder.write_values(
+                made.new_values(), report.bytes, self._progress, True
+            ):
+                raise error
+            for key in stale:
+                (root / key).unlink()
+            everything = tree.documents | made.documents
+            above = {
+                keys.join(p, keys.ZARR_JSON) for k in made.documents for p in keys.ancestors_of(k)
+            }
+            listings = {key for key in above & everything.keys() if everything[key].consolidated}
+            # A group is written after its members, so that it never hides one that is still v2.
+            for key in sorted(made.documents.keys() | listings, key=keys.parent_of, reverse=True):
+                folder.write(key, [_text(everything[key], everything).encode()], replace=True)
+        except OSError as error:
+            raise InvalidError(f"cannot write {error.filename}: {error.strerror}") from None
+
+    def in_catalog(self, store: Store) -> None:
+        staging = run(Staging.begin(endpoint_of(store), store.path, "Migrated to Zarr v3"))
+        try:
+            there = Remote(staging.base, store.path)
+            with closing(Listing(there, there.values())) as listing:
+                names = [v.key for v in listing if keys.name_of(v.key) in keys.DOCUMENT_NAMES]
+                tree = zarr_scan.survey_catalog(there.documents(names), listing, self.report)
+                for key in there.consolidated([k for k in names if keys.name_of(k) == keys.ZGROUP]):
+                    tree.documents[key] = replace(tree.documents[key], consolidated=True)
+                if not tree.documents:
+                    raise NoNodeError(f"there is no array or group at or under {store.path!r}")
+                if (made := self._plan(tree)) is not None:
+                    self._store(staging, there, tree, made)
+                    self.report.revision = run(staging.commit())
+        finally:
+            run(staging.abort())
+
+    def _plan(self, tree: Tree) -> Conversion | None:
+        """The conversion, if there is one to make."""
+        report = self.report
+        made = conversion.convert(tree, self._options, report, self._overwrite)
+        sizes = [value.size for value in made.new_values()]
+        report.nodes, report.keys = len(made.documents), len(made.documents) + len(sizes)
+        report.bytes = sum(sizes)
+        is_refused = report.left_out and not self._partial
+        return None if self._dry_run or is_refused or not made.documents else made
+
+    def _store(self, staging: Staging, there: Remote, tree: Tree, made: Conversion) -> None:
+        uploader, done = Uploader(staging.within, there.path), 0
+
+        def advance(size: int) -> None:
+            nonlocal done
+            done += size
+            if self._progress:
+                self._progress(done, self.report.bytes)
+
+        # Clearing them makes the commit fail if anyone has written a chunk there since.
+        for path in made.rewritten:
+            run(folders.delete(staging.within, keys.join(there.path, path)))
+        owners = Owners(made.rewritten)
+        kept = (
+            v
+            for v in tree.values()
+            if owners.of(v.key) is not None and not made.is_replaced(v.key, owners)
+        )
+        uploader.values(kept if made.rewritten else (), lambda _: None)
+        uploader.values(made.new_values(), advance)
+        outdated = sorted(filter(made.is_outdated, tree.documents))
+        # A linked node stays one. `.zattrs` comes last, and has the attributes.
+        found = sorted(
+            there.provenances(outdated).items(), key=lambda item: item[0].endswith(keys.ZATTRS)
+        )
+        uploader.delete(outdated)
+        uploader.documents(
+            made.documents, {keys.join(keys.parent_of(k), keys.ZARR_JSON): p for k, p in found}
+        )
+
+
+def _text(document: Document, everything: dict[str, Document]) -> str:
+    if not document.consolidated:
+        return json.dumps(document.content, indent=2)
+    prefix = keys.prefix_of(keys.parent_of(document.key))
+    members = [
+        consolidated.Member(key[len(prefix) :], member.kind, member.text)
+        for key, member in sorted(everything.items())
+        if key.startswith(prefix)
+    ]
+    inline = consolidated.inline(members)
+    return consolidated.attach(document.text, inline) if inline else document.text

@@ -1,0 +1,1 @@
+"""Readers for what can be imported: Zarr stores, HDF5 and netCDF files, and catalog folders."""

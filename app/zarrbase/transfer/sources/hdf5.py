@@ -1,0 +1,187 @@
+"""HDF5 files, and netCDF-4's conventions within them."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  # It registers LZ4, bitshuffle and the other common filters.
+import numpy as np
+
+from zarrbase.errors import InvalidError
+from zarrbase.formats import keys
+from zarrbase.formats.metadata.portable import FILL_VALUE
+from zarrbase.transfer.report import Report, Unfit, brief
+from zarrbase.transfer.sources.dimensions import DimensionNames
+from zarrbase.transfer.sources.file_nodes import Node, Variable
+from zarrbase.transfer.sources.hdf5_values import DatasetValues, Paths, address_of, attribute
+from zarrbase.transfer.sources.netcdf import default_fill
+
+# These say which dimensions a dataset has, which `dimension_names` takes over.
+_SCALES = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"}
+_OF_A_SCALE = {"CLASS", "NAME"}
+_NETCDF = {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"}
+_BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+_SHADOWED = "_nc4_non_coord_"  # A variable that has a dimension's name, but is not its coordinate.
+_ENUM, _LINK = "enum_labels", "hdf5_link"
+
+
+def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
+    try:
+        opened = exits.enter_context(h5py.File(file, "r"))
+    except OSError as error:
+        if not h5py.is_hdf5(file):
+            raise InvalidError(f"{file} is no folder, zip file, HDF5 file or netCDF file") from None
+        raise InvalidError(f"cannot read {file} as HDF5: {brief(error)}") from None
+    yield from _Walk(opened, report).group(opened, "", ())
+
+
+class _Walk:
+    def __init__(self, file: Any, report: Report) -> None:
+        self._report, self._names = report, DimensionNames()
+        self._lengths: dict[str, int] = {}  # Of netCDF's dimensions, by their paths.
+        self._paths = Paths(file, {address_of(file["/"].id): "/"})
+        datasets: list[Any] = []
+
+        def visit(name: Any, item: Any) -> None:
+            self._paths.by_address[address_of(item.id)] = f"/{name}"
+            if isinstance(item, h5py.Dataset):
+                datasets.append(item)
+
+        file.visititems(visit)
+        self._dimensions = {int(d.attrs["_Netcdf4Dimid"]): d for d in datasets if _is_dimension(d)}
+        self._is_netcdf = any(
+            not _NETCDF.isdisjoint(item.attrs) or _is_bare_dimension(item)
+            for item in (file, *datasets)
+        )
+        for dataset in datasets if self._is_netcdf else ():
+            for scale, length in zip(self._scales(dataset), dataset.shape or (), strict=True):
+                if scale is not None:
+                    self._lengths[scale.name] = max(self._lengths.get(scale.name, 0), length)
+
+    def group(self, group: Any, path: str, above: tuple[Any, ...]) -> Iterator[Node]:
+        yield Node(path, self._attributes(group, path))
+        for name in group:
+            inner = keys.join(path, str(name).removeprefix(_SHADOWED * self._is_netcdf))
+            try:
+                item = self._member(group, name, inner, (*above, group))
+                if isinstance(item, h5py.SoftLink):
+                    yield _soft_link(
+                        posixpath.normpath(posixpath.join(group.name, item.path)), inner
+                    )
+                elif isinstance(item, h5py.Group):
+                    yield from self.group(item, inner, (*above, group))
+                elif item is not None:
+                    yield self._dataset(item, inner)
+            except Unfit as error:
+                self._report.leave_out(inner, str(error))
+            except (OSError, TypeError, KeyError, ValueError, RuntimeError) as error:
+                self._report.leave_out(inner, f"it cannot be read: {brief(error)}")
+
+    def _member(self, group: Any, name: Any, path: str, above: tuple[Any, ...]) -> Any:
+        if not isinstance(name, str) or keys.is_metadata_key(name):
+            raise Unfit("its name cannot be a node's")
+        if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
+            raise Unfit(f"it is a link to {link.path} in another file, {link.filename}")
+        if isinstance(link, h5py.SoftLink):
+            return link
+        if (item := group[name]) in above:
+            raise Unfit("it is a link to a group that it lies in")
+        if isinstance(item, h5py.Datatype):
+            self._report.note(path, "skipped: it is a named type, and holds no values")
+            for own in item.attrs:
+                self._report.leave_out(f"{path}@{own}", "it belongs to a named type")
+            return None
+        return None if _is_bare_dimension(item) else item
+
+    def _dataset(self, dataset: Any, path: str) -> Node:
+        if dataset.shape is None:
+            self._report.note(path, "it has a null dataspace, and becomes an array of length 0")
+            dtype = np.dtype("u1") if dataset.dtype.hasobject else dataset.dtype.base
+            own, fill = self._names.complete(path, [None], [0]), np.zeros((), dtype)[()]
+            empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, own)
+            return Node(path, self._attributes(dataset, path), empty)
+        if dataset.is_virtual or dataset.external:
+            raise Unfit("its values lie in other files or datasets")
+        values = DatasetValues(dataset, self._paths)
+        dtype, objects = values.dtype, values.objects
+        scales, inner = self._scales(dataset), dataset.dtype.shape
+        # A netCDF variable is as long as its unlimited dimension, whatever has been written to it.
+        shape = [
+            self._lengths.get(scale.name, end) if scale is not None else end
+            for scale, end in zip(scales, dataset.shape, strict=True)
+        ]
+        names = [
+            dimension.label or (None if scale is None else keys.name_of(scale.name))
+            for dimension, scale in zip(dataset.dims, scales, strict=True)
+        ]
+        fill = values.fill()
+        if (
+            tuple(shape) != dataset.shape
+            and dtype.kind in "iuf"
+            and FILL_VALUE not in dataset.attrs
+        ):
+            fill = default_fill(dtype)
+
+        attributes = self._attributes(dataset, path)
+        if (labels := h5py.check_enum_dtype(dtype)) and _ENUM not in attributes:
+            attributes[_ENUM] = {str(name): int(number) for name, number in labels.items()}
+        is_unwritten = not dataset.chunks and not dataset.id.get_storage_size()
+        read = partial(values.read, fill)
+        stored = values.corners if dataset.chunks else list if is_unwritten else None
+        chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
+        dimensions = self._names.complete(path, [*names, *[None] * len(inner)], [*shape, *inner])
+        variable = Variable(
+            [*shape, *inner], dtype, objects, fill, read, chunks, dimensions, stored
+        )
+        return Node(path, attributes, variable)
+
+    def _scales(self, dataset: Any) -> list[Any]:
+        """The dataset that stands for each of its dimensions, or None."""
+        if "_Netcdf4Coordinates" in dataset.attrs and dataset.is_scale:
+            return [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
+        if dataset.is_scale and dataset.ndim == 1:
+            return [dataset]
+        return list(map(_first_scale, dataset.dims)) if dataset.shape else []
+
+    def _attributes(self, holder: Any, path: str) -> dict[str, Any]:
+        found = {}
+        hidden = _SCALES | _NETCDF if self._is_netcdf else _SCALES
+        if self._is_netcdf and _is_scale(holder):
+            hidden = hidden | _OF_A_SCALE
+        for name in (name for name in holder.attrs if name not in hidden):
+            try:
+                if labels := h5py.check_enum_dtype(holder.attrs.get_id(name).dtype):
+                    named = ", ".join(f"{n} is {label}" for label, n in labels.items())
+                    self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
+                found[name] = attribute(name, holder.attrs[name], self._paths, self._is_netcdf)
+            except (Unfit, OSError, TypeError, ValueError) as error:
+                self._report.leave_out(f"{path}@{name}", brief(error))
+        return found
+
+
+def _soft_link(target: str, path: str) -> Node:
+    text = Variable([], np.dtype(object), "string", "", lambda _: np.array(target, object))
+    return Node(path, {_LINK: "soft"}, text)
+
+
+def _is_bare_dimension(item: Any) -> bool:
+    title = item.attrs.get("NAME") if _is_scale(item) else None
+    return isinstance(title, bytes) and title.startswith(_BARE_DIMENSION)
+
+
+def _is_dimension(dataset: Any) -> bool:
+    return "_Netcdf4Dimid" in dataset.attrs and bool(dataset.is_scale)
+
+
+def _is_scale(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and bool(item.is_scale)
+
+
+def _first_scale(dimension: Any) -> Any:
+    with suppress(RuntimeError):  # Its scale has been deleted.
+        return dimension[0] if len(dimension) else None
+    return None

@@ -1,0 +1,187 @@
+"""The values of HDF5's attributes and datasets, as Zarr can hold them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import prod
+from typing import Any
+
+import h5py
+import numpy as np
+
+from zarrbase.transfer.report import Unfit
+from zarrbase.transfer.sources.netcdf import text_of
+from zarrbase.transfer.v2_to_v3.arrays import Position, Region
+from zarrbase.values.datatypes import DType
+from zarrbase.values.elements import Array
+
+# CF readers take these as single values, and many writers store them as arrays of one.
+_SINGLE = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding"}
+_SINGLE |= {"units", "calendar", "coordinates", "bounds", "grid_mapping"}
+
+
+def attribute(name: str, value: Any, paths: Paths, is_netcdf: bool) -> Any:
+    """netCDF has no scalar attributes, and its library gives an array of one as one."""
+    if isinstance(value, h5py.Empty):
+        is_text = h5py.check_string_dtype(value.dtype) is not None
+        return "" if is_text else np.empty(0, value.dtype)
+    if isinstance(value, np.ndarray) and value.size == 1 and (is_netcdf or name in _SINGLE):
+        value = value.ravel()[0]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
+        items = [attribute("", item, paths, False) for item in value.ravel()]
+        if is_netcdf:
+            return items
+        is_text = all(isinstance(item, str) for item in items)
+        if value.dtype.kind == "S":
+            return np.array(items, str).reshape(value.shape) if is_text else value
+        return np.fromiter(items, object).reshape(value.shape)
+    if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:
+        whole = paths.resolved(np.asarray(value))
+        return whole.astype(_fixed_size(whole.dtype, [whole]))[()]
+    if isinstance(value, h5py.Reference):
+        return paths.of(value)
+    if isinstance(value, bytes) and isinstance(text := text_of(bytes(value)), str):
+        return text
+    return bytes(value) if is_netcdf and isinstance(value, bytes) else value
+
+
+@dataclass(frozen=True, slots=True)
+class Paths:
+    """Turns references into the paths of what they refer to. A null one is empty text."""
+
+    file: Any
+    by_address: dict[int, str]  # HDF5 would search the whole file for each name.
+
+    def of(self, reference: Any) -> str:
+        if not reference:
+            return ""
+        target = h5py.h5r.dereference(reference, self.file.id)
+        if target is None or (path := self.by_address.get(address_of(target))) is None:
+            raise Unfit("it holds a reference to something that has been deleted")
+        if not isinstance(reference, h5py.RegionReference):
+            return path
+        region = h5py.h5r.get_region(reference, target)
+        box = [(first, last + 1) for first, last in zip(*region.get_select_bounds(), strict=True)]
+        if np.prod([stop - start for start, stop in box]) != region.get_select_npoints():
+            raise Unfit("it holds a reference to a region that is not one block")
+        return f"{path}[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
+
+    def resolved(self, values: Array) -> Array:
+        """A copy with text in place of each reference and each string of varying length."""
+        if not values.dtype.hasobject:
+            return values
+        if values.dtype.names is None:
+            texts = (self._text(item) for item in values.ravel())
+            return np.fromiter(texts, object).reshape(values.shape)
+        copy = values.copy()
+        for name in values.dtype.names:
+            copy[name] = self.resolved(values[name])
+        return copy
+
+    def _text(self, item: Any) -> str:
+        text = self.of(item) if isinstance(item, h5py.Reference) else item
+        if not isinstance(text := text_of(text) if isinstance(text, bytes) else text, str):
+            raise Unfit("one of its fields holds lists, or text that is not UTF-8")
+        return text
+
+
+class DatasetValues:
+    """A dataset's values, as `dtype`. `objects` is their Zarr type if their length varies."""
+
+    def __init__(self, dataset: Any, paths: Paths) -> None:
+        self._dataset, self._paths, self.dtype = dataset, paths, dataset.dtype.base
+        self.objects: str | None = None
+        self._is_text = h5py.check_string_dtype(self.dtype) is not None and self.dtype.kind == "O"
+        if self._is_text:
+            # Whatever encoding a file states, its text may be any bytes.
+            texts = (text_of(b" ".join(block.ravel())) for block in self._blocks())
+            self.objects = "string" if all(isinstance(text, str) for text in texts) else "bytes"
+        elif self.dtype.kind == "O" and not h5py.check_ref_dtype(self.dtype):
+            raise Unfit("it holds lists of varying length, which Zarr lacks")
+        elif self.dtype.hasobject:
+            self.objects = None if self.dtype.names else "string"
+            fixed = _fixed_size(self.dtype, map(paths.resolved, self._blocks()))
+            self.dtype = self.dtype if self.objects else fixed
+
+    def fill(self) -> Any:
+        if self._is_text:
+            data = self._dataset.fillvalue or b""
+            return data.decode(errors="replace") if self.objects == "string" else data
+        if self._dataset.dtype.shape or self._dataset.dtype.hasobject:
+            return "" if self.objects else np.zeros((), self.dtype)[()]
+        return self._dataset.fillvalue
+
+    def corners(self) -> list[Position]:
+        """The first cell of each chunk that is stored."""
+        found, inner = list[Position](), [0] * len(self._dataset.dtype.shape)
+        self._dataset.id.chunk_iter(lambda info: found.append((*info.chunk_offset, *inner)))
+        return found
+
+    def read(self, fill: Any, region: Region) -> Array:
+        """The region may reach past what the dataset holds."""
+        held = np.empty([part.stop - part.start for part in region], self.dtype)
+        held[...] = fill
+        for part in self._stored_parts(region):
+            found = self._raw(part)
+            place = (
+                slice(p.start - r.start, p.stop - r.start)
+                for p, r in zip(part, region, strict=False)
+            )
+            index: Any = (*place, ...)
+            held[index] = found if self.objects == "bytes" else self._paths.resolved(found)
+        return held
+
+    def _raw(self, part: Region) -> Array:
+        return np.asarray(self._dataset[part], self._dataset.dtype.base)
+
+    def _stored_parts(self, region: Region) -> Iterator[Region]:
+        """HDF5 cannot read an unwritten chunk of text with a fill value, so it is skipped."""
+        dataset = self._dataset
+        own = tuple(
+            slice(p.start, min(p.stop, end)) for p, end in zip(region, dataset.shape, strict=False)
+        )
+        if not all(part.start < part.stop for part in own):
+            return
+        if not (self._is_text and dataset.chunks) or self._is_complete:
+            yield own
+            return
+        for part in dataset.iter_chunks(own):
+            if (
+                tuple(p.start - p.start % n for p, n in zip(part, dataset.chunks, strict=True))
+                in self._written
+            ):
+                yield part
+
+    @cached_property
+    def _written(self) -> set[Position]:
+        return {corner[: self._dataset.ndim] for corner in self.corners()}
+
+    @cached_property
+    def _is_complete(self) -> bool:
+        sizes = zip(self._dataset.shape, self._dataset.chunks, strict=True)
+        return len(self._written) == prod(-(-end // step) for end, step in sizes)
+
+    def _blocks(self) -> Iterator[Array]:
+        """All that is stored, about 100,000 elements at a time."""
+        shape = self._dataset.shape
+        step = max(1, 100_000 // max(prod(shape[1:]), 1))
+        rest = [slice(0, end) for end in shape[1:]]
+        regions = [(slice(n, n + step), *rest) for n in range(0, shape[0], step)] if shape else [()]
+        return (self._raw(part) for region in regions for part in self._stored_parts(region))
+
+
+def _fixed_size(dtype: DType, blocks: Iterable[Array]) -> DType:
+    """`dtype` with each field of text as wide as its longest value in the resolved `blocks`."""
+
+    def of(part: DType, values: Array) -> DType:
+        if part.names is not None:
+            return np.dtype([(name, of(part[name], values[name])) for name in part.names])
+        if part.kind != "O":
+            return part
+        return np.dtype((str, max(map(len, values.ravel()), default=0) or 1))
+
+    return reduce(np.promote_types, (of(dtype, b) for b in blocks), of(dtype, np.empty(0, dtype)))
+
+
+def address_of(identifier: Any) -> int:
+    return int(h5py.h5o.get_info(identifier).addr)

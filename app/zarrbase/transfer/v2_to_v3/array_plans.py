@@ -1,0 +1,223 @@
+"""One v2 array as v3: the plan, and its proof on the array's own chunks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from zarrbase.errors import InvalidError, ZarrbaseError
+from zarrbase.extensions.json_type import to_text
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.formats.metadata.portable import FILL_VALUE
+from zarrbase.transfer import nczarr
+from zarrbase.transfer.chunk_keys import Layout
+from zarrbase.transfer.report import ArrayPlan, Report, Unfit, brief
+from zarrbase.transfer.trees import Value
+from zarrbase.transfer.v2_to_v3 import arrays, v2codecs, v2types
+from zarrbase.transfer.v2_to_v3.arrays import Coder, Encoded, Position
+from zarrbase.transfer.v2_to_v3.v2codecs import NeedsRewrite
+from zarrbase.values.elements import Array
+from zarrbase.values.typed import Attributes
+
+# What tensorstore reads of the things that a plan can hold.
+_CORE_TYPES = ("bool", "int", "uint", "float", "complex")
+_CORE_CODECS = {"bytes", "transpose", "blosc", "gzip", "zstd", "crc32c"}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """`rewrite` allows new chunks where v3 cannot describe the old."""
+
+    rewrite: bool = False
+    variable_strings: bool = False
+    check_all: bool = False
+
+
+class V2Array:
+    """Raises Unfit, from here and from each method, for an array that cannot become v3."""
+
+    def __init__(self, document: Document, options: Options, report: Report) -> None:
+        self.path, self._options, self._report = keys.parent_of(document.key), options, report
+        self._given = content = document.content
+        self._shape, self._chunks = _extent(content)
+        self._order = content.get("order", "C")
+        if (layout := Layout.of(document)) is None or self._order not in ("C", "F"):
+            raise Unfit("its order or its dimension_separator is not one that v2 has")
+        self.layout, self._stages = layout, v2codecs.stages_of(content)
+        self._dtype, self._objects = v2types.native(content.get("dtype")), None
+        if self._dtype.kind == "O":
+            name = self._stages[0]["id"] if self._stages else "no codec"
+            if (objects := v2types.OBJECT_TYPES.get(name)) is None:
+                raise Unfit(f"v3 has no data type for objects with {name}")
+            self._objects = objects
+        self._fill = v2types.fill_of(content.get("fill_value"), self._dtype, self._objects)
+        self.reason: str | None = None  # Why it is rewritten, if it is.
+        self._plan()
+
+    def prove(self, chunks: Iterable[Value]) -> None:
+        """Compare these chunks, and a missing one, as v2 and as v3. It may change the plan."""
+        if prod(self._shape) and self._objects != "json":
+            expected = np.empty([1] * len(self._shape), self._dtype)
+            expected[...] = self._fill
+            try:
+                empty = Coder(self._structure([1] * len(self._shape)))
+                found = empty.decode((0,) * len(self._shape), None)
+            except Exception as error:
+                raise Unfit(f"zarr cannot read its fill value as v3: {brief(error)}") from None
+            if not arrays.are_equal(expected, found):
+                raise Unfit("its fill value would change")
+        for chunk in chunks:
+            position, data = self.position_of(chunk), chunk.read()
+            self._mend_gzip(data)
+            old = self._decode(chunk, data)
+            try:
+                encoded = self._coder.encode(position, old) if self.reason else data
+                difference = (
+                    ""
+                    if arrays.are_equal(old, self._coder.decode(position, encoded))
+                    else "differs"
+                )
+            except Exception as error:
+                difference = f"fails ({brief(error)})"
+            if difference and self.reason:
+                raise Unfit(f"its chunk {chunk.key} {difference} when it is rewritten")
+            if difference:
+                self._rewrite(f"its chunk {chunk.key} {difference} when it is read as v3")
+
+    def position_of(self, chunk: Value) -> Position:
+        return self.layout.position(chunk.key[len(keys.prefix_of(self.path)) :])
+
+    def has(self, value: Value) -> bool:
+        """Whether a value is one of its chunks, and lies within its shape."""
+        if not self.layout.pattern.fullmatch(value.key, len(keys.prefix_of(self.path))):
+            return False
+        places = zip(self.position_of(value), self._chunks, self._shape, strict=True)
+        return all(number * step < end for number, step, end in places)
+
+    def rewritten(self, chunks: list[Value]) -> Iterator[Value]:
+        old = {self.position_of(chunk): chunk for chunk in chunks}
+        made = Encoded(
+            self.path, self._coder, lambda at: self._decode(old[at], old[at].read()), True
+        )
+        return made.values(old, prod(self._chunks) * self._dtype.itemsize)
+
+    def document(self, old: Attributes) -> tuple[dict[str, Any], Attributes]:
+        """Its v3 structure and attributes, with xarray's dimensions and mask where v3 has them."""
+        content, names = dict(self._content), old.plain.get(nodes.V2_DIMENSIONS)
+        attributes = without_nczarr(old)
+        if not isinstance(names, list) or [*map(type, names)] != [str] * len(self._shape):
+            if names is not None:
+                self._report.note(self.path, f"{nodes.V2_DIMENSIONS} does not fit it, and stays")
+            return content, attributes
+        mask = {}
+        # In v2, xarray masks by the fill value if there is one, whatever the attribute says.
+        if self._given.get("fill_value") is not None:
+            spelled = v2types.mask_for_xarray(self._fill, self._dtype, self._objects)
+            is_stated = FILL_VALUE in old.types and np.array_equal(
+                old.values()[FILL_VALUE], self._fill
+            )
+            mask = {} if spelled is None or is_stated else {FILL_VALUE: spelled}
+        content |= {"dimension_names": names} if names else {}
+        return content, attributes.patched(Attributes(mask), [nodes.V2_DIMENSIONS])
+
+    def summary(self, content: dict[str, Any]) -> ArrayPlan:
+        found = nodes.outline(keys.ZARR_JSON, "array", content, None)
+        data_type, codecs = str(found.dtype), tuple(found.codecs or ())
+        readers = ["zarr-python with zarrbase installed" if data_type == "json" else "zarr-python"]
+        readers += ["xarray"] if (found.dims or not found.shape) and data_type != "json" else []
+        if data_type.startswith(_CORE_TYPES) and _CORE_CODECS.issuperset(codecs):
+            readers.append("tensorstore")
+        action: Any = "rewrite" if self.reason else "keep chunks"
+        return ArrayPlan(self.path, action, data_type, codecs, tuple(readers), self.reason)
+
+    def _plan(self) -> None:
+        try:
+            if self._options.variable_strings and self._dtype.kind in "SU":
+                self._rewrite("its strings get a variable length", is_asked=True)
+                return
+            codecs = v2codecs.chain(self._stages, self._dtype, self._objects)
+        except NeedsRewrite as error:
+            self._rewrite(str(error))
+            return
+        except (TypeError, ValueError, KeyError) as error:  # numcodecs checks few of them.
+            raise Unfit(f"the settings of its codecs are wrong: {brief(error)}") from None
+        if self._order == "F" and len(self._shape) > 1:
+            order = list(reversed(range(len(self._shape))))
+            codecs.insert(0, {"name": "transpose", "configuration": {"order": order}})
+        self._codecs: list[v2codecs.Codec] | None = codecs
+        self._open()
+
+    def _rewrite(self, reason: str, is_asked: bool = False) -> None:
+        if not (is_asked or self._options.rewrite):
+            raise Unfit(f"{reason}; its chunks must be rewritten, which --rewrite allows")
+        self.reason, self._codecs = reason, None
+        self._open()
+
+    def _open(self) -> None:
+        self._content = self._structure(self._chunks)
+        try:
+            self._coder = Coder(self._content)
+        except Exception as error:
+            if self.reason:
+                raise Unfit(f"zarr cannot open it as v3: {brief(error)}") from None
+            self._rewrite(f"zarr cannot open its codecs as v3 ({brief(error)})")
+
+    def _structure(self, chunks: list[int]) -> dict[str, Any]:
+        objects, fill = self._objects, self._fill
+        if self._options.variable_strings and self._dtype.kind in "SU":
+            objects, fill = "string" if self._dtype.kind == "U" else "bytes", fill.item()
+        if chunks is not self._chunks:
+            return arrays.structure(chunks, chunks, self._dtype, objects, fill)
+        separator = None if self.reason else self.layout.separator
+        return arrays.structure(
+            self._shape, chunks, self._dtype, objects, fill, self._codecs, separator
+        )
+
+    def _decode(self, chunk: Value, data: bytes) -> Array:
+        """The cells that lie in the array."""
+        try:
+            whole = v2codecs.decode(data, self._stages, self._dtype, self._chunks, self._order)
+        except ZarrbaseError:
+            raise
+        except Exception as error:
+            raise Unfit(f"its chunk {chunk.key} cannot be read as v2: {brief(error)}") from None
+        if self._objects == "json":
+            try:
+                whole = np.frompyfunc(to_text, 1, 1)(whole[..., None])[..., 0].astype(
+                    np.dtypes.StringDType()
+                )
+            except InvalidError as error:
+                raise Unfit(f"in its chunk {chunk.key}, {error}") from None
+        region = self._coder.region(self.position_of(chunk))
+        return (
+            whole[tuple(slice(0, part.stop - part.start) for part in region)] if region else whole
+        )
+
+    def _mend_gzip(self, data: bytes) -> None:
+        """z5 writes zlib streams, and calls them gzip."""
+        is_zlib = data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0
+        if is_zlib and self._stages and self._stages[-1]["id"] == "gzip":
+            self._stages[-1] = self._stages[-1] | {"id": "zlib"}
+            self._report.note(self.path, "its chunks are zlib, though its metadata says gzip")
+            self._plan()
+
+
+def without_nczarr(attributes: Attributes) -> Attributes:
+    """They describe the v2 files, and what they say has been taken over."""
+    return attributes.only([name for name in attributes.plain if not nczarr.is_own(name)])
+
+
+def _extent(content: dict[str, Any]) -> tuple[list[int], list[int]]:
+    shape, chunks = content.get("shape"), content.get("chunks")
+    try:
+        pairs = [(int(end), int(step)) for end, step in zip(shape, chunks, strict=True)]  # type: ignore[arg-type]
+    except TypeError, ValueError, OverflowError:
+        pairs = [(-1, 0)]
+    # Old versions of zarr gave an empty dimension a chunk length of 0.
+    if any(end < 0 or step < bool(end) for end, step in pairs):
+        raise Unfit(f"its shape {shape!r} and its chunks {chunks!r} do not go together")
+    return [end for end, _ in pairs], [step or 1 for _, step in pairs]

@@ -1,0 +1,133 @@
+"""A whole tree from v2 to v3. Every array is planned and proved before anything is written."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from random import Random
+from typing import Any
+
+from zarrbase.formats import keys
+from zarrbase.formats.metadata import nodes
+from zarrbase.formats.metadata.documents import Document
+from zarrbase.transfer.report import ArrayPlan, Report, Unfit
+from zarrbase.transfer.trees import Owners, Tree, Value, in_order
+from zarrbase.transfer.v2_to_v3.array_plans import Options, V2Array, without_nczarr
+from zarrbase.values.typed import Attributes
+
+_SAMPLES = 8
+_V3 = re.compile(r"c(/[0-9]+)*")  # The keys of rewritten chunks.
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    """The v3 `documents`, and the arrays that are `rewritten`, with their old chunks."""
+
+    documents: dict[str, Document]
+    rewritten: dict[str, tuple[V2Array, list[Value]]]
+
+    def new_values(self) -> Iterator[Value]:
+        in_turn = sorted(self.rewritten, key=keys.prefix_of)
+        return chain.from_iterable(
+            self.rewritten[p][0].rewritten(self.rewritten[p][1]) for p in in_turn
+        )
+
+    def is_outdated(self, key: str) -> bool:
+        """Whether a key is a v2 document of a node that has become v3."""
+        is_v2 = keys.name_of(key) in (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
+        return is_v2 and keys.join(keys.parent_of(key), keys.ZARR_JSON) in self.documents
+
+    def is_replaced(self, key: str, owners: Owners[Any]) -> bool:
+        """Whether a key is an old chunk of a rewritten array. `owners` are of `rewritten`."""
+        if not self.rewritten or (path := owners.of(key)) is None:
+            return False
+        name = key[len(keys.prefix_of(path)) :]
+        return bool(self.rewritten[path][0].layout.pattern.fullmatch(name) or _V3.fullmatch(name))
+
+    def stale(self, tree: Tree) -> set[str]:
+        """The v3 chunks of an earlier rewrite that this one does not replace."""
+        owners = Owners(self.rewritten)
+        found = {
+            value.key
+            for value in (tree.values() if self.rewritten else ())
+            if (path := owners.of(value.key)) is not None
+            and _V3.fullmatch(value.key, len(keys.prefix_of(path)))
+        }
+        return found - {value.key for value in self.new_values()}
+
+    def applied_to(self, tree: Tree) -> Tree:
+        def values() -> Iterator[Value]:
+            owners = Owners(self.rewritten)
+            kept = (v for v in tree.values() if not self.is_replaced(v.key, owners))
+            return in_order(kept, self.new_values()) if self.rewritten else kept
+
+        others = {key: d for key, d in tree.documents.items() if not self.is_outdated(key)}
+        return Tree(tree.fingerprint, others | self.documents, values)
+
+
+def convert(tree: Tree, options: Options, report: Report, overwrite: bool = False) -> Conversion:
+    """An array that is refused is in the report's `left_out`, and stays as it is."""
+    made, planned, refusals = {}, {}, {}
+    for path in tree.kinds():
+        v3, zarray, zgroup, _ = map(tree.documents.get, nodes.document_keys(path))
+        if v3 and (zarray or zgroup) and not overwrite:
+            report.note(path, "left as it is, since it has v3 metadata already")
+        elif zarray:
+            try:
+                planned[path] = V2Array(zarray, options, report)
+            except Unfit as error:
+                refusals[path] = str(error)
+        elif zgroup:
+            attributes = without_nczarr(_attributes(tree, path))
+            group = _document(path, {"zarr_format": 3, "node_type": "group"}, attributes)
+            made[group.key] = replace(group, consolidated=zgroup.consolidated)
+    samples = _chunks(tree, planned, None if options.check_all else _SAMPLES)
+    plans = []
+    for path, array in planned.items():
+        try:
+            array.prove(samples[path])
+        except Unfit as error:
+            refusals[path] = str(error)
+            continue
+        content, attributes = array.document(_attributes(tree, path))
+        made[keys.join(path, keys.ZARR_JSON)] = _document(path, content, attributes)
+        plans.append(array.summary(content))
+    for path, reason in sorted(refusals.items()):
+        plans.append(ArrayPlan(path, "refuse", reason=reason))
+        report.leave_out(path, f"it cannot become v3: {reason}")
+    report.plans += sorted(plans, key=lambda plan: plan.path)
+    rewritten = {p: array for p, array in planned.items() if array.reason and p not in refusals}
+    old = _chunks(tree, rewritten, None)
+    return Conversion(made, {path: (array, old[path]) for path, array in rewritten.items()})
+
+
+def _chunks(tree: Tree, arrays: dict[str, V2Array], most: int | None) -> dict[str, list[Value]]:
+    """Each array's chunks, or its first, its last and some between."""
+    found, seen, last = (
+        defaultdict[str, list[Value]](list),
+        defaultdict[str, int](int),
+        dict[str, Value](),
+    )
+    owners, chance = Owners(arrays), Random(0)
+    for value in tree.values() if arrays else ():
+        if (path := owners.of(value.key)) is not None and arrays[path].has(value):
+            seen[path] += 1
+            if most is None or seen[path] < most:
+                found[path].append(value)
+                continue
+            if path in last and 0 < (slot := chance.randrange(seen[path])) < most - 1:
+                found[path][slot] = last[path]
+            last[path] = value
+    for path, value in last.items():
+        found[path].append(value)
+    return found
+
+
+def _attributes(tree: Tree, path: str) -> Attributes:
+    holder = tree.documents.get(keys.join(path, keys.ZATTRS))
+    return holder.attributes if holder else Attributes({})
+
+
+def _document(path: str, structure: dict[str, Any], attributes: Attributes) -> Document:
+    return Document(keys.join(path, keys.ZARR_JSON), "", structure).replacing(attributes)
