@@ -141,7 +141,7 @@ class ExpiredError(ZarrbaseError):
     status = 410
 
 
-class NoMomentError(InvalidError):
+class NoVersionError(InvalidError):
     """There is no such tag or revision."""
 
     code = "no_moment"

@@ -10,7 +10,9 @@ METADATA_BYTES = 256 * MIB  # Of one document, and of all the documents in one r
 ITEMS = 50_000_000  # In the same. A list or an object takes the memory of 8, and counts so.
 CONTAINER_ITEMS = 8
 ATTRIBUTES = 250_000
-HEAVY_BYTES = 2 * MIB  # A request with a longer document or message goes to a process of its own.
+LARGE_DOCUMENT_BYTES = (
+    2 * MIB
+)  # A request with a longer document or message goes to a process of its own.
 VALUE_BYTES = 128 << 30  # An S3 upload has at most 10,000 parts.
 DIRECT_BYTES = MIB  # From here on, a value moves straight between a client and a bucket.
 MOST_DIRECT_BYTES = 4 << 30  # S3 takes or copies 5 GiB in one request.

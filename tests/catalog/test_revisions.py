@@ -75,11 +75,15 @@ def test_racing_copies_of_one_write_make_one_revision(catalog, origin):
 
 
 def test_a_token_that_has_just_gone_publishes_nothing(catalog, origin):
-    authentication.admit(catalog.database, "secret")
+    authentication.authenticate_writer(catalog.database, "secret")
     with catalog.database.setup() as connection:
         connection.execute(schema.tokens.delete())
     with pytest.raises(AccessError):
-        put(catalog, replace(origin, author=authentication.admit(catalog.database, "secret")), "a")
+        put(
+            catalog,
+            replace(origin, author=authentication.authenticate_writer(catalog.database, "secret")),
+            "a",
+        )
     assert rows(catalog, schema.entries.c.key) == []
 
 

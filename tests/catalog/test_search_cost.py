@@ -70,13 +70,13 @@ def test_ten_times_the_nodes_do_not_double_the_work(store_documents, cost):
 def test_only_changed_attributes_are_indexed_again(catalog, origin, store_documents):
     store_documents(groups([0]))
     with catalog.database.setup() as connection:
-        connection.execute(schema.leaves.update().values(whole="untouched"))
+        connection.execute(schema.index_rows.update().values(whole="untouched"))
     node, new = metadata.Node("g0/x00000"), Attributes.of({"n": 5})
     metadata.change_attributes(
         catalog.database, origin, node, None, lambda old: old.patched(new, [])
     )
     with catalog.database.setup() as connection:
-        written = sa.select(schema.leaves.c.field).where(
-            schema.leaves.c.whole.is_distinct_from("untouched")
+        written = sa.select(schema.index_rows.c.field).where(
+            schema.index_rows.c.whole.is_distinct_from("untouched")
         )
         assert set(connection.scalars(written)) == {"n", "@modified", "@author"}

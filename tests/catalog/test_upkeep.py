@@ -187,7 +187,7 @@ def test_gc_is_safe_beside_readers_writers_and_another_server(site):
 
 
 def test_one_upkeep_runs_at_a_time_and_only_on_its_own_storage(catalog):
-    with catalog.database.upkeep(), pytest.raises(BusyError):
+    with catalog.database.maintenance(), pytest.raises(BusyError):
         gc.collect(catalog)
     execute(catalog, schema.catalog.update().values(storage_id="another"))
     with pytest.raises(SetupError, match="belongs to another catalog"):

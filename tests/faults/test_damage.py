@@ -178,7 +178,7 @@ def test_gc_stops_once_postgres_has_lost_its_lock(tmp_path, postgres):
         lifecycle.prepare(catalog)
 
         def lose_and_go_on():
-            with catalog.database.upkeep():
+            with catalog.database.maintenance():
                 with psycopg.connect(url, autocommit=True) as other:
                     other.execute(
                         "SELECT pg_terminate_backend(pid, 5000) FROM pg_locks l, pg_database d "

@@ -22,7 +22,7 @@ from zarrbase.catalog.maintenance import integrity
 from zarrbase.catalog.search import results
 from zarrbase.catalog.write.uploads import BatchUpload
 from zarrbase.errors import ConflictError, CorruptionError, IncompleteError, InvalidError
-from zarrbase.query.index_rows import leaves_of
+from zarrbase.query.index_rows import index_rows_of
 from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
@@ -139,7 +139,7 @@ def test_typed_values(fuzzer, size):
                 media_types.loads(media_types.dumps(stored, media_types.CBOR), media_types.CBOR),
                 stored,
             )
-            assert leaves_of("a", stored)
+            assert index_rows_of("a", stored)
 
 
 def test_batch_framing(fuzzer, catalog, origin, size):

@@ -20,12 +20,12 @@ _TICK_NANOSECONDS = 20_000_000
 _NO_ROOTS = "; start the server with --link-root"
 
 
-class Links:
+class LinkedFiles:
     def __init__(self, roots: Iterable[Path] = ()) -> None:
         self._roots = [os.path.realpath(root.expanduser()).rstrip("/") + "/" for root in roots]
 
     def locate(self, files: Iterable[str]) -> list[Location]:
-        """Links to files, given by their absolute paths. Raises AccessError or InvalidError."""
+        """LinkedFiles to files, given by their absolute paths. Raises AccessError or InvalidError."""
         found = []
         for folder, some in groupby(files, os.path.dirname):
             if not folder.startswith("/") or "\x00" in folder:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from zarrbase import limits
-from zarrbase.blobs.linked_files import Links
+from zarrbase.blobs.linked_files import LinkedFiles
 from zarrbase.blobs.packer import Location
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import CorruptionError
@@ -15,7 +15,7 @@ from zarrbase.formats.checksums import BLOCK_BYTES
 ROUND_BYTES = 8 * limits.MIB
 # Reading through a gap this long is cheaper than another request.
 _GAP_BYTES = 64 << 10
-_NO_LINKS = Links()
+_NO_LINKED_FILES = LinkedFiles()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def read(
     storage: Storage,
     parts: Iterable[Part | bytes],
     locate: Locate | None = None,
-    links: Links = _NO_LINKS,
+    links: LinkedFiles = _NO_LINKED_FILES,
 ) -> Iterator[list[memoryview]]:
     """The bytes of `parts` in order, in rounds of bounded size. Literal bytes pass through.
 

@@ -24,17 +24,17 @@ class Lane:
 lane = ContextVar[Lane | None]("zarrbase lane", default=None)
 
 
-def weigh(size: int) -> None:
+def check(size: int) -> None:
     """Call it before work on a document or a message of this many bytes."""
-    if size > limits.HEAVY_BYTES and (own := lane.get()) and own.can_leave:
+    if size > limits.LARGE_DOCUMENT_BYTES and (own := lane.get()) and own.can_leave:
         raise TooHeavy
 
 
-def stay() -> None:
+def keep_here() -> None:
     """Call it before storing bytes, which the annex would store a second time."""
     if own := lane.get():
         own.can_leave = False
 
 
-def is_heavy() -> bool:
+def may_block() -> bool:
     return bool((own := lane.get()) and own.is_annex)

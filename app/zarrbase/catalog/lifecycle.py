@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from zarrbase.blobs import ownership as blobs
-from zarrbase.blobs.linked_files import Links
+from zarrbase.blobs.linked_files import LinkedFiles
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database
@@ -41,7 +41,7 @@ class Catalog:
 
     database: Database
     storage: Storage
-    links: Links
+    linked_files: LinkedFiles
 
     def close(self) -> None:
         self.database.close()
@@ -50,7 +50,7 @@ class Catalog:
 def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[Path]) -> Catalog:
     """Connect lazily. Call `prepare` once before serving. Raises SetupError."""
     storage = blobs.open_storage(chunks)
-    return Catalog(open_database(database_url), storage, Links(link_roots))
+    return Catalog(open_database(database_url), storage, LinkedFiles(link_roots))
 
 
 def prepare(catalog: Catalog, take_over: bool = False) -> str:
@@ -84,7 +84,7 @@ def migrate(database: Database) -> Pairing:
         if connection.execute(_PAIRING).first() is None:
             ids = {"id": str(uuid.uuid4()), "storage_id": str(uuid.uuid4())}
             upkeep = {"retention": _RETENTION_SECONDS, "collected": sa.func.clock_timestamp()}
-            connection.execute(schema.catalog.insert().values(horizon=0, **ids, **upkeep))
+            connection.execute(schema.catalog.insert().values(retention_cutoff=0, **ids, **upkeep))
     return pairing(database)
 
 

@@ -20,7 +20,7 @@ from zarrbase.client.transport.event_loops import each_blocking, run
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import keys, versions
 from zarrbase.formats.metadata.codec_pairs import Table
-from zarrbase.formats.versions import Moment
+from zarrbase.formats.versions import Version
 from zarrbase.formats.wire.reports import (
     Checked,
     Collected,
@@ -56,7 +56,7 @@ class Catalog(People):
         return self.endpoint.url
 
     def store(
-        self, path: str = "", *, read_only: bool = False, as_of: Moment | None = None
+        self, path: str = "", *, read_only: bool = False, as_of: Version | None = None
     ) -> Store:
         """A zarr Store for the keys under `path`, as they are or as they were at `as_of`."""
         from zarrbase.client.store.store import Store  # zarr takes half a second to import.
@@ -80,7 +80,7 @@ class Catalog(People):
             raise NotFoundError(f"there is no open transaction {id!r} that you may abort")
         self._ask("DELETE", f"/transactions/{id}")
 
-    def attrs(self, path: str, *, as_of: Moment | None = None) -> Attributes:
+    def attrs(self, path: str, *, as_of: Version | None = None) -> Attributes:
         """The typed attributes of the array or group at `path`, as they are or were."""
         if as_of is None:
             return Attributes(Channel(self.endpoint), path)
@@ -132,7 +132,7 @@ class Catalog(People):
         return self._change("/move", source=source, target=target, message=message)
 
     def copy(
-        self, source: str, target: str, *, as_of: Moment | None = None, message: str | None = None
+        self, source: str, target: str, *, as_of: Version | None = None, message: str | None = None
     ) -> int:
         """Copy a folder, as it is or was, to a free path. The copy shares the chunks' bytes."""
         moment = _spelled(as_of)
@@ -147,7 +147,7 @@ class Catalog(People):
         self,
         path: str,
         *,
-        as_of: Moment | None = None,
+        as_of: Version | None = None,
         to: str | None = None,
         dry_run: bool = False,
         message: str | None = None,
@@ -182,12 +182,12 @@ class Catalog(People):
         pages = folders.pages(self.endpoint, "/history", size, path=keys.clean_path(path))
         return islice(each_blocking(pages), limit)
 
-    def revision(self, path: str = "", *, as_of: Moment | None = None) -> int:
+    def revision(self, path: str = "", *, as_of: Version | None = None) -> int:
         """The latest revision, or the one for a moment. Pass it as `as_of` to pin a reader."""
         return run(folders.pin(self.endpoint, keys.clean_path(path), as_of))
 
     def tag(
-        self, path: str, name: str, *, as_of: Moment | None = None, message: str | None = None
+        self, path: str, name: str, *, as_of: Version | None = None, message: str | None = None
     ) -> Tag:
         """Name `path` as it is or was, and keep that for good. A tag never moves."""
         moment = _spelled(as_of)
@@ -229,7 +229,7 @@ class Catalog(People):
         return msgspec.convert(list(each_blocking(pages)), shape)
 
 
-def _spelled(as_of: Moment | None) -> str | None:
+def _spelled(as_of: Version | None) -> str | None:
     return None if as_of is None else versions.spell(as_of)
 
 

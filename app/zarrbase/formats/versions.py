@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from zarrbase import limits
 from zarrbase.errors import InvalidError
 
-type Moment = int | datetime | str
+type Version = int | datetime | str
 
 _REVISION = re.compile(r"-?[0-9]+")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[T ][0-9].*)?")
@@ -14,7 +14,7 @@ _UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400}
 _LONGEST_SECONDS = 36_500 * 86400
 
 
-def parse(text: str) -> Moment:
+def parse(text: str) -> Version:
     """A time is naive if `text` has no offset. Raises InvalidError."""
     if _REVISION.fullmatch(text):
         if len(text) > 18 or int(text) < 0:

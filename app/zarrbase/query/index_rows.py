@@ -18,10 +18,10 @@ _SCALARS = frozenset((int, float, str, bool, type(None)))
 _LEAST_ROOM = 16
 
 # field, term, place, and the whole text where the term does not spell it.
-type Leaf = tuple[str, str, str, str | None]
+type IndexRow = tuple[str, str, str, str | None]
 
 
-def leaves_of(field: str, value: Any, *, words: bool = True) -> list[Leaf]:
+def index_rows_of(field: str, value: Any, *, words: bool = True) -> list[IndexRow]:
     """The leaves of one attribute or part of the structure."""
     walk = _Walk(words)
     walk.add(field, "", value, 1)
@@ -68,7 +68,7 @@ def _total(measure: Callable[[Any, int], int], parts: Iterable[Any], most: int) 
 
 class _Walk:
     def __init__(self, words: bool) -> None:
-        self.leaves: list[Leaf] = []
+        self.leaves: list[IndexRow] = []
         self.words: set[str] = set()
         self._takes_words = words
 

@@ -35,7 +35,7 @@ from zarrbase.server.api import (
     transactions,
 )
 from zarrbase.server.http import responses
-from zarrbase.server.previews.workers import Painters
+from zarrbase.server.previews.workers import PreviewWorkers
 
 # Threads mostly wait for the database or the storage.
 _THREADS = 256
@@ -81,11 +81,11 @@ def create_app(settings: Settings, options: Options, door: socket.socket | None)
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
         with (
             closing(settings.open()) as catalog,
-            closing(Painters(settings)) as painters,
+            closing(PreviewWorkers(settings)) as previews,
             maintenance.collecting_by_itself(catalog) if door else nullcontext(),
         ):
             remote = catalog.storage.remote if options.direct else None
-            yield {"catalog": catalog, "painters": painters, "remote": remote, "door": door}
+            yield {"catalog": catalog, "previews": previews, "remote": remote, "door": door}
 
     app = _App(
         title="zarrbase",

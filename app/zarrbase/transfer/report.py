@@ -64,7 +64,7 @@ class Report:
         raise error
 
 
-class Unfit(Exception):
+class UnsupportedError(Exception):
     """A file, an array or an attribute has no equivalent. The message is the reason."""
 
 

@@ -16,7 +16,7 @@ from zarrbase import limits
 from zarrbase.errors import ZarrbaseError
 from zarrbase.values import datatypes, elements, tagged_values
 from zarrbase.values.from_plain import restore
-from zarrbase.values.validation import Budget, Misfit, not_a, too_deep
+from zarrbase.values.validation import Budget, ValidationFailure, not_a, too_deep
 
 _TIME_TEXT, _TIME_SECONDS, _BIG, _NEGATIVE_BIG, _OBJECT, _DIMENSIONS = 0, 1, 2, 3, 27, 40
 _DATE_DAYS, _DURATION, _DATE_TEXT, _COMPLEX, _SELF_DESCRIBED = 100, 1002, 1004, 43000, 55799
@@ -42,7 +42,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Raises Misfit, or ValueError if `data` is not CBOR."""
+    """Raises ValidationFailure, or ValueError if `data` is not CBOR."""
     if len(data) > limits.ITEMS // limits.CONTAINER_ITEMS:
         _count_items(data)
     stream = BytesIO(data)
@@ -52,7 +52,9 @@ def loads(data: bytes) -> Any:
         )
     except cbor2.CBORError as error:
         cause = too_deep() if "nesting depth" in str(error) else error.__cause__
-        raise cause if isinstance(cause, Misfit | ZarrbaseError) else ValueError(error) from None
+        raise (
+            cause if isinstance(cause, ValidationFailure | ZarrbaseError) else ValueError(error)
+        ) from None
     if stream.tell() != len(data):
         raise ValueError("bytes follow the first item")
     return value

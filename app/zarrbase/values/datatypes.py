@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrbase.values.validation import Misfit, not_a, shown
+from zarrbase.values.validation import ValidationFailure, not_a, shown
 
 type DType = np.dtype[Any]
 
@@ -42,19 +42,21 @@ def describe(dtype: DType, depth: int = 0) -> dict[str, Any]:
     elif dtype.char in "gG":
         name, configuration = f"numpy.{dtype.type.__name__}", dict(_LONG_FORMAT)
     else:
-        raise Misfit(f"the dtype {dtype} has no fixed-size Zarr data type")
+        raise ValidationFailure(f"the dtype {dtype} has no fixed-size Zarr data type")
     return {"data_type": {"name": name, "configuration": configuration}}
 
 
 def _describe_struct(dtype: DType, depth: int) -> dict[str, Any]:
     if depth > _DEEPEST_STRUCT:
-        raise Misfit(f"structs are nested over the limit of {_DEEPEST_STRUCT} levels")
+        raise ValidationFailure(f"structs are nested over the limit of {_DEEPEST_STRUCT} levels")
     layout: Any = dtype.fields
     fields, end = [], 0
     for name in dtype.names or ():
         part, offset, *title = layout[name]
         if title or offset < end:
-            raise Misfit(f"the field {name!r} has a title, or is out of order in its struct")
+            raise ValidationFailure(
+                f"the field {name!r} has a title, or is out of order in its struct"
+            )
         field = {"name": name, **describe(part.base, depth + 1)}
         fields.append(
             field
@@ -92,7 +94,9 @@ def _dtype_of(described: dict[str, Any], depth: int) -> DType:
             raise ValueError(rest)
         return np.dtype(f"{order}{kind}{length}")
     if name in _LONG and configuration not in ({}, _LONG_FORMAT):
-        raise Misfit(f"this machine's {name} has {_LONG_FORMAT}, not {shown(configuration)}")
+        raise ValidationFailure(
+            f"this machine's {name} has {_LONG_FORMAT}, not {shown(configuration)}"
+        )
     dtype = _LONG[name] if name in _LONG else _NUMBERS[name]
     return dtype.newbyteorder(">") if order == ">" else dtype
 

@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from zarrbase.values import times
 from zarrbase.values.datatypes import DType
-from zarrbase.values.validation import Misfit, not_a, shown
+from zarrbase.values.validation import ValidationFailure, not_a, shown
 
 type Array = npt.NDArray[Any]
 
@@ -51,13 +51,13 @@ def _plain_elements(flat: Array) -> list[Any]:
     if dtype.kind == "U":
         codes = np.frombuffer(flat.tobytes(), dtype.str[0] + "u4")
         if (codes > 0x10FFFF).any():
-            raise Misfit("the text holds a number that is no Unicode character")
+            raise ValidationFailure("the text holds a number that is no Unicode character")
         return list(map(checked_text, flat.tolist()))
     native = flat.astype(dtype.newbyteorder("="))
     unit, scale = np.datetime_data(dtype)
     counts = native.view(np.int64)
     if dtype.kind == "M" and unit == "generic" and (counts != _NAT).any():
-        raise Misfit("a datetime64 other than NaT needs a unit")
+        raise ValidationFailure("a datetime64 other than NaT needs a unit")
     if dtype.kind == "M" and (texts := _instant_texts(native)) is not None:
         return texts
     is_text = dtype.kind == "m" and unit != "generic"
@@ -89,7 +89,7 @@ def _instants_from(texts: list[Any], dtype: DType) -> Array | None:
 
 
 def from_plain(value: Any, shape: tuple[int, ...], dtype: DType) -> Array:
-    """The inverse of `to_plain`, except that every NaN is the usual one. Raises Misfit."""
+    """The inverse of `to_plain`, except that every NaN is the usual one. Raises ValidationFailure."""
     if dtype.kind == "c":
         parts = from_plain(value, (*shape, 2), np.finfo(dtype).dtype)
         return parts.view(dtype.newbyteorder("=")).reshape(shape).astype(dtype)
@@ -118,7 +118,7 @@ def _integers(flat: list[Any], dtype: DType) -> Array:
     bounds = np.iinfo(dtype)
     for extreme in (min(flat, default=0), max(flat, default=0)):
         if not bounds.min <= extreme <= bounds.max:
-            raise Misfit(f"{shown(extreme)} does not fit {dtype.name}")
+            raise ValidationFailure(f"{shown(extreme)} does not fit {dtype.name}")
     return np.array(flat, dtype)
 
 
@@ -130,12 +130,12 @@ def _floats(flat: list[Any], dtype: DType) -> Array:
     try:
         wide = np.array(flat, np.float64)
     except OverflowError:
-        raise Misfit(f"an integer is too large for {dtype.name}") from None
+        raise ValidationFailure(f"an integer is too large for {dtype.name}") from None
     with np.errstate(all="ignore"):
         array = wide.astype(dtype)
     lost = (np.isinf(array) & np.isfinite(wide)) | ((array == 0) & (wide != 0))
     if lost.any():
-        raise Misfit(f"{wide[lost][0]} does not fit {dtype.name}")
+        raise ValidationFailure(f"{wide[lost][0]} does not fit {dtype.name}")
     array[np.isnan(wide)] = math.nan
     return array
 
@@ -151,7 +151,7 @@ def _times(flat: list[Any], dtype: DType) -> Array:
         count = item if type(item) is int else _NAT if item == "NaT" else parse(item, unit, scale)
         has_no_unit = unit == "generic" and dtype.kind == "M"
         if item != "NaT" and (has_no_unit or not _NAT < count < -_NAT):
-            raise Misfit(f"{shown(item)} does not fit {dtype.name}")
+            raise ValidationFailure(f"{shown(item)} does not fit {dtype.name}")
         counts.append(count)
     return np.array(counts, np.int64).view(dtype.newbyteorder("="))
 
@@ -162,7 +162,7 @@ def _sized(flat: list[Any], dtype: DType) -> Array:
     items: list[Any] = flat if dtype.kind == "U" else list(map(from_base64, flat))
     for item in items:
         if len(item) > room or (dtype.kind == "V" and len(item) < room):
-            raise Misfit(f"{shown(item)} does not have the length {room}")
+            raise ValidationFailure(f"{shown(item)} does not have the length {room}")
     return np.array(items, dtype)
 
 
@@ -218,7 +218,7 @@ def _significant(dtype: DType) -> npt.NDArray[np.uint8]:
 def from_bytes(data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
     """The inverse of `to_bytes`, as a writable array."""
     if len(data) != math.prod(shape) * dtype.itemsize:
-        raise Misfit(f"{len(data)} bytes are not {list(shape)} elements of {dtype}")
+        raise ValidationFailure(f"{len(data)} bytes are not {list(shape)} elements of {dtype}")
     try:
         return np.ndarray(shape, dtype, bytearray(data))
     except ValueError:
@@ -236,7 +236,7 @@ def unnest(value: Any, shape: tuple[int, ...]) -> list[Any]:
     flat = [value]
     for length in shape:
         if not set(map(type, flat)) <= {list} or not set(map(len, flat)) <= {length}:
-            raise Misfit(f"{shown(value)} does not have the shape {list(shape)}")
+            raise ValidationFailure(f"{shown(value)} does not have the shape {list(shape)}")
         flat = list(chain.from_iterable(flat))
     return flat
 
@@ -252,7 +252,9 @@ def to_integer(value: Any) -> int:
 
 def checked_text(text: str) -> str:
     if not text.isascii() and _SPLIT_PAIR.search(text):
-        raise Misfit("the text has both halves of a surrogate pair, which JSON would join")
+        raise ValidationFailure(
+            "the text has both halves of a surrogate pair, which JSON would join"
+        )
     return text
 
 

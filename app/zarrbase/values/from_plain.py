@@ -8,13 +8,13 @@ from zarrbase.values import datatypes, elements, python_scalars
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 from zarrbase.values.to_plain import OBJECTS, TUPLE, Type, deeper
-from zarrbase.values.validation import Budget, Misfit, not_a, shown
+from zarrbase.values.validation import Budget, ValidationFailure, not_a, shown
 
 _TYPE_MEMBERS = {"data_type", "shape", "endian", "exact", "members", "items", "each"}
 
 
 def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
-    """Raises Misfit if the type is not one, or the value does not fit it.
+    """Raises ValidationFailure if the type is not one, or the value does not fit it.
 
     A data type alone may stand for a type. For a fixed-size type, bytes may stand for the value.
     """
@@ -36,7 +36,9 @@ def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
         name in python_scalars.SCALARS_BY_NAME or name in python_scalars.TWIN_DTYPES
     ):
         if shape is not None:
-            raise Misfit(f'{name} takes no shape; a list of them has the type {{"each": "{name}"}}')
+            raise ValidationFailure(
+                f'{name} takes no shape; a list of them has the type {{"each": "{name}"}}'
+            )
         if name in python_scalars.TWIN_DTYPES:
             return _array(plain, described, (), python_scalars.TWIN_DTYPES[name], budget).item()
         return python_scalars.SCALARS_BY_NAME[name].from_plain(plain)
@@ -62,9 +64,9 @@ def _mapping(plain: Any, members: Any, budget: Budget, depth: int) -> dict[str, 
     for name, described in members.items():
         try:
             if name not in plain:
-                raise Misfit("it has a type but no value")
+                raise ValidationFailure("it has a type but no value")
             value[name] = restore(plain[name], described, budget, depth)
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             raise misfit.inside(name) from None
     return value
 
@@ -79,7 +81,7 @@ def _list(plain: Any, described: Type, budget: Budget, depth: int) -> list[Any]:
     for index, item in enumerate(plain):
         try:
             value.append(restore(item, items.get(str(index), described.get("each")), budget, depth))
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             raise misfit.inside(index) from None
     return value
 
@@ -143,5 +145,5 @@ def _array(
     exact = elements.from_bytes(elements.from_base64(described["exact"]), shape, dtype)
     rounded = elements.from_plain(elements.to_plain(exact), shape, dtype)
     if elements.to_bytes(rounded) != elements.to_bytes(array):
-        raise Misfit(f"{shown(plain)} differs from the `exact` bytes of its type")
+        raise ValidationFailure(f"{shown(plain)} differs from the `exact` bytes of its type")
     return exact

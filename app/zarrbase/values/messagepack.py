@@ -9,7 +9,7 @@ import msgpack
 
 from zarrbase import limits
 from zarrbase.values import tagged_values
-from zarrbase.values.validation import Budget, Misfit, too_deep
+from zarrbase.values.validation import Budget, ValidationFailure, too_deep
 
 _TYPED = 1
 _SHORT_BYTES = 16 << 10
@@ -23,7 +23,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Raises Misfit, or ValueError if `data` is not MessagePack."""
+    """Raises ValidationFailure, or ValueError if `data` is not MessagePack."""
     return _loads(data, Budget(), 0)
 
 
@@ -67,5 +67,7 @@ def _check_whole(data: bytes) -> None:
 
 def _untag(budget: Budget, depth: int, code: int, data: bytes) -> Any:
     if code != _TYPED or depth > _DEEPEST_EXTENSION:
-        raise Misfit(f"the MessagePack extension {code} is unknown, or nested too deeply")
+        raise ValidationFailure(
+            f"the MessagePack extension {code} is unknown, or nested too deeply"
+        )
     return tagged_values.value_of(_loads(data, budget, depth), budget)

@@ -8,7 +8,7 @@ from typing import Any
 from zarrbase.values import elements, python_scalars
 from zarrbase.values.from_plain import restore
 from zarrbase.values.to_plain import as_fixed_size, check_name, deeper, flatten
-from zarrbase.values.validation import Budget, Misfit, not_a
+from zarrbase.values.validation import Budget, ValidationFailure, not_a
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -16,7 +16,7 @@ type Tag = Callable[[Any], Any]
 
 
 def lower(value: Any, tag: Tag, depth: int = 0) -> Any:
-    """`value` with `tag` applied to each part that is not plain in both forms. Raises Misfit."""
+    """`value` with `tag` applied to each part that is not plain in both forms. Raises ValidationFailure."""
     kind = type(value)
     if kind is str:
         return value if value.isascii() or not _SURROGATE.search(value) else tag(value)
@@ -39,7 +39,7 @@ def lower(value: Any, tag: Tag, depth: int = 0) -> Any:
         name = step if is_ready else lower(check_name(step), tag)
         try:
             lowered[name] = lower(part, tag, depth)
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             raise misfit.inside(step) from None
     return list(lowered.values()) if kind is list else lowered
 

@@ -3,7 +3,7 @@
 import re
 from datetime import date
 
-from zarrbase.values.validation import Misfit, not_a
+from zarrbase.values.validation import ValidationFailure, not_a
 
 SECOND = 10**18
 _DAY = 86_400 * SECOND
@@ -85,5 +85,5 @@ def _steps(text: str, months: int, attoseconds: int, unit: str, scale: int) -> i
     amount, other = (months, attoseconds) if unit in _MONTHS else (attoseconds, months)
     step = _MONTHS.get(unit) or _ATTOSECONDS.get(unit)
     if step is None or other or amount % (step * scale):
-        raise Misfit(f"{text!r} is not a whole number of steps of {scale} {unit}")
+        raise ValidationFailure(f"{text!r} is not a whole number of steps of {scale} {unit}")
     return amount // (step * scale)

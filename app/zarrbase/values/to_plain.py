@@ -9,7 +9,7 @@ import numpy as np
 from zarrbase import limits
 from zarrbase.values import datatypes, elements, python_scalars
 from zarrbase.values.elements import Array
-from zarrbase.values.validation import Budget, Misfit, shown, too_deep
+from zarrbase.values.validation import Budget, ValidationFailure, shown, too_deep
 
 type Type = dict[str, Any]
 type Flat = tuple[Any, Type | None]
@@ -20,7 +20,7 @@ _STRINGS = np.dtypes.StringDType()
 
 
 def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
-    """The plain value, and its type or None if JSON says it all. Raises Misfit.
+    """The plain value, and its type or None if JSON says it all. Raises ValidationFailure.
 
     NaN and the infinities stay floats, and have a type.
     """
@@ -48,7 +48,9 @@ def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
         flat, described = _container(value.reshape(-1).tolist(), outer, budget, depth)
         return elements.nest(flat, value.shape), described
     name = f"array of {value.dtype}" if kind is np.ndarray else kind.__qualname__
-    raise Misfit(f"a value of type {name} cannot be stored; convert it to a Python or numpy value")
+    raise ValidationFailure(
+        f"a value of type {name} cannot be stored; convert it to a Python or numpy value"
+    )
 
 
 def as_fixed_size(value: Any) -> tuple[Array, Type] | None:
@@ -67,7 +69,7 @@ def as_fixed_size(value: Any) -> tuple[Array, Type] | None:
 
 def check_name(name: Any) -> str:
     if not isinstance(name, str):
-        raise Misfit(f"the key {shown(name)} is not text")
+        raise ValidationFailure(f"the key {shown(name)} is not text")
     return elements.checked_text(str.__str__(name) if type(name) is not str else name)
 
 
@@ -99,7 +101,7 @@ def _mapping(value: Mapping[Any, Any], budget: Budget, depth: int) -> Flat:
         name = key if type(key) is str and key.isascii() else check_name(key)
         try:
             plain[name], described = flatten(member, budget, depth)
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             raise misfit.inside(name) from None
         if described:
             members[name] = described
@@ -113,7 +115,7 @@ def _list(value: list[Any], budget: Budget, depth: int) -> Flat:
     for index, item in enumerate(value):
         try:
             flat, described = flatten(item, budget, depth)
-        except Misfit as misfit:
+        except ValidationFailure as misfit:
             raise misfit.inside(index) from None
         plain.append(flat)
         if described:

@@ -10,24 +10,26 @@ from zarrbase.errors import InvalidValueError
 _ITEMS = f"items, where a list or an object is {limits.CONTAINER_ITEMS}"
 
 
-class Misfit(Exception):
+class ValidationFailure(Exception):
     """A value cannot be stored, or does not fit its type."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
         self.trail: list[str | int] = []
 
-    def inside(self, step: str | int) -> Misfit:
+    def inside(self, step: str | int) -> ValidationFailure:
         self.trail.append(step)
         return self
 
 
-def not_a(what: str, value: object) -> Misfit:
-    return Misfit(f"{shown(value)} is not {what}")
+def not_a(what: str, value: object) -> ValidationFailure:
+    return ValidationFailure(f"{shown(value)} is not {what}")
 
 
-def too_deep() -> Misfit:
-    return Misfit(f"it holds itself, or nests over the limit of {limits.NESTING_DEPTH} levels")
+def too_deep() -> ValidationFailure:
+    return ValidationFailure(
+        f"it holds itself, or nests over the limit of {limits.NESTING_DEPTH} levels"
+    )
 
 
 def shown(value: object) -> str:
@@ -39,10 +41,10 @@ def shown(value: object) -> str:
 
 @contextmanager
 def located(root: str = "") -> Iterator[None]:
-    """Turn a Misfit into an InvalidValueError such as `attributes.tags[2]: ...`."""
+    """Turn a ValidationFailure into an InvalidValueError such as `attributes.tags[2]: ...`."""
     try:
         yield
-    except Misfit as misfit:
+    except ValidationFailure as misfit:
         steps = [
             f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
             for step in reversed(misfit.trail[-12:])

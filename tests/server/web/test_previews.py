@@ -152,15 +152,15 @@ def test_chunks_that_are_damaged_swell_or_are_too_large_give_a_reason(visitor, l
 def test_previews_survive_their_process_and_end_with_the_server(own_server, own_lab):
     zarr.create_array(own_lab.store("a"), data=np.arange(3))
 
-    def painters():
+    def previews():
         children = psutil.Process(own_server.process.pid).children()
         return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
 
     with Visitor(own_server.url, own_server.token) as visitor:
         assert visitor.page("/preview/a").svg
-        painters()[0].kill()
+        previews()[0].kill()
         visitor.page("/preview/a")
         assert visitor.page("/preview/a").svg
-    [painter] = painters()
+    [painter] = previews()
     own_server.kill()
     wait_for(lambda: not painter.is_running() or painter.status() == psutil.STATUS_ZOMBIE)

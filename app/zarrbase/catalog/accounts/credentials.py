@@ -41,7 +41,7 @@ _EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"
 _ANYONE = sa.select(users.c.id).limit(1)
 
 
-class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class TokenRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A token to make: by default the caller's, with all their rights, for good.
 
     `expires` is how long it lasts, such as `30d`. A link can only read.
@@ -55,7 +55,7 @@ class Wish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     is_link: bool = False
 
 
-def issue(database: Database, origin: Origin, wish: Wish, own_secret: str = "") -> Issued:
+def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: str = "") -> Issued:
     """It never outlasts the token that makes it.
 
     A repeated request gets the same secret, which is worked out from the caller's own and the
@@ -63,18 +63,18 @@ def issue(database: Database, origin: Origin, wish: Wish, own_secret: str = "") 
     """
     caller, key = origin.author, origin.idempotency_key
     seed = f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
-    caller.rights.require_own(user := wish.user or caller.name)
-    if wish.is_link and user != caller.name:
+    caller.rights.require_own(user := wanted.user or caller.name)
+    if wanted.is_link and user != caller.name:
         raise InvalidError("a link is its maker's own, so it takes no user")
-    if wish.is_link:
-        caller.rights.require(READ, keys.clean_path(wish.path))
+    if wanted.is_link:
+        caller.rights.require(READ, keys.clean_path(wanted.path))
 
     def work(connection: Connection) -> Token:
         latest = connection.value(_EXPIRY, hash=caller.token_hash)
-        return _add(connection, user, wish, latest and time_of(latest), partial(_secret, seed))
+        return _add(connection, user, wanted, latest and time_of(latest), partial(_secret, seed))
 
     token = idempotency.once(
-        database, origin, principals.CLAIM, (caller.token_hash, wish), Token, work
+        database, origin, principals.LOCK_KEY, (caller.token_hash, wanted), Token, work
     )
     return Issued(token, _secret(seed, token.id))
 
@@ -111,7 +111,7 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
         connection.run(_DROP, token=found[0].id)
         return found[0]
 
-    return idempotency.once(database, origin, principals.CLAIM, ("end", which), Token, work)
+    return idempotency.once(database, origin, principals.LOCK_KEY, ("end", which), Token, work)
 
 
 def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
@@ -121,7 +121,7 @@ def make_first_admin(database: Database, preset: str | None, keep: Callable[[str
     """
     if preset and not re.fullmatch(r"[!-~]+", preset):
         raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
-    with database.write([principals.CLAIM]) as connection:
+    with database.write([principals.LOCK_KEY]) as connection:
         if connection.value(_ANYONE) is not None:
             return False
         keep(_admin_token(connection, "first", preset))
@@ -130,7 +130,7 @@ def make_first_admin(database: Database, preset: str | None, keep: Callable[[str
 
 def recover(database: Database) -> str:
     """A new token for the first admin, who is an admin again. It is for the server's shell."""
-    with database.write([principals.CLAIM]) as connection:
+    with database.write([principals.LOCK_KEY]) as connection:
         return _admin_token(connection, "recovered", None)
 
 
@@ -138,7 +138,7 @@ def _admin_token(connection: Connection, name: str, secret: str | None) -> str:
     who = principals.find(connection, FIRST_ADMIN, "user")
     grants.put(connection, who or principals.add(connection, "user", FIRST_ADMIN), "", ADMIN)
     chosen = secret or _secret(secrets.token_hex(32), "")
-    _add(connection, FIRST_ADMIN, Wish(name=name), None, lambda _: chosen)
+    _add(connection, FIRST_ADMIN, TokenRequest(name=name), None, lambda _: chosen)
     return chosen
 
 
@@ -150,20 +150,20 @@ def _secret(seed: str, token_id: str) -> str:
 def _add(
     connection: Connection,
     user: str,
-    wish: Wish,
+    wanted: TokenRequest,
     latest: datetime | None,
     secret_for: Callable[[str], str],
 ) -> Token:
-    limits.check("the token's name", len(wish.name), limits.TOKEN_NAME_CHARACTERS, "characters")
-    if not wish.name.isprintable():
+    limits.check("the token's name", len(wanted.name), limits.TOKEN_NAME_CHARACTERS, "characters")
+    if not wanted.name.isprintable():
         raise InvalidError("a token's name must be printable")
     now = time_of(connection.value(_NOW))  # A link's time is compared with those of tags.
-    seconds = versions.seconds_in(wish.expires or "forever", "an expiry")
+    seconds = versions.seconds_in(wanted.expires or "forever", "an expiry")
     ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
     expires = min(filter(None, ends), default=None)
-    role: Role = "read" if wish.is_link else wish.role
-    path = keys.clean_path(wish.path)
-    token = Token(secrets.token_hex(6), wish.name, user, path, role, wish.is_link, now, expires)
+    role: Role = "read" if wanted.is_link else wanted.role
+    path = keys.clean_path(wanted.path)
+    token = Token(secrets.token_hex(6), wanted.name, user, path, role, wanted.is_link, now, expires)
     connection.run(_DROP_ENDED)
     connection.run(
         _ADD,

@@ -11,18 +11,20 @@ from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.accounts import PUBLIC, ROLES, Grant, Role
 
-_IS_IT = (grants.c.holder_id == sa.bindparam("holder")) & (grants.c.path == sa.bindparam("folder"))
+_IS_IT = (grants.c.principal_id == sa.bindparam("holder")) & (
+    grants.c.path == sa.bindparam("folder")
+)
 _DROP = grants.delete().where(_IS_IT).returning(grants.c.role)
 _CHANGE = grants.update().where(_IS_IT).values(role=sa.bindparam("level")).returning(grants.c.role)
 _ADD = grants.insert().values(
-    holder_id=sa.bindparam("holder"),
+    principal_id=sa.bindparam("holder"),
     path=sa.bindparam("folder"),
     role=sa.bindparam("level"),
     since=sa.func.clock_timestamp(),
 )
 _AROUND = (
     sa.select(grants.c.path, users.c.name, grants.c.role)
-    .outerjoin_from(grants, users, users.c.id == grants.c.holder_id)
+    .outerjoin_from(grants, users, users.c.id == grants.c.principal_id)
     .where(is_around(grants.c.path))
 )
 

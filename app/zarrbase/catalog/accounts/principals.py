@@ -17,19 +17,19 @@ from zarrbase.formats.wire.accounts import PUBLIC, Person, Team
 
 type Kind = Literal["user", "team"]
 
-CLAIM = "\x01\x01people"  # No key can lie in this folder.
+LOCK_KEY = "\x01\x01people"  # No key can lie in this folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,99}")
 _id, _holder = (sa.bindparam(name, type_=sa.Integer) for name in ("who", "holder"))
 _NAMED = sa.select(users.c.id, users.c.kind).where(users.c.name == sa.bindparam("called"))
 _ADD = users.insert().values(name=sa.bindparam("called"), kind=sa.bindparam("sort"))
 _SET_KIND = users.update().where(users.c.id == _id).values(kind=sa.bindparam("sort"))
-_JOIN = members.insert().values(user_id=_id, holder_id=_holder)
-_LEAVE = members.delete().where(members.c.user_id == _id, members.c.holder_id == _holder)
+_JOIN = members.insert().values(user_id=_id, principal_id=_holder)
+_LEAVE = members.delete().where(members.c.user_id == _id, members.c.principal_id == _holder)
 _FORGET = [
     transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
     tokens.delete().where(tokens.c.user_id == _id),
-    grants.delete().where(grants.c.holder_id == _id),
-    members.delete().where((members.c.user_id == _id) | (members.c.holder_id == _id)),
+    grants.delete().where(grants.c.principal_id == _id),
+    members.delete().where((members.c.user_id == _id) | (members.c.principal_id == _id)),
     users.delete().where(users.c.id == _id, users.c.kind == "team"),
 ]
 _ALL = sa.select(users.c.name).where(users.c.kind == sa.bindparam("sort"))
@@ -37,17 +37,17 @@ _teams = users.alias()
 _MEMBERSHIPS = (
     sa.select(users.c.name, _teams.c.name)
     .join_from(members, users, users.c.id == members.c.user_id)
-    .join(_teams, (_teams.c.id == members.c.holder_id) & (_teams.c.kind == "team"))
+    .join(_teams, (_teams.c.id == members.c.principal_id) & (_teams.c.kind == "team"))
 )
 _AN_ADMIN = (
     sa.select(members.c.user_id)
-    .join_from(grants, members, members.c.holder_id == grants.c.holder_id)
+    .join_from(grants, members, members.c.principal_id == grants.c.principal_id)
     .where(grants.c.path == "", grants.c.role == ADMIN)
     .limit(1)
 )
 _MAKER_MAY_READ = sa.exists().where(
     members.c.user_id == tokens.c.user_id,
-    grants.c.holder_id == members.c.holder_id,
+    grants.c.principal_id == members.c.principal_id,
     is_within(tokens.c.path, grants.c.path),
 )
 # Or they would work again when their makers get a new grant.
@@ -78,7 +78,7 @@ def change[T](
             )
         return result
 
-    return idempotency.once(database, origin, CLAIM, fingerprint, shape, checked)
+    return idempotency.once(database, origin, LOCK_KEY, fingerprint, shape, checked)
 
 
 def create(database: Database, origin: Origin, kind: Kind, name: str) -> None:

@@ -52,18 +52,18 @@ def user_of(database: Database, secret: str) -> User | None:
     """None if the session or its token has ended."""
     with suppress(AuthenticationError):
         if token_hash := _token_behind(database, secret, is_ticket=False):
-            return authentication.holder_of(database, token_hash)
+            return authentication.user_of_token(database, token_hash)
     return None
 
 
 def end(database: Database, secret: str) -> bool:
     """Whether it was this call that ended it."""
-    with database.write([principals.CLAIM]) as connection:
+    with database.write([principals.LOCK_KEY]) as connection:
         return bool(connection.rows(_DROP, hash=hash_of(secret)))
 
 
 def _start(database: Database, token_hash: bytes) -> str:
-    user = authentication.holder_of(database, token_hash)
+    user = authentication.user_of_token(database, token_hash)
     return _add(database, user, timedelta(days=limits.SESSION_DAYS), is_ticket=False)
 
 
@@ -76,7 +76,7 @@ def _token_behind(database: Database, secret: str, *, is_ticket: bool) -> bytes 
 def _add(database: Database, user: User, life: timedelta, *, is_ticket: bool) -> str:
     secret, expires = secrets.token_urlsafe(32), time_text(datetime.now(UTC) + life)
     row = {"hash": hash_of(secret), "token_hash": user.token_hash, "expires": expires}
-    with database.write([principals.CLAIM]) as connection:
+    with database.write([principals.LOCK_KEY]) as connection:
         connection.run(_DROP_ENDED)
         connection.run(_ADD, is_ticket=is_ticket, **row)
     return secret

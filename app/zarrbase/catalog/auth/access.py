@@ -33,7 +33,7 @@ class Rights:
         return {path: role for path, role in found.items() if role >= READ}
 
     @property
-    def is_narrowed(self) -> bool:
+    def is_scoped(self) -> bool:
         return bool(self.within) or self.most < ADMIN
 
     def can(self, role: int, path: str) -> bool:
@@ -75,7 +75,7 @@ class Rights:
     def require_own(self, user: str) -> None:
         """For tokens. One that is narrowed must not make one that is not."""
         self.require_member("working with tokens")
-        if self.is_narrowed:
+        if self.is_scoped:
             raise AccessError("this token is narrowed, so it cannot work with tokens")
         if user != self.name:
             self.require(ADMIN, "")

@@ -17,7 +17,7 @@ from zarrbase.formats.wire.accounts import PUBLIC
 
 IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timestamp())
 _IS_IT = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
-_IS_HELD = grants.c.holder_id == members.c.holder_id
+_IS_HELD = grants.c.principal_id == members.c.principal_id
 _HOLDER = (
     sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link", "created"])
     .add_columns(*grants.c["path", "role"])
@@ -26,7 +26,7 @@ _HOLDER = (
     .outerjoin(grants, _IS_HELD)
     .where(_IS_IT)
 )
-_PUBLIC = sa.select(grants.c.path, grants.c.since).where(grants.c.holder_id == PUBLIC_ID)
+_PUBLIC = sa.select(grants.c.path, grants.c.since).where(grants.c.principal_id == PUBLIC_ID)
 _STILL_HELD = (
     sa.select(sa.func.count(grants.c.path.distinct()))
     .join_from(members, grants, _IS_HELD)
@@ -35,7 +35,7 @@ _STILL_HELD = (
     .scalar_subquery()
 )
 # The holder of a token, or NULL if it or a grant has gone. The parameters are from `User.proof`.
-HOLDER_ID = (
+TOKEN_USER_ID = (
     sa.select(tokens.c.user_id)
     .where(_IS_IT, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
     .scalar_subquery()
@@ -48,7 +48,7 @@ class User:
     name: str
     token_hash: bytes = field(repr=False)
     rights: Rights
-    is_recalled: bool = False  # The rights may be a little old, so a read must prove them.
+    is_cached: bool = False  # The rights may be a little old, so a read must prove them.
 
     def proof(self, role: int, folders: Collection[str]) -> dict[str, Any]:
         """What this role in these folders rests on."""
@@ -64,7 +64,7 @@ class User:
 def authenticate(database: Database, secret: str | None) -> User:
     """The holder of `secret` or else the public, looked up anew. Raises AuthenticationError."""
     if secret:
-        return holder_of(database, hash_of(secret))
+        return user_of_token(database, hash_of(secret))
     if shared := _public_folders(database):
         granted = {path: READ for path, _ in shared}
         return User(PUBLIC_ID, PUBLIC, b"", Rights(PUBLIC, granted, "", READ, True, shared))
@@ -72,7 +72,7 @@ def authenticate(database: Database, secret: str | None) -> User:
 
 
 @ttl_cache(maxsize=1024, ttl=2)
-def admit(database: Database, secret: str | None) -> User:
+def authenticate_writer(database: Database, secret: str | None) -> User:
     """Someone who could write up to two seconds ago, to spare a run of writes a round trip each.
 
     It is only for work that ends in a revision, which checks its token and grants for itself.
@@ -83,12 +83,12 @@ def admit(database: Database, secret: str | None) -> User:
 
 
 @ttl_cache(maxsize=1024, ttl=2)
-def recall(database: Database, secret: str) -> User:
-    """As `admit`, for work that reads only through `scopes.looking`, which checks for itself."""
-    return replace(holder_of(database, hash_of(secret)), is_recalled=True)
+def authenticate_reader(database: Database, secret: str) -> User:
+    """As `authenticate_writer`, for work that reads only through `scopes.open_tree`, which checks for itself."""
+    return replace(user_of_token(database, hash_of(secret)), is_cached=True)
 
 
-def holder_of(database: Database, token_hash: bytes, is_link: bool = False) -> User:
+def user_of_token(database: Database, token_hash: bytes, is_link: bool = False) -> User:
     """Only a link's secret counts in a URL, and only there."""
     with database.read() as connection:
         rows = connection.rows(_HOLDER, hash=token_hash)

@@ -229,11 +229,11 @@ class Database(ABC):
             yield connection.execution_options(yield_per=1000)
 
     @contextmanager
-    def upkeep(self, patience: float = 0) -> Iterator[None]:
+    def maintenance(self, patience: float = 0) -> Iterator[None]:
         """While it is held, no one else drops history or deletes a blob. Raises BusyError."""
         deadline = time.monotonic() + patience
         while True:
-            with self._try_upkeep() as is_held:
+            with self._try_maintenance() as is_held:
                 if is_held:
                     yield
                     return
@@ -284,7 +284,7 @@ class Database(ABC):
         """Insert rows of text. They replace those with the same key if `table.info` says so."""
 
     @abstractmethod
-    def write(self, claims: Collection[str]) -> AbstractContextManager[Connection]:
+    def write(self, lock_keys: Collection[str]) -> AbstractContextManager[Connection]:
         """A transaction during which no one else writes the claimed keys, or under the paths."""
 
     @abstractmethod
@@ -301,10 +301,10 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def _try_upkeep(self) -> AbstractContextManager[bool]: ...
+    def _try_maintenance(self) -> AbstractContextManager[bool]: ...
 
     @abstractmethod
-    def confirm_upkeep(self) -> None:
+    def confirm_maintenance(self) -> None:
         """For the holder of `upkeep`. Raises UnavailableError if it has been lost."""
 
     @abstractmethod

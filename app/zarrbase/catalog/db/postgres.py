@@ -72,8 +72,8 @@ _WRITERS = sa.text("""
         AND pid <> pg_backend_pid()
 """)
 # Locks with two numbers are apart from those of writers, which have one.
-_TRY_UPKEEP = sa.text("SELECT pg_try_advisory_lock(0, 1)")
-_END_UPKEEP = sa.text("SELECT pg_advisory_unlock(0, 1)")
+_TRY_MAINTENANCE = sa.text("SELECT pg_try_advisory_lock(0, 1)")
+_END_MAINTENANCE = sa.text("SELECT pg_advisory_unlock(0, 1)")
 _STILL_THERE = sa.text("SELECT 1")
 _IDENTITY = sa.text("""
     SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
@@ -130,12 +130,12 @@ class Postgres(Database):
         self._writers = threading.Semaphore(_MOST_WRITERS)
         self._queues: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._queues_lock = threading.Lock()
-        self._upkeeper: Connection | None = None
+        self._maintainer: Connection | None = None
 
     @contextmanager
-    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+    def write(self, lock_keys: Collection[str]) -> Iterator[Connection]:
         # Everyone locks in the order of the numbers, so writers cannot deadlock.
-        locks = msgspec.json.encode(sorted(_locks(claims).items())).decode()
+        locks = msgspec.json.encode(sorted(_locks(lock_keys).items())).decode()
         with self._queue_for(locks), self._writers, self.read() as connection:
             with connection.driver.pipeline():
                 connection.driver.execute("BEGIN")
@@ -192,22 +192,22 @@ class Postgres(Database):
         return is_everyone
 
     @contextmanager
-    def _try_upkeep(self) -> Iterator[bool]:
+    def _try_maintenance(self) -> Iterator[bool]:
         with self.read() as connection:
-            if not connection.value(_TRY_UPKEEP):
+            if not connection.value(_TRY_MAINTENANCE):
                 yield False
                 return
-            self._upkeeper = connection
+            self._maintainer = connection
             try:
                 yield True
             finally:
-                self._upkeeper = None
-                connection.run(_END_UPKEEP)
+                self._maintainer = None
+                connection.run(_END_MAINTENANCE)
 
-    def confirm_upkeep(self) -> None:
+    def confirm_maintenance(self) -> None:
         # A restart ends the lock with its session, while the pool goes on with new ones.
-        if self._upkeeper is not None:
-            self._upkeeper.rows(_STILL_THERE)
+        if self._maintainer is not None:
+            self._maintainer.rows(_STILL_THERE)
 
     def names(self, chunks: str) -> list[str]:
         with self.read() as connection:
@@ -288,13 +288,13 @@ def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
     driver.commit()
 
 
-def _locks(claims: Collection[str]) -> dict[int, bool]:
+def _locks(lock_keys: Collection[str]) -> dict[int, bool]:
     """Whether each lock is exclusive: yes for a claim, no for the folders above it."""
-    claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in claims}
+    claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in lock_keys}
     if len(claimed) > _MOST_CLAIMS or len(paths := _lineages(claimed)) > _MOST_LOCKS:
         paths = _lineages(claimed := {keys.common_folder(claimed)})
     return {digest(path.encode()): path in claimed for path in paths}
 
 
-def _lineages(claims: set[str]) -> set[str]:
-    return {path for claim in claims for path in keys.lineage_of(claim)}
+def _lineages(lock_keys: set[str]) -> set[str]:
+    return {path for claim in lock_keys for path in keys.lineage_of(claim)}

@@ -11,10 +11,11 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 JSON = sa.Text().with_variant(JSONB(), "postgresql")
 TIME = sa.DateTime(timezone=True)
 
+# Indexes keep the names that their tables once had, since SQLite cannot rename an index.
 metadata = sa.MetaData()
 
 # One row. `chunks` is where the storage was last seen with `storage_id`, which no copy shares.
-# Every revision from `horizon` on is kept. `retention` is in seconds, or NULL for ever.
+# Every revision from `retention_cutoff` on is kept. `retention` is in seconds, or NULL for ever.
 # gc has thinned the runs of partial writes up to the revision `thinned`.
 catalog = sa.Table(
     "catalog",
@@ -22,7 +23,7 @@ catalog = sa.Table(
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("storage_id", sa.Text, nullable=False),
     sa.Column("chunks", sa.Text),
-    sa.Column("horizon", sa.BigInteger, nullable=False),
+    sa.Column("retention_cutoff", sa.BigInteger, nullable=False),
     sa.Column("retention", sa.BigInteger),
     sa.Column("collected", TIME, nullable=False),
     sa.Column("thinned", sa.BigInteger),
@@ -43,14 +44,14 @@ members = sa.Table(
     "members",
     metadata,
     sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), primary_key=True),
-    sa.Column("holder_id", sa.Integer, primary_key=True),
+    sa.Column("principal_id", sa.Integer, primary_key=True),
 )
 
 # A `role` is a place in formats.people.ROLES. The holder has had some role there `since` then.
 grants = sa.Table(
     "grants",
     metadata,
-    sa.Column("holder_id", sa.Integer, primary_key=True),
+    sa.Column("principal_id", sa.Integer, primary_key=True),
     sa.Column("path", KEY, primary_key=True),
     sa.Column("role", sa.Integer, nullable=False),
     sa.Column("since", TIME),
@@ -258,17 +259,18 @@ staged_entries = sa.Table(
 VALUE_TABLES = entries, past_entries, staged_entries
 
 # A blob still holds bytes of keys in this range whose rows have gone. A purge looks for them.
-remains = sa.Table(
-    "remains",
+dead_ranges = sa.Table(
+    "dead_ranges",
     metadata,
-    sa.Column("blob", KEY, nullable=False, index=True),
+    sa.Column("blob", KEY, nullable=False),
     sa.Column("first_key", KEY, nullable=False),
     sa.Column("last_key", KEY, nullable=False),
+    sa.Index("ix_remains_blob", "blob"),
 )
 
 # Blobs that are being deleted, or have been. No upload into one is published.
-condemned = sa.Table(
-    "condemned",
+pending_deletes = sa.Table(
+    "pending_deletes",
     metadata,
     sa.Column("blob", KEY, primary_key=True),
     sa.Column("deleted", sa.Boolean, nullable=False),
@@ -276,8 +278,8 @@ condemned = sa.Table(
 )
 
 # What a search shows of each node. `summary` and `attributes` are the members of a JSON object.
-cards = sa.Table(
-    "cards",
+node_summaries = sa.Table(
+    "node_summaries",
     metadata,
     sa.Column("path", KEY, primary_key=True),
     sa.Column("structure_key", KEY, nullable=False),
@@ -287,9 +289,9 @@ cards = sa.Table(
     info={"replaces": True},
 )
 
-# A row for each scalar and word of each node; see query/leaves.py. `owner` is the attribute.
-leaves = sa.Table(
-    "leaves",
+# A row for each scalar and word of each node; see query/index_rows.py. `owner` is the attribute.
+index_rows = sa.Table(
+    "index_rows",
     metadata,
     sa.Column("path", KEY, primary_key=True),
     sa.Column("field", KEY, primary_key=True),
@@ -303,7 +305,7 @@ leaves = sa.Table(
 BY_VALUE = "place <> '-'"
 sa.Index(
     "leaves_by_value",
-    *(leaves.c.field, leaves.c.term, leaves.c.path),
+    *(index_rows.c.field, index_rows.c.term, index_rows.c.path),
     postgresql_where=sa.text(BY_VALUE),
     sqlite_where=sa.text(BY_VALUE),
 )

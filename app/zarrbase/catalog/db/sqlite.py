@@ -102,7 +102,7 @@ class SQLite(Database):
                 fcntl.flock(self._turnstile, fcntl.LOCK_UN)
 
     @contextmanager
-    def write(self, claims: Collection[str]) -> Iterator[Connection]:
+    def write(self, lock_keys: Collection[str]) -> Iterator[Connection]:
         with self._turn(), self.read() as connection:
             connection.driver.execute(_WRITERS_CACHE)
             try:
@@ -146,7 +146,7 @@ class SQLite(Database):
         return True  # A write that is under way began after all that have been committed.
 
     @contextmanager
-    def _try_upkeep(self) -> Iterator[bool]:
+    def _try_maintenance(self) -> Iterator[bool]:
         if self._is_frozen:
             yield True
             return
@@ -158,7 +158,7 @@ class SQLite(Database):
         finally:
             lock.release()
 
-    def confirm_upkeep(self) -> None:
+    def confirm_maintenance(self) -> None:
         pass  # A file's lock lasts as long as its process.
 
     def names(self, chunks: str) -> list[str]:

@@ -52,7 +52,7 @@ def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
     An earlier backup in `folder` is brought up to date, and stays whole until the new one is.
     """
     place = Settings(folder)
-    with catalog.database.upkeep(patience):
+    with catalog.database.maintenance(patience):
         label = _claim(place, (own := lifecycle.check_storage(catalog)).storage_id)
         if _latest(catalog.database) < label.revision:
             raise SetupError(f"{place.folder} is newer than the catalog; back up to a new folder")

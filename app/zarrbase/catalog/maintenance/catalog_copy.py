@@ -26,7 +26,7 @@ _BLOBS_AT_ONCE = 8
 _LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
 _LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
 # The catalog's own row is merged, and the others hold only work under way.
-_LEFT_OUT = {"catalog", "condemned", "sessions", "receipts"}
+_LEFT_OUT = {"catalog", "pending_deletes", "sessions", "receipts"}
 _LEFT_OUT |= {"transactions", "stagings", "staged_entries"}
 _TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
 
@@ -37,7 +37,9 @@ def copy_rows(reading: sa.Connection, target: Database, paired: Pairing, is_fork
     It `is_fork` if the original may go on, or has gone on, to make revisions that the copy lacks.
     """
     with target.setup() as writing:
-        own = reading.execute(sa.select(*schema.catalog.c["horizon", "retention", "thinned"])).one()
+        own = reading.execute(
+            sa.select(*schema.catalog.c["retention_cutoff", "retention", "thinned"])
+        ).one()
         writing.execute(schema.catalog.update().values(own._asdict() | asdict(paired)))
         for table in reversed(_TABLES):
             writing.execute(table.delete())

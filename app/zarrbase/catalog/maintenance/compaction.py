@@ -1,6 +1,6 @@
-"""Deleting blobs, once what is still wanted has been moved out. The caller holds the upkeep lock.
+"""Deleting blobs, once what is still wanted has been moved out. The caller holds the maintenance lock.
 
-A blob is condemned first, which keeps uploads from publishing into it. A new reference to it can
+A blob is pending_deletes first, which keeps uploads from publishing into it. A new reference to it can
 then only be a copy of an old one, so a snapshot that shows none, taken after all earlier writers
 have ended, proves that there will be none.
 """
@@ -14,7 +14,7 @@ from zarrbase.blobs import reader
 from zarrbase.blobs.packer import FULL_BLOB_BYTES, Location, Packer
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Among, as_list
-from zarrbase.catalog.db.schema import condemned, remains
+from zarrbase.catalog.db.schema import dead_ranges, pending_deletes
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import blob_scan, expiry
 from zarrbase.catalog.maintenance.blob_scan import Value
@@ -24,15 +24,15 @@ _MOST_PASSES = 10
 _ROWS_PER_WRITE = 2000
 
 _BLOBS = sa.bindparam("blobs", type_=sa.Text)
-_WAITING = sa.select(condemned.c.blob).where(~condemned.c.deleted)
+_WAITING = sa.select(pending_deletes.c.blob).where(~pending_deletes.c.deleted)
 _USED = sa.union(*(sa.select(t.c.blob).where(t.c.blob.in_(_WAITING)) for t in schema.VALUE_TABLES))
-_FORGET = condemned.delete().where(Among(condemned.c.blob, _BLOBS))
-_CONDEMN = condemned.insert().values(
+_FORGET = pending_deletes.delete().where(Among(pending_deletes.c.blob, _BLOBS))
+_CONDEMN = pending_deletes.insert().values(
     blob=sa.bindparam("name"), deleted=sa.false(), time=sa.func.clock_timestamp()
 )
 _DONE = [
-    condemned.update().where(Among(condemned.c.blob, _BLOBS)).values(deleted=sa.true()),
-    remains.delete().where(Among(remains.c.blob, _BLOBS)),
+    pending_deletes.update().where(Among(pending_deletes.c.blob, _BLOBS)).values(deleted=sa.true()),
+    dead_ranges.delete().where(Among(dead_ranges.c.blob, _BLOBS)),
 ]
 _REPOINT = {
     table: table.update()
@@ -45,7 +45,7 @@ _REPOINT = {
 
 
 def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
-    """Delete these blobs, and any that a crash left condemned. Returns why some had to stay."""
+    """Delete these blobs, and any that a crash left pending_deletes. Returns why some had to stay."""
     database = catalog.database
     for some in batched(blobs, _ROWS_PER_WRITE, strict=False):
         with expiry.alone(database) as connection:
@@ -73,14 +73,14 @@ def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
         used = set(snapshot.scalars(_USED))
     for some in batched(sorted(waiting - used), _ROWS_PER_WRITE, strict=False):
         catalog.storage.delete(some)
-        with database.write([expiry.CLAIM]) as connection:
+        with database.write([expiry.LOCK_KEY]) as connection:
             for statement in _DONE:
                 connection.run(statement, blobs=as_list(some))
     return waiting & used
 
 
 def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
-    """Move the values in condemned blobs to new ones, as many as there is room for."""
+    """Move the values in pending_deletes blobs to new ones, as many as there is room for."""
     mover = _Mover(catalog)
     try:
         with catalog.database.snapshot() as snapshot:

@@ -1,4 +1,4 @@
-"""Dropping the rows that are past their retention. The caller holds the upkeep lock."""
+"""Dropping the rows that are past their retention. The caller holds the maintenance lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Database, bounds_of, is_within, time_text
 from zarrbase.catalog.db.schema import (
     catalog,
-    condemned,
     deletions,
     entries,
     past_entries,
+    pending_deletes,
     receipts,
     revisions,
     staged_entries,
@@ -23,15 +23,15 @@ from zarrbase.catalog.db.schema import (
     transactions,
 )
 from zarrbase.catalog.read import scopes, trees
-from zarrbase.catalog.read.retention import HORIZON
+from zarrbase.catalog.read.retention import CUTOFF
 from zarrbase.catalog.versions.open_transactions import IDLE_SINCE, IS_ALIVE, idle_since
-from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.formats import versions
 
 _ROWS_PER_WRITE = 20_000
-CLAIM = "\x01upkeep"  # For writes that no other writer can meet.
+LOCK_KEY = "\x01upkeep"  # For writes that no other writer can meet.
 
-_HORIZON = sa.bindparam("new_horizon", type_=sa.BigInteger)
+_CUTOFF = sa.bindparam("new_cutoff", type_=sa.BigInteger)
 _past = past_entries.c
 
 
@@ -65,12 +65,12 @@ def _is_read_by_a_transaction() -> trees.Condition:
     return reader.correlate(past_entries).limit(1).scalar_subquery().is_not(None)
 
 
-IS_EXPIRED = sa.and_(_past.replaced_by <= _HORIZON, ~is_tagged(), ~_is_read_by_a_transaction())
+IS_EXPIRED = sa.and_(_past.replaced_by <= _CUTOFF, ~is_tagged(), ~_is_read_by_a_transaction())
 
 _RETENTION = sa.select(catalog.c.retention)
 _SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
 _END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
-_ADVANCE = catalog.update().values(horizon=_HORIZON)
+_ADVANCE = catalog.update().values(retention_cutoff=_CUTOFF)
 _RANGE_END = (
     sa.select(_past.key)
     .where(trees.is_inside(past_entries))
@@ -78,11 +78,11 @@ _RANGE_END = (
     .limit(1)
     .offset(_ROWS_PER_WRITE)
 )
-_NOTE_EXPIRED = note_remains(past_entries, trees.is_inside(past_entries), IS_EXPIRED)
+_NOTE_EXPIRED = note_dead_ranges(past_entries, trees.is_inside(past_entries), IS_EXPIRED)
 _DROP_EXPIRED = past_entries.delete().where(trees.is_inside(past_entries), IS_EXPIRED)
 _ended = sa.select(transactions.c.id).where(transactions.c.ended)
 _DROP_ENDED = [
-    note_remains(staged_entries, staged_entries.c.transaction_id.in_(_ended)),
+    note_dead_ranges(staged_entries, staged_entries.c.transaction_id.in_(_ended)),
     *(t.delete().where(t.c.transaction_id.in_(_ended)) for t in (staged_entries, stagings)),
     transactions.delete().where(transactions.c.ended),
 ]
@@ -91,20 +91,20 @@ _DROP_ENDED = [
 _first_base = sa.select(sa.func.min(transactions.c.base)).scalar_subquery()
 _unused = sa.except_(
     sa.select(revisions.c.id).where(
-        revisions.c.id < _HORIZON,
+        revisions.c.id < _CUTOFF,
         revisions.c.time < IDLE_SINCE,
-        revisions.c.id < sa.func.coalesce(_first_base, _HORIZON),
+        revisions.c.id < sa.func.coalesce(_first_base, _CUTOFF),
     ),
     sa.select(entries.c.revision).where(schema.IS_DOCUMENT),
 )
 _DROP_RECORDS = [
-    deletions.delete().where(deletions.c.revision <= _HORIZON),
-    thinnings.delete().where(thinnings.c.until <= _HORIZON),
+    deletions.delete().where(deletions.c.revision <= _CUTOFF),
+    thinnings.delete().where(thinnings.c.until <= _CUTOFF),
     # A purge follows moves, however old.
     revisions.delete().where(
         revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
     ),
-    condemned.delete().where(condemned.c.deleted, condemned.c.time < IDLE_SINCE),
+    pending_deletes.delete().where(pending_deletes.c.deleted, pending_deletes.c.time < IDLE_SINCE),
     receipts.delete().where(receipts.c.time < IDLE_SINCE),
 ]
 
@@ -121,45 +121,45 @@ def retention(database: Database) -> int | None:
 
 
 def set_retention(database: Database, seconds: int | None) -> None:
-    with database.write([CLAIM]) as connection:
+    with database.write([LOCK_KEY]) as connection:
         connection.run(_SET_RETENTION, seconds=seconds)
 
 
-def next_horizon(connection: Connection, seconds: int | None) -> int:
+def next_cutoff(connection: Connection, seconds: int | None) -> int:
     """The oldest revision that must stay whole."""
-    horizon: int = connection.value(HORIZON)
+    cutoff: int = connection.value(CUTOFF)
     if seconds is None:
-        return horizon
-    cutoff = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
+        return cutoff
+    oldest = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
     # The database's clock made the times, and may be ahead of this one.
-    wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=cutoff) or 0
-    return max(horizon, wanted)
+    wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=oldest) or 0
+    return max(cutoff, wanted)
 
 
 def expire(database: Database, seconds: int | None) -> tuple[int, int]:
-    """Drop what is older than `seconds`. Returns the horizon, and how many versions went."""
+    """Drop what is older than `seconds`. Returns the cutoff, and how many versions went."""
     known = {"idle_since": time_text(idle_since())}
     with alone(database) as connection:
         connection.run(_END_IDLE, **known)
-        horizon = next_horizon(connection, seconds)
-        connection.run(_ADVANCE, new_horizon=horizon)
+        cutoff = next_cutoff(connection, seconds)
+        connection.run(_ADVANCE, new_cutoff=cutoff)
     drop_ended_transactions(database)
     bounds, count, is_last = bounds_of(""), 0, False
     while not is_last:
-        with database.write([CLAIM]) as connection:
+        with database.write([LOCK_KEY]) as connection:
             is_last = (end := connection.value(_RANGE_END, **bounds)) is None
             some = bounds if is_last else bounds | {"high": end + "\x01"}
-            connection.run(_NOTE_EXPIRED, new_horizon=horizon, **known, **some)
-            dropped = connection.run(_DROP_EXPIRED, new_horizon=horizon, **known, **some)
+            connection.run(_NOTE_EXPIRED, new_cutoff=cutoff, **known, **some)
+            dropped = connection.run(_DROP_EXPIRED, new_cutoff=cutoff, **known, **some)
         bounds["low"], count = some["high"], count + dropped.rowcount
-    with database.write([CLAIM]) as connection:
+    with database.write([LOCK_KEY]) as connection:
         for statement in _DROP_RECORDS:
-            connection.run(statement, new_horizon=horizon, **known)
-    return horizon, count
+            connection.run(statement, new_cutoff=cutoff, **known)
+    return cutoff, count
 
 
 def drop_ended_transactions(database: Database) -> None:
-    with database.write([CLAIM]) as connection:
+    with database.write([LOCK_KEY]) as connection:
         for statement in _DROP_ENDED:
             connection.run(statement)
 
@@ -171,5 +171,5 @@ def alone(database: Database) -> Iterator[Connection]:
         # Or new writers would queue behind this one for as long as the slowest of these takes.
         database.wait_for_writers(connection, "")
     with database.write([""]) as connection:
-        database.confirm_upkeep()
+        database.confirm_maintenance()
         yield connection

@@ -12,7 +12,13 @@ from zarrbase.blobs.storage import Blob
 from zarrbase.catalog import lifecycle
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, time_of, time_text
-from zarrbase.catalog.db.schema import entries, past_entries, remains, staged_entries, transactions
+from zarrbase.catalog.db.schema import (
+    dead_ranges,
+    entries,
+    past_entries,
+    staged_entries,
+    transactions,
+)
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, holds, partial_writes
 from zarrbase.catalog.read import trees
@@ -40,7 +46,7 @@ def _survey() -> sa.Select[str, int, int, int]:
             rows(entries, sa.true()),
             rows(past_entries, ~expiry.IS_EXPIRED),
             rows(staged_entries, staged_entries.c.transaction_id.in_(alive)),
-            sa.select(remains.c.blob, -one, zero, zero),
+            sa.select(dead_ranges.c.blob, -one, zero, zero),
         ]
     ).c
     place = row["blob", "blob_offset", "size"]
@@ -61,33 +67,33 @@ def collect(
     """Run gc, by default with the catalog's own retention. Raises BusyError."""
     database = catalog.database
     seconds = expiry.retention(database) if retention is None else expiry.parse_retention(retention)
-    with database.upkeep(patience):
+    with database.maintenance(patience):
         # To another catalog's storage, every blob would look abandoned.
         lifecycle.check_ownership(catalog)
         if dry_run:
             with database.read() as connection:
-                horizon = expiry.next_horizon(connection, seconds)
+                cutoff = expiry.next_cutoff(connection, seconds)
                 versions = connection.value(
-                    _EXPIRED, new_horizon=horizon, idle_since=time_text(idle_since())
+                    _EXPIRED, new_cutoff=cutoff, idle_since=time_text(idle_since())
                 )
         else:
-            with database.write([expiry.CLAIM]) as connection:
+            with database.write([expiry.LOCK_KEY]) as connection:
                 connection.run(_NOTE_RUN)
-            horizon, versions = expiry.expire(database, seconds)
+            cutoff, versions = expiry.expire(database, seconds)
         thinned = (
             partial_writes.Thinned() if seconds is None else partial_writes.thin(database, dry_run)
         )
-        doomed = list(_doomed(catalog, horizon, thinned.blobs))
+        doomed = list(_doomed(catalog, cutoff, thinned.blobs))
         problems = {} if dry_run else compaction.reclaim(catalog, (b.name for b, _ in doomed))
         with database.read() as connection:
-            held = holds.find(connection, horizon)
+            held = holds.find(connection, cutoff)
     compacted = sum(kept is not None for _, kept in doomed)
     freed = sum(blob.size - (kept or 0) for blob, kept in doomed)
     if dry_run:
         freed += thinned.bytes
     versions += thinned.versions
     return Collected(
-        horizon, versions, len(doomed) - compacted, compacted, freed, [*problems.values()], held
+        cutoff, versions, len(doomed) - compacted, compacted, freed, [*problems.values()], held
     )
 
 
@@ -100,11 +106,11 @@ def seconds_until_due(database: Database) -> float:
     return max(span, _SHORTEST_SECONDS) - (datetime.now(UTC) - time_of(collected)).total_seconds()
 
 
-def _doomed(catalog: Catalog, horizon: int, thinned: set[str]) -> Iterator[tuple[Blob, int | None]]:
+def _doomed(catalog: Catalog, cutoff: int, thinned: set[str]) -> Iterator[tuple[Blob, int | None]]:
     """The blobs worth deleting, each with the bytes to move out, or None if it has no value."""
     old = time.time() - _ABANDONED_SECONDS
     with catalog.database.snapshot() as snapshot:
-        known = {"new_horizon": horizon, "idle_since": idle_since()}
+        known = {"new_cutoff": cutoff, "idle_since": idle_since()}
         surveyed = iter(snapshot.execute(_SURVEY, known))
         row = next(surveyed, None)
         for blob in catalog.storage.blobs():

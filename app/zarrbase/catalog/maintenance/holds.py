@@ -12,38 +12,38 @@ from zarrbase.catalog.versions import open_transactions
 from zarrbase.formats.wire.reports import Hold
 
 _past = past_entries.c
-_HORIZON = sa.bindparam("new_horizon", type_=sa.BigInteger)
+_CUTOFF = sa.bindparam("new_cutoff", type_=sa.BigInteger)
 _OLD = sa.select(sa.func.count(), sa.func.coalesce(sa.func.sum(_past.size), 0)).where(
-    trees.is_inside(past_entries), _past.replaced_by <= _HORIZON
+    trees.is_inside(past_entries), _past.replaced_by <= _CUTOFF
 )
 _BY_TAGS = _OLD.where(expiry.is_tagged(tags.c.path == sa.bindparam("folder")))
 _BY_TRANSACTION = _OLD.where(*trees.REPLACED.conditions)
 _OLD_TAGS = (
     sa.select(tags.c.path, sa.func.min(tags.c.name), sa.func.count())
-    .where(tags.c.revision < _HORIZON)
+    .where(tags.c.revision < _CUTOFF)
     .group_by(tags.c.path)
 )
 
 
-def find(connection: Connection, horizon: int) -> list[Hold]:
+def find(connection: Connection, cutoff: int) -> list[Hold]:
     """Each folder whose tags keep old versions, and each open transaction, the largest first."""
-    found = [*_of_tags(connection, horizon), *_of_transactions(connection, horizon)]
+    found = [*_of_tags(connection, cutoff), *_of_transactions(connection, cutoff)]
     return sorted(found, key=lambda hold: (-hold.bytes, hold.path))
 
 
-def _of_tags(connection: Connection, horizon: int) -> Iterator[Hold]:
-    for path, name, count in connection.rows(_OLD_TAGS, new_horizon=horizon):
+def _of_tags(connection: Connection, cutoff: int) -> Iterator[Hold]:
+    for path, name, count in connection.rows(_OLD_TAGS, new_cutoff=cutoff):
         [(versions, size)] = connection.rows(
-            _BY_TAGS, folder=path, new_horizon=horizon, **bounds_of(path)
+            _BY_TAGS, folder=path, new_cutoff=cutoff, **bounds_of(path)
         )
         if versions:
             others = f" and {count - 1:,} more" if count > 1 else ""
             yield Hold("tag", path, name + others, versions, int(size))
 
 
-def _of_transactions(connection: Connection, horizon: int) -> Iterator[Hold]:
+def _of_transactions(connection: Connection, cutoff: int) -> Iterator[Hold]:
     for one in open_transactions.every(connection):
         [(versions, size)] = connection.rows(
-            _BY_TRANSACTION, as_of=one.base, new_horizon=horizon, **bounds_of(one.path)
+            _BY_TRANSACTION, as_of=one.base, new_cutoff=cutoff, **bounds_of(one.path)
         )
         yield Hold("transaction", one.path, one.id, versions + one.keys, int(size) + one.bytes)

@@ -62,7 +62,7 @@ def check(catalog: Catalog, patience: float) -> Checked:
     """Read everything that is kept, the history too. Raises BusyError."""
     checked = Checked()
     # With the lock, a blob that is missing has not just been compacted.
-    with catalog.database.upkeep(patience), catalog.database.snapshot() as snapshot:
+    with catalog.database.maintenance(patience), catalog.database.snapshot() as snapshot:
         lifecycle.check_storage(catalog)
         verify_documents(checked, snapshot)
         # A link in the history is expected to go stale.

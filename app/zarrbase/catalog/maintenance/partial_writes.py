@@ -1,4 +1,4 @@
-"""Dropping the middle of a run of partial writes. The caller holds the upkeep lock.
+"""Dropping the middle of a run of partial writes. The caller holds the maintenance lock.
 
 An instrument that fills a shard frame by frame stores the whole shard each time. Of such a run,
 only the versions at its ends and those that something pins are kept. The version before a gap is
@@ -20,7 +20,7 @@ from zarrbase.catalog.db.schema import catalog, past_entries, revisions, thinnin
 from zarrbase.catalog.maintenance import expiry
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.versions import tags
-from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 
 _PAUSE = timedelta(minutes=limits.RUN_PAUSE_MINUTES)
 
@@ -85,7 +85,7 @@ _BASES = sa.select(transactions.c.base).where(~transactions.c.ended)
 _THINNED_UNTIL = sa.select(sa.func.max(thinnings.c.until)).where(thinnings.c.path == _ARRAY)
 _IN_GAP = (_past.key == _KEY) & (_past.replaced_by > _FIRST) & (_past.replaced_by <= _LAST)
 _CLOSE_GAP = [
-    note_remains(past_entries, _IN_GAP),
+    note_dead_ranges(past_entries, _IN_GAP),
     past_entries.delete().where(_IN_GAP),
     past_entries.update()
     .where(_past.key == _KEY, _past.replaced_by == _FIRST)
@@ -123,7 +123,7 @@ def thin(database: Database, dry_run: bool) -> Thinned:
         done.bytes += sum(version.size for version in dropped if version.blob)
         done.blobs.update(version.blob for version in dropped if version.blob)
     if not dry_run:
-        with database.write([expiry.CLAIM]) as connection:
+        with database.write([expiry.LOCK_KEY]) as connection:
             connection.run(_ADVANCE, last=max(window.values()))
     return done
 

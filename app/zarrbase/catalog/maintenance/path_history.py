@@ -24,7 +24,7 @@ MOVES = sa.select(*revisions.c["id", "source", "path"]).where(revisions.c.action
 
 
 @dataclass(frozen=True, slots=True)
-class Stay:
+class Residence:
     """The data was at `path` from one revision, until another took it away."""
 
     path: str
@@ -65,7 +65,7 @@ def _the_same(sources: Sources) -> sa.ClauseElement:
 _SURVIVORS = sa.select(entries.c.key).where(_is_the_same(entries)).order_by(entries.c.key)
 
 
-def stays_of(connection: Connection, path: str) -> list[Stay]:
+def residences_of(connection: Connection, path: str) -> list[Residence]:
     """`path` itself, and where what lies there was before it was moved there."""
     moves = connection.rows(MOVES)
     arrivals = sorted((target + "/", number, source) for number, source, target in moves)
@@ -73,7 +73,7 @@ def stays_of(connection: Connection, path: str) -> list[Stay]:
     for number, source, target in moves:
         departures[source].append((number, target))
 
-    def into(stay: Stay) -> Iterator[tuple[int, str, str]]:
+    def into(stay: Residence) -> Iterator[tuple[int, str, str]]:
         for low, high in [
             *((f"{p}/", f"{p}/\0") for p in keys.ancestors_of(stay.path)),
             stay.bounds.values(),
@@ -88,7 +88,7 @@ def stays_of(connection: Connection, path: str) -> list[Stay]:
     def leaving(place: str) -> list[tuple[int, str]]:
         return [each for above in keys.lineage_of(place) for each in departures.get(above, ())]
 
-    found, waiting = {Stay(path): None}, [Stay(path)]
+    found, waiting = {Residence(path): None}, [Residence(path)]
     while waiting:
         stay = waiting.pop()
         for number, here, before in into(stay):
@@ -99,13 +99,13 @@ def stays_of(connection: Connection, path: str) -> list[Stay]:
             if later is None or keys.is_within(later[1], stay.path):
                 since = max((n for n, _ in leaving(before) if n < number), default=0)
                 for span in occupancy.spans_of_last(connection, before, since, number):
-                    if (earlier := Stay(before, *span)) not in found:
+                    if (earlier := Residence(before, *span)) not in found:
                         found[earlier] = None
                         waiting.append(earlier)
     return list(found)
 
 
-def tags_of(connection: Connection, path: str, stay: Stay) -> tuple[list[Tag], list[Tag]]:
+def tags_of(connection: Connection, path: str, stay: Residence) -> tuple[list[Tag], list[Tag]]:
     """The tags that keep the data during a stay, and those that keep only other data there."""
     ours, others = list[Tag](), list[Tag]()
     for tag in tags.around(connection, stay.path):

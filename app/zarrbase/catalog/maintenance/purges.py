@@ -11,22 +11,22 @@ from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Spread, as_list, is_under
 from zarrbase.catalog.db.schema import (
+    dead_ranges,
     deletions,
     entries,
     past_entries,
-    remains,
     staged_entries,
     tags,
 )
 from zarrbase.catalog.db.schema import revisions as log
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, path_history
-from zarrbase.catalog.maintenance.path_history import ALWAYS, Stay
+from zarrbase.catalog.maintenance.path_history import ALWAYS, Residence
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.versions import moves
 from zarrbase.catalog.write import revisions, search_index
-from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.catalog.write.revisions import Draft, Origin, Plan
 from zarrbase.errors import ConflictError, CorruptionError, InvalidError, NoNodeError
 from zarrbase.formats import keys
@@ -57,7 +57,7 @@ _ROWS = {
 _SIZES = [sa.select(sa.func.count(), sa.func.sum(t.c.size)).where(c) for t, c in _ROWS.items()]
 _BLANK = dict.fromkeys(("message", "action", "path", "source")) | {"first_key": "", "last_key": ""}
 _ERASE = [
-    *(note_remains(table, condition) for table, condition in _ROWS.items()),
+    *(note_dead_ranges(table, condition) for table, condition in _ROWS.items()),
     *(table.delete().where(condition) for table, condition in _ROWS.items()),
     deletions.delete().where(_is_within(deletions.c.path), _during(deletions.c.revision)),
     tags.delete().where(
@@ -82,8 +82,8 @@ _END_TRANSACTIONS = (
     .where(_is_within(schema.transactions.c.path) | schema.transactions.c.id.in_(_STAGED))
     .values(ended=sa.true())
 )
-_BLOBS = sa.select(remains.c.blob).where(
-    remains.c.last_key >= _FOLDER, remains.c.first_key < sa.bindparam("high")
+_BLOBS = sa.select(dead_ranges.c.blob).where(
+    dead_ranges.c.last_key >= _FOLDER, dead_ranges.c.first_key < sa.bindparam("high")
 )
 
 
@@ -91,7 +91,7 @@ _BLOBS = sa.select(remains.c.blob).where(
 class _Place:
     """A stay, with the tags that keep its data, and those that keep other data at its path."""
 
-    stay: Stay
+    stay: Residence
     kept_by: list[Tag]
     spared: list[Tag]
 
@@ -116,12 +116,12 @@ def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run:
     if dry_run:
         with database.read() as connection:
             return _survey(connection, path)[0]
-    with database.upkeep(_PATIENCE_SECONDS):
+    with database.maintenance(_PATIENCE_SECONDS):
         lifecycle.check_ownership(catalog)
         with database.read() as connection:
             earlier = revisions.made_before(connection, origin, ("purge", path))
             if earlier is not None and not connection.rows(
-                _BLOBS, **_Place(Stay(path), [], []).parameters
+                _BLOBS, **_Place(Residence(path), [], []).parameters
             ):
                 return Purged(earlier, 0, 0, [], [], [])
             marks = _marks(connection)
@@ -147,7 +147,7 @@ def _marks(connection: Connection) -> tuple[list[Any], list[Any]]:
 def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Place]]:
     if array := moves.array_above(Tree(connection), path):
         raise InvalidError(f"{path} is a part of the array {array}; purge that as a whole")
-    stays = path_history.stays_of(connection, path)
+    stays = path_history.residences_of(connection, path)
     places = [_Place(stay, *path_history.tags_of(connection, path, stay)) for stay in stays]
     sizes = [connection.rows(s, **place.parameters)[0] for place in places for s in _SIZES]
     versions, size = (sum(int(n or 0) for n in column) for column in zip(*sizes, strict=True))

@@ -10,7 +10,7 @@ from zarrbase.catalog.db.schema import entries, past_entries, revisions, users
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, merges
-from zarrbase.formats.metadata.merges import Clash
+from zarrbase.formats.metadata.merges import MergeConflict
 
 # The search for the edit that changed a field gives up after this much.
 _MOST_VERSIONS, _MOST_BYTES = 2000, 64 << 20
@@ -32,7 +32,7 @@ _AUTHOR = (
 )
 
 
-def blame(connection: Connection, key: str, clash: Clash) -> ConflictError:
+def blame(connection: Connection, key: str, clash: MergeConflict) -> ConflictError:
     """The error for a clash in the document at `key`, with the author of the other change."""
 
     def aspect(identity: int | None, text: str | None) -> object:
@@ -55,7 +55,9 @@ def blame(connection: Connection, key: str, clash: Clash) -> ConflictError:
     return by(connection, revision, keys.parent_of(key), clash)
 
 
-def by(connection: Connection, revision: int | None, path: str, clash: Clash) -> ConflictError:
+def by(
+    connection: Connection, revision: int | None, path: str, clash: MergeConflict
+) -> ConflictError:
     return clash.error(path, *author_of(connection, revision))
 
 

@@ -24,7 +24,7 @@ def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]
     """Raise ConflictError. `at` gives the rows of the key and of the guard's node."""
     node, present, path = at(guard.node), at(key), keys.parent_of(guard.node)
     array = state_of(tree, node) if node and node.is_document else None
-    if clash := guards.clash_with(guard, array):
+    if clash := guards.conflict_with(guard, array):
         is_public = tree.sources is PRESENT
         raise (
             conflicts.blame(tree.connection, guard.node, clash) if is_public else clash.error(path)
@@ -58,7 +58,7 @@ def sufficient_document(database: Database, given: Sequence[Guard]) -> tuple[str
     for guard in given:
         if (
             guard.node != node
-            or guards.clash_with(guard, array)
+            or guards.conflict_with(guard, array)
             or guards.depends_on_chunk(guard, array)
         ):
             return None

@@ -14,7 +14,7 @@ from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, Row, Spread, as_list, bounds_of
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.read import guards, overwrites, retention, stored_keys, trees
-from zarrbase.catalog.read.scopes import Scope, looking
+from zarrbase.catalog.read.scopes import Scope, open_tree
 from zarrbase.catalog.read.trees import Source, Sources, Tree
 from zarrbase.errors import CorruptionError, UnavailableError
 from zarrbase.formats import keys
@@ -102,7 +102,7 @@ def find_within(
     }
     if not (every := names | unread):
         return {}, []
-    with looking(database, scope, keys.common_folder(every), every) as tree:
+    with open_tree(database, scope, keys.common_folder(every), every) as tree:
         rows = tree.proven_rows(
             _values, keys=as_list(every | makers.keys()), unread=as_list(unread)
         )
@@ -164,7 +164,7 @@ def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memor
             found.append(part.location if part.location in known else known[0])
         return found
 
-    return blobs.read(catalog.storage, parts, locate, catalog.links)
+    return blobs.read(catalog.storage, parts, locate, catalog.linked_files)
 
 
 def _value(

@@ -10,7 +10,7 @@ from zarrbase import limits
 from zarrbase.catalog.db.database import Database, bounds_of
 from zarrbase.catalog.db.schema import entries, is_own_blob, past_entries
 from zarrbase.catalog.read import trees
-from zarrbase.catalog.read.scopes import Scope, looking
+from zarrbase.catalog.read.scopes import Scope, open_tree
 from zarrbase.catalog.read.trees import Source, Sources, Tree
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
@@ -118,7 +118,7 @@ def list_keys(database: Database, scope: Scope, path: str, after: str, limit: in
     """The keys anywhere under `path` that follow the key `after`, in the order of their bytes."""
     found: list[Key] = []
     for root in scope.user.rights.roots(keys.clean_path(path)):
-        with looking(database, scope, root) as tree:
+        with open_tree(database, scope, root) as tree:
             found += keys_in(tree, root, after, limit + 1 - len(found)).items
         if len(found) > limit:
             return Page(found[:limit], found[limit - 1].key)
@@ -133,13 +133,13 @@ def list_children(
     Of a folder that may not be read, only those that lead to one that may.
     """
     if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
-        with looking(database, scope, path, is_deep=False) as tree:
+        with open_tree(database, scope, path, is_deep=False) as tree:
             return children_in(tree, path, after, limit)
     names = set[str]()
     for root in roots:
         name = root.removeprefix(keys.prefix_of(path)).partition("/")[0] + "/"
         if name > after and name not in names and len(names) <= limit:
-            with looking(database, scope, root, is_deep=False) as tree:
+            with open_tree(database, scope, root, is_deep=False) as tree:
                 names.update(() if is_empty(tree, root) else [name])
     return _page_of(sorted(names), limit)
 
@@ -148,7 +148,7 @@ def usage(database: Database, scope: Scope, path: str) -> Usage:
     """How many keys lie under `path`, and the sum of their sizes."""
     parts = []
     for root in scope.user.rights.roots(keys.clean_path(path)):
-        with looking(database, scope, root) as tree:
+        with open_tree(database, scope, root) as tree:
             parts.append(usage_in(tree, root))
     return Usage(sum(part.keys for part in parts), sum(part.bytes for part in parts))
 

@@ -17,16 +17,16 @@ from zarrbase.catalog.read.trees import AS_OF
 from zarrbase.errors import ExpiredError
 from zarrbase.formats import keys
 
-HORIZON = sa.select(catalog.c.horizon)
+CUTOFF = sa.select(catalog.c.retention_cutoff)
 _PATHS = sa.bindparam("paths", type_=sa.Text)
 _OLDEST = (
     sa.select(revisions.c.id, revisions.c.time)
-    .where(revisions.c.id >= HORIZON.scalar_subquery())
+    .where(revisions.c.id >= CUTOFF.scalar_subquery())
     .order_by(revisions.c.id)
     .limit(1)
 )
 _IS_KEPT = sa.select(
-    (catalog.c.horizon <= AS_OF)
+    (catalog.c.retention_cutoff <= AS_OF)
     | sa.exists().where(Among(tags.c.path, _PATHS), tags.c.revision == AS_OF)
     | sa.exists().where(
         Among(transactions.c.path, _PATHS), transactions.c.base == AS_OF, ~transactions.c.ended

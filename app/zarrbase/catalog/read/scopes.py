@@ -24,7 +24,7 @@ from zarrbase.catalog.db.database import (
 from zarrbase.catalog.db.schema import entries, past_entries, revisions, tags, transactions
 from zarrbase.catalog.read import retention, trees
 from zarrbase.catalog.read.trees import Tree
-from zarrbase.errors import ExpiredError, InvalidError, NoMomentError
+from zarrbase.errors import ExpiredError, InvalidError, NoVersionError
 from zarrbase.formats import keys, versions
 
 LATEST = sa.select(sa.func.coalesce(sa.func.max(revisions.c.id), 0))
@@ -45,9 +45,9 @@ _ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1
 OVERLAPS = sa.and_(
     revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
-# Before the horizon, the revision that changed a folder may have been dropped.
+# Before the cutoff, the revision that changed a folder may have been dropped.
 _IS_UNTOUCHED = sa.select(
-    (retention.HORIZON.scalar_subquery() <= trees.AS_OF)
+    (retention.CUTOFF.scalar_subquery() <= trees.AS_OF)
     & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
 )
 _CHANGED = sa.select(
@@ -90,7 +90,7 @@ class Transaction:
 
 
 @contextmanager
-def looking(
+def open_tree(
     database: Database,
     scope: Scope,
     folder: str,
@@ -100,7 +100,7 @@ def looking(
     """The tree for reading under `folder`, or just the `wanted` keys there.
 
     A reading that is not `is_deep` looks at the folder's children, and into none of them.
-    Raises AccessError, NoMomentError or ExpiredError. It is checked again afterwards, so that rows
+    Raises AccessError, NoVersionError or ExpiredError. It is checked again afterwards, so that rows
     which went during the reading are not missed.
     """
     rights = scope.user.rights
@@ -111,7 +111,7 @@ def looking(
         folders = [folder]
     with database.read() as connection:
         present = Tree(
-            connection, unproven=scope.user.proof(READ, folders) if scope.user.is_recalled else {}
+            connection, unproven=scope.user.proof(READ, folders) if scope.user.is_cached else {}
         )
         if scope.transaction is not None or scope.as_of is not None:
             present.prove()
@@ -196,12 +196,12 @@ def open_transaction(connection: Connection, scope: Scope, folder: str | None) -
 
 def _at_time(connection: Connection, time: datetime) -> int:
     if time > datetime.now(UTC) + _CLOCK_SKEW:
-        raise NoMomentError(f"{time.isoformat()} has not come yet")
+        raise NoVersionError(f"{time.isoformat()} has not come yet")
     try:
         revision: int | None = connection.value(AT_TIME, time=time_text(time))
     except OverflowError:
         raise InvalidError(f"{time} is out of the range of times") from None
-    if revision is None or revision < connection.value(retention.HORIZON):
+    if revision is None or revision < connection.value(retention.CUTOFF):
         raise retention.too_old(connection, time.isoformat())
     return revision
 
@@ -215,7 +215,7 @@ def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int
     hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""
     if rights.is_guest:
         hint += "; without a user's token, only tags made while the folder was shared count"
-    raise NoMomentError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
+    raise NoVersionError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
 
 
 def _settle(connection: Connection, revision: int, path: str) -> None:
@@ -226,7 +226,7 @@ def _settle(connection: Connection, revision: int, path: str) -> None:
             return
     latest = connection.value(LATEST)
     if revision > latest:
-        raise NoMomentError(f"there is no revision {revision} yet; the latest is {latest}")
+        raise NoVersionError(f"there is no revision {revision} yet; the latest is {latest}")
     is_everywhere = database.wait_for_writers(connection, path)
     with _settled_lock:
         _settled[database, "" if is_everywhere else path] = latest

@@ -98,7 +98,7 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
 
 def verified(key: str, text: str, types: str | None, checksum: int) -> str:
     """A document's text. Raises CorruptionError."""
-    large_documents.weigh(len(text))
+    large_documents.check(len(text))
     if checksums.of_document(text, types) != checksum:
         raise CorruptionError(f"{key} is damaged: its text in the database fails the checksum")
     return text
@@ -121,7 +121,7 @@ def no_document(key: str) -> NotFoundError:
 
 
 def _large(tree: Tree, row: Stored) -> Document:
-    large_documents.weigh(row.size)
+    large_documents.check(row.size)
     place = tree.connection.database, row.key
     with _parsed_lock:
         if known := _parsed.get((*place, row.revision, row.checksum)):

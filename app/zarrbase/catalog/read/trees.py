@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.auth.authentication import HOLDER_ID
+from zarrbase.catalog.auth.authentication import TOKEN_USER_ID
 from zarrbase.catalog.db.database import Among, Connection, Row, StagedAmong, is_under
 from zarrbase.catalog.db.schema import entries, past_entries, staged_entries
 from zarrbase.errors import AccessError
@@ -19,7 +19,7 @@ type Sources = tuple["Source", ...]
 AS_OF = sa.bindparam("as_of", type_=sa.BigInteger)
 TRANSACTION = sa.bindparam("transaction", type_=sa.Text)
 IS_STAGED_AND_LISTED = StagedAmong(TRANSACTION, sa.bindparam("keys"))
-_HOLDER = sa.select(HOLDER_ID.label("holder"))
+_HOLDER = sa.select(TOKEN_USER_ID.label("holder"))
 
 
 class StaleRights(AccessError):

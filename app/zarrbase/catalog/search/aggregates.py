@@ -105,7 +105,7 @@ def telling_fields(
         sample = database.listed.format(sql.bind(as_list([path for _, path in ranks])), "r")
         rows = sql.rows(f"""
             SELECT l.field, count(DISTINCT l.path), count(DISTINCT l.term), max(l.term)
-            FROM {sample} CROSS JOIN leaves l WHERE l.path = r.value
+            FROM {sample} CROSS JOIN index_rows l WHERE l.path = r.value
             AND l.term < '{terms.OBJECT}' AND substr(l.field, 1, 1) <> '@' GROUP BY l.field
         """)
     ranked = sorted(
@@ -119,20 +119,22 @@ def telling_fields(
 
 def _pairs_under(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:
     sql = Statement(connection, roots)
-    rows = f"{sql.all_of('leaves')} AND w.field > {sql.bind(after)}"
+    rows = f"{sql.all_of('index_rows')} AND w.field > {sql.bind(after)}"
     return sql.rows(
         f"SELECT DISTINCT w.field, substr(w.term, 1, 1) {rows} ORDER BY 1, 2 LIMIT {most}"
     )
 
 
 def _pairs_anywhere(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:
-    """One probe for each pair, which jumps over the leaves of the pair before."""
+    """One probe for each pair, which jumps over the index_rows of the pair before."""
     sql = Statement(connection, roots)
 
     def first_past(field: str, kind: str) -> str:
         later = f"(w.field, w.term) > ({field}, {kind} || {sql.bind(terms.BEYOND)})"
-        leaves = f"FROM leaves w WHERE w.{schema.BY_VALUE} AND {later} ORDER BY w.field, w.term"
-        return f"(SELECT substr(w.term, 1, 1) || w.field {leaves} LIMIT 1)"
+        index_rows = (
+            f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND {later} ORDER BY w.field, w.term"
+        )
+        return f"(SELECT substr(w.term, 1, 1) || w.field {index_rows} LIMIT 1)"
 
     parts = "substr(pair, 2)", "substr(pair, 1, 1)"
     return sql.rows(f"""
@@ -148,17 +150,17 @@ def _facet_rows(
 ) -> list[Row]:
     if scans == []:
         return []
-    leaves = f"leaves l WHERE l.{schema.BY_VALUE}"
+    index_rows = f"index_rows l WHERE l.{schema.BY_VALUE}"
     if scans is not None:
         matches = f"{sql.matches(scans, query)} LIMIT {1 << 62}"
-        leaves = f"({matches}) m CROSS JOIN leaves l WHERE l.path = m.path"
+        index_rows = f"({matches}) m CROSS JOIN index_rows l WHERE l.path = m.path"
     extents = (
         f"SELECT '{kind}', min(term), max(term), 0 FROM counted WHERE substr(term, 1, 1) = '{kind}'"
         for kind in (terms.NUMBER, terms.INSTANT)
     )
     return sql.rows(f"""
         WITH counted AS (
-            SELECT l.term, min(l.whole) AS whole, count(DISTINCT l.path) AS nodes FROM {leaves}
+            SELECT l.term, min(l.whole) AS whole, count(DISTINCT l.path) AS nodes FROM {index_rows}
             AND {sql.is_of("l", field)} AND l.term < '{terms.OBJECT}' GROUP BY l.term)
         SELECT * FROM (
             SELECT 'value', term, whole, nodes FROM counted ORDER BY 4 DESC, 2 LIMIT {limit}) top

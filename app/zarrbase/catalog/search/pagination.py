@@ -119,8 +119,8 @@ class Finder:
         missing = sql.bind(self._order.missing)
         if self._by_path:
             return f"CAST({missing} AS text)"
-        leaves = f"{sql.leaves_of(self._order.field)} AND l.term < '{terms.UNSORTED}'"
-        first = f"SELECT l.term {leaves} ORDER BY 1 {self._order.direction} LIMIT 1"
+        index_rows = f"{sql.index_rows_of(self._order.field)} AND l.term < '{terms.UNSORTED}'"
+        first = f"SELECT l.term {index_rows} ORDER BY 1 {self._order.direction} LIMIT 1"
         return f"coalesce(({first}), {missing})"
 
     def _gather(self, scans: list[Scan], limit: int) -> list[Rank]:

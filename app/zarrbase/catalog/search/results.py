@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.db.database import Among, Connection, Database, as_list
-from zarrbase.catalog.db.schema import cards
+from zarrbase.catalog.db.schema import node_summaries
 from zarrbase.catalog.read import listings, stored_keys
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.read.scopes import Scope
@@ -22,9 +22,12 @@ from zarrbase.query import parser
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
-_CARDS = sa.select(cards.c.path, cards.c.attributes_key, cards.c.summary, cards.c.attributes).where(
-    Among(cards.c.path, sa.bindparam("paths"))
-)
+_SUMMARIES = sa.select(
+    node_summaries.c.path,
+    node_summaries.c.attributes_key,
+    node_summaries.c.summary,
+    node_summaries.c.attributes,
+).where(Among(node_summaries.c.path, sa.bindparam("paths")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +74,7 @@ def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: i
     rights = scope.user.rights
     shown = paths if rights.can(READ, parent) else [p for p in paths if rights.can(READ, p)]
     with database.read() as connection:
-        found = {row[0]: row[2] for row in connection.rows(_CARDS, paths=as_list(shown))}
+        found = {row[0]: row[2] for row in connection.rows(_SUMMARIES, paths=as_list(shown))}
     return Page(
         [_item(p, found[p], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths], page.next
     )
@@ -82,7 +85,9 @@ def _describe(
 ) -> list[str | None]:
     """An item for each path, or None if it is no node, for as many as fit in a page."""
     found = (
-        {row[0]: row[1:] for row in connection.rows(_CARDS, paths=as_list(paths))} if paths else {}
+        {row[0]: row[1:] for row in connection.rows(_SUMMARIES, paths=as_list(paths))}
+        if paths
+        else {}
     )
     names = None if attributes is None else _names(attributes)
     items: list[str | None] = []

@@ -1,7 +1,7 @@
 """SQL for queries. Every name and value of a user's is a parameter.
 
 It is put together as text, since SQLAlchemy would take longer to compile a query than the database
-takes to run it. Each shape leaves the database's planner one way to run it.
+takes to run it. Each shape index_rows the database's planner one way to run it.
 """
 
 from dataclasses import dataclass
@@ -103,18 +103,18 @@ class Statement:
     def source(self, scan: Scan) -> str:
         """FROM and WHERE for a scan's rows, which have a `path`. Some may be of other nodes."""
         if scan.field is None:
-            return self.all_of("cards")
+            return self.all_of("node_summaries")
         within = self.is_near("w.path") if scan.is_in_path_order else "TRUE"
         return f"{self.anywhere(scan)} AND {within}"
 
     def anywhere(self, scan: Scan) -> str:
         """As `source`, in all folders."""
         if scan.field is None:
-            return "FROM cards w WHERE TRUE"
+            return "FROM node_summaries w WHERE TRUE"
         return f"{self.by_value(scan.field)} AND {self._has_terms('w.term', scan.terms)}"
 
     def by_value(self, field: str) -> str:
-        return f"FROM leaves w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
+        return f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
 
     def matches(self, scans: list[Scan], query: Query) -> str:
         """A SELECT of the paths that match, given scans that hold them all."""
@@ -130,9 +130,9 @@ class Statement:
         """Whether the node at `w.path` matches, found by probing the index by path."""
         return f"{self.is_under('w.path')} AND {self._condition(query)}"
 
-    def leaves_of(self, field: Field) -> str:
-        """FROM and WHERE for the leaves `l` of a field in the node at `w.path`."""
-        return f"FROM leaves l WHERE l.path = w.path AND {self.is_of('l', field)}"
+    def index_rows_of(self, field: Field) -> str:
+        """FROM and WHERE for the index_rows `l` of a field in the node at `w.path`."""
+        return f"FROM index_rows l WHERE l.path = w.path AND {self.is_of('l', field)}"
 
     def is_of(self, leaf: str, field: Field) -> str:
         placed = f" AND {self._like(f'{leaf}.place', field.place)}" if field.place else ""
@@ -151,9 +151,11 @@ class Statement:
                 test = self._has_terms("l.term" if len(terms) == 1 else "(l.term || '')", terms)
             case Within(_, span):
                 test = self._has_terms("l.term", span)
-        leaves = f"{self.leaves_of(Field(query.field.key))} AND {test}{self._details('l', query)}"
+        index_rows = (
+            f"{self.index_rows_of(Field(query.field.key))} AND {test}{self._details('l', query)}"
+        )
         # As EXISTS, Postgres could turn this into a scan of the whole field.
-        return f"((SELECT 1 {leaves} LIMIT 1) IS NOT NULL)"
+        return f"((SELECT 1 {index_rows} LIMIT 1) IS NOT NULL)"
 
     def _details(self, leaf: str, condition: Is | Within) -> str:
         """What a condition asks of a leaf beyond its field and term."""

@@ -19,7 +19,7 @@ type KeyRange = tuple[str, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class Displacement:
     """The folders that go to the trash first, and the ranges of keys to leave as they are.
 
     The `bare_groups` hold only other groups. The old ones replace them, and their children stay.
@@ -31,7 +31,7 @@ class Room:
 
 
 @dataclass(frozen=True, slots=True)
-class _Node:
+class _NodeIdentity:
     kind: str
     identity: int | None
 
@@ -63,19 +63,19 @@ _CHANGED = (
 )
 
 
-def for_return(now: Tree, then: Tree, path: str) -> Room:
+def for_return(now: Tree, then: Tree, path: str) -> Displacement:
     """To make `path` exactly as it was: every node that has been made since gives way."""
     new = _nodes_in(now, path)
-    return Room(_topmost(new.keys() - _same(then, _nodes_in(then, path), new)))
+    return Displacement(_topmost(new.keys() - _same(then, _nodes_in(then, path), new)))
 
 
-def for_undo(now: Tree, then: Tree, path: str) -> Room:
+def for_undo(now: Tree, then: Tree, path: str) -> Displacement:
     """To undo a deletion: only what would mix with the deleted data gives way.
 
     Nodes that are back already stay as they are now.
     """
     if listings.is_empty(now, path):
-        return Room([])
+        return Displacement([])
     old, new = _nodes_in(then, path), _nodes_in(now, path)
     back = {folder: new[folder].kind for folder in _same(then, old, new)}
     displaced = {*_nodes_in_the_way(now, then, old, new, back)}
@@ -95,7 +95,7 @@ def for_undo(now: Tree, then: Tree, path: str) -> Room:
     for group in {keys.parent_of(folder) for folder in old.keys() - back.keys()} & back.keys():
         if displaced.isdisjoint(keys.lineage_of(group)):
             dimensions.check(now, then, group, lambda each: each in old and each not in back)
-    return Room(
+    return Displacement(
         _topmost(displaced),
         [
             each
@@ -112,7 +112,7 @@ def describe(tree: Tree, path: str) -> Displaced:
     return Displaced(path, authors, usage.keys, usage.bytes)
 
 
-def _same(then: Tree, old: dict[str, _Node], new: dict[str, _Node]) -> set[str]:
+def _same(then: Tree, old: dict[str, _NodeIdentity], new: dict[str, _NodeIdentity]) -> set[str]:
     """A copy has its original's identity, so what has been copied or moved here since is new."""
     arrived = {target for (target,) in then.connection.rows(_ARRIVALS, **then.parameters)}
     alike = (folder for folder, node in new.items() if old.get(folder) == node)
@@ -120,7 +120,11 @@ def _same(then: Tree, old: dict[str, _Node], new: dict[str, _Node]) -> set[str]:
 
 
 def _nodes_in_the_way(
-    now: Tree, then: Tree, old: dict[str, _Node], new: dict[str, _Node], back: Collection[str]
+    now: Tree,
+    then: Tree,
+    old: dict[str, _NodeIdentity],
+    new: dict[str, _NodeIdentity],
+    back: Collection[str],
 ) -> Iterator[str]:
     """A group that has arrays or attributes of its own is a dataset, and goes or comes whole."""
     old_holders, new_holders = (
@@ -147,10 +151,10 @@ def _nodes_in_the_way(
             yield folder
 
 
-def _nodes_in(tree: Tree, path: str) -> dict[str, _Node]:
+def _nodes_in(tree: Tree, path: str) -> dict[str, _NodeIdentity]:
     """v3 hides v2, whose keys sort first."""
     rows = tree.run(_nodes, **bounds_of(path))
-    return {keys.parent_of(key): _Node(kind, identity) for key, kind, identity in rows}
+    return {keys.parent_of(key): _NodeIdentity(kind, identity) for key, kind, identity in rows}
 
 
 def _has_attributes(tree: Tree, path: str) -> bool:

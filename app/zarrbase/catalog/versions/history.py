@@ -19,7 +19,7 @@ from zarrbase.catalog.versions import moves
 from zarrbase.errors import CorruptionError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import differences, documents
-from zarrbase.formats.metadata.differences import Version
+from zarrbase.formats.metadata.differences import DocumentVersion
 from zarrbase.values import jsontext
 
 _MOST_DOCUMENTS, _MOST_CHANGES = 200, 1000  # Shown of one revision.
@@ -90,7 +90,7 @@ _REVISIONS = (
     .add_columns(revisions.c.first_key, revisions.c.last_key, revisions.c.call)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
     .where(revisions.c.id < sa.bindparam("before"), scopes.OVERLAPS)
-    .where(revisions.c.id > retention.HORIZON.scalar_subquery())
+    .where(revisions.c.id > retention.CUTOFF.scalar_subquery())
     .order_by(revisions.c.id.desc())
     .limit(sa.bindparam("limit"))
 )
@@ -285,8 +285,8 @@ def _before(connection: Connection, roots: list[str], revision: int) -> int:
 def _changes(
     connection: Connection, roots: list[str], revision: _Revision, tally: _Tally
 ) -> tuple[list[dict[str, Any]], bool]:
-    large_documents.weigh(tally.bytes // max(tally.written, 1))
-    old, new, damaged = dict[str, Version](), dict[str, Version](), set[str]()
+    large_documents.check(tally.bytes // max(tally.written, 1))
+    old, new, damaged = dict[str, DocumentVersion](), dict[str, DocumentVersion](), set[str]()
     statements = _OF_ONE if tally.first_key == tally.last_key else _OF_MANY
     for bounds in map(bounds_of, roots):
         low, high = (
@@ -298,7 +298,7 @@ def _changes(
             for key, text, checksum, types, identity, *_ in rows:
                 try:
                     stored_keys.verified(key, text, types, checksum)
-                    found[key] = Version(documents.from_stored(key, text, types), identity)
+                    found[key] = DocumentVersion(documents.from_stored(key, text, types), identity)
                 except CorruptionError:
                     damaged.add(key)  # The history is how one finds a sound version to restore.
     shown = sorted((old.keys() | new.keys()) - damaged)[:_MOST_DOCUMENTS]

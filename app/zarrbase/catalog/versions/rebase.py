@@ -14,7 +14,7 @@ from zarrbase.catalog.write.stage import IS_STAGED
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import merges, nodes
-from zarrbase.formats.metadata.merges import Clash
+from zarrbase.formats.metadata.merges import MergeConflict
 
 
 def _changed_values(table: sa.Table, revision: sa.Column[int]) -> sa.Select[str, int]:
@@ -57,7 +57,7 @@ def check(ours: Tree, path: str, cleared: set[str]) -> None:
     probes = [(statement, bounds_of(path)) for statement in _CHANGED_VALUES]
     for statement, bounds in probes + [(_NEW_INSIDE, bounds_of(folder)) for folder in cleared]:
         for key, revision in connection.rows(statement, **known, **bounds):
-            raise conflicts.by(connection, revision, key, Clash("changed"))
+            raise conflicts.by(connection, revision, key, MergeConflict("changed"))
 
 
 def _check_node(ours: Tree, key: str) -> None:
@@ -68,14 +68,14 @@ def _check_node(ours: Tree, key: str) -> None:
     then, now = trees.past(connection, ours.parameters["as_of"]), Tree(connection)
     old, new = stored_keys.find(then, [key])[key], stored_keys.find(now, [key]).get(key)
     if new is None or new.identity != old.identity:
-        raise conflicts.blame(connection, key, Clash("deleted, moved or replaced"))
+        raise conflicts.blame(connection, key, MergeConflict("deleted, moved or replaced"))
     if old.kind == "array" and not all(keys.is_metadata_key(row[0]) for row in staged):
         shapes = (
             nodes.outline(keys.name_of(key), "array", d.content, None).shape or []
             for d in (old.document(then), new.document(now))
         )
         if any(map(int.__gt__, *shapes, strict=False)):
-            raise conflicts.blame(connection, key, Clash("resized"))
+            raise conflicts.blame(connection, key, MergeConflict("resized"))
 
 
 def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dict[str, Change]:
@@ -88,24 +88,24 @@ def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dic
             # Another kind of node, or one of the other format, stands where ours was to be made.
             own = (rows.get(other) for other in nodes.document_keys(keys.parent_of(key)))
             if any(row and row.kind and row.key not in old for row in own):
-                raise conflicts.blame(draft.connection, key, Clash("created"))
+                raise conflicts.blame(draft.connection, key, MergeConflict("created"))
         elif is_new and key in rows:
             was, mine = old.get(key), rows[key]
             try:
                 if not theirs.is_document or (was and was.identity != mine.identity):
-                    raise Clash("changed")
+                    raise MergeConflict("changed")
                 merged = merges.rebase(
                     was.document(then) if was and was.is_document else None,
                     mine.document(ours),
                     theirs.document(draft.tree),
                 )
-            except Clash as clash:
+            except MergeConflict as clash:
                 raise _blame(draft.connection, theirs, clash) from None
             changes[key] = Change(key, merged, identity=theirs.identity, provenance=mine.provenance)
     return changes
 
 
-def _blame(connection: Connection, theirs: Stored, clash: Clash) -> ConflictError:
+def _blame(connection: Connection, theirs: Stored, clash: MergeConflict) -> ConflictError:
     if clash.verb == "changed" and clash.attribute is None:
         return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), clash)
     return conflicts.blame(connection, theirs.key, clash)

@@ -12,7 +12,7 @@ from zarrbase.catalog.read import listings, retention, scopes, stored_keys, tree
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.read.trees import AS_OF, Source, Tree
 from zarrbase.catalog.versions import dimensions, displacement, moves, trash
-from zarrbase.catalog.versions.displacement import KeyRange, Room
+from zarrbase.catalog.versions.displacement import Displacement, KeyRange
 from zarrbase.catalog.write import copy_rows, revisions, writer
 from zarrbase.catalog.write.changes import Change
 from zarrbase.catalog.write.revisions import Draft, Origin, Plan, Removal
@@ -49,14 +49,16 @@ class Restore:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RestoreResult:
     """The restore's revision, or null for a dry run, and what it put in the trash."""
 
     revision: int | None
     displaced: list[Displaced]
 
 
-def restore(database: Database, origin: Origin, asked: Restore, dry_run: bool = False) -> Outcome:
+def restore(
+    database: Database, origin: Origin, asked: Restore, dry_run: bool = False
+) -> RestoreResult:
     """Raises NotFoundError if there is nothing to restore, and ExistsError if `to` is taken."""
     (rights := origin.author.rights).require(WRITE, path := keys.clean_path(asked.path))
     to = path if asked.to is None else keys.clean_path(asked.to)
@@ -72,7 +74,9 @@ def restore(database: Database, origin: Origin, asked: Restore, dry_run: bool = 
         now, then = Tree(connection), trees.past(connection, revision)
         if dry_run:
             room = _make_plan(now, then, asked)
-            return Outcome(None, [displacement.describe(now, folder) for folder in room.displaced])
+            return RestoreResult(
+                None, [displacement.describe(now, folder) for folder in room.displaced]
+            )
         groups = () if asked.to else _missing_groups(now, then, path)
         missing = [key for key in groups if rights.can(WRITE, keys.parent_of(key))]
         above = keys.common_folder([*missing, f"{path}/"])
@@ -102,7 +106,7 @@ def restorable(database: Database, path: str, wanted: Iterable[int]) -> set[int]
         return {n for n in kept if not listings.is_empty(trees.past(connection, n), path)}
 
 
-def _make_plan(now: Tree, then: Tree, asked: Restore) -> Room:
+def _make_plan(now: Tree, then: Tree, asked: Restore) -> Displacement:
     """Raises if the restore cannot be made."""
     connection, path, revision = now.connection, asked.path, then.parameters["as_of"]
     retention.check_kept(connection, revision, path)
@@ -114,7 +118,7 @@ def _make_plan(now: Tree, then: Tree, asked: Restore) -> Room:
         raise InvalidError(f"{path} lies inside {where}; restore that as a whole")
     if asked.to is not None:
         moves.check_free(now, path, asked.to)
-        return Room([])
+        return Displacement([])
     if asked.seen is not None and scopes.has_changed(connection, path, asked.seen, 1 << 62):
         raise ConflictError(f"{path or '/'} has changed since you looked, so it was left alone")
     if path and moves.kind_of(then, path) == "array":
@@ -123,7 +127,9 @@ def _make_plan(now: Tree, then: Tree, asked: Restore) -> Room:
     return find_room(now, then, path)
 
 
-def _put_back(draft: Draft, asked: Restore, revision: int, room: Room, groups: list[str]) -> None:
+def _put_back(
+    draft: Draft, asked: Restore, revision: int, room: Displacement, groups: list[str]
+) -> None:
     connection, path, then = draft.connection, asked.path, trees.past(draft.connection, revision)
     for folder in room.displaced:
         writer.clear(draft, folder)
@@ -142,10 +148,10 @@ def _put_back(draft: Draft, asked: Restore, revision: int, room: Room, groups: l
     )
 
 
-def _outcome(connection: Connection, path: str, revision: int) -> Outcome:
+def _outcome(connection: Connection, path: str, revision: int) -> RestoreResult:
     before = trees.past(connection, revision - 1)
     trashed = connection.rows(_TRASHED, revision=revision, path=path, high=bounds_of(path)["high"])
-    return Outcome(revision, [displacement.describe(before, f) for (f,) in sorted(trashed)])
+    return RestoreResult(revision, [displacement.describe(before, f) for (f,) in sorted(trashed)])
 
 
 def _gaps(path: str, ranges: list[KeyRange]) -> Iterator[dict[str, str]]:

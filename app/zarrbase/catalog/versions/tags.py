@@ -52,7 +52,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
     revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
 
     def work(connection: Connection) -> Tag:
-        # gc moves the horizon while no one writes, so it cannot miss a tag that passed the check.
+        # gc moves the cutoff while no one writes, so it cannot miss a tag that passed the check.
         retention.check_kept(connection, revision, path)
         # One above or below serves the same keys, so it would seem to have moved too.
         for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **surroundings_of(path))):

@@ -25,7 +25,7 @@ _MOST_KEYS = 2000
 
 
 @dataclass(frozen=True, slots=True)
-class Begun:
+class NewTransaction:
     """`keys` are all those under the path in the revision `base`, or null if there are many."""
 
     transaction: str
@@ -76,7 +76,9 @@ _RIVAL = (
 )
 
 
-def begin(database: Database, origin: Origin, path: str, resume: str | None = None) -> Begun:
+def begin(
+    database: Database, origin: Origin, path: str, resume: str | None = None
+) -> NewTransaction:
     """Begin a transaction, or go on with the user's open one that has this path and `resume`."""
     path, transaction = keys.clean_path(path), secrets.token_hex(16)
     origin.author.rights.require(WRITE, path)
@@ -84,21 +86,21 @@ def begin(database: Database, origin: Origin, path: str, resume: str | None = No
     given["resume"] = revisions.check_message(resume)
     with database.read() as connection:
         for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
-            return Begun(earlier, base, None)
+            return NewTransaction(earlier, base, None)
 
     def work(connection: Connection) -> tuple[str, int]:
-        # gc moves the horizon while no one writes, and keeps what open transactions read.
-        if latest < connection.value(retention.HORIZON):
+        # gc moves the cutoff while no one writes, and keeps what open transactions read.
+        if latest < connection.value(retention.CUTOFF):
             raise UnavailableError("the transaction met a gc as it began; send it again")
         connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
         return transaction, latest
 
     latest = scopes.pin(database, origin.author.rights, None, path)
-    claim = stage.claim_of(f" {origin.idempotency_key or transaction}")
+    claim = stage.lock_key_of(f" {origin.idempotency_key or transaction}")
     name, base = idempotency.once(database, origin, claim, ("begin", path), tuple[str, int], work)
     with database.read() as connection:
         page = listings.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
-    return Begun(name, base, None if page.next else [item.key for item in page.items])
+    return NewTransaction(name, base, None if page.next else [item.key for item in page.items])
 
 
 def abort(database: Database, origin: Origin) -> int | None:
@@ -107,7 +109,7 @@ def abort(database: Database, origin: Origin) -> int | None:
     It may be another user's, in a folder that the origin administers.
     """
     rights = origin.author.rights
-    with database.write([stage.claim_of(str(origin.transaction))]) as connection:
+    with database.write([stage.lock_key_of(str(origin.transaction))]) as connection:
         for path, author in connection.rows(_OWNER, transaction=origin.transaction):
             rights.require(WRITE if author == origin.author.id else ADMIN, path)
             connection.run(_END, transaction=origin.transaction)
@@ -156,4 +158,4 @@ def commit(database: Database, origin: Origin) -> int:
             connection.run(statement, **known)
 
     once, plan = replace(once, message=found.message), Plan.of_folder("transaction", path)
-    return revisions.commit(database, once, plan, None, work, [stage.claim_of(transaction)])
+    return revisions.commit(database, once, plan, None, work, [stage.lock_key_of(transaction)])

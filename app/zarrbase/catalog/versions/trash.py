@@ -49,7 +49,7 @@ def _trash(where: trees.Condition) -> sa.Select[str, int, datetime, str, int, in
         sa.select(row.path, row.revision, log.c.time, users.c.name, row["keys"], row.bytes)
         .join_from(deletions, log, log.c.id == row.revision)
         .join(users, users.c.id == log.c.author_id)
-        .where(where, row.revision > retention.HORIZON.scalar_subquery())
+        .where(where, row.revision > retention.CUTOFF.scalar_subquery())
         .where(_undone_by(row.path).is_(None), row.revision <= _REVISION)
         .where((row.revision < _REVISION) | (row.path > sa.bindparam("after")))
         .order_by(row.revision.desc(), row.path)

@@ -15,7 +15,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.checksums import etag_of
 from zarrbase.formats.metadata import merges, nodes, portable
 from zarrbase.formats.metadata.documents import Document
-from zarrbase.formats.metadata.merges import Clash, Edit
+from zarrbase.formats.metadata.merges import Edit, MergeConflict
 from zarrbase.formats.metadata.rewrites import carry_types
 from zarrbase.formats.wire.batch import Guard, View
 from zarrbase.formats.wire.ranges import Precondition
@@ -98,15 +98,15 @@ class Outcome:
             guards.state_of(self._target.tree, new_row)  # Its chunks are likely to follow.
         return row
 
-    def edit_of(self, path: str) -> search_index.Edit:
+    def edit_of(self, path: str) -> search_index.NodeChange:
         own = nodes.document_keys(path)
         old = {key: self._before[key] for key in own if key in self._before}
         new = {key: row for key in own if (row := self._at(key))}
         node = self._node(path, new)
         try:
-            return search_index.Edit(path, self._node(path, old), node)
+            return search_index.NodeChange(path, self._node(path, old), node)
         except CorruptionError:
-            return search_index.Edit(path, None, node, was_damaged=True)
+            return search_index.NodeChange(path, None, node, was_damaged=True)
 
     def _note_amended(self, row: Row, array: str) -> None:
         """Unless this write has replaced the whole value already. See upkeep/thinning.py."""
@@ -130,14 +130,14 @@ class Outcome:
             rival = keys.join(path, _V2_RIVALS.get(keys.name_of(change.key), change.key))
             if edit.creates and keys.name_of(change.key) in _V2_RIVALS and self._at(rival):
                 at_fault = rival
-                raise Clash("created")
+                raise MergeConflict("created")
             if edit.creates and (node is None or node.identity == edit.identity):
                 return new
             if node is None or not (edit.creates or node.identity == edit.identity):
                 at_fault = node.key if node else change.key
-                raise Clash("replaced" if node else "deleted or moved")
+                raise MergeConflict("replaced" if node else "deleted or moved")
             merged = merges.merge(old, new, edit, change.typed)
-        except Clash as clash:
+        except MergeConflict as clash:
             if isinstance(self._target, Stage):
                 raise clash.error(path, "another handle in this transaction") from None
             raise conflicts.blame(self._target.connection, at_fault, clash) from None
@@ -151,12 +151,12 @@ class Outcome:
     def _document(self, row: Stored | None) -> Document | None:
         return row.document(self._target.tree) if row and row.is_document else None
 
-    def _node(self, path: str, rows: Mapping[str, Stored]) -> search_index.Node | None:
+    def _node(self, path: str, rows: Mapping[str, Stored]) -> search_index.NodeDocuments | None:
         found = rows and nodes.sources(path, {key: row.kind for key, row in rows.items()})
         if not found:
             return None
         structure = rows[found[0]].document(self._target.tree)
-        return search_index.Node(structure, self._document(rows.get(found[1])))
+        return search_index.NodeDocuments(structure, self._document(rows.get(found[1])))
 
 
 def _is_same(old: Document, new: Document) -> bool:

@@ -20,7 +20,7 @@ def link(catalog: Catalog, origin: Origin, files: Mapping[str, str]) -> int | No
     limits.check("the batch", len(files), limits.BATCH_KEYS, "keys")
     for key in filter(keys.is_metadata_key, map(keys.check_key, files)):
         raise InvalidError(f"{key} is metadata, which is stored and cannot be linked")
-    places = dict(zip(files, catalog.links.locate(files.values()), strict=True))
+    places = dict(zip(files, catalog.linked_files.locate(files.values()), strict=True))
 
     def work(target: Target) -> None:
         before = stored_keys.find(target.tree, places)

@@ -11,12 +11,12 @@ from zarrbase import limits
 from zarrbase.catalog import large_documents
 from zarrbase.catalog.db.database import Database, as_list
 from zarrbase.catalog.read import stored_keys, trees
-from zarrbase.catalog.read.scopes import Scope, looking
+from zarrbase.catalog.read.scopes import Scope, open_tree
 from zarrbase.catalog.read.stored_keys import SLICE, Stored
 from zarrbase.catalog.read.trees import Sources, Tree
 from zarrbase.catalog.write import writer
 from zarrbase.catalog.write.changes import Change, Target
-from zarrbase.catalog.write.revisions import Origin, Plan, claim_of
+from zarrbase.catalog.write.revisions import Origin, Plan, lock_key_of
 from zarrbase.catalog.write.rows import Row, document_row
 from zarrbase.errors import NoNodeError, ZarrbaseError
 from zarrbase.formats import keys
@@ -31,7 +31,7 @@ def _fetch_many(sources: Sources) -> sa.ClauseElement:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeRef:
     """An array or a group. Where a path has both formats and none is chosen, v3 is meant."""
 
     path: str
@@ -49,7 +49,7 @@ def store_documents(
     limits.check("the batch", len(wanted), limits.BATCH_KEYS, "keys")
     by_node: dict[str, list[str]] = {}
     for key in wanted:
-        by_node.setdefault(claim_of(documents.check_document_key(key)), []).append(key)
+        by_node.setdefault(lock_key_of(documents.check_document_key(key)), []).append(key)
 
     def prepared() -> Iterator[tuple[list[Change], list[Row | None]]]:
         for some in batched(by_node.values(), SLICE, strict=False):
@@ -70,7 +70,7 @@ def store_documents(
 
 def load_text(database: Database, scope: Scope, key: str) -> tuple[str, str | None]:
     """The JSON texts of a document and of its types. Raises NotFoundError."""
-    with looking(
+    with open_tree(
         database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
     ) as tree:
         _, _, text, types = stored_keys.fetch(tree, key)
@@ -79,7 +79,7 @@ def load_text(database: Database, scope: Scope, key: str) -> tuple[str, str | No
 
 def load_document(database: Database, scope: Scope, key: str) -> Document:
     """The caller must not change it. Raises NotFoundError."""
-    with looking(
+    with open_tree(
         database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
     ) as tree:
         for row in stored_keys.find(tree, [key]).values():
@@ -93,7 +93,7 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
     names = dict.fromkeys(map(documents.check_document_key, wanted))
     if not names:
         return []
-    with looking(database, scope, keys.common_folder(names), names) as tree:
+    with open_tree(database, scope, keys.common_folder(names), names) as tree:
         rows = tree.rows(_fetch_many, keys=as_list(names))
     found = {
         key: (stored_keys.verified(key, text, types, sum_), types)
@@ -102,16 +102,16 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
     return [documents.from_stored(key, *found[key]) for key in names if key in found]
 
 
-def load_attributes(database: Database, scope: Scope, node: Node) -> Attributes:
+def load_attributes(database: Database, scope: Scope, node: NodeRef) -> Attributes:
     """The caller must not change them. Raises NotFoundError if there is no such node."""
-    with looking(database, scope, keys.clean_path(node.path), is_deep=False) as tree:
+    with open_tree(database, scope, keys.clean_path(node.path), is_deep=False) as tree:
         return _holder(tree, node)[0].attributes
 
 
 def change_attributes(
     database: Database,
     origin: Origin,
-    node: Node,
+    node: NodeRef,
     fingerprint: object,
     change: Callable[[Attributes], Attributes],
 ) -> int | None:
@@ -122,9 +122,11 @@ def change_attributes(
 
     # A large document is rewritten before any lock is held, and again only if it has changed.
     early = None
-    if large_documents.is_heavy() and origin.transaction is None:
+    if large_documents.may_block() and origin.transaction is None:
         with suppress(ZarrbaseError):
-            with looking(database, origin.scope, keys.clean_path(node.path), is_deep=False) as tree:
+            with open_tree(
+                database, origin.scope, keys.clean_path(node.path), is_deep=False
+            ) as tree:
                 seen = _holder(tree, node)[0]
             early = changed(seen)
 
@@ -137,7 +139,7 @@ def change_attributes(
     return writer.write(database, origin, plan, (node, fingerprint), apply)
 
 
-def _holder(tree: Tree, node: Node) -> tuple[Document, dict[str, Stored]]:
+def _holder(tree: Tree, node: NodeRef) -> tuple[Document, dict[str, Stored]]:
     """The document with a node's attributes, which a v2 node may lack, and the node's rows."""
     path = keys.clean_path(node.path)
     rows = stored_keys.find(tree, nodes.document_keys(path))

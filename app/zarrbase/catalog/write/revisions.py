@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog.auth.access import READ, WRITE, Rights
-from zarrbase.catalog.auth.authentication import HOLDER_ID, User, holder_of
+from zarrbase.catalog.auth.authentication import TOKEN_USER_ID, User, user_of_token
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import (
     Among,
@@ -22,7 +22,7 @@ from zarrbase.catalog.db.database import (
     as_list,
     bounds_of,
 )
-from zarrbase.catalog.db.schema import condemned, deletions, entries, past_entries, revisions
+from zarrbase.catalog.db.schema import deletions, entries, past_entries, pending_deletes, revisions
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
@@ -66,7 +66,7 @@ _NOTE_AMENDED = (
     .where(trees.is_listed(past_entries), past_entries.c.replaced_by == THIS_REVISION)
     .values(amended_in=sa.bindparam("array"))
 )
-_IS_CONDEMNED = sa.exists().where(Among(condemned.c.blob, sa.bindparam("blobs")))
+_IS_CONDEMNED = sa.exists().where(Among(pending_deletes.c.blob, sa.bindparam("blobs")))
 _CONDEMNED = sa.select(_IS_CONDEMNED)
 _identity = sa.bindparam("identity", type_=sa.BigInteger)
 _HAS_NODE = _identity.is_(None) | sa.exists().where(
@@ -89,7 +89,8 @@ _ADD_REVISION = (
     revisions.insert()
     # A NULL author fails the write, which spares these checks a round trip of their own.
     .values(
-        time=sa.func.clock_timestamp(), author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, HOLDER_ID))
+        time=sa.func.clock_timestamp(),
+        author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, TOKEN_USER_ID)),
     )
     .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
@@ -97,7 +98,7 @@ _ADD_REVISION = (
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
 
 
-class CondemnedError(UnavailableError):
+class DeletedBlobError(UnavailableError):
     """An upload went into a blob that gc or a purge has taken since."""
 
     def __init__(self) -> None:
@@ -155,8 +156,8 @@ class Plan:
         return rights.require_keys(WRITE, [*self.keys, *map(keys.prefix_of, self.folders)])
 
     @property
-    def claims(self) -> set[str]:
-        return {*map(claim_of, self.keys), *self.folders}
+    def lock_keys(self) -> set[str]:
+        return {*map(lock_key_of, self.keys), *self.folders}
 
     @property
     def ends(self) -> list[str]:
@@ -208,7 +209,7 @@ class Draft:
         FOLDER.run(self.connection, **bounds_of(path))
 
 
-def claim_of(key: str) -> str:
+def lock_key_of(key: str) -> str:
     """What a writer of `key` locks. The documents of one node share a lock."""
     return keys.join(keys.parent_of(key), keys.ZARR_JSON) if keys.is_metadata_key(key) else key
 
@@ -219,7 +220,7 @@ def commit(
     plan: Plan,
     fingerprint: object,
     apply: Callable[[Draft], None],
-    also_claimed: Collection[str] = (),
+    also_locked: Collection[str] = (),
 ) -> int:
     """Run `apply` as one revision and return its number, unless this write has been made before.
 
@@ -237,7 +238,7 @@ def commit(
     described |= {"message": check_message(origin.message), "request": request}
     described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
     try:
-        with database.write({*plan.claims, *also_claimed}) as connection:
+        with database.write({*plan.lock_keys, *also_locked}) as connection:
             # Numbered under the locks, so the revisions of a key are in the order of their commits.
             added = connection.later(_ADD_REVISION, blobs=as_list(plan.blobs), **proof, **described)
             apply(Draft(Tree(connection), origin.author.name, added))
@@ -255,7 +256,7 @@ def commit(
 
 def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:
     """The origin's rights may be a little old. Raises AccessError if those of now fall short."""
-    author = holder_of(database, origin.author.token_hash)
+    author = user_of_token(database, origin.author.token_hash)
     return author.proof(WRITE, plan.check(author.rights))
 
 
@@ -267,7 +268,7 @@ def made_before(connection: Connection, origin: Origin, fingerprint: object) -> 
 
 def check_blobs(connection: Connection, blobs: Collection[str]) -> None:
     if blobs and connection.value(_CONDEMNED, blobs=as_list(blobs)):
-        raise CondemnedError
+        raise DeletedBlobError
 
 
 def check_message(message: str | None) -> str | None:

@@ -12,7 +12,7 @@ from cachetools import LRUCache, cached
 
 from zarrbase import limits
 from zarrbase.catalog.db.database import Among, Row, Spread, as_list, bounds_of, is_under
-from zarrbase.catalog.db.schema import cards, leaves
+from zarrbase.catalog.db.schema import index_rows, node_summaries
 from zarrbase.catalog.read.stored_keys import SLICE
 from zarrbase.catalog.write.revisions import Draft
 from zarrbase.formats import keys
@@ -20,28 +20,30 @@ from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import changed_names
 from zarrbase.query import fields, terms
-from zarrbase.query.index_rows import Leaf, fits, leaves_of, room_in
+from zarrbase.query.index_rows import IndexRow, fits, index_rows_of, room_in
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
 # Longer attributes are not copied to the card; a search that shows them reads the document.
-_CARD_BYTES = 16 << 10
+_SUMMARY_BYTES = 16 << 10
 NO_ATTRIBUTES = '"attributes":{},"types":{}'
-# The owners of the leaves that no attribute owns.
+# The owners of the index_rows that no attribute owns.
 _PLACE, _OUTLINE, _STAMP = "@place", "@outline", "@stamp"
 
 _paths = sa.bindparam("paths", type_=sa.Text)
-_owned = leaves.c.path + "\x01" + leaves.c.owner
-_DROP_OWNED = leaves.delete().where(
-    Among(leaves.c.path, _paths), Spread(_owned, sa.bindparam("owned"))
+_owned = index_rows.c.path + "\x01" + index_rows.c.owner
+_DROP_OWNED = index_rows.delete().where(
+    Among(index_rows.c.path, _paths), Spread(_owned, sa.bindparam("owned"))
 )
-_DROP_LEAVES = leaves.delete().where(Among(leaves.c.path, _paths))
-_DROP_CARDS = cards.delete().where(Among(cards.c.path, _paths))
-_DROP_UNDER = [table.delete().where(is_under(table.c.path)) for table in (leaves, cards)]
+_DROP_INDEX_ROWS = index_rows.delete().where(Among(index_rows.c.path, _paths))
+_DROP_SUMMARIES = node_summaries.delete().where(Among(node_summaries.c.path, _paths))
+_DROP_UNDER = [
+    table.delete().where(is_under(table.c.path)) for table in (index_rows, node_summaries)
+]
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeDocuments:
     """A node's documents. In v3 they are one and the same, and in v2 the second may be absent."""
 
     structure: Document
@@ -66,10 +68,10 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class NodeChange:
     path: str
-    old: Node | None
-    new: Node | None
+    old: NodeDocuments | None
+    new: NodeDocuments | None
     was_damaged: bool = False  # So all its rows must go, whatever they are.
 
 
@@ -80,11 +82,11 @@ class _Work:
     gone: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     owned: list[str] = field(default_factory=list)
-    leaves: list[Row] = field(default_factory=list)
-    cards: list[Row] = field(default_factory=list)
+    index_rows: list[Row] = field(default_factory=list)
+    node_summaries: list[Row] = field(default_factory=list)
 
 
-def update(draft: Draft, edits: Iterable[Edit]) -> None:
+def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
     """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
     connection = draft.connection
     for some in batched(edits, SLICE, strict=False):
@@ -94,8 +96,8 @@ def update(draft: Draft, edits: Iterable[Edit]) -> None:
         _drop(draft, work.gone)
         if work.kept:
             connection.run(_DROP_OWNED, paths=as_list(work.kept), owned=as_list(work.owned))
-        connection.database.insert_texts(connection, cards, work.cards)
-        connection.database.insert_texts(connection, leaves, work.leaves)
+        connection.database.insert_texts(connection, node_summaries, work.node_summaries)
+        connection.database.insert_texts(connection, index_rows, work.index_rows)
 
 
 def drop_folder(draft: Draft, path: str) -> None:
@@ -106,23 +108,23 @@ def drop_folder(draft: Draft, path: str) -> None:
 
 
 def _drop(draft: Draft, paths: list[str]) -> None:
-    for statement in (_DROP_LEAVES, _DROP_CARDS) if paths else ():
+    for statement in (_DROP_INDEX_ROWS, _DROP_SUMMARIES) if paths else ():
         draft.connection.run(statement, paths=as_list(paths))
 
 
-type _Part = tuple[str, list[Leaf]]  # Members of a card, as JSON, and their leaves.
+type _Part = tuple[str, list[IndexRow]]  # Members of a card, as JSON, and their index_rows.
 
 
-def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
+def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
     path, old, new = edit.path, edit.old, edit.new
     if edit.was_damaged or (old and not new):
         work.gone.append(path)
     if new is None:
         return
     outline, attributes = _outline(*new.outline_key), new.attributes
-    added: dict[str, list[Leaf]] = {_STAMP: stamp[1]}
+    added: dict[str, list[IndexRow]] = {_STAMP: stamp[1]}
     if old is None:
-        added[_PLACE] = leaves_of("@path", path, words=False) + leaves_of(
+        added[_PLACE] = index_rows_of("@path", path, words=False) + index_rows_of(
             "@name", keys.name_of(path)
         )
     if old is None or old.outline_key != new.outline_key:
@@ -134,21 +136,21 @@ def _plan(work: _Work, edit: Edit, stamp: _Part) -> None:
     for name, value in (chosen.values() if chosen.types else chosen.plain).items():
         owner = fields.key_of("", name)
         is_in = fits(attributes.plain[name], room)
-        added[owner] = leaves_of(owner, value) if is_in else [(owner, terms.LARGE, "", None)]
+        added[owner] = index_rows_of(owner, value) if is_in else [(owner, terms.LARGE, "", None)]
     if old is not None:
         work.kept.append(path)
         owners = added.keys() | {fields.key_of("", name) for name in changed}
         work.owned += [f"{path}\x01{owner}" for owner in owners]
-    work.leaves += [(path, *leaf, owner) for owner, found in added.items() for leaf in found]
+    work.index_rows += [(path, *leaf, owner) for owner, found in added.items() for leaf in found]
     holder = new.holder.key if new.holder else None
-    work.cards.append(
+    work.node_summaries.append(
         (path, new.structure.key, holder, f"{outline[0]},{stamp[0]}", _copy(new.holder))
     )
 
 
 # Most arrays share their structure with many others.
 @cached(LRUCache(1 << 20, lambda part: part[2]), lock=threading.Lock())
-def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[Leaf], int]:
+def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[IndexRow], int]:
     """A part, and its weight in the cache."""
     parts: dict[str, Any] = asdict(
         nodes.outline(name, kind, json.loads(structure), json.loads(dims))
@@ -161,20 +163,20 @@ def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list
         leaf
         for part, value in searched.items()
         if value is not None
-        for leaf in leaves_of(f"@{part}", value, words=False)
+        for leaf in index_rows_of(f"@{part}", value, words=False)
     ]
     return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found, len(structure) + len(dims)
 
 
 def _stamp(draft: Draft) -> _Part:
     modified, author = terms.instant_text(terms.of_text(draft.time)[0]), draft.author
-    found = leaves_of("@modified", modified) + leaves_of("@author", author, words=False)
+    found = index_rows_of("@modified", modified) + index_rows_of("@author", author, words=False)
     return jsontext.dumps({"modified": modified, "author": author})[1:-1], found
 
 
 def _copy(holder: Document | None) -> str | None:
     if holder is None:
         return NO_ATTRIBUTES
-    if len(holder.text) > _CARD_BYTES:
+    if len(holder.text) > _SUMMARY_BYTES:
         return None
     return f'"attributes":{jsontext.strict(holder.attributes_text)},"types":{holder.types_text}'

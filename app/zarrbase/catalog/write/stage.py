@@ -7,13 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.auth.authentication import holder_of
+from zarrbase.catalog.auth.authentication import user_of_token
 from zarrbase.catalog.db.database import Connection, Database, as_list, bounds_of
 from zarrbase.catalog.db.schema import staged_entries, stagings
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.read.trees import TRANSACTION, Tree
 from zarrbase.catalog.write import revisions
-from zarrbase.catalog.write.dead_ranges import note_remains
+from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.formats import keys
 
@@ -21,8 +21,8 @@ CLEARED = "folder"  # The kind of the row that stands for a cleared folder.
 IS_STAGED = staged_entries.c.transaction_id == TRANSACTION
 
 _NO_VALUE = {"deleted": True, "size": 0, "checksum": 0}
-_NOTE_KEYS = note_remains(staged_entries, trees.IS_STAGED_AND_LISTED)
-_NOTE_FOLDER = note_remains(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
+_NOTE_KEYS = note_dead_ranges(staged_entries, trees.IS_STAGED_AND_LISTED)
+_NOTE_FOLDER = note_dead_ranges(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
 _DROP_FOLDER = staged_entries.delete().where(IS_STAGED, trees.is_inside(staged_entries))
 # The keys whose whole values the transaction has replaced, whatever it does to them next.
 _REPLACED = sa.select(staged_entries.c.key).where(
@@ -80,7 +80,7 @@ class Stage:
         self.put([{"key": keys.prefix_of(path), "kind": CLEARED} | _NO_VALUE])
 
 
-def claim_of(transaction: str) -> str:
+def lock_key_of(transaction: str) -> str:
     """A folder in which no key can lie, so that a transaction's writers wait for no others."""
     return f"\x01{transaction}"
 
@@ -94,14 +94,14 @@ def stage(
 ) -> None:
     """Run `apply` within the origin's transaction, unless this write has been made before."""
     transaction = str(origin.transaction)
-    plan.check(holder_of(database, origin.author.token_hash).rights)
+    plan.check(user_of_token(database, origin.author.token_hash).rights)
     asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
-    claims = {keys.join(claim_of(transaction), claim) for claim in plan.claims}
+    lock_keys = {keys.join(lock_key_of(transaction), claim) for claim in plan.lock_keys}
     folder = keys.common_folder([*plan.keys, *map(keys.prefix_of, plan.folders)])
-    with database.write(claims or [claim_of(transaction)]) as connection:
+    with database.write(lock_keys or [lock_key_of(transaction)]) as connection:
         if connection.value(_HAS_REQUEST, **asked) is None:
             base = scopes.open_transaction(
-                connection, origin.scope, folder if claims else None
+                connection, origin.scope, folder if lock_keys else None
             ).base
             revisions.check_blobs(connection, plan.blobs)
             connection.run(_ADD_REQUEST, **asked)

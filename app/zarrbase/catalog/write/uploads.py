@@ -12,7 +12,7 @@ from zarrbase.catalog import large_documents
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.write import writer
 from zarrbase.catalog.write.changes import Change
-from zarrbase.catalog.write.revisions import CondemnedError, Origin
+from zarrbase.catalog.write.revisions import DeletedBlobError, Origin
 from zarrbase.catalog.write.writer import Clearing, Published
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
@@ -47,7 +47,7 @@ class _Intake:
         """In place of `start`, `take` and `end`."""
         if keys.is_metadata_key(key := keys.check_key(write.key)):
             raise InvalidError(f"{key} is a document's key, so its bytes must be in the batch")
-        large_documents.stay()
+        large_documents.keep_here()
         return Change(
             key, presigned.adopt(self._catalog.storage, key, write.size, upload), guard=write.guard
         )
@@ -74,12 +74,12 @@ class _Intake:
 
     def publish(self, origin: Origin, changes: Sequence[Change | Clearing]) -> Published:
         if any(isinstance(c, Change) and isinstance(c.value, Location) for c in changes):
-            large_documents.stay()
+            large_documents.keep_here()
         self.packer.finish()
         limits.check("the upload", int(time.time() - self._began), limits.UPLOAD_HOURS * 3600, "s")
         try:
             return writer.publish(self._catalog.database, origin, changes)
-        except CondemnedError:
+        except DeletedBlobError:
             self._catalog.storage.stop_appending()
             raise
 
@@ -89,7 +89,7 @@ class _Intake:
         else:
             what = f"with {self._key}, the request's metadata"
             limits.check(what, self._metadata_size + more, limits.METADATA_BYTES)
-            large_documents.weigh(self._size + more)
+            large_documents.check(self._size + more)
 
 
 class ValueUpload:
@@ -147,14 +147,14 @@ class BatchUpload:
     def _read_header(self, piece: bytes) -> bytes:
         """Whatever part of `piece` follows the header."""
         self._start += piece
-        large_documents.weigh(int.from_bytes(self._start[: batch.LENGTH.size], "little"))
+        large_documents.check(int.from_bytes(self._start[: batch.LENGTH.size], "little"))
         if (found := batch.split_write_request(self._start)) is None:
             return b""
         self._request, rest = found
         limits.check("the batch", len(self._request.writes), limits.BATCH_KEYS, "keys")
         sizes = [w.size for w in self._request.writes if keys.is_metadata_key(w.key)]
         limits.check("the request's metadata", sum(sizes), limits.METADATA_BYTES)
-        large_documents.weigh(max(sizes, default=0))
+        large_documents.check(max(sizes, default=0))
         for node in {write.guard.node for write in self._request.writes if write.guard}:
             documents.check_document_key(node)
         self._waiting = iter(self._request.writes)

@@ -21,7 +21,7 @@ _is_listing = ContextVar("zarrbase is listing", default=False)
 
 
 def watch_this_task(listener: Listener) -> None:
-    """Call `listener` with each handle that the running task returns."""
+    """ChunkCall `listener` with each handle that the running task returns."""
     if is_on_zarrs_thread():
         _watch(filter(None, [asyncio.current_task()]), listener)
 

@@ -10,7 +10,7 @@ from zarr.storage import StorePath
 from zarrbase.client.store.merge_base import Base, Memory
 from zarrbase.client.store.pipeline import registry
 from zarrbase.formats.metadata import merges
-from zarrbase.formats.metadata.merges import Clash, Prints, fingerprint, prints_of
+from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fingerprint, prints_of
 
 if TYPE_CHECKING:
     from zarrbase.client.store.appends import Reservation
@@ -45,7 +45,7 @@ class Record:
         Attributes other than the `changed` ones count as seen with the handle's own values.
         """
         if now is None or not now.has_layout_of(metadata) or memory.rules_out(path, now):
-            raise Clash("replaced" if now else "deleted or moved").error(path)
+            raise MergeConflict("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
             held = prints_of(metadata.attributes)
             others = merges.differing(now.attributes, held) - changed
@@ -62,7 +62,7 @@ class Record:
         return sorted(held.get((tuple(old), tuple(new)), ()))
 
     def changes(
-        self, seen: Values, held: Prints, named: set[int] | None, own: Mapping[str, Any]
+        self, seen: Values, held: AttributeHashes, named: set[int] | None, own: Mapping[str, Any]
     ) -> Values:
         """What the user named, and what else differs, as after a change in place.
 

@@ -18,7 +18,7 @@ from zarrbase import limits
 from zarrbase.client.transport.batches import Fetched
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, merges
-from zarrbase.formats.metadata.merges import Prints
+from zarrbase.formats.metadata.merges import AttributeHashes
 
 _MOST_VERSIONS = 16  # Of one node.
 _MOST_BYTES, _MOST_PICKLED_BYTES = 64 * limits.MIB, 64 << 10  # Dask pickles a Store for each task.
@@ -72,7 +72,7 @@ class Base:
         return self.contents.get(self.name, {}).get("shape")
 
     @cached_property
-    def attributes(self) -> Prints:
+    def attributes(self) -> AttributeHashes:
         holder = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
         return merges.prints_of(documents.attributes_in(holder, self.contents.get(holder, {})))
 

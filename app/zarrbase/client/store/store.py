@@ -22,7 +22,7 @@ from zarrbase.client.transport.event_loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.formats.slices import slice_of
-from zarrbase.formats.versions import Moment
+from zarrbase.formats.versions import Version
 from zarrbase.formats.wire import batch
 
 
@@ -47,7 +47,7 @@ class Store(registry.Host):
         *,
         token: str | None = None,
         read_only: bool = False,
-        as_of: Moment | None = None,
+        as_of: Version | None = None,
         retry_seconds: float = DEFAULT_RETRY_SECONDS,
     ) -> None:
         super().__init__(read_only=read_only or as_of is not None)
@@ -95,7 +95,7 @@ class Store(registry.Host):
         """zarr calls this, through `registry`, for each array handle that it makes."""
         kind = type(outermost)
         is_direct = outermost is self and (kind.get, kind.set, kind.delete) == _OWN_METHODS
-        return Pipeline(typed_requests, outermost, self, is_direct)
+        return Pipeline(metadata, outermost, self, is_direct)
 
     async def store_meta_async(self, key: str, document: Mapping[str, Any]) -> None:
         """Store a dict at a metadata key such as `zarr.json`. Raises InvalidError."""

@@ -146,7 +146,7 @@ class Overlay:
 
     def _surely_holds(self, key: str, guard: batch.Guard) -> bool:
         array = self.arrays.get(guard.node)
-        if array is None or guards.clash_with(guard, array):
+        if array is None or guards.conflict_with(guard, array):
             return False
         if not guards.depends_on_chunk(guard, array):
             return True

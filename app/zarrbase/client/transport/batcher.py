@@ -17,7 +17,7 @@ _MOST_WAIT_SECONDS = 0.003
 
 
 @dataclass(slots=True)
-class Call[A, R]:
+class QueuedCall[A, R]:
     argument: A
     future: asyncio.Future[R]
 
@@ -30,13 +30,13 @@ class Call[A, R]:
             self.future.set_exception(error)
 
 
-class Gatherer[A, R]:
+class Batcher[A, R]:
     """Belongs to one event loop. `send` makes one request, and answers each of its calls."""
 
-    def __init__(self, send: Callable[[Sequence[Call[A, R]]], Awaitable[None]]) -> None:
+    def __init__(self, send: Callable[[Sequence[QueuedCall[A, R]]], Awaitable[None]]) -> None:
         self._send = send
         self._loop = asyncio.get_running_loop()
-        self._waiting: list[Call[A, R]] = []
+        self._waiting: list[QueuedCall[A, R]] = []
         self._waiting_bytes = self._waiting_keys = 0
         self._requests: set[asyncio.Task[None]] = set()
         self._trigger: asyncio.Handle | None = None
@@ -44,7 +44,7 @@ class Gatherer[A, R]:
     def submit(self, argument: A, size: int, keys: int) -> asyncio.Future[R]:
         if self._waiting and self._waiting_bytes + size > _MOST_BYTES:
             self._flush()
-        call = Call[A, R](argument, self._loop.create_future())
+        call = QueuedCall[A, R](argument, self._loop.create_future())
         self._waiting.append(call)
         self._waiting_bytes += size
         self._waiting_keys += keys
@@ -81,7 +81,7 @@ class Gatherer[A, R]:
             self._trigger.cancel()
             self._flush_when_quiet(0)
 
-    async def _deliver(self, calls: Sequence[Call[A, R]]) -> None:
+    async def _deliver(self, calls: Sequence[QueuedCall[A, R]]) -> None:
         try:
             await self._send(calls)
         except Exception as error:

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from zarrbase import limits
 from zarrbase.client.transport import http, presigned
-from zarrbase.client.transport.batcher import Call, Gatherer
+from zarrbase.client.transport.batcher import Batcher, QueuedCall
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import PerLoop
 from zarrbase.client.transport.streams import Stream
@@ -102,10 +102,10 @@ class GoneError(ConflictError):
 _MOST_PIECES_BYTES = 16 * limits.MIB  # Joining them would double the memory of a longer value.
 
 type _Reads = tuple[Sequence[batch.Read], batch.Array | None]
-type _ReadCall = Call[_Reads, list[Fetched | None]]
+type _ReadCall = QueuedCall[_Reads, list[Fetched | None]]
 
 # Shared by all Stores, since each Dask task has a Store of its own.
-_gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Gatherer[Any, Any]](256))
+_gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Batcher[Any, Any]](256))
 
 
 def read(
@@ -167,16 +167,16 @@ async def _send(
     return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
 
 
-def _gatherer(endpoint: Endpoint, view: batch.View | None) -> Gatherer[Any, Any]:
+def _gatherer(endpoint: Endpoint, view: batch.View | None) -> Batcher[Any, Any]:
     gatherers = _gatherers.get()
     if (found := gatherers.get((endpoint, view))) is None:
         deliver = partial(_send_reads, endpoint, view) if view else partial(_send_writes, endpoint)
-        found = gatherers[endpoint, view] = Gatherer[Any, Any](deliver)
+        found = gatherers[endpoint, view] = Batcher[Any, Any](deliver)
     return found
 
 
 async def _send_writes(
-    endpoint: Endpoint, calls: Sequence[Call[Sequence[Put], dict[str, int]]]
+    endpoint: Endpoint, calls: Sequence[QueuedCall[Sequence[Put], dict[str, int]]]
 ) -> None:
     joined = await send(endpoint, [put for call in calls for put in call.argument])
     for call in calls:

@@ -9,7 +9,7 @@ from zarrbase import limits
 from zarrbase.client.transport import http
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.formats import versions
-from zarrbase.formats.versions import Moment
+from zarrbase.formats.versions import Version
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ async def delete(endpoint: Endpoint, path: str) -> None:
     )
 
 
-async def pin(endpoint: Endpoint, path: str, as_of: Moment | None) -> int:
+async def pin(endpoint: Endpoint, path: str, as_of: Version | None) -> int:
     """The revision in which to read `path` at a moment, or else the latest."""
     query = {"path": path} if as_of is None else {"path": path, "as_of": versions.spell(as_of)}
     return int(

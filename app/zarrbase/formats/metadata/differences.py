@@ -15,13 +15,14 @@ _NONE = Attributes({})
 
 
 @dataclass(frozen=True, slots=True)
-class Version:
+class DocumentVersion:
     document: Document
     identity: int | None
 
 
 def between(
-    pairs: Mapping[str, tuple[Version | None, Version | None]], with_attributes: bool
+    pairs: Mapping[str, tuple[DocumentVersion | None, DocumentVersion | None]],
+    with_attributes: bool,
 ) -> Iterator[dict[str, Any]]:
     """The changes from the old to the new version of each key."""
     deleted = {
@@ -51,7 +52,7 @@ def _attributes(path: str, old: Attributes, new: Attributes) -> Iterator[dict[st
         yield _change(path, kind, name, before, after)
 
 
-def _kind(version: Version | None) -> str | None:
+def _kind(version: DocumentVersion | None) -> str | None:
     return version.document.kind if version else None
 
 

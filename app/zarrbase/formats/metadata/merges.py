@@ -21,7 +21,7 @@ _GRID = ("chunk_grid", "chunks")
 
 Identity = Annotated[int, msgspec.Meta(ge=0, lt=1 << _BITS)]
 # The fingerprints of attributes' values, by the fingerprints of their names.
-type Prints = dict[int, int]
+type AttributeHashes = dict[int, int]
 
 
 class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -36,7 +36,7 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     shape: list[int] | None = None
 
 
-class Clash(Exception):
+class MergeConflict(Exception):
     """Both sides changed an attribute, the shape, or (if neither) the node as a whole."""
 
     def __init__(self, verb: str, attribute: str | None = None) -> None:
@@ -66,11 +66,11 @@ def fingerprint(value: Any) -> int:
     return xxh3_64_intdigest(spelling(value).encode()) >> (64 - _BITS)
 
 
-def prints_of(attributes: Mapping[str, Any]) -> Prints:
+def prints_of(attributes: Mapping[str, Any]) -> AttributeHashes:
     return {fingerprint(name): fingerprint(value) for name, value in attributes.items()}
 
 
-def differing(before: Prints, after: Prints) -> set[int]:
+def differing(before: AttributeHashes, after: AttributeHashes) -> set[int]:
     return {name for name, _ in before.items() ^ after.items()}
 
 
@@ -85,7 +85,7 @@ def has_same_layout(old: Document, new: Document) -> bool:
 def merge(
     present: Document | None, written: Document, edit: Edit, typed: Collection[str] = ()
 ) -> Document:
-    """What `edit` makes of the present document. Raises Clash.
+    """What `edit` makes of the present document. Raises MergeConflict.
 
     The caller has checked the node's identity. The writer knows the types of the names in `typed`.
     """
@@ -93,7 +93,7 @@ def merge(
         return written
     present = present or Document(written.key, "{}", {})
     if edit.creates and spelling(present.structure) != spelling(written.structure):
-        raise Clash("created")
+        raise MergeConflict("created")
     ours, theirs = written.attributes, present.attributes
     changed = _changed(theirs.plain, ours.plain, edit)
     changed |= {
@@ -107,7 +107,7 @@ def merge(
     )
     if edit.shape is not None and written.kind and present.structure.get("shape") != edit.shape:
         # Even to the same shape: two appends of one length would fill the same cells.
-        raise Clash("resized")
+        raise MergeConflict("resized")
     content = _edited_content(present, written, edit)
     if content is written.content and spelling(merged.plain) == spelling(ours.plain):
         return replace(written, types=merged.types, source=None)
@@ -134,7 +134,7 @@ def _has_invalid_grid(structure: dict[str, Any]) -> bool:
 
 
 def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Document:
-    """A transaction's document, with what others made of `base` meanwhile. Raises Clash."""
+    """A transaction's document, with what others made of `base` meanwhile. Raises MergeConflict."""
     if base is None and (ours.kind or keys.name_of(ours.key) != keys.ZATTRS):
         return merge(theirs, ours, Edit(0, creates=True))
     base = base or Document(ours.key, "{}", {})
@@ -146,7 +146,7 @@ def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Do
         if before != _print(new.plain, name) or old.types.get(name) != new.types.get(name):
             # Even to the same value: both may have added one to a count.
             if _print(now, name) != before:
-                raise Clash("changed", name)
+                raise MergeConflict("changed", name)
             seen[fingerprint(name)] = before
     shape = base.structure.get("shape")
     edit = Edit(0, False, seen, None if ours.structure.get("shape") == shape else shape)
@@ -161,7 +161,7 @@ def _changed(theirs: Mapping[str, Any], ours: Mapping[str, Any], edit: Edit) -> 
             present = _print(theirs, name)
             if present != _print(ours, name):
                 if present != edit.attributes.get(fingerprint(name)):
-                    raise Clash("changed", name)
+                    raise MergeConflict("changed", name)
                 changed.add(name)
     return changed
 

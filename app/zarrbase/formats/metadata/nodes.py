@@ -9,7 +9,7 @@ import numpy as np
 
 from zarrbase.formats import keys
 from zarrbase.values import datatypes
-from zarrbase.values.validation import Misfit
+from zarrbase.values.validation import ValidationFailure
 
 V2_DIMENSIONS = "_ARRAY_DIMENSIONS"
 SHARDING = "sharding_indexed"
@@ -101,6 +101,6 @@ def _v2_dtype(dtype: Any, codecs: list[str]) -> str | None:
     try:
         if re.fullmatch(r"[<>|][biufcmMSUV]\d+(\[\w+\])?", dtype):
             return name_of(datatypes.describe(np.dtype(dtype))["data_type"])
-    except TypeError, ValueError, OverflowError, Misfit:
+    except TypeError, ValueError, OverflowError, ValidationFailure:
         pass
     return dtype

@@ -6,7 +6,7 @@ from typing import Any
 
 from zarrbase.errors import ConflictError
 from zarrbase.formats.metadata.edges import Edges
-from zarrbase.formats.metadata.merges import Clash
+from zarrbase.formats.metadata.merges import MergeConflict
 from zarrbase.formats.wire.batch import Array, Guard
 
 
@@ -33,13 +33,13 @@ class ArrayState:
         return wanted.grid is None or (self.edges is not None and self.edges.extends(wanted.grid))
 
 
-def clash_with(guard: Guard, array: ArrayState | None) -> Clash | None:
+def conflict_with(guard: Guard, array: ArrayState | None) -> MergeConflict | None:
     """Why the chunk has no place in `array`, if it has none."""
     if array is None:
-        return None if guard.identity is None else Clash("deleted or moved")
+        return None if guard.identity is None else MergeConflict("deleted or moved")
     if guard.identity not in (None, array.identity):
-        return Clash("replaced")
-    return None if array.fits(guard) else Clash("resized")
+        return MergeConflict("replaced")
+    return None if array.fits(guard) else MergeConflict("resized")
 
 
 def depends_on_chunk(guard: Guard, array: ArrayState | None) -> bool:

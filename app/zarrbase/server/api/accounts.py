@@ -130,14 +130,14 @@ async def list_links(request: Request, path: Folder = "") -> Response:
     )
 
 
-@router.post("/tokens", response_model=Issued, openapi_extra=openapi(credentials.Wish))
+@router.post("/tokens", response_model=Issued, openapi_extra=openapi(credentials.TokenRequest))
 async def create_token(request: Request) -> Response:
     """Make a token, or a link for `/share`. Its secret is given this once."""
 
-    def work(call: Call, asked: credentials.Wish) -> Issued:
+    def work(call: Call, asked: credentials.TokenRequest) -> Issued:
         return credentials.issue(call.database, call.origin, asked, context.bearer_of(request))
 
-    return await answer_body(request, credentials.Wish, work)
+    return await answer_body(request, credentials.TokenRequest, work)
 
 
 @router.delete("/tokens", response_model=Token)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from zarrbase.catalog.write import metadata
-from zarrbase.catalog.write.metadata import Node
+from zarrbase.catalog.write.metadata import NodeRef
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.server.http import context, routes, typed_messages
 from zarrbase.server.http.context import Call
@@ -41,7 +41,7 @@ async def get_attributes(request: Request, path: str, zarr_format: Format = None
 )
 async def patch_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Set some attributes and remove others, all at once. The rest stay as they are."""
-    node = Node(path, zarr_format)
+    node = NodeRef(path, zarr_format)
 
     def work(call: Call, body: Body) -> int | None:
         new, removed = (
@@ -60,7 +60,7 @@ async def patch_attributes(request: Request, path: str, zarr_format: Format = No
 @router.put(f"/attributes/{routes.PATH}", openapi_extra=typed_messages.openapi(takes=_MANY))
 async def put_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Replace all the attributes."""
-    node = Node(path, zarr_format)
+    node = NodeRef(path, zarr_format)
 
     def work(call: Call, body: Body) -> int | None:
         new = _given(body.get("attributes", dict), body.get("types", dict))
@@ -95,7 +95,7 @@ async def put_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Set one attribute."""
-    node = Node(path, zarr_format)
+    node = NodeRef(path, zarr_format)
 
     def work(call: Call, body: Body) -> int | None:
         new = _given({name: body.members["value"]}, {name: body.members.get("type")})
@@ -111,7 +111,7 @@ async def delete_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Remove one attribute, which must exist."""
-    node, form = Node(path, zarr_format), typed_messages.form_for(request)
+    node, form = NodeRef(path, zarr_format), typed_messages.form_for(request)
 
     def without(old: Attributes) -> Attributes:
         return _having(old, name, path).patched(Attributes({}), [name])
@@ -128,7 +128,7 @@ async def _read(
     zarr_format: int | None,
     message: Callable[[Attributes, str], dict[str, Any]],
 ) -> Response:
-    node, form = Node(path, zarr_format), typed_messages.form_for(request)
+    node, form = NodeRef(path, zarr_format), typed_messages.form_for(request)
 
     def work(call: Call) -> Response:
         found = metadata.load_attributes(call.database, call.scope, node)
@@ -138,7 +138,7 @@ async def _read(
 
 
 def _change(
-    call: Call, node: Node, fingerprint: object, change: Callable[[Attributes], Attributes]
+    call: Call, node: NodeRef, fingerprint: object, change: Callable[[Attributes], Attributes]
 ) -> int | None:
     return metadata.change_attributes(call.database, call.origin, node, fingerprint, change)
 

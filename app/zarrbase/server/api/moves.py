@@ -87,11 +87,11 @@ async def list_trash(
     )
 
 
-@router.post("/restore", response_model=restores.Outcome, openapi_extra=openapi(Restore))
+@router.post("/restore", response_model=restores.RestoreResult, openapi_extra=openapi(Restore))
 async def restore(request: Request) -> Response:
     """Undo a deletion, or return a folder to an earlier moment. What is in the way is trashed."""
 
-    def work(call: Call, asked: Restore) -> restores.Outcome:
+    def work(call: Call, asked: Restore) -> restores.RestoreResult:
         wanted = restores.Restore(asked.path, text_of(asked.as_of), asked.to)
         return restores.restore(call.database, call.saying(asked.message), wanted, asked.dry_run)
 

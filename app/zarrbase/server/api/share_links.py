@@ -21,7 +21,7 @@ async def get_shared_value(request: Request, secret: str, key: str) -> Response:
     catalog = context.catalog_of(request)
 
     def work() -> Response:
-        user = authentication.holder_of(
+        user = authentication.user_of_token(
             catalog.database, authentication.hash_of(secret), is_link=True
         )
         call = context.Call(catalog, Origin(user), request.scope.get(context.TREE, {}).get("as_of"))

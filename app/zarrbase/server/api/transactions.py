@@ -7,7 +7,7 @@ from fastapi import Request, Response
 
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.versions import open_transactions, transactions
-from zarrbase.catalog.versions.transactions import Begun
+from zarrbase.catalog.versions.transactions import NewTransaction
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import InvalidError
 from zarrbase.formats.wire.reports import OpenTransaction
@@ -36,7 +36,7 @@ async def list_transactions(request: Request, path: Folder = "") -> Response:
     )
 
 
-@router.post("/transactions", response_model=Begun, openapi_extra=openapi(Begin))
+@router.post("/transactions", response_model=NewTransaction, openapi_extra=openapi(Begin))
 async def begin_transaction(request: Request) -> Response:
     """Begin a transaction. Pass its id as `transaction` to read and write within it."""
     return await answer_body(

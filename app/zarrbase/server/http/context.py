@@ -77,16 +77,19 @@ async def run[T](request: Request, work: Callable[[Call], T], *, only: Only = No
     """Authenticate the request, then do `work` off the event loop.
 
     `only` promises that `work` touches the catalog only within a revision, or only through
-    `scopes.looking`. Those check the token and the grants themselves, which spares a round trip.
+    `scopes.open_tree`. Those check the token and the grants themselves, which spares a round trip.
     """
 
     def checked() -> T:
         if only == "looks" and bearer_of(request):
             with suppress(AccessError):  # The rights of now have the last word.
-                return work(_authenticate(request, authentication.recall))
+                return work(_authenticate(request, authentication.authenticate_reader))
         return work(
             _authenticate(
-                request, authentication.admit if only == "commits" else authentication.authenticate
+                request,
+                authentication.authenticate_writer
+                if only == "commits"
+                else authentication.authenticate,
             )
         )
 
@@ -101,14 +104,14 @@ async def run_with_body[T](
     pieces, more = await receive(request, _FIRST_BYTES)
     if more:
         await run(request, lambda _: None)  # A stranger's body is not held.
-        large_documents.weigh(announced_length(request))
+        large_documents.check(announced_length(request))
     size = sum(map(len, pieces))
     while more:
         rest, more = await receive(request, limits.MIB)
         pieces += rest
         size += sum(map(len, rest))
         limits.check(what, size, limit)
-        large_documents.weigh(size)
+        large_documents.check(size)
     return await run(request, lambda call: work(call, b"".join(pieces)), only=only)
 
 
@@ -122,7 +125,7 @@ async def stream_into(request: Request, upload: Upload) -> Published:
 
     def take() -> Published | None:
         nonlocal call
-        call = call or _authenticate(request, authentication.admit)
+        call = call or _authenticate(request, authentication.authenticate_writer)
         upload.feed(pieces)
         return None if more else upload.publish(call.origin)
 

@@ -144,7 +144,7 @@ def _decompressed(request: Request, data: bytes) -> bytes:
         raise MediaTypeError("the Content-Encoding must be gzip, or absent")
     try:
         file = gzip.GzipFile(fileobj=BytesIO(data))
-        large_documents.weigh(len(start := file.read(limits.HEAVY_BYTES + 1)))
+        large_documents.check(len(start := file.read(limits.LARGE_DOCUMENT_BYTES + 1)))
         rest = file.read(limits.METADATA_BYTES + 1 - len(start))
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidError(f"the body is not valid gzip: {error}") from None

@@ -28,7 +28,7 @@ from zarrbase.server.previews.pictures import Picture
 _PROCESSES = 2
 
 
-class Painters:
+class PreviewWorkers:
     """The processes start with the first preview."""
 
     def __init__(self, settings: Settings) -> None:

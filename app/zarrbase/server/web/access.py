@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from zarrbase.catalog.accounts import credentials, grants, principals
-from zarrbase.catalog.accounts.credentials import Wish
+from zarrbase.catalog.accounts.credentials import TokenRequest
 from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.errors import ExistsError, InvalidError, ZarrbaseError
 from zarrbase.formats import keys
@@ -41,8 +41,10 @@ async def change_grant(request: Request, path: str) -> Response:
 @router.post(f"/link/{routes.PATH}")
 async def create_link(request: Request, path: str) -> Response:
     def work(visit: Visit, form: Form) -> Response:
-        wish = Wish(name=form["name"], path=path, expires=form["expires"] or None, is_link=True)
-        return _sharing(visit, path, secret=f"{visit.address}/share/{_issue(visit, wish)}")
+        wanted = TokenRequest(
+            name=form["name"], path=path, expires=form["expires"] or None, is_link=True
+        )
+        return _sharing(visit, path, secret=f"{visit.address}/share/{_issue(visit, wanted)}")
 
     return await visits.act(request, work, lambda visit, _, e: _sharing(visit, path, error=e))
 
@@ -55,8 +57,10 @@ async def tokens_page(request: Request, done: str = "") -> Response:
 @router.post("/tokens")
 async def create_token(request: Request) -> Response:
     def work(visit: Visit, form: Form) -> Response:
-        wish = Wish(None, form["name"], form["path"].strip(), _role(form), form["expires"] or None)
-        return _tokens(visit, secret=_issue(visit, wish))
+        wanted = TokenRequest(
+            None, form["name"], form["path"].strip(), _role(form), form["expires"] or None
+        )
+        return _tokens(visit, secret=_issue(visit, wanted))
 
     return await visits.act(request, work, _refused)
 
@@ -78,7 +82,7 @@ def _sharing(visit: Visit, path: str, **context: Any) -> Response:
     if rights.can(ADMIN, path):
         holders = *principals.list_users(database, rights), *principals.list_teams(database, rights)
         context |= {"grants": grants.list_grants(database, rights, path), "holders": holders}
-    if not rights.is_narrowed:
+    if not rights.is_scoped:
         context["links"] = credentials.list_links(database, visit.user, path)
     return visit.page("sharing", path=path, **context)
 
@@ -88,12 +92,16 @@ def _tokens(visit: Visit, **context: Any) -> Response:
     return visit.page("tokens", tokens=own, roles=ROLES, **context)
 
 
-def _issue(visit: Visit, wish: Wish) -> str:
+def _issue(visit: Visit, wanted: TokenRequest) -> str:
     """Reloading the page must not make a second one."""
     own = credentials.list_tokens(visit.database, visit.user, visit.user.name)
-    if any((token.name, token.path) == (wish.name, keys.clean_path(wish.path)) for token in own):
-        raise ExistsError(f"you have one named {wish.name!r} for this folder; choose another name")
-    return credentials.issue(visit.database, visit.origin, wish).secret
+    if any(
+        (token.name, token.path) == (wanted.name, keys.clean_path(wanted.path)) for token in own
+    ):
+        raise ExistsError(
+            f"you have one named {wanted.name!r} for this folder; choose another name"
+        )
+    return credentials.issue(visit.database, visit.origin, wanted).secret
 
 
 def _refused(visit: Visit, form: Form, error: ZarrbaseError) -> Response:

@@ -6,7 +6,7 @@ from fastapi import Request, Response
 
 from zarrbase.catalog.versions import history
 from zarrbase.catalog.write import metadata
-from zarrbase.catalog.write.metadata import Node
+from zarrbase.catalog.write.metadata import NodeRef
 from zarrbase.errors import ConflictError, InvalidError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server.http import routes
@@ -49,7 +49,7 @@ async def edit(request: Request, path: str) -> Response:
             place = [*old.plain, draft.name].index(draft.name) - is_removal
             return old.patched(new, [draft.name] * is_removal)
 
-        metadata.change_attributes(visit.database, visit.origin, Node(path), None, change)
+        metadata.change_attributes(visit.database, visit.origin, NodeRef(path), None, change)
         start = max(place, 0) // PAGE_ITEMS * PAGE_ITEMS
         done = "removed" if is_removal else "saved"
         return f"{visit.url.node(path, done=done, start=start or None)}#attributes"

@@ -14,7 +14,7 @@ from zarrbase.catalog.write import metadata
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.server.http import routes
-from zarrbase.server.previews.workers import Painters
+from zarrbase.server.previews.workers import PreviewWorkers
 from zarrbase.server.web import page_items, snippets, visits
 from zarrbase.server.web.renderer import PAGE_ITEMS
 from zarrbase.server.web.visits import Form, Visit
@@ -71,9 +71,9 @@ async def size(request: Request, path: str) -> Response:
 @router.get(f"/preview/{routes.PATH}")
 async def preview(request: Request, path: str, at: str = "") -> Response:
     visit = await visits.show(request, lambda admitted: admitted)
-    painters: Painters = request.state.painters
+    previews: PreviewWorkers = request.state.previews
     place = list(map(int, re.findall(r"[0-9]{1,19}", at)))
-    picture = await painters.picture_of(visit.scope, path := keys.clean_path(path), place)
+    picture = await previews.picture_of(visit.scope, path := keys.clean_path(path), place)
     return visit.page("preview", path=path, picture=picture)
 
 
@@ -98,7 +98,7 @@ def node_page(
     node = json.loads(results.describe(visit.database, visit.rights, path, []))
     attributes = Attributes({})
     if node["kind"] != "folder":
-        attributes = metadata.load_attributes(visit.database, visit.scope, metadata.Node(path))
+        attributes = metadata.load_attributes(visit.database, visit.scope, metadata.NodeRef(path))
     if node["kind"] == "array":
         key = keys.join(path, keys.ZARR_JSON if node["format"] == 3 else keys.ZARRAY)
         structure = metadata.load_document(visit.database, visit.scope, key).structure

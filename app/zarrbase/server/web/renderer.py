@@ -44,7 +44,7 @@ _templates.filters |= {
     "number": "{:,}".format,
     "brief": values.brief,
     "typed": values.typed,
-    "moment": values.moment,
+    "timestamp": values.timestamp,
     "shape": values.shape,
     "quoted": quote,
 }

@@ -67,7 +67,7 @@ def shape(sizes: list[int] | None) -> str:
 
 
 @lru_cache(maxsize=1024)
-def moment(time: datetime | str) -> Markup:
+def timestamp(time: datetime | str) -> Markup:
     """In UTC. The script shows it in the reader's zone."""
     instant = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone(UTC)
     text = instant.isoformat()

@@ -11,7 +11,7 @@ from zarrbase.errors import ExistsError
 from zarrbase.formats import checksums, keys
 from zarrbase.formats.metadata import merges, nodes
 from zarrbase.formats.metadata.documents import Document
-from zarrbase.formats.metadata.merges import Prints, fingerprint
+from zarrbase.formats.metadata.merges import AttributeHashes, fingerprint
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.sources.catalog_folder import Remote
 from zarrbase.transfer.trees import Owners, Tree, Value
@@ -25,7 +25,7 @@ class Provenance:
     """
 
     link: str
-    attributes: Prints = field(default_factory=dict)
+    attributes: AttributeHashes = field(default_factory=dict)
     shape: list[int] | None = None
     files: int = 0
     newest: int = 0
@@ -115,7 +115,9 @@ def refusal(path: str, reason: str, remedy: str = "Move or delete it there first
     return ExistsError(f"{path or 'the store'} {reason}. Nothing was stored. {remedy}")
 
 
-def _with_attributes(base: Prints, present: Document, new: Document, report: Report) -> Document:
+def _with_attributes(
+    base: AttributeHashes, present: Document, new: Document, report: Report
+) -> Document:
     ours, theirs, taken = present.attributes, new.attributes, []
     for name in {**theirs.plain, **ours.plain}:
         was = base.get(fingerprint(name))

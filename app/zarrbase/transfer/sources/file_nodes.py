@@ -24,7 +24,7 @@ class Variable:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class FileNode:
     """A group, if it has no variable."""
 
     path: str

@@ -15,8 +15,8 @@ from zarrbase.formats import keys
 from zarrbase.formats.checksums import stamp_of
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.portable import FILL_VALUE, MISSING_VALUE, float_for_xarray
-from zarrbase.transfer.report import Report, Unfit, brief
-from zarrbase.transfer.sources.file_nodes import Node, Variable
+from zarrbase.transfer.report import Report, UnsupportedError, brief
+from zarrbase.transfer.sources.file_nodes import FileNode, Variable
 from zarrbase.transfer.sources.files import signature_of
 from zarrbase.transfer.trees import Tree, Value
 from zarrbase.transfer.v2_to_v3 import arrays, v2types
@@ -48,7 +48,7 @@ def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
                 content, makers[node.path] = _array(node.path, node.variable)
                 _mend_fill_value(node, node.variable.dtype, report)
             tree.documents[key] = Document(key, "", content).replacing(_attributes(node, report))
-        except (Unfit, InvalidError) as error:
+        except (UnsupportedError, InvalidError) as error:
             makers.pop(node.path, None)
             report.leave_out(node.path, str(error))
     tree.values = lambda: chain.from_iterable(
@@ -57,7 +57,7 @@ def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
     return tree
 
 
-def _attributes(node: Node, report: Report) -> Attributes:
+def _attributes(node: FileNode, report: Report) -> Attributes:
     found = Attributes({})
     for name, value in node.attributes.items():
         try:
@@ -70,7 +70,7 @@ def _attributes(node: Node, report: Report) -> Attributes:
     return found
 
 
-def _mend_fill_value(node: Node, dtype: DType, report: Report) -> None:
+def _mend_fill_value(node: FileNode, dtype: DType, report: Report) -> None:
     """In v3, xarray refuses a group if one array's `_FillValue` is no value of its data type."""
     attributes = node.attributes
     if (fill := attributes.get(FILL_VALUE)) is None or dtype.kind not in "iufcS":
@@ -113,7 +113,7 @@ def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], 
             load(position)
             break
     except (OSError, RuntimeError, ValueError) as error:
-        raise Unfit(f"it cannot be read: {brief(error)}") from None
+        raise UnsupportedError(f"it cannot be read: {brief(error)}") from None
     size = prod(chunks) * variable.dtype.itemsize
     return content, lambda: Encoded(path, coder, load, False).values(positions(), size)
 

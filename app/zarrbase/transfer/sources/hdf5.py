@@ -14,9 +14,9 @@ import numpy as np
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata.portable import FILL_VALUE
-from zarrbase.transfer.report import Report, Unfit, brief
+from zarrbase.transfer.report import Report, UnsupportedError, brief
 from zarrbase.transfer.sources.dimensions import DimensionNames
-from zarrbase.transfer.sources.file_nodes import Node, Variable
+from zarrbase.transfer.sources.file_nodes import FileNode, Variable
 from zarrbase.transfer.sources.hdf5_values import DatasetValues, Paths, address_of, attribute
 from zarrbase.transfer.sources.netcdf import default_fill
 
@@ -29,7 +29,7 @@ _SHADOWED = "_nc4_non_coord_"  # A variable that has a dimension's name, but is 
 _ENUM, _LINK = "enum_labels", "hdf5_link"
 
 
-def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
+def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
     try:
         opened = exits.enter_context(h5py.File(file, "r"))
     except OSError as error:
@@ -62,8 +62,8 @@ class _Walk:
                 if scale is not None:
                     self._lengths[scale.name] = max(self._lengths.get(scale.name, 0), length)
 
-    def group(self, group: Any, path: str, above: tuple[Any, ...]) -> Iterator[Node]:
-        yield Node(path, self._attributes(group, path))
+    def group(self, group: Any, path: str, above: tuple[Any, ...]) -> Iterator[FileNode]:
+        yield FileNode(path, self._attributes(group, path))
         for name in group:
             inner = keys.join(path, str(name).removeprefix(_SHADOWED * self._is_netcdf))
             try:
@@ -76,20 +76,20 @@ class _Walk:
                     yield from self.group(item, inner, (*above, group))
                 elif item is not None:
                     yield self._dataset(item, inner)
-            except Unfit as error:
+            except UnsupportedError as error:
                 self._report.leave_out(inner, str(error))
             except (OSError, TypeError, KeyError, ValueError, RuntimeError) as error:
                 self._report.leave_out(inner, f"it cannot be read: {brief(error)}")
 
     def _member(self, group: Any, name: Any, path: str, above: tuple[Any, ...]) -> Any:
         if not isinstance(name, str) or keys.is_metadata_key(name):
-            raise Unfit("its name cannot be a node's")
+            raise UnsupportedError("its name cannot be a node's")
         if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
-            raise Unfit(f"it is a link to {link.path} in another file, {link.filename}")
+            raise UnsupportedError(f"it is a link to {link.path} in another file, {link.filename}")
         if isinstance(link, h5py.SoftLink):
             return link
         if (item := group[name]) in above:
-            raise Unfit("it is a link to a group that it lies in")
+            raise UnsupportedError("it is a link to a group that it lies in")
         if isinstance(item, h5py.Datatype):
             self._report.note(path, "skipped: it is a named type, and holds no values")
             for own in item.attrs:
@@ -97,15 +97,15 @@ class _Walk:
             return None
         return None if _is_bare_dimension(item) else item
 
-    def _dataset(self, dataset: Any, path: str) -> Node:
+    def _dataset(self, dataset: Any, path: str) -> FileNode:
         if dataset.shape is None:
             self._report.note(path, "it has a null dataspace, and becomes an array of length 0")
             dtype = np.dtype("u1") if dataset.dtype.hasobject else dataset.dtype.base
             own, fill = self._names.complete(path, [None], [0]), np.zeros((), dtype)[()]
             empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, own)
-            return Node(path, self._attributes(dataset, path), empty)
+            return FileNode(path, self._attributes(dataset, path), empty)
         if dataset.is_virtual or dataset.external:
-            raise Unfit("its values lie in other files or datasets")
+            raise UnsupportedError("its values lie in other files or datasets")
         values = DatasetValues(dataset, self._paths)
         dtype, objects = values.dtype, values.objects
         scales, inner = self._scales(dataset), dataset.dtype.shape
@@ -137,7 +137,7 @@ class _Walk:
         variable = Variable(
             [*shape, *inner], dtype, objects, fill, read, chunks, dimensions, stored
         )
-        return Node(path, attributes, variable)
+        return FileNode(path, attributes, variable)
 
     def _scales(self, dataset: Any) -> list[Any]:
         """The dataset that stands for each of its dimensions, or None."""
@@ -158,14 +158,14 @@ class _Walk:
                     named = ", ".join(f"{n} is {label}" for label, n in labels.items())
                     self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
                 found[name] = attribute(name, holder.attrs[name], self._paths, self._is_netcdf)
-            except (Unfit, OSError, TypeError, ValueError) as error:
+            except (UnsupportedError, OSError, TypeError, ValueError) as error:
                 self._report.leave_out(f"{path}@{name}", brief(error))
         return found
 
 
-def _soft_link(target: str, path: str) -> Node:
+def _soft_link(target: str, path: str) -> FileNode:
     text = Variable([], np.dtype(object), "string", "", lambda _: np.array(target, object))
-    return Node(path, {_LINK: "soft"}, text)
+    return FileNode(path, {_LINK: "soft"}, text)
 
 
 def _is_bare_dimension(item: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from zarrbase.transfer.report import Unfit
+from zarrbase.transfer.report import UnsupportedError
 from zarrbase.transfer.sources.netcdf import text_of
 from zarrbase.transfer.v2_to_v3.arrays import Position, Region
 from zarrbase.values.datatypes import DType
@@ -57,13 +57,13 @@ class Paths:
             return ""
         target = h5py.h5r.dereference(reference, self.file.id)
         if target is None or (path := self.by_address.get(address_of(target))) is None:
-            raise Unfit("it holds a reference to something that has been deleted")
+            raise UnsupportedError("it holds a reference to something that has been deleted")
         if not isinstance(reference, h5py.RegionReference):
             return path
         region = h5py.h5r.get_region(reference, target)
         box = [(first, last + 1) for first, last in zip(*region.get_select_bounds(), strict=True)]
         if np.prod([stop - start for start, stop in box]) != region.get_select_npoints():
-            raise Unfit("it holds a reference to a region that is not one block")
+            raise UnsupportedError("it holds a reference to a region that is not one block")
         return f"{path}[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
 
     def resolved(self, values: Array) -> Array:
@@ -81,7 +81,7 @@ class Paths:
     def _text(self, item: Any) -> str:
         text = self.of(item) if isinstance(item, h5py.Reference) else item
         if not isinstance(text := text_of(text) if isinstance(text, bytes) else text, str):
-            raise Unfit("one of its fields holds lists, or text that is not UTF-8")
+            raise UnsupportedError("one of its fields holds lists, or text that is not UTF-8")
         return text
 
 
@@ -97,7 +97,7 @@ class DatasetValues:
             texts = (text_of(b" ".join(block.ravel())) for block in self._blocks())
             self.objects = "string" if all(isinstance(text, str) for text in texts) else "bytes"
         elif self.dtype.kind == "O" and not h5py.check_ref_dtype(self.dtype):
-            raise Unfit("it holds lists of varying length, which Zarr lacks")
+            raise UnsupportedError("it holds lists of varying length, which Zarr lacks")
         elif self.dtype.hasobject:
             self.objects = None if self.dtype.names else "string"
             fixed = _fixed_size(self.dtype, map(paths.resolved, self._blocks()))

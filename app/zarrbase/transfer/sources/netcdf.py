@@ -14,7 +14,7 @@ import numpy as np
 from zarrbase.errors import InvalidError
 from zarrbase.formats.metadata.portable import FILL_VALUE
 from zarrbase.transfer.report import Report, brief
-from zarrbase.transfer.sources.file_nodes import Node, Variable
+from zarrbase.transfer.sources.file_nodes import FileNode, Variable
 from zarrbase.transfer.v2_to_v3.arrays import Region
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
@@ -23,7 +23,7 @@ _ITEM_BYTES = {3: 2, 4: 4, 5: 4, 6: 8, 8: 2, 9: 4, 10: 8, 11: 8}  # By type. Oth
 _library = threading.Lock()  # It is not safe for threads.
 
 
-def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
+def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
     try:
         dataset = exits.enter_context(netCDF4.Dataset(file))
     except OSError as error:
@@ -33,10 +33,10 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[Node]:
     # The library reads zeros past the end of a file.
     if (missing := _length(file, dataset) - file.stat().st_size) > 0:
         raise InvalidError(f"{file} is cut short: it lacks {missing:,} bytes of its variables")
-    yield Node("", _attributes(dataset))
+    yield FileNode("", _attributes(dataset))
     for name, variable in dataset.variables.items():
         attributes = _attributes(variable)
-        yield Node(name, attributes, _variable(variable, attributes.get(FILL_VALUE)))
+        yield FileNode(name, attributes, _variable(variable, attributes.get(FILL_VALUE)))
 
 
 def text_of(data: bytes) -> str | bytes:

@@ -13,7 +13,7 @@ from zarrbase.formats.metadata import documents, nodes, portable
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer import nczarr, type_files
 from zarrbase.transfer.chunk_keys import Layout
-from zarrbase.transfer.report import Report, Unfit
+from zarrbase.transfer.report import Report, UnsupportedError
 from zarrbase.transfer.sources.files import CLUTTER, Files
 from zarrbase.transfer.trees import Listing, Owners, Tree, Value, batches_of
 from zarrbase.values import jsontext
@@ -66,7 +66,7 @@ class _Survey:
             for value in some:
                 try:
                     self.tree.documents[value.key] = _document(value.key, read.get(value.key))
-                except (Unfit, InvalidError) as error:
+                except (UnsupportedError, InvalidError) as error:
                     self._fault(value.key, str(error))
 
     def restore_types(self) -> None:
@@ -232,20 +232,22 @@ class _Survey:
 
 def _document(key: str, data: bytes | None) -> Document:
     if data is None:
-        raise Unfit(f"it is over the limit of {limits.METADATA_BYTES:,} bytes")
+        raise UnsupportedError(f"it is over the limit of {limits.METADATA_BYTES:,} bytes")
     if (document := documents.parse(keys.check_key(key), data)) is None:
         try:
             json.loads(jsontext.decode(data))
         except (UnicodeDecodeError, json.JSONDecodeError) as error:
-            raise Unfit(f"it is not JSON in UTF-8: {error}") from None
-        raise Unfit("it is not a JSON object")
+            raise UnsupportedError(f"it is not JSON in UTF-8: {error}") from None
+        raise UnsupportedError("it is not a JSON object")
     if keys.name_of(key) == keys.ZATTRS:
         return document
     found, expected = document.content.get("zarr_format"), 2 + (keys.name_of(key) == keys.ZARR_JSON)
     if isinstance(found, str) and "protocol/core" in found:
-        raise Unfit("it is in the draft of Zarr v3 from before 2023, which no present reader opens")
+        raise UnsupportedError(
+            "it is in the draft of Zarr v3 from before 2023, which no present reader opens"
+        )
     if found != expected:
-        raise Unfit(f"its zarr_format is {found!r}, and not {expected}")
+        raise UnsupportedError(f"its zarr_format is {found!r}, and not {expected}")
     if document.kind is None:
-        raise Unfit('its node_type is not "array" or "group"')
+        raise UnsupportedError('its node_type is not "array" or "group"')
     return document

@@ -15,7 +15,7 @@ from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.portable import FILL_VALUE
 from zarrbase.transfer import nczarr
 from zarrbase.transfer.chunk_keys import Layout
-from zarrbase.transfer.report import ArrayPlan, Report, Unfit, brief
+from zarrbase.transfer.report import ArrayPlan, Report, UnsupportedError, brief
 from zarrbase.transfer.trees import Value
 from zarrbase.transfer.v2_to_v3 import arrays, v2codecs, v2types
 from zarrbase.transfer.v2_to_v3.arrays import Coder, Encoded, Position
@@ -38,7 +38,7 @@ class Options:
 
 
 class V2Array:
-    """Raises Unfit, from here and from each method, for an array that cannot become v3."""
+    """Raises UnsupportedError, from here and from each method, for an array that cannot become v3."""
 
     def __init__(self, document: Document, options: Options, report: Report) -> None:
         self.path, self._options, self._report = keys.parent_of(document.key), options, report
@@ -46,13 +46,13 @@ class V2Array:
         self._shape, self._chunks = _extent(content)
         self._order = content.get("order", "C")
         if (layout := Layout.of(document)) is None or self._order not in ("C", "F"):
-            raise Unfit("its order or its dimension_separator is not one that v2 has")
+            raise UnsupportedError("its order or its dimension_separator is not one that v2 has")
         self.layout, self._stages = layout, v2codecs.stages_of(content)
         self._dtype, self._objects = v2types.native(content.get("dtype")), None
         if self._dtype.kind == "O":
             name = self._stages[0]["id"] if self._stages else "no codec"
             if (objects := v2types.OBJECT_TYPES.get(name)) is None:
-                raise Unfit(f"v3 has no data type for objects with {name}")
+                raise UnsupportedError(f"v3 has no data type for objects with {name}")
             self._objects = objects
         self._fill = v2types.fill_of(content.get("fill_value"), self._dtype, self._objects)
         self.reason: str | None = None  # Why it is rewritten, if it is.
@@ -67,9 +67,11 @@ class V2Array:
                 empty = Coder(self._structure([1] * len(self._shape)))
                 found = empty.decode((0,) * len(self._shape), None)
             except Exception as error:
-                raise Unfit(f"zarr cannot read its fill value as v3: {brief(error)}") from None
+                raise UnsupportedError(
+                    f"zarr cannot read its fill value as v3: {brief(error)}"
+                ) from None
             if not arrays.are_equal(expected, found):
-                raise Unfit("its fill value would change")
+                raise UnsupportedError("its fill value would change")
         for chunk in chunks:
             position, data = self.position_of(chunk), chunk.read()
             self._mend_gzip(data)
@@ -84,7 +86,7 @@ class V2Array:
             except Exception as error:
                 difference = f"fails ({brief(error)})"
             if difference and self.reason:
-                raise Unfit(f"its chunk {chunk.key} {difference} when it is rewritten")
+                raise UnsupportedError(f"its chunk {chunk.key} {difference} when it is rewritten")
             if difference:
                 self._rewrite(f"its chunk {chunk.key} {difference} when it is read as v3")
 
@@ -144,7 +146,9 @@ class V2Array:
             self._rewrite(str(error))
             return
         except (TypeError, ValueError, KeyError) as error:  # numcodecs checks few of them.
-            raise Unfit(f"the settings of its codecs are wrong: {brief(error)}") from None
+            raise UnsupportedError(
+                f"the settings of its codecs are wrong: {brief(error)}"
+            ) from None
         if self._order == "F" and len(self._shape) > 1:
             order = list(reversed(range(len(self._shape))))
             codecs.insert(0, {"name": "transpose", "configuration": {"order": order}})
@@ -153,7 +157,9 @@ class V2Array:
 
     def _rewrite(self, reason: str, is_asked: bool = False) -> None:
         if not (is_asked or self._options.rewrite):
-            raise Unfit(f"{reason}; its chunks must be rewritten, which --rewrite allows")
+            raise UnsupportedError(
+                f"{reason}; its chunks must be rewritten, which --rewrite allows"
+            )
         self.reason, self._codecs = reason, None
         self._open()
 
@@ -163,7 +169,7 @@ class V2Array:
             self._coder = Coder(self._content)
         except Exception as error:
             if self.reason:
-                raise Unfit(f"zarr cannot open it as v3: {brief(error)}") from None
+                raise UnsupportedError(f"zarr cannot open it as v3: {brief(error)}") from None
             self._rewrite(f"zarr cannot open its codecs as v3 ({brief(error)})")
 
     def _structure(self, chunks: list[int]) -> dict[str, Any]:
@@ -184,14 +190,16 @@ class V2Array:
         except ZarrbaseError:
             raise
         except Exception as error:
-            raise Unfit(f"its chunk {chunk.key} cannot be read as v2: {brief(error)}") from None
+            raise UnsupportedError(
+                f"its chunk {chunk.key} cannot be read as v2: {brief(error)}"
+            ) from None
         if self._objects == "json":
             try:
                 whole = np.frompyfunc(to_text, 1, 1)(whole[..., None])[..., 0].astype(
                     np.dtypes.StringDType()
                 )
             except InvalidError as error:
-                raise Unfit(f"in its chunk {chunk.key}, {error}") from None
+                raise UnsupportedError(f"in its chunk {chunk.key}, {error}") from None
         region = self._coder.region(self.position_of(chunk))
         return (
             whole[tuple(slice(0, part.stop - part.start) for part in region)] if region else whole
@@ -219,5 +227,5 @@ def _extent(content: dict[str, Any]) -> tuple[list[int], list[int]]:
         pairs = [(-1, 0)]
     # Old versions of zarr gave an empty dimension a chunk length of 0.
     if any(end < 0 or step < bool(end) for end, step in pairs):
-        raise Unfit(f"its shape {shape!r} and its chunks {chunks!r} do not go together")
+        raise UnsupportedError(f"its shape {shape!r} and its chunks {chunks!r} do not go together")
     return [end for end, _ in pairs], [step or 1 for _, step in pairs]

@@ -11,7 +11,7 @@ from typing import Any
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.documents import Document
-from zarrbase.transfer.report import ArrayPlan, Report, Unfit
+from zarrbase.transfer.report import ArrayPlan, Report, UnsupportedError
 from zarrbase.transfer.trees import Owners, Tree, Value, in_order
 from zarrbase.transfer.v2_to_v3.array_plans import Options, V2Array, without_nczarr
 from zarrbase.values.typed import Attributes
@@ -76,7 +76,7 @@ def convert(tree: Tree, options: Options, report: Report, overwrite: bool = Fals
         elif zarray:
             try:
                 planned[path] = V2Array(zarray, options, report)
-            except Unfit as error:
+            except UnsupportedError as error:
                 refusals[path] = str(error)
         elif zgroup:
             attributes = without_nczarr(_attributes(tree, path))
@@ -87,7 +87,7 @@ def convert(tree: Tree, options: Options, report: Report, overwrite: bool = Fals
     for path, array in planned.items():
         try:
             array.prove(samples[path])
-        except Unfit as error:
+        except UnsupportedError as error:
             refusals[path] = str(error)
             continue
         content, attributes = array.document(_attributes(tree, path))

@@ -7,7 +7,7 @@ import numcodecs
 import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
-from zarrbase.transfer.report import Unfit, brief
+from zarrbase.transfer.report import UnsupportedError, brief
 from zarrbase.transfer.v2_to_v3 import v2types
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
@@ -28,29 +28,31 @@ _ON_BYTES = (
 _SHUFFLES = {0: "noshuffle", 1: "shuffle", 2: "bitshuffle"}
 
 
-class NeedsRewrite(Unfit):
+class NeedsRewrite(UnsupportedError):
     """v3 cannot describe these bytes, though it can hold their values."""
 
 
 def stages_of(content: dict[str, Any]) -> list[Codec]:
-    """The filters and then the compressor. Raises Unfit for any that must not or cannot be run."""
+    """The filters and then the compressor. Raises UnsupportedError for any that must not or cannot be run."""
     filters, last = content.get("filters") or [], content.get("compressor")
     stages: Any = (
         [*filters, *([] if last is None else [last])] if isinstance(filters, list) else [None]
     )
     if not all(isinstance(stage, dict) and isinstance(stage.get("id"), str) for stage in stages):
-        raise Unfit("its filters or its compressor are not objects with an id")
+        raise UnsupportedError("its filters or its compressor are not objects with an id")
     for stage in stages:
         if re.search("pickle|dill", stage["id"], re.IGNORECASE):
-            raise Unfit("its values are pickles, which could run code and are never loaded")
+            raise UnsupportedError(
+                "its values are pickles, which could run code and are never loaded"
+            )
         try:
             numcodecs.get_codec(stage)
         except numcodecs.errors.UnknownCodecError:
-            raise Unfit(
+            raise UnsupportedError(
                 f"its codec {stage['id']} is not installed, so it cannot be checked"
             ) from None
         except (TypeError, ValueError) as error:
-            raise Unfit(
+            raise UnsupportedError(
                 f"the settings of its codec {stage['id']} are wrong: {brief(error)}"
             ) from None
     return list(stages)

@@ -8,7 +8,7 @@ import numpy as np
 from zarr.dtype import parse_dtype
 
 from zarrbase.formats.metadata.portable import float_for_xarray
-from zarrbase.transfer.report import Unfit, brief
+from zarrbase.transfer.report import UnsupportedError, brief
 from zarrbase.values.datatypes import DType
 
 # A v2 object array has its type from its first codec.
@@ -27,7 +27,7 @@ def native(described: Any) -> DType:
     try:
         dtype: DType = np.dtype(fields(described))
     except TypeError, ValueError:
-        raise Unfit(f"its dtype {described!r} is not one that numpy knows") from None
+        raise UnsupportedError(f"its dtype {described!r} is not one that numpy knows") from None
     return dtype
 
 
@@ -44,7 +44,9 @@ def little(dtype: DType) -> DType:
         return dtype.newbyteorder("<") if dtype.str[0] == ">" else np.dtype(dtype.str)
     for name in dtype.names:
         if dtype[name].shape or dtype[name].hasobject:
-            raise Unfit(f"its field {name!r} is an array or has no fixed size, which v3 lacks")
+            raise UnsupportedError(
+                f"its field {name!r} is an array or has no fixed size, which v3 lacks"
+            )
     return np.dtype([(name, little(dtype[name])) for name in dtype.names])
 
 
@@ -56,7 +58,7 @@ def in_v3(dtype: DType, fill: Any) -> tuple[Any, Any]:
             value = np.array(fill, dtype).astype(little(dtype))[()]
             return found.to_json(zarr_format=3), found.to_json_scalar(value, zarr_format=3)
     except (TypeError, ValueError) as error:
-        raise Unfit(f"v3 has no data type for {dtype}: {brief(error)}") from None
+        raise UnsupportedError(f"v3 has no data type for {dtype}: {brief(error)}") from None
 
 
 def fill_of(spelled: Any, dtype: DType, objects: str | None) -> Any:
@@ -70,7 +72,7 @@ def fill_of(spelled: Any, dtype: DType, objects: str | None) -> Any:
             return base64.b64decode(spelled or "", validate=True)
         return _scalar(spelled, dtype)
     except TypeError, ValueError, OverflowError:
-        raise Unfit(f"its fill_value {spelled!r} is no value of its dtype") from None
+        raise UnsupportedError(f"its fill_value {spelled!r} is no value of its dtype") from None
 
 
 def _scalar(spelled: Any, dtype: DType) -> Any:

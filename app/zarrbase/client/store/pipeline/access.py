@@ -30,7 +30,7 @@ class TornReadError(Exception):
 
 
 @dataclass(slots=True)
-class Call:
+class ChunkCall:
     """One call of the pipeline's through a wrapper, as the Store at the other end sees it."""
 
     access: ChunkAccess
@@ -44,7 +44,7 @@ class Call:
         return fetched
 
 
-current = ContextVar[Call | None]("zarrbase chunk call", default=None)
+current = ContextVar[ChunkCall | None]("zarrbase chunk call", default=None)
 _channel = ContextVar[Channel | None]("zarrbase channel", default=None)
 
 
@@ -119,8 +119,8 @@ class ChunkAccess:
         return value is not None, next(iter(call.read), None)
 
     @contextmanager
-    def calling(self, guard: Guard | None = None) -> Iterator[Call]:
-        token = current.set(call := Call(self, guard))
+    def calling(self, guard: Guard | None = None) -> Iterator[ChunkCall]:
+        token = current.set(call := ChunkCall(self, guard))
         try:
             yield call
         finally:
