@@ -1,4 +1,4 @@
-"""The `zarrbase` command. Commands import what they need when they run, so that help is quick."""
+"""The `zarrbase` command. Each subcommand imports its modules lazily, so that help is quick."""
 
 import sys
 from typing import Annotated

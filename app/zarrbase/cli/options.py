@@ -38,24 +38,28 @@ AnyPath = Annotated[str, Argument(metavar="[PATH]", help="Default: the root.")]
 Folder = Annotated[str, Argument(metavar="PATH", help="An array, a group or a folder.")]
 AsOf = Annotated[
     str | None,
-    Option("--as-of", metavar="MOMENT", help="A tag, a revision, or a time as 2026-03-01T12:00."),
+    Option("--as-of", metavar="VERSION", help="A tag, revision or time, such as 2026-03-01T12:00."),
 ]
-Message = Annotated[str | None, Option("--message", "-m", help="Why, for the history.")]
+Message = Annotated[str | None, Option("--message", "-m", help="A note for the history.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
 Role = Literal["read", "write", "admin"]
 
 
 def named(path: str) -> str:
-    """An unset variable in a script must not share the whole catalog."""
+    """Return `path`, or refuse it if it is empty.
+
+    Otherwise an unset variable in a script could share the whole catalog.
+    """
     if not path:
         raise BadParameter("the path is empty; the whole catalog is /")
     return path
 
 
 def connect(url: str | None, existing: str = "") -> Catalog:
-    """There is no option for the token, since other users can read a command line.
+    """Connect to the server, and check that the path `existing` exists if one is given.
 
-    A mistyped `existing` path is an error, where it would give an empty answer.
+    Without that check, a mistyped path would give an empty answer. There is no option for the
+    token, since other users can read a command line.
     """
     from zarrbase.client import catalog
 

@@ -1,4 +1,4 @@
-"""Printing users' text so that it stays text: in a terminal, in JSON lines and in CSV."""
+"""Prints tables, JSON and CSV, escaping users' text so that no terminal or spreadsheet runs it."""
 
 import csv
 import json
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def shown(value: Any) -> str:
-    """A value on one line, with no control character that a terminal would obey."""
+    """Format a value on one line, escaping control characters that a terminal would obey."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
@@ -22,7 +22,7 @@ def print_json(value: Any, indent: int | None = None) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Columns that line up, with nothing cut off."""
+    """Print rows in aligned columns, without truncating any cell."""
     from rich.cells import cell_len
 
     lines = [[shown(cell) for cell in row] for row in (*([header] if header else []), *rows)]
@@ -59,6 +59,6 @@ def _csv_cell(value: Any) -> str:
 
 
 def time_text(time: datetime | str) -> str:
-    """In the local zone, in a form that --as-of takes."""
+    """Format a time in the local zone, as text that --as-of accepts."""
     instant = datetime.fromisoformat(time) if isinstance(time, str) else time
     return instant.astimezone().isoformat(timespec="seconds")

@@ -1,1 +1,1 @@
-"""Zarr keys and documents, byte ranges and the batch framing. No I/O."""
+"""Zarr keys and documents, and the messages between client and server. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""What obstore is told of a bucket, and what it says when one fails."""
+"""Builds obstore's options for a bucket, and turns obstore's errors into short messages."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
-# By default a whole request gets 30 seconds, which a large object on a slow link would outlast.
+# obstore's default of 30 seconds for a whole request is too short for a large, slow transfer.
 _TIMES = {"timeout": "1d", "read_timeout": "60s"}
 _CLIENT_OPTIONS = (
     *(*_TIMES, "connect_timeout", "allow_http", "allow_invalid_certificates"),
@@ -31,24 +31,24 @@ _HINTS = {
 
 def options(url: str) -> dict[str, Any]:
     prefix = {"s3": "AWS", "gs": "GOOGLE"}.get(url[:2], "AZURE")
-    # obstore reads none of these from the environment once it is given any.
+    # obstore ignores these environment variables once it is given any client option.
     given = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in _CLIENT_OPTIONS}
     return {
         "client_options": _TIMES | {name: value for name, value in given.items() if value},
-        # Clients retry too, so it gives up early.
+        # zarrbase's clients retry too, so obstore should give up early.
         "retry_config": {"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
     }
 
 
 def quoted(location: str) -> str:
-    """A URL whose path means exactly what is written, even with `#`, `?` or `%` in it."""
+    """Percent-encode the path of a bucket URL, so that `#`, `?` and `%` are taken literally."""
     scheme, _, rest = location.partition("://")
     bucket, slash, path = rest.partition("/")
     return f"{scheme}://{bucket}{slash}{quote(path)}"
 
 
 def summary(error: Exception) -> str:
-    """The error on one line, with the setting that would mend it."""
+    """Return the error on one line, with a hint about the setting that would fix it."""
     text = " ".join(str(error).partition("\n\nDebug source")[0].split())
     hint = next((hint for signs, hint in _HINTS.items() if re.search(signs, str(error))), None)
     return f"{text}; {hint}" if hint else text

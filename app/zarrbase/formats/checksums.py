@@ -1,4 +1,4 @@
-"""Checksums by block, so that a part of a large value is verified without reading the rest.
+"""Computes checksums by block, so that part of a large value can be verified without the rest.
 
 A value of one block has that block's digest as its checksum. A longer value has the digest of its
 blocks' digests, and is followed in its blob by a table with an entry per block: the block's digest
@@ -16,7 +16,7 @@ ENTRY_BYTES = 8
 
 
 def digest(data: Buffer) -> int:
-    """XXH3 of `data`, as the signed 64-bit integer that databases hold."""
+    """Return the XXH3 hash of `data` as a signed 64-bit integer, which databases can store."""
     return _signed(xxh3_64_intdigest(data))
 
 
@@ -29,7 +29,10 @@ def etag_of(checksum: int) -> str:
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """What changes when a file does. No program can write one and keep its change time."""
+    """Return a text that changes whenever the file does.
+
+    It includes the change time, which a program that writes the file cannot preserve.
+    """
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -38,30 +41,30 @@ def change_time(stamp: str) -> int:
 
 
 def of_link(path: str, stamp: str) -> int:
-    """The checksum of a linked file, which is not read to find it."""
+    """Return the checksum of a linked file, computed from its path and stamp without reading it."""
     return digest(f"{path} {stamp}".encode(errors="surrogateescape"))
 
 
 def table_bytes(size: int) -> int:
-    """The length of the table that follows a value of `size` bytes."""
+    """Return the length of the checksum table that follows a value of `size` bytes."""
     return 0 if size <= BLOCK_BYTES else -(-size // BLOCK_BYTES) * ENTRY_BYTES
 
 
 def blocks_of(positions: range, size: int) -> range:
-    """The positions of the whole blocks that hold these, in a value of `size` bytes."""
+    """Widen a byte range to whole blocks, within a value of `size` bytes."""
     stop = -(-positions.stop // BLOCK_BYTES) * BLOCK_BYTES
     return range(positions.start // BLOCK_BYTES * BLOCK_BYTES, min(stop, size))
 
 
 def entries_of(blocks: range, size: int) -> range:
-    """The positions of their entries in the table, counted from the value's start."""
+    """Return the byte range of these blocks' table entries, counted from the value's start."""
     count = -(-len(blocks) // BLOCK_BYTES) if size > BLOCK_BYTES else 0
     start = size + blocks.start // BLOCK_BYTES * ENTRY_BYTES
     return range(start, start + count * ENTRY_BYTES)
 
 
 def matches(blocks: memoryview, table: memoryview, checksum: int) -> bool:
-    """Whether whole `blocks` agree with their entries of the table, which one block lacks."""
+    """Return whether whole `blocks` match their table entries. A one-block value has no table."""
     if not table:
         return digest(blocks) == checksum
     starts = range(0, len(blocks), BLOCK_BYTES)
@@ -69,7 +72,7 @@ def matches(blocks: memoryview, table: memoryview, checksum: int) -> bool:
 
 
 class Checksummer:
-    """Takes one value in pieces of any length."""
+    """Computes the checksum of one value from pieces of any length."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -87,7 +90,7 @@ class Checksummer:
             piece = piece[room:]
 
     def finish(self) -> tuple[int, bytes]:
-        """The value's checksum and its table."""
+        """Return the value's checksum and its table."""
         digests = [*self._digests, _signed(self._block.intdigest())]
         if len(digests) == 1:
             return digests[0], b""

@@ -1,4 +1,7 @@
-"""Keys name values; paths name folders and nodes. The root's path is the empty text."""
+"""Validates, joins and splits keys and paths.
+
+A key names a value, and a path names a folder or a node. The root's path is the empty string.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +19,7 @@ DOCUMENT_NAMES = (ZARR_JSON, ZARRAY, ZGROUP, ZATTRS)
 _METADATA_NAMES = frozenset((*DOCUMENT_NAMES, ZMETADATA))
 
 _BAD_CHARACTER = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-# Most keys are like this, which is quick to see.
+# A fast path: most keys match this, and need no further checks.
 _PLAIN_KEY = re.compile(r"(?:\.?+[\w-][\w.-]*+/)*+\.?+[\w-][\w.-]*+", re.ASCII)
 _BAD_NAMES = frozenset(("", ".", ".."))
 
@@ -40,7 +43,7 @@ def check_key(key: str) -> str:
 
 
 def clean_path(path: str) -> str:
-    """`path` without slashes at its ends. Raises InvalidKeyError as `check_key` does."""
+    """Return `path` without slashes at its ends. Raises InvalidKeyError if it is invalid."""
     if not isinstance(path, str):
         raise InvalidKeyError(f"the path {path!r} is not text")
     path = path.strip("/")
@@ -52,7 +55,7 @@ def join(path: str, name: str) -> str:
 
 
 def prefix_of(path: str) -> str:
-    """What every key under `path` starts with."""
+    """Return the prefix that every key under `path` starts with."""
     return path and path + "/"
 
 
@@ -65,28 +68,28 @@ def name_of(key: str) -> str:
 
 
 def ancestors_of(key: str) -> list[str]:
-    """The paths above `key`, from the root down."""
+    """Return the paths above `key`, from the root down."""
     names = key.split("/") if key else []
     return ["/".join(names[:count]) for count in range(len(names))]
 
 
 def lineage_of(path: str) -> list[str]:
-    """The paths from the root down to `path` itself."""
+    """Return the paths from the root down to `path` itself."""
     return [*ancestors_of(path), path]
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder`, or lies under it."""
+    """Return whether `path` is `folder` or is under it."""
     return path == folder or path.startswith(prefix_of(folder))
 
 
 def overlap(one: str, other: str) -> bool:
-    """Whether either folder lies within the other."""
+    """Return whether the folders are the same, or one is under the other."""
     return is_within(one, other) or is_within(other, one)
 
 
 def common_folder(found: Iterable[str]) -> str:
-    """The deepest folder that all the keys lie under."""
+    """Return the deepest folder that contains all the keys."""
     return parent_of(commonprefix(list(found)))  # noqa: RUF071
 
 

@@ -1,4 +1,4 @@
-"""Short texts for people, which the commands and the pages share."""
+"""Formats sizes, counts and shapes for people to read, in the commands and the web pages."""
 
 import math
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ def size_text(size: int) -> str:
 
 
 def extents(shape: Sequence[int], dims: Sequence[str | None] | None) -> list[str]:
-    """Each dimension's size, after its name if it has one."""
+    """Return each dimension's size as text, preceded by its name if it has one."""
     names = dims if dims and len(dims) == len(shape) else [None] * len(shape)
     return [f"{dim}: {size}" if dim else str(size) for dim, size in zip(names, shape, strict=True)]
 
 
 def apart(low: float, high: float) -> tuple[str, str]:
-    """Two numbers, with enough digits to show how far apart they are."""
+    """Format two numbers with enough digits to show how far apart they are."""
     share = abs(high / 2 - low / 2) / max(abs(low), abs(high), 1e-300)
     digits = min(max(5, 3 - math.floor(math.log10(share or 1))), 17)
     texts = (

@@ -1,4 +1,4 @@
-"""The index of a shard, in its usual encoding: an offset and a length for each inner chunk."""
+"""Reads a shard's index in its usual encoding: an offset and a length for each inner chunk."""
 
 import struct
 from collections.abc import Iterable
@@ -7,9 +7,10 @@ ENTRY = struct.Struct("<QQ")
 
 
 def spans_of(index: bytes, entries: Iterable[int], size: int) -> list[range]:
-    """The runs of bytes that these entries point to, in order.
+    """Return the byte ranges that these index entries point to, sorted and merged.
 
-    An entry that lies outside the index or the shard is skipped, as that of an absent chunk is.
+    An entry that is outside the index or points outside the shard is skipped. That includes the
+    entry of an absent chunk.
     """
     count, spans = len(index) // ENTRY.size, list[range]()
     found = (ENTRY.unpack_from(index, n * ENTRY.size) for n in set(entries) if n < count)

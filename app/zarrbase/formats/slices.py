@@ -1,14 +1,14 @@
-"""The byte ranges that zarr asks a Store for."""
+"""Converts the byte ranges that zarr asks a Store for to Python slices."""
 
 from zarr.abc import store as abc
 
 from zarrbase.errors import InvalidError
 
-_FARTHEST = (1 << 63) - 1
+_MAX_POSITION = (1 << 63) - 1
 
 
 def slice_of(byte_range: abc.ByteRequest | None) -> tuple[int, int | None]:
-    """The start and stop of a Python slice."""
+    """Return the range as the start and stop of a Python slice."""
     match byte_range:
         case None:
             return 0, None
@@ -24,4 +24,4 @@ def slice_of(byte_range: abc.ByteRequest | None) -> tuple[int, int | None]:
 def _position(number: int) -> int:
     if number < 0:
         raise InvalidError(f"a byte range cannot hold the negative number {number}")
-    return min(int(number), _FARTHEST)  # zarr passes numpy integers for parts of shards.
+    return min(int(number), _MAX_POSITION)  # zarr passes numpy integers for parts of shards.

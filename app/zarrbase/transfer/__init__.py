@@ -1,1 +1,1 @@
-"""Bringing data in and taking it out: import, export, and migration from Zarr v2 to v3."""
+"""Import, export, and migration from Zarr v2 to v3. All three run in the client."""

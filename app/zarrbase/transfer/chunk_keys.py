@@ -1,4 +1,4 @@
-"""How an array's chunks are named."""
+"""Converts between the position of a chunk in its array and the chunk's key."""
 
 import re
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from zarrbase.formats.metadata.documents import Document
 
 @dataclass(frozen=True)
 class Layout:
+    """An array's chunk key encoding. Names are relative to the array, such as `c/0/1` or `0.1`."""
+
     prefix: str
     separator: str
     dimensions: int
 
     @staticmethod
     def of(array: Document) -> Layout | None:
-        """None if its document does not say, or names an encoding that is not Zarr's own."""
+        """Return the array's layout, or None if its encoding is malformed or is an extension."""
         content: dict[str, Any] = array.content
         try:
             if keys.name_of(array.key) == keys.ZARRAY:
@@ -35,8 +37,8 @@ class Layout:
             return None
 
     @property
-    def rival(self) -> Layout:
-        """The same with the other separator."""
+    def alternative(self) -> Layout:
+        """The same layout with the other separator."""
         return Layout(self.prefix, "." if self.separator == "/" else "/", self.dimensions)
 
     @cached_property

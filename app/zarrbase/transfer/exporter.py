@@ -1,4 +1,4 @@
-"""`export`: plain Zarr, which needs no zarrbase to read."""
+"""Exports a folder of the catalog as plain Zarr files, which can be read without zarrbase."""
 
 import errno
 import json
@@ -22,7 +22,7 @@ from zarrbase.transfer.report import Progress, Report
 from zarrbase.transfer.sources.catalog_folder import Remote
 from zarrbase.transfer.trees import Owners, Value
 
-# A key that the file system cannot have. Any other error is the folder's or the disk's.
+# These errors mean that a key cannot be a file name. Any other error fails the whole export.
 _BAD_NAME = (
     errno.EEXIST,
     errno.ENOTDIR,
@@ -36,10 +36,17 @@ _BAD_NAME = (
 def export_data(
     store: Store, folder: str | os.PathLike[str], *, progress: Progress | None = None
 ) -> Report:
-    """Write what a Store holds at one moment into a new or empty folder. See docs/transfer.md.
+    """Write everything under a Store's path to a local folder as plain Zarr, and return a `Report`.
 
-    Raises IncompleteError, after writing the rest, if a key cannot be a file. After any other
-    error, the folder is as it was.
+    `folder` must be new or empty. The export is one consistent version, even while others write:
+    the Store's `as_of` version if it has one, and otherwise the latest. The types of attributes go
+    into files named `zarrbase-types.json`, from which `import_data` restores them. `progress` is
+    called with the bytes done so far and the total.
+
+    Raises `NoNodeError` if there is nothing at the Store's path, and `InvalidError` if `folder` is
+    not empty or cannot be written. If a key cannot be a file name, the rest is written, and then
+    `IncompleteError` is raised, whose `report` lists what was left out. After any other error, the
+    folder is left as it was.
     """
     if not isinstance(store, Store):
         raise InvalidError(f"export_data takes a zarrbase Store, not {store!r}")
@@ -65,11 +72,11 @@ def export_data(
     return report.whole("the export left data out, and wrote the rest")
 
 
-def _write(there: Remote, folder: Folder, report: Report, progress: Progress | None) -> None:
+def _write(remote: Remote, folder: Folder, report: Report, progress: Progress | None) -> None:
     names: list[str] = []
 
     def others() -> Iterator[Value]:
-        for value in there.values():
+        for value in remote.values():
             if keys.name_of(value.key) in keys.DOCUMENT_NAMES:
                 names.append(value.key)
             elif not set(keys.DOCUMENT_NAMES).isdisjoint(value.key.split("/")):
@@ -84,10 +91,10 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
 
     for key, error in folder.write_values(others(), report.bytes, progress):
         leave_out(key, error)
-    # The documents go last, and the root's last of all, so that nothing opens before it is whole.
+    # Documents are written last, and the root's last of all, so a partial export never opens.
     paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
     owners = Owners(dict.fromkeys(paths))
-    harmed = {owners.of(note.name) for note in report.left_out}
+    incomplete = {owners.of(note.name) for note in report.left_out}
     members: dict[str, Any] = {}
     arrays, root_files = [], dict[str, bytes]()
 
@@ -99,8 +106,8 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
                 leave_out(key, error)
 
     for some in batched(paths, 200, strict=False):
-        for path, files, types, is_array in _documents(there, some):
-            if is_array and path in harmed:
+        for path, files, types, is_array in _documents(remote, some):
+            if is_array and path in incomplete:
                 report.leave_out(path, "its metadata is not written, since it lacks a chunk")
                 continue
             report.nodes += 1
@@ -114,26 +121,26 @@ def _write(there: Remote, folder: Folder, report: Report, progress: Progress | N
 
 
 def _documents(
-    there: Remote, paths: tuple[str, ...]
+    remote: Remote, paths: tuple[str, ...]
 ) -> Iterator[tuple[str, dict[str, bytes], dict[str, Any], bool]]:
-    """The metadata files of each path, the types of its attributes, and whether it is an array."""
+    """Yield each path with its metadata files, its attribute types, and whether it is an array."""
     wanted = [keys.join(path, name) for path in paths for name in keys.DOCUMENT_NAMES]
-    typed = there.documents(wanted)
-    # Made only where there was one, since a plain tool that edits the copy would leave it stale.
-    marked = there.consolidated([key for key in typed if keys.name_of(key) == keys.ZGROUP])
+    typed = remote.documents(wanted)
+    # Write .zmetadata only for groups that had one: a tool that edits the copy leaves it stale.
+    marked = remote.consolidated([key for key in typed if keys.name_of(key) == keys.ZGROUP])
     wanted += [keys.join(keys.parent_of(key), keys.ZMETADATA) for key in marked]
-    fetched = there.fetch([batch.Read(keys.join(there.path, key)) for key in wanted])
+    fetched = remote.fetch([batch.Read(keys.join(remote.path, key)) for key in wanted])
     files: dict[str, dict[str, bytes]] = {path: {} for path in paths}
     for key, found in zip(wanted, fetched, strict=True):
         if found is not None:
             files[keys.parent_of(key)][key] = found.data.tobytes()
     for path, own in files.items():
-        makers = [typed[key] for key in own if key in typed and typed[key].kind]
+        node_docs = [typed[key] for key in own if key in typed and typed[key].kind]
         types = {}
-        for structure in makers:
+        for structure in node_docs:
             is_v3 = keys.name_of(structure.key) == keys.ZARR_JSON
-            if holder := structure if is_v3 else typed.get(keys.join(path, keys.ZATTRS)):
-                shown = documents.attributes_in(holder.key, json.loads(own[holder.key]))
-                if member := portable.types_member(holder.attributes, shown):
+            if attrs_doc := structure if is_v3 else typed.get(keys.join(path, keys.ZATTRS)):
+                shown = documents.attributes_in(attrs_doc.key, json.loads(own[attrs_doc.key]))
+                if member := portable.types_member(attrs_doc.attributes, shown):
                     types[structure.key] = member
-        yield path, own, types, any(structure.kind == "array" for structure in makers)
+        yield path, own, types, any(structure.kind == "array" for structure in node_docs)

@@ -1,4 +1,4 @@
-"""Writing keys as files, all inside one folder."""
+"""Writes keys as files inside one local folder."""
 
 import os
 import secrets
@@ -13,13 +13,16 @@ from zarrbase.transfer.trees import PIECE_BYTES, Value, batches_of
 
 
 class Folder:
-    """Methods raise OSError. A file that exists is an error, unless it is to be replaced."""
+    """A local folder to write into. Its methods raise OSError.
+
+    An existing file is an error, unless `replace` is set, which replaces the file atomically.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def write(self, key: str, pieces: Iterable[bytes], replace: bool = False) -> None:
-        # No key has "..", but on Windows one could have a backslash or a drive.
+        # A valid key has no "..", but on Windows a backslash or a drive could lead outside.
         file = self.root.joinpath(*keys.check_key(key).split("/"))
         if not Path(os.path.normpath(file)).is_relative_to(os.path.normpath(self.root)):
             raise InvalidError(f"the key {key!r} would lie outside {self.root}")
@@ -41,7 +44,7 @@ class Folder:
     def write_values(
         self, values: Iterable[Value], total: int, progress: Progress | None, replace: bool = False
     ) -> Iterator[tuple[str, OSError]]:
-        """Write them in parallel, and give each key that could not be written."""
+        """Write the values in parallel, and yield each key that failed, with its error."""
 
         def work(some: list[Value]) -> list[tuple[str, OSError]]:
             first, failed = some[0], []

@@ -1,4 +1,4 @@
-"""`import`: a source becomes one revision, or none."""
+"""Imports Zarr stores, HDF5 files and netCDF files into the catalog, as one atomic revision."""
 
 import os
 from collections.abc import Iterator
@@ -40,17 +40,36 @@ def import_data(
     message: str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Bring Zarr stores, an HDF5 file or a netCDF file in at a Store's path. See docs/transfer.md.
+    """Import Zarr stores, an HDF5 file or a netCDF file at a Store's path, and return a `Report`.
 
-    If it is cut short, nothing is published, and the same call goes on where it stopped. Raises
-    ConflictError if the path holds other data, and IncompleteError, after storing the rest, if any
-    data was left out.
+    `source` is a Zarr v2 or v3 folder, a folder of several stores, a zip file, an `s3://`, `gs://`
+    or `az://` URL, or an HDF5 or netCDF file. Those last two become Zarr v3, and need
+    `zarrbase[hdf5]`. `store` must be writable, and not part of a transaction.
+
+    The import is one revision, so nothing is visible until all of it is. If it is interrupted, the
+    same call resumes it, within 7 days and if the source has not changed. Where the path already
+    has data, new nodes are added and identical ones are skipped. `overwrite=True` instead moves
+    everything at the path to the trash first.
+
+    `link=True` stores only the metadata of a folder, and the server reads the chunks from the
+    linked files. It needs the `admin` role on `/`, and the folder must be under one of the server's
+    `--link-root` folders. Repeat the call to pick up changes to the files.
+
+    `to_v3=True` converts Zarr v2 nodes to v3. `rewrite`, `variable_strings` and `check_all` require
+    it, and have the same meaning as in `migrate`. `dry_run=True` checks and reports, but stores
+    nothing. `message` is recorded in the history. `progress` is called with the bytes done so far
+    and the total.
+
+    Raises `InvalidError` if the source cannot be read or has no array or group, and `ConflictError`
+    if the path holds different data. In both cases nothing is stored. If only some of the data
+    cannot be imported, the rest is stored, and then `IncompleteError` is raised, whose `report`
+    lists what was left out.
     """
     options, report = Options(rewrite, variable_strings, check_all), Report()
     if any(astuple(options)) and not to_v3:
-        raise InvalidError("--rewrite, --variable-strings and --check-all go with --to-v3")
+        raise InvalidError("--rewrite, --variable-strings and --check-all require --to-v3")
     endpoint, path = endpoint_of(store), store.path
-    _check_place(store)
+    _check_not_in_array(store)
     with ExitStack() as exits:
         tree, location = _read(os.fspath(source), link, report, exits)
         array_checks.mend(tree, report)
@@ -65,11 +84,11 @@ def import_data(
             job.plan(Remote(endpoint.within("as_of", run(folders.pin(endpoint, path, None))), path))
             return report.whole("the import would leave data out")
         name = fingerprint([tree.fingerprint, location, link, to_v3, overwrite, astuple(options)])
-        said = message or f"{'Linked' if link else 'Imported'} from {location}"
+        summary = message or f"{'Linked' if link else 'Imported'} from {location}"
         job.run(
             run(
                 Staging.begin(
-                    endpoint, path, said.encode(errors="replace").decode(), f"import {name}"
+                    endpoint, path, summary.encode(errors="replace").decode(), f"import {name}"
                 )
             )
         )
@@ -80,25 +99,26 @@ def _read(source: str, link: bool, report: Report, exits: ExitStack) -> tuple[Tr
     if (files := open_files(source)) is not None:
         exits.enter_context(closing(files))
     if link and not isinstance(files, Directory):
-        raise InvalidError(f"only a folder can be linked, and {source} is none")
+        raise InvalidError(f"only a folder can be linked, and {source} is not a folder")
     if files is None:
         file = Path(source.removeprefix("file://")).expanduser().absolute()
         return file_tree.read_file(file, report, exits), str(file)
     listing = exits.enter_context(closing(Listing(files, files.walk(report))))
-    return zarr_scan.survey(files, listing, report), files.location
+    return zarr_scan.scan(files, listing, report), files.location
 
 
-def _check_place(store: Store) -> None:
+def _check_not_in_array(store: Store) -> None:
+    """Raise InvalidError if the Store's path is inside an array."""
     for path in reversed(keys.ancestors_of(store.path)):
         try:
             found = run(typed_requests.load_many(store.endpoint, nodes.document_keys(path)[:2]))
         except AccessError:
-            return  # The rest lies above the folder that is shared with this user.
+            return  # The remaining ancestors are above the folder shared with this user.
         if any("shape" in document for document in found.values()):
             raise InvalidError(f"{store.path} lies inside the array {path or '/'}")
 
 
-def _etag_of_link(value: Value) -> str:
+def _linked_etag(value: Value) -> str:
     return checksums.etag_of(checksums.of_link(os.path.realpath(value.name), value.stamp))
 
 
@@ -115,16 +135,19 @@ class _Import:
         self._tree, self._path, self._link, self._overwrite = tree, path, link, overwrite
         self._report, self._progress, self._done = report, progress, 0
 
-    def plan(self, there: Remote) -> Update:
-        if self._overwrite and (old := run(folders.usage(there.endpoint, self._path))).keys:
-            undo = f"`zarrbase restore --as-of {dict(there.endpoint.scope)['as_of']}` undoes that"
+    def plan(self, remote: Remote) -> Update:
+        if self._overwrite and (old := run(folders.usage(remote.endpoint, self._path))).keys:
+            undo = f"`zarrbase restore --as-of {dict(remote.endpoint.scope)['as_of']}` undoes that"
             self._report.note(self._path, f"replaced, with all its {old.keys:,} keys; {undo}")
-        if self._overwrite or next(there.listed(), None) is None:
+        if self._overwrite or next(remote.listed(), None) is None:
             return updates.whole(self._tree, self._link)
-        return updates.reconcile(self._tree, there, self._link, self._report)
+        return updates.reconcile(self._tree, remote, self._link, self._report)
 
     def run(self, staging: Staging) -> None:
-        """Any failure but a conflict leaves the transaction open, for the next run to resume."""
+        """Upload the changes and commit them, or abort if there are none.
+
+        Any failure other than a conflict leaves the transaction open, for the next run to resume.
+        """
         try:
             update = self.plan(Remote(staging.base, self._path))
             if self._send(staging, update):
@@ -136,22 +159,22 @@ class _Import:
             run(staging.abort())
 
     def _send(self, staging: Staging, update: Update) -> bool:
-        """Returns whether the catalog would change."""
-        there, report = Remote(staging.within, self._path), self._report
+        """Upload what the transaction still lacks, and return whether the catalog would change."""
+        remote, report = Remote(staging.within, self._path), self._report
         uploader = Uploader(staging.within, self._path, link=self._link is not None)
-        if self._overwrite and any(item.revision for item in there.listed()):
+        if self._overwrite and any(item.revision for item in remote.listed()):
             run(folders.delete(staging.within, self._path))
         gone, expected = list(update.deleted), len(self._tree.documents)
 
         def wanted() -> Iterator[Value]:
             nonlocal expected
-            for key, value, item in updates.paired(self._tree.values(), there.listed()):
+            for key, value, item in updates.paired(self._tree.values(), remote.listed()):
                 expected += value is not None
                 is_link = item is not None and item.linked and self._link is not None
                 if key in update.cleared and value:
                     report.unchanged += 1
                     self._advance(value.size)
-                elif value and (item is None or (is_link and item.etag != _etag_of_link(value))):
+                elif value and (item is None or (is_link and item.etag != _linked_etag(value))):
                     yield value
                 elif value:
                     report.unchanged += bool(item and item.revision)
@@ -164,7 +187,7 @@ class _Import:
         uploader.documents(update.documents, {k: p.text for k, p in update.provenances.items()})
         report.unchanged += len(self._tree.documents) - len(update.documents)
         if self._overwrite and run(folders.usage(staging.within, self._path)).keys != expected:
-            raise ConflictError("another run of this import was at work too; run it again")
+            raise ConflictError("another run of this import ran at the same time; run it again")
         return bool(gone) or report.unchanged < report.keys
 
     def _advance(self, size: int) -> None:

@@ -1,4 +1,4 @@
-"""`migrate`: v2 to v3 where the data is, in a folder or in the catalog."""
+"""Migrates Zarr v2 to v3 in place, in a local folder or in the catalog."""
 
 import json
 import os
@@ -39,10 +39,25 @@ def migrate(
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    """Make v3 of the v2 nodes in a folder, or at a Store's path. See docs/migration.md.
+    """Convert the Zarr v2 arrays and groups under `target` to v3 in place, and return a `Report`.
 
-    A folder needs no server, and keeps its v2 files. If an array is refused, it raises
-    IncompleteError, and has changed nothing unless `partial`.
+    If `target` is a local folder, each node gets a `zarr.json` beside its v2 files, which stay, and
+    no server is needed. If it is a writable Store, the v2 metadata is replaced in one revision. The
+    existing chunks are kept wherever v3 can describe them. Before anything is written, eight chunks
+    of each array are decoded both as v2 and as v3, and must be equal bit for bit. `check_all=True`
+    compares every chunk. The report's `plans` say what is done with each array.
+
+    `rewrite=True` allows new chunks to be written where v3 cannot describe the old ones; otherwise
+    such an array is refused. `variable_strings=True` rewrites fixed-length strings as
+    variable-length ones, which more readers support. A node that already has v3 metadata is
+    skipped, unless `overwrite=True`. `dry_run=True` plans and checks, but writes nothing.
+    `progress` is called with the bytes of rewritten chunks done so far and the total.
+
+    Raises `IncompleteError` if an array is refused; its `report` gives the reasons. Nothing has
+    changed then, unless `partial=True`, which migrates the other nodes first. Raises `InvalidError`
+    if the folder is missing, has no Zarr nodes or cannot be written. For a Store, raises
+    `NoNodeError` if its path has no nodes, and `ConflictError` if another writer made a conflicting
+    change during the migration.
     """
     job = _Migration(
         Options(rewrite, variable_strings, check_all), partial, overwrite, dry_run, progress
@@ -70,15 +85,16 @@ class _Migration:
     def in_folder(self, location: str) -> None:
         if not (root := Path(location).expanduser()).is_dir():
             raise InvalidError(
-                f"{location} is no folder; see --in-catalog, or for a zip file `import --to-v3`"
+                f"{location} is not a folder; use --in-catalog, or for a zip file `import --to-v3`"
             )
         files = Directory(str(root.absolute()))
-        surveyed = Report()
-        with closing(Listing(files, files.walk(surveyed))) as listing:
-            tree = zarr_scan.survey(files, listing, surveyed)
-            self.report.left_out += surveyed.left_out
-            told = ("set", "made") if self._overwrite else ("set", "made", zarr_scan.TWO_SHAPES)
-            self.report.notes += [note for note in surveyed.notes if note.reason.startswith(told)]
+        scanned = Report()
+        with closing(Listing(files, files.walk(scanned))) as listing:
+            tree = zarr_scan.scan(files, listing, scanned)
+            self.report.left_out += scanned.left_out
+            # Keep only the notes about repairs, which are recognized by their first words.
+            kept = ("set", "made") if self._overwrite else ("set", "made", zarr_scan.TWO_SHAPES)
+            self.report.notes += [note for note in scanned.notes if note.reason.startswith(kept)]
             if (made := self._plan(tree)) is None:
                 return
             stale = made.stale(tree)
@@ -104,22 +120,24 @@ class _Migration:
     def in_catalog(self, store: Store) -> None:
         staging = run(Staging.begin(endpoint_of(store), store.path, "Migrated to Zarr v3"))
         try:
-            there = Remote(staging.base, store.path)
-            with closing(Listing(there, there.values())) as listing:
+            remote = Remote(staging.base, store.path)
+            with closing(Listing(remote, remote.values())) as listing:
                 names = [v.key for v in listing if keys.name_of(v.key) in keys.DOCUMENT_NAMES]
-                tree = zarr_scan.survey_catalog(there.documents(names), listing, self.report)
-                for key in there.consolidated([k for k in names if keys.name_of(k) == keys.ZGROUP]):
+                tree = zarr_scan.scan_catalog(remote.documents(names), listing, self.report)
+                for key in remote.consolidated(
+                    [k for k in names if keys.name_of(k) == keys.ZGROUP]
+                ):
                     tree.documents[key] = replace(tree.documents[key], consolidated=True)
                 if not tree.documents:
                     raise NoNodeError(f"there is no array or group at or under {store.path!r}")
                 if (made := self._plan(tree)) is not None:
-                    self._store(staging, there, tree, made)
+                    self._store(staging, remote, tree, made)
                     self.report.revision = run(staging.commit())
         finally:
             run(staging.abort())
 
     def _plan(self, tree: Tree) -> Conversion | None:
-        """The conversion, if there is one to make."""
+        """Plan the conversion and fill in the report. Return None if nothing is to be written."""
         report = self.report
         made = conversion.convert(tree, self._options, report, self._overwrite)
         sizes = [value.size for value in made.new_values()]
@@ -128,8 +146,8 @@ class _Migration:
         is_refused = report.left_out and not self._partial
         return None if self._dry_run or is_refused or not made.documents else made
 
-    def _store(self, staging: Staging, there: Remote, tree: Tree, made: Conversion) -> None:
-        uploader, done = Uploader(staging.within, there.path), 0
+    def _store(self, staging: Staging, remote: Remote, tree: Tree, made: Conversion) -> None:
+        uploader, done = Uploader(staging.within, remote.path), 0
 
         def advance(size: int) -> None:
             nonlocal done
@@ -137,9 +155,9 @@ class _Migration:
             if self._progress:
                 self._progress(done, self.report.bytes)
 
-        # Clearing them makes the commit fail if anyone has written a chunk there since.
+        # Deleting a rewritten array first makes the commit fail if anyone has written to it since.
         for path in made.rewritten:
-            run(folders.delete(staging.within, keys.join(there.path, path)))
+            run(folders.delete(staging.within, keys.join(remote.path, path)))
         owners = Owners(made.rewritten)
         kept = (
             v
@@ -149,9 +167,9 @@ class _Migration:
         uploader.values(kept if made.rewritten else (), lambda _: None)
         uploader.values(made.new_values(), advance)
         outdated = sorted(filter(made.is_outdated, tree.documents))
-        # A linked node stays one. `.zattrs` comes last, and has the attributes.
+        # Linked nodes keep their provenance. That of `.zattrs` wins, as it covers the attributes.
         found = sorted(
-            there.provenances(outdated).items(), key=lambda item: item[0].endswith(keys.ZATTRS)
+            remote.provenances(outdated).items(), key=lambda item: item[0].endswith(keys.ZATTRS)
         )
         uploader.delete(outdated)
         uploader.documents(
@@ -160,6 +178,7 @@ class _Migration:
 
 
 def _text(document: Document, everything: dict[str, Document]) -> str:
+    """Return a document's JSON, with fresh consolidated metadata if the group had any."""
     if not document.consolidated:
         return json.dumps(document.content, indent=2)
     prefix = keys.prefix_of(keys.parent_of(document.key))

@@ -1,4 +1,4 @@
-"""What an import, an export or a migration did, or would do."""
+"""The report of what an import, an export or a migration did, or would do in a dry run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,13 +7,17 @@ from typing import Literal
 from zarrbase.errors import IncompleteError
 from zarrbase.formats import labels
 
-# Called with the bytes that are done, and the total.
+# A callback that receives the bytes done so far and the total.
 type Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """Something about a file, a node or an attribute."""
+    """One entry in a `Report`'s `notes` or `left_out`.
+
+    `name` is the file, node or attribute (as `path@attribute`) that it concerns, and `reason` says
+    what happened to it.
+    """
 
     name: str
     reason: str
@@ -21,7 +25,13 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class ArrayPlan:
-    """How a v2 array becomes v3. `reason` says why it is rewritten or refused."""
+    """How one Zarr v2 array is converted to v3.
+
+    `action` is `"keep chunks"` if only new metadata is needed, `"rewrite"` if the chunks are
+    encoded again, or `"refuse"` if the array cannot be converted. For the last two, `reason` says
+    why. `data_type` and `codecs` are the v3 names, and `readers` lists which of zarr-python, xarray
+    and tensorstore can open the result.
+    """
 
     path: str
     action: Literal["keep chunks", "rewrite", "refuse"]
@@ -33,9 +43,18 @@ class ArrayPlan:
 
 @dataclass(slots=True)
 class Report:
-    """`keys` counts documents and other values, of which `unchanged` were there already.
+    """What `import_data`, `export_data` or `migrate` did, or would do in a dry run.
 
-    `notes` tell of what was mended, or skipped with no loss. `left_out` is what was lost.
+    `nodes` counts arrays and groups. `keys` counts metadata documents, chunks and other files, and
+    `unchanged` says how many of those an import found already in the catalog. `bytes` is their
+    size, which includes metadata only for an export. For chunks that are encoded anew, it is an
+    estimate of the uncompressed size. A migration counts only what it writes.
+
+    `revision` is the new revision, or None if the catalog did not change. `plans` has an
+    `ArrayPlan` for each v2 array that was considered for conversion to v3. `notes` lists what was
+    repaired, or skipped without losing data. `left_out` lists the data that could not be
+    transferred; if there is any, the call raises `IncompleteError`, which has this report as its
+    `report`.
     """
 
     nodes: int = 0
@@ -54,7 +73,10 @@ class Report:
         self.left_out.append(Note(name or "/", reason))
 
     def whole(self, outcome: str) -> Report:
-        """Itself, or IncompleteError, which says the `outcome`, if anything was left out."""
+        """Return this report, or raise IncompleteError if anything was left out.
+
+        `outcome` is the first sentence of the error's message.
+        """
         if not self.left_out:
             return self
         first, more = self.left_out[0], len(self.left_out) - 1
@@ -65,10 +87,10 @@ class Report:
 
 
 class UnsupportedError(Exception):
-    """A file, an array or an attribute has no equivalent. The message is the reason."""
+    """A file, an array or an attribute cannot be converted. The message gives the reason."""
 
 
 def brief(error: BaseException) -> str:
-    """Another library's error on one line."""
+    """Return another library's error message as one short line."""
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     return labels.cut(text, 200)

@@ -1,4 +1,4 @@
-"""A source as it will be stored: its documents, and its other values in the order of their keys."""
+"""The in-memory model of a transfer: a tree of metadata documents and a sorted stream of values."""
 
 import heapq
 import marshal
@@ -21,7 +21,10 @@ PIECE_BYTES = 4 * limits.MIB
 
 @dataclass(slots=True)
 class Value:
-    """`name` is how its source knows it, and `stamp` changes when it does."""
+    """A chunk or other file in a source, whose bytes are read on demand.
+
+    `name` is how the source addresses it, and `stamp` changes whenever its bytes do.
+    """
 
     key: str
     size: int
@@ -34,7 +37,10 @@ class Value:
 
 
 class Source(ABC):
-    """Reads may come from several threads. They raise InvalidError, naming the value."""
+    """Provides the bytes of values.
+
+    Reads may come from several threads. A failed read raises InvalidError that names the value.
+    """
 
     # False if values are made on demand, so that their sizes are only estimates.
     is_stored = True
@@ -48,20 +54,23 @@ class Source(ABC):
 
 @dataclass(slots=True)
 class Tree:
-    """`fingerprint` changes with the source."""
+    """The data to transfer: documents by key, and a function that yields the other values by key.
+
+    `fingerprint` changes whenever the source does.
+    """
 
     fingerprint: str
     documents: dict[str, Document] = field(default_factory=dict)
     values: Callable[[], Iterator[Value]] = lambda: iter(())
 
     def kinds(self) -> dict[str, str]:
-        """The kind of each node, by its path. v3 hides v2."""
+        """Return the kind of each node by its path. A v3 document takes precedence over v2."""
         found = ((key, self.documents[key].kind) for key in sorted(self.documents))
         return {keys.parent_of(key): kind for key, kind in found if kind}
 
 
 class Listing:
-    """A source's values, listed once and kept on disk if there are many."""
+    """A list of a source's values that can be iterated repeatedly. A long one spills to disk."""
 
     def __init__(self, source: Source, values: Iterable[Value], memory_mib: int = 16) -> None:
         self._source, self._ends = source, [0]
@@ -87,7 +96,7 @@ class Listing:
 
 
 class Owners[T]:
-    """Finds the nearest of some paths that lies above a key."""
+    """Finds which of the given paths is a key's nearest ancestor, such as the array of a chunk."""
 
     def __init__(self, by_path: dict[str, T]) -> None:
         self._by_path = by_path
@@ -105,7 +114,7 @@ def in_order(*sorted_values: Iterable[Value]) -> Iterator[Value]:
 
 
 def sorted_values(source: Source, values: Iterable[Value]) -> Iterator[Value]:
-    """In the order of their keys. Sorted runs wait on disk, so memory stays small."""
+    """Yield the values sorted by key. Sorted runs spill to disk, so memory use stays small."""
     with ExitStack() as exits:
         runs = (
             sorted(some, key=attrgetter("key")) for some in batched(values, 100_000, strict=False)
@@ -114,7 +123,10 @@ def sorted_values(source: Source, values: Iterable[Value]) -> Iterator[Value]:
 
 
 def batches_of(values: Iterable[Value]) -> Iterator[list[Value]]:
-    """Runs from one source that fit a request. A long value is alone."""
+    """Group consecutive values of one source into batches that fit in one request.
+
+    A large value gets a batch to itself.
+    """
     batch: list[Value] = []
     size = 0
     for value in values:

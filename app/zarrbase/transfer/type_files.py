@@ -1,7 +1,8 @@
-"""The files in which an export keeps the types of attributes.
+"""Reads and writes the `zarrbase-types.json` files, in which an export keeps attribute types.
 
-Old versions of zarr refuse an unknown member in a document, and all warn of an unknown file in a
-group's folder. No reader lists an array's folder, so a group's types go into one of its arrays.
+Old versions of zarr refuse an unknown member in a document, and all versions warn about an unknown
+file in a group's folder. No reader lists an array's folder, so a group's types are stored in the
+folder of its nearest array.
 """
 
 import json
@@ -18,7 +19,10 @@ NAME = "zarrbase-types.json"
 
 
 def encode(members: dict[str, Any], array_prefixes: Sequence[str]) -> dict[str, bytes]:
-    """The files for `members`, which are by the keys of documents. The prefixes must be sorted."""
+    """Return the type files by key, given the types of each document by its key.
+
+    `array_prefixes` must be sorted.
+    """
     files = defaultdict[str, dict[str, Any]](dict)
     for key, member in members.items():
         home = _nearest(keys.parent_of(key), array_prefixes)
@@ -35,10 +39,13 @@ def _nearest(path: str, array_prefixes: Sequence[str]) -> str:
 
 
 def decode(key: str, data: bytes) -> dict[str, Any]:
-    """Less the nodes that lie outside the source, as when one array of an export is imported."""
+    """Return the types in one file, by document key.
+
+    Nodes outside the source are dropped, as happens when one array of an export is imported.
+    """
     try:
         found = json.loads(data).items()
     except ValueError, AttributeError, RecursionError:
-        raise InvalidError("it is not as an export writes it") from None
+        raise InvalidError("it is not in the format that an export writes") from None
     whole = ((posixpath.normpath(posixpath.join(keys.parent_of(key), n)), m) for n, m in found)
     return {other: member for other, member in whole if not other.startswith("../")}

@@ -1,1 +1,1 @@
-"""JSON text and typed attribute values. No I/O."""
+"""Typed attribute values and their JSON, CBOR and MessagePack encodings. No I/O happens here."""

@@ -1,4 +1,4 @@
-"""Typed values as CBOR, with its registered tags where one says exactly what the value is."""
+"""Encodes and decodes typed values as CBOR, using a registered tag wherever one fits exactly."""
 
 import math
 import re
@@ -21,7 +21,7 @@ from zarrbase.values.validation import Budget, ValidationFailure, not_a, too_dee
 _TIME_TEXT, _TIME_SECONDS, _BIG, _NEGATIVE_BIG, _OBJECT, _DIMENSIONS = 0, 1, 2, 3, 27, 40
 _DATE_DAYS, _DURATION, _DATE_TEXT, _COMPLEX, _SELF_DESCRIBED = 100, 1002, 1004, 43000, 55799
 _OBJECT_NAME = "zarrbase"
-# RFC 8746.
+# The typed array tags of RFC 8746.
 _ARRAY_DTYPES = {
     tag: np.dtype(code)
     for first, codes in {
@@ -42,7 +42,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Raises ValidationFailure, or ValueError if `data` is not CBOR."""
+    """Decode one value. Raises ValidationFailure, or ValueError if `data` is not CBOR."""
     if len(data) > limits.ITEMS // limits.CONTAINER_ITEMS:
         _count_items(data)
     stream = BytesIO(data)
@@ -61,7 +61,10 @@ def loads(data: bytes) -> Any:
 
 
 def _count_items(data: bytes) -> None:
-    """Raise LimitError before any memory is taken. The library has no hook for a list."""
+    """Raise LimitError if `data` holds too many items, before decoding allocates them.
+
+    This scans the bytes itself, because cbor2 has no hook for lists.
+    """
     budget, at, is_open = Budget(), 0, False
     while at < len(data):
         major, extra = divmod(data[at], 32)
@@ -72,7 +75,7 @@ def _count_items(data: bytes) -> None:
                 at += length
             else:
                 budget.count(min(length, len(data)), 1)
-                is_open |= extra == 31  # It states no length, so what follows counts one by one.
+                is_open |= extra == 31  # Indefinite length: count the following items one by one.
         elif is_open:
             budget.count(1)
 
@@ -97,7 +100,10 @@ def _tag(value: Any) -> Any:
 
 
 class _Decoders(Mapping[int, Callable[[Any, bool], Any]]):
-    """Claims every tag. The library's own decoders build regular expressions and shared values."""
+    """Handles every CBOR tag, so that cbor2's own decoders never run.
+
+    Those would compile regular expressions and build shared values from untrusted input.
+    """
 
     def __init__(self) -> None:
         self._budget = Budget()
@@ -135,4 +141,4 @@ def _untag(tag: int, content: Any, budget: Budget) -> Any:
         return elements.from_bytes(content[1].tobytes(), shape, content[1].dtype)
     if tag == _SELF_DESCRIBED:
         return content
-    raise not_a(f"a value that zarrbase takes in the CBOR tag {tag}", content)
+    raise not_a(f"a supported value for the CBOR tag {tag}", content)

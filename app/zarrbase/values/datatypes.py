@@ -1,4 +1,4 @@
-"""numpy's fixed-size dtypes under their Zarr v3 names."""
+"""Converts between numpy's fixed-size dtypes and Zarr v3 data types."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ _DEEPEST_STRUCT = 16
 
 
 def describe(dtype: DType, depth: int = 0) -> dict[str, Any]:
-    """The `data_type` of `dtype`, with `endian` if it is big."""
+    """Return the type of `dtype`: its `data_type`, and `endian` if it is big-endian."""
     if dtype.byteorder == ">":
         return {**describe(dtype.newbyteorder("<")), "endian": "big"}
     if dtype in _NUMBER_NAMES:
@@ -68,7 +68,7 @@ def _describe_struct(dtype: DType, depth: int) -> dict[str, Any]:
 
 
 def dtype_of(described: dict[str, Any]) -> DType:
-    """The inverse of `describe`."""
+    """Return the numpy dtype of a type. This is the inverse of `describe`."""
     try:
         return _dtype_of(described, 0)
     except TypeError, ValueError, KeyError, AttributeError, OverflowError:
@@ -118,7 +118,7 @@ def _struct_of(configuration: dict[str, Any], depth: int) -> DType:
 
 
 def shape_of(described: dict[str, Any]) -> tuple[int, ...] | None:
-    """The `shape` of a type, or None for a scalar."""
+    """Return the validated `shape` of a type, or None for a scalar."""
     if (shape := described.get("shape")) is None:
         return None
     is_list = type(shape) is list and len(shape) <= 32

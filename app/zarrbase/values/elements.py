@@ -1,6 +1,6 @@
-"""The elements of fixed-size numpy arrays as plain JSON values, and back.
+"""Converts the elements of fixed-size numpy arrays to plain JSON values, and back.
 
-Numbers take no Python step per element.
+Arrays of numbers are converted without a Python loop over their elements.
 """
 
 import base64
@@ -28,7 +28,7 @@ _ZONELESS = re.compile(rf"(?:(?:NaT|[0-9]{{4}}(?:-[0-9]{{2}}){{0,2}}(?:{_CLOCK})
 
 
 def to_plain(array: Array) -> Any:
-    """Nested lists, or one element for no dimensions. NaN and the infinities stay floats."""
+    """Return nested lists, or one element for a 0-d array. NaN and the infinities stay floats."""
     kind = array.dtype.kind
     if kind == "c":
         return to_plain(np.stack([array.real, array.imag], -1))
@@ -68,7 +68,7 @@ def _plain_elements(flat: Array) -> list[Any]:
 
 
 def _instant_texts(instants: Array) -> list[str] | None:
-    """ISO 8601 texts, or None if some instant has none that reads back the same."""
+    """Return ISO 8601 texts, or None if some instant would not survive the round trip."""
     with suppress(OverflowError, ValueError):
         texts: list[str] = np.datetime_as_string(instants).tolist()
         back = _instants_from(texts, instants.dtype)
@@ -78,7 +78,10 @@ def _instant_texts(instants: Array) -> list[str] | None:
 
 
 def _instants_from(texts: list[Any], dtype: DType) -> Array | None:
-    """numpy's quick parser. It rounds and wraps silently, so it counts only if it prints back."""
+    """Parse instants with numpy's fast parser, or return None if that is not exact.
+
+    The parser rounds and overflows silently, so its result must print back as the same texts.
+    """
     with suppress(OverflowError, ValueError, TypeError):
         if _ZONELESS.fullmatch("\n".join([*texts, ""])):
             instants = np.array(texts, dtype.newbyteorder("="))
@@ -89,7 +92,10 @@ def _instants_from(texts: list[Any], dtype: DType) -> Array | None:
 
 
 def from_plain(value: Any, shape: tuple[int, ...], dtype: DType) -> Array:
-    """The inverse of `to_plain`, except that every NaN is the usual one. Raises ValidationFailure."""
+    """Build an array from nested lists, or raise ValidationFailure.
+
+    This is the inverse of `to_plain`, except that every NaN gets the standard bit pattern.
+    """
     if dtype.kind == "c":
         parts = from_plain(value, (*shape, 2), np.finfo(dtype).dtype)
         return parts.view(dtype.newbyteorder("=")).reshape(shape).astype(dtype)
@@ -183,7 +189,7 @@ def _require(flat: list[Any], allowed: set[type], what: str) -> set[type]:
 
 
 def needs_exact_bytes(array: Array) -> bool:
-    """Whether the plain value loses bits: those of an unusual NaN, or of a long double."""
+    """Return whether plain JSON would lose bits, as it does for an unusual NaN or a long double."""
     dtype = array.dtype
     if dtype.names is not None:
         return any(needs_exact_bytes(array[name]) for name in dtype.names)
@@ -196,7 +202,7 @@ def needs_exact_bytes(array: Array) -> bool:
 
 
 def to_bytes(array: Array) -> bytes:
-    """The elements in C order, each as its dtype lays it out, with zeros for any padding."""
+    """Return the elements in C order, as the dtype lays them out, with any padding zeroed."""
     dtype = array.dtype
     if dtype.names is None and dtype.char not in "gG":
         return array.tobytes()
@@ -205,7 +211,7 @@ def to_bytes(array: Array) -> bytes:
 
 
 def _significant(dtype: DType) -> npt.NDArray[np.uint8]:
-    """A mask of the bytes of one element that are not padding, which holds stray memory."""
+    """Return a mask of an element's bytes that are not padding. Padding holds stray memory."""
     mask = np.full(dtype.itemsize, 0 if dtype.names is not None else 255, np.uint8)
     for part, offset, *_ in (dtype.fields or {}).values():
         mask[offset : offset + part.itemsize] = np.resize(_significant(part.base), part.itemsize)
@@ -216,7 +222,7 @@ def _significant(dtype: DType) -> npt.NDArray[np.uint8]:
 
 
 def from_bytes(data: bytes, shape: tuple[int, ...], dtype: DType) -> Array:
-    """The inverse of `to_bytes`, as a writable array."""
+    """Build a writable array from its bytes. This is the inverse of `to_bytes`."""
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise ValidationFailure(f"{len(data)} bytes are not {list(shape)} elements of {dtype}")
     try:
@@ -242,7 +248,7 @@ def unnest(value: Any, shape: tuple[int, ...]) -> list[Any]:
 
 
 def to_integer(value: Any) -> int:
-    """Text is taken too, since JavaScript cannot write a large integer as a number."""
+    """Convert a JSON value to an integer. Text is accepted, as JavaScript rounds large numbers."""
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) <= 2**53):
         return int(value)
     if type(value) is str and re.fullmatch(r"-?(?:0|[1-9][0-9]{0,4000}|0x[0-9a-f]+)", value):

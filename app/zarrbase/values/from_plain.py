@@ -1,4 +1,4 @@
-"""The value that a plain JSON value and its type stand for. The inverse of flattening.py."""
+"""Restores a typed value from its plain JSON and its type. This is the inverse of `to_plain.py`."""
 
 from typing import Any
 
@@ -14,9 +14,10 @@ _TYPE_MEMBERS = {"data_type", "shape", "endian", "exact", "members", "items", "e
 
 
 def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
-    """Raises ValidationFailure if the type is not one, or the value does not fit it.
+    """Return the typed value for the JSON value `plain` and the type `described`.
 
-    A data type alone may stand for a type. For a fixed-size type, bytes may stand for the value.
+    A bare data type is accepted as a type. For a fixed-size type, `plain` may be the raw bytes.
+    Raises ValidationFailure if the type is malformed or the value does not fit it.
     """
     if described is None:
         return plain
@@ -33,14 +34,14 @@ def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
     if name == OBJECTS or (name == "string" and shape is not None):
         return _objects(plain, described, shape or (), budget, deeper(depth))
     if type(name) is str and (
-        name in python_scalars.SCALARS_BY_NAME or name in python_scalars.TWIN_DTYPES
+        name in python_scalars.SCALARS_BY_NAME or name in python_scalars.NUMPY_DTYPES
     ):
         if shape is not None:
             raise ValidationFailure(
                 f'{name} takes no shape; a list of them has the type {{"each": "{name}"}}'
             )
-        if name in python_scalars.TWIN_DTYPES:
-            return _array(plain, described, (), python_scalars.TWIN_DTYPES[name], budget).item()
+        if name in python_scalars.NUMPY_DTYPES:
+            return _array(plain, described, (), python_scalars.NUMPY_DTYPES[name], budget).item()
         return python_scalars.SCALARS_BY_NAME[name].from_plain(plain)
     return _numpy(plain, described, shape, budget)
 
@@ -66,8 +67,8 @@ def _mapping(plain: Any, members: Any, budget: Budget, depth: int) -> dict[str, 
             if name not in plain:
                 raise ValidationFailure("it has a type but no value")
             value[name] = restore(plain[name], described, budget, depth)
-        except ValidationFailure as misfit:
-            raise misfit.inside(name) from None
+        except ValidationFailure as failure:
+            raise failure.inside(name) from None
     return value
 
 
@@ -81,8 +82,8 @@ def _list(plain: Any, described: Type, budget: Budget, depth: int) -> list[Any]:
     for index, item in enumerate(plain):
         try:
             value.append(restore(item, items.get(str(index), described.get("each")), budget, depth))
-        except ValidationFailure as misfit:
-            raise misfit.inside(index) from None
+        except ValidationFailure as failure:
+            raise failure.inside(index) from None
     return value
 
 
@@ -107,7 +108,7 @@ def _numpy(plain: Any, described: Type, shape: tuple[int, ...] | None, budget: B
     array = _array(plain, described, shape or (), dtype, budget)
     if shape is not None:
         return array
-    # As elements of an array, these would lose the NULs at their end.
+    # Build string scalars directly, since an array's elements lose their trailing NULs.
     if dtype.kind == "S":
         return np.bytes_(plain if type(plain) is bytes else elements.from_base64(plain))
     if dtype.kind == "U":
@@ -120,7 +121,7 @@ def _text_of(array: Array) -> str:
 
 
 def _shape_of_lists(plain: Any, dtype: DType) -> tuple[int, ...] | None:
-    """Lists under a scalar's type make an array."""
+    """Infer a shape from nested lists, since lists given with a scalar's type mean an array."""
     shape: list[int] = []
     while type(plain) is list and len(shape) < 32:
         shape.append(len(plain))

@@ -1,6 +1,7 @@
-"""Users' JSON, read and written as zarr-python does: bare NaN, and integers over 64 bits.
+"""Reads and writes users' JSON as zarr-python does, with bare NaN and integers over 64 bits.
 
-Faster JSON libraries change or refuse such values, so they handle our own envelopes only.
+Faster JSON libraries change or refuse such values, so they are used only for the API's own
+envelopes.
 """
 
 import json
@@ -28,7 +29,7 @@ _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 def decode(data: bytes | bytearray) -> str:
-    """The text of a JSON file, whatever its byte-order mark. Raises UnicodeDecodeError."""
+    """Decode a JSON file, detecting its encoding and byte-order mark. Raises UnicodeDecodeError."""
     return data.decode(json.detect_encoding(data))
 
 
@@ -37,7 +38,8 @@ def loads(
 ) -> Any:
     """Parse `text`. Raises JSONDecodeError if it is not JSON, and LimitError naming `what`.
 
-    A number past the range of a float is refused, unless the text itself is kept as the record.
+    A number outside the range of a float is refused, unless `is_record` says that the text itself
+    is what will be stored, so that nothing is lost.
     """
     check_items(text)
     is_risky = not is_record and _LONG_EXPONENT.search(text)
@@ -61,7 +63,7 @@ def check_items(text: str, spare: int = 0) -> None:
 
 
 def count_items(text: str, budget: Budget) -> None:
-    """Raise LimitError, before any memory is taken, if `text` holds too many values."""
+    """Raise LimitError if `text` holds too many values, before parsing allocates them."""
     is_dense = text.count(",") + text.count("[") + text.count("{") > limits.MIB
     bare = _STRINGS.sub("", text) if is_dense and '"' in text else text
     containers = bare.count("[") + bare.count("{")
@@ -84,19 +86,19 @@ def check_depth(text: str, what: str, max_depth: int = limits.NESTING_DEPTH) -> 
 
 
 def dumps(value: Any) -> str:
-    """Compact ASCII JSON, with NaN and the infinities bare."""
+    """Return compact ASCII JSON, with NaN and the infinities unquoted."""
     return _ENCODER.encode(value)
 
 
 def strict(text: str) -> str:
-    """`text` with each bare NaN, Infinity and -Infinity put in quotes, and nothing else changed."""
+    """Return `text` with each bare NaN, Infinity and -Infinity quoted, and nothing else changed."""
     if "NaN" not in text and "Infinity" not in text:
         return text
     return _UP_TO_NON_FINITE.sub(lambda m: f'{m[1]}"{m[2]}"' if m[2] else m[1], text)
 
 
 def for_sql(text: str) -> str:
-    """The output of `dumps` as JSONB takes it: strict, with U+FFFD for NUL and lone surrogates."""
+    """Adapt the output of `dumps` for JSONB: strict, with U+FFFD for NUL and lone surrogates."""
     if "\\u0000" in text or "\\ud" in text:
         text = _ESCAPES.sub(lambda m: m[1] or "\\ufffd", text)
     return strict(text)

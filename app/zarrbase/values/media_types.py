@@ -1,4 +1,4 @@
-"""The three forms of a message that holds typed values, by media type."""
+"""Encodes and decodes a message of typed values as JSON, CBOR or MessagePack, by media type."""
 
 from typing import Any
 
@@ -13,28 +13,31 @@ MESSAGEPACK = "application/msgpack"
 ALL = (JSON, CBOR, MESSAGEPACK)
 
 
-def dumps(message: dict[str, Any], form: str) -> bytes:
-    """The values must be plain for JSON. Raises InvalidValueError, naming the one at fault."""
-    if form == JSON:
+def dumps(message: dict[str, Any], media_type: str) -> bytes:
+    """Encode a message. For JSON, its values must already be plain.
+
+    Raises InvalidValueError, naming the value at fault.
+    """
+    if media_type == JSON:
         return jsontext.strict(jsontext.dumps(message)).encode()
     with located():
-        return cbor.dumps(message) if form == CBOR else messagepack.dumps(message)
+        return cbor.dumps(message) if media_type == CBOR else messagepack.dumps(message)
 
 
-def loads(data: bytes, form: str) -> dict[str, Any]:
-    """Raises InvalidError."""
+def loads(data: bytes, media_type: str) -> dict[str, Any]:
+    """Decode a message, which must be an object. Raises InvalidError if it is malformed."""
     try:
         with located():
-            if form == JSON:
+            if media_type == JSON:
                 # A type takes two levels for each level of its value.
                 depth = 3 * limits.NESTING_DEPTH
                 message = jsontext.loads(jsontext.decode(data), "the body", depth)
             else:
-                message = (cbor if form == CBOR else messagepack).loads(data)
+                message = (cbor if media_type == CBOR else messagepack).loads(data)
     except ZarrbaseError:
         raise
     except ValueError as error:
-        raise InvalidError(f"the body is not valid {form}: {error or 'bad format'}") from None
+        raise InvalidError(f"the body is not valid {media_type}: {error or 'bad format'}") from None
     if type(message) is not dict:
         raise InvalidError("the body must be an object")
     return message

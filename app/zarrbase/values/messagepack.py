@@ -1,4 +1,4 @@
-"""Typed values as MessagePack."""
+"""Encodes and decodes typed values as MessagePack."""
 
 import re
 from functools import partial
@@ -13,7 +13,7 @@ from zarrbase.values.validation import Budget, ValidationFailure, too_deep
 
 _TYPED = 1
 _SHORT_BYTES = 16 << 10
-# A tuple can hold a long integer, and no more is needed. Each level takes 40 KB of C stack.
+# Two levels suffice, for a tuple that holds a long integer. Each takes 40 KB of C stack.
 _DEEPEST_EXTENSION = 2
 
 
@@ -23,7 +23,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(data: bytes) -> Any:
-    """Raises ValidationFailure, or ValueError if `data` is not MessagePack."""
+    """Decode one value. Raises ValidationFailure, or ValueError if `data` is not MessagePack."""
     return _loads(data, Budget(), 0)
 
 
@@ -58,7 +58,10 @@ def _loads(data: bytes, budget: Budget, depth: int) -> Any:
 
 
 def _check_whole(data: bytes) -> None:
-    """The library makes room for a list as soon as it reads its length, however false."""
+    """Raise ValueError if `data` is truncated.
+
+    msgpack allocates a list as soon as it reads the length, so a false length must be caught first.
+    """
     try:
         msgpack.Unpacker(BytesIO(data), max_buffer_size=len(data)).skip()
     except msgpack.OutOfData:

@@ -1,4 +1,4 @@
-"""Python's own scalars that JSON lacks, each with its data type's name and its plain value."""
+"""The Python scalars that JSON cannot represent, with their data type names and conversions."""
 
 import math
 from collections.abc import Callable
@@ -69,13 +69,16 @@ SCALARS: dict[type, Scalar] = {
 }
 SCALARS_BY_NAME = {scalar.name: scalar for scalar in SCALARS.values()}
 
-# These have the bits of a numpy type, and are handled as it is.
-TWINS: dict[type, str] = {float: "python.float", complex: "python.complex"}
-TWIN_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for kind, name in TWINS.items()}
+# These Python types have the same bits as a numpy dtype, and are converted through it.
+VIA_NUMPY: dict[type, str] = {float: "python.float", complex: "python.complex"}
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(t) for t, name in VIA_NUMPY.items()}
 
 
 def is_plain_list(items: list[Any]) -> bool:
-    """Whether `items` are numbers that every form takes as they are, found with no Python loop."""
+    """Return whether `items` are numbers that every media type carries unchanged.
+
+    The check runs without a Python loop, as a fast path for long lists.
+    """
     kinds = set(map(type, items))
     if kinds == {float}:
         return all(map(math.isfinite, items))

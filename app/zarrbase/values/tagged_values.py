@@ -1,4 +1,4 @@
-"""What CBOR and MessagePack share: a value that a form lacks travels in a tag with its type."""
+"""Wraps the values that CBOR or MessagePack cannot represent in a tag that carries their type."""
 
 import math
 import re
@@ -16,7 +16,10 @@ type Tag = Callable[[Any], Any]
 
 
 def lower(value: Any, tag: Tag, depth: int = 0) -> Any:
-    """`value` with `tag` applied to each part that is not plain in both forms. Raises ValidationFailure."""
+    """Return `value` with `tag` applied to each part that is not native to both media types.
+
+    Raises ValidationFailure for a value that cannot be stored.
+    """
     kind = type(value)
     if kind is str:
         return value if value.isascii() or not _SURROGATE.search(value) else tag(value)
@@ -39,13 +42,13 @@ def lower(value: Any, tag: Tag, depth: int = 0) -> Any:
         name = step if is_ready else lower(check_name(step), tag)
         try:
             lowered[name] = lower(part, tag, depth)
-        except ValidationFailure as misfit:
-            raise misfit.inside(step) from None
+        except ValidationFailure as failure:
+            raise failure.inside(step) from None
     return list(lowered.values()) if kind is list else lowered
 
 
 def contents_of(value: Any, tag: Tag) -> list[Any]:
-    """What the general tag holds for `value`: its type, then its bytes or its plain value."""
+    """Return the contents of zarrbase's own tag: the type, then its bytes or plain value."""
     if type(value) is str:
         return ["string", elements.checked_text(value).encode(errors="surrogatepass")]
     if type(value) is int:
@@ -58,7 +61,7 @@ def contents_of(value: Any, tag: Tag) -> list[Any]:
 
 
 def value_of(contents: Any, budget: Budget) -> Any:
-    """The inverse of `contents_of`."""
+    """Return the value that a tag's contents stand for. This is the inverse of `contents_of`."""
     if type(contents) is not list or len(contents) != 2:
         raise not_a("a type and a value", contents)
     described, plain = contents

@@ -1,4 +1,4 @@
-"""A typed value as a person enters it: one text for the value, and one for its type."""
+"""Parses and formats an attribute as a person enters it: a value text and a type text."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from zarrbase.values import datatypes, jsontext
 from zarrbase.values.to_plain import Type
 from zarrbase.values.typed import Attributes
 
-# These name no stored type. They check that the value is JSON of that kind.
+# These type names are not stored. They only check that the value is JSON of that kind.
 _PLAIN: dict[str, tuple[type, ...]] = {
     "int": (int,),
     "float": (float, int),
@@ -27,13 +27,16 @@ _CONSTANTS = {
     "true": "true",
     "false": "false",
 }
-# A form in a browser changes these.
+# An HTML form would alter these characters.
 _FRAGILE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TIMES = ("datetime64", "timedelta64")
 
 
 def parse(name: str, text: str, type_text: str = "") -> Attributes:
-    """One attribute. With no type, the value is JSON or else text. Raises InvalidError."""
+    """Parse one attribute, or raise InvalidError.
+
+    With no type, the value is read as JSON if it is valid JSON, and otherwise as text.
+    """
     type_text = _ALIASES.get(type_text, type_text)
     value, described = _value(text, type_text), None
     if type_text in _PLAIN:
@@ -50,9 +53,9 @@ def parse(name: str, text: str, type_text: str = "") -> Attributes:
 
 
 def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
-    """The simplest texts that `parse` takes back to this very attribute.
+    """Return the simplest value text and type text that `parse` turns back into this attribute.
 
-    `printed` is its plain value with floats as they print, which is preferred.
+    `printed` is the plain value with its floats as they are displayed. It is used if it is exact.
     """
     plain, described = attributes.plain[name], attributes.types.get(name)
     wanted = jsontext.dumps([plain, described])
@@ -68,7 +71,7 @@ def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
 
 
 def name_of(plain: Any, described: Type | None) -> str:
-    """A short name for a value's type, without its shape."""
+    """Return a short name for a value's type, without its shape."""
     data_type = (described or {}).get("data_type")
     if data_type is None:
         kinds = (kind for kind, types in _PLAIN.items() if type(plain) in types)
@@ -94,7 +97,7 @@ def _type(text: str) -> Any:
 
 
 def _shaped(described: Any, value: Any) -> Any:
-    """A list under the type of a scalar is an array of that type."""
+    """Add a shape to a scalar's type if the value is a list, which then means an array."""
     described = {"data_type": described} if isinstance(described, str) else described
     shape = []
     while isinstance(value, list):
@@ -102,7 +105,7 @@ def _shaped(described: Any, value: Any) -> Any:
         value = value[0] if value else None
     name = str(described.get("data_type")) if isinstance(described, dict) else "python."
     if "complex" in name or "clongdouble" in name:
-        shape = shape[:-1]  # The innermost lists are pairs.
+        shape = shape[:-1]  # The innermost lists are pairs of real and imaginary parts.
     is_bare = not name.startswith("python.") and described.keys() == {"data_type"}
     return described | {"shape": shape} if shape and is_bare else described
 

@@ -1,4 +1,4 @@
-"""ISO 8601 instants and durations, in exact integer arithmetic."""
+"""Parses and formats ISO 8601 instants and durations, in exact integer arithmetic."""
 
 import re
 from datetime import date
@@ -7,7 +7,7 @@ from zarrbase.values.validation import ValidationFailure, not_a
 
 SECOND = 10**18
 _DAY = 86_400 * SECOND
-# numpy's units in attoseconds, and those that only a calendar can measure in months.
+# The length of each numpy unit in attoseconds. Years and months vary, so they are in _MONTHS.
 _ATTOSECONDS = {"W": 7 * _DAY, "D": _DAY, "h": 3600 * SECOND, "m": 60 * SECOND} | {
     unit: SECOND // 1000**power
     for power, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))
@@ -29,7 +29,7 @@ _DURATION = re.compile(
 
 
 def instant(text: str) -> int | None:
-    """Attoseconds since 1970 in UTC, or None if `text` is no instant. No zone means UTC."""
+    """Parse an instant into attoseconds since 1970, or return None. No zone means UTC."""
     if (match := _INSTANT.fullmatch(text)) is None:
         return None
     year, month, day, hour, minute, second, fraction, sign, zone_hour, zone_minute = match.groups()
@@ -43,7 +43,7 @@ def instant(text: str) -> int | None:
 
 
 def instant_of_count(count: int, unit: str) -> int:
-    """Attoseconds since 1970 of a count of numpy's units, in any year."""
+    """Convert a datetime64 count of `unit` to attoseconds since 1970, for any year."""
     if unit not in _MONTHS:
         return count * _ATTOSECONDS[unit]
     cycles, months = divmod(count * _MONTHS[unit], 4800)  # The calendar repeats in 400 years.
@@ -52,7 +52,7 @@ def instant_of_count(count: int, unit: str) -> int:
 
 
 def count_of_instant(text: str, unit: str, scale: int) -> int:
-    """How many steps of `scale` units `text` lies after 1970. It must be a whole number."""
+    """Return the number of steps of `scale` units from 1970 to `text`. It must be whole."""
     if (attoseconds := instant(text)) is None:
         raise not_a("an ISO 8601 date or time", text)
     if unit not in _MONTHS:
@@ -62,7 +62,7 @@ def count_of_instant(text: str, unit: str, scale: int) -> int:
 
 
 def count_of_duration(text: str, unit: str, scale: int) -> int:
-    """How many steps of `scale` units `text` lasts. It must be a whole number."""
+    """Return the number of steps of `scale` units in the duration `text`. It must be whole."""
     if (match := _DURATION.fullmatch(text)) is None:
         raise not_a("an ISO 8601 duration", text)
     years, months, *fixed = (int(part or 0) for part in match.groups()[1:-1])

@@ -1,4 +1,4 @@
-"""A value as plain JSON, and beside it the type that JSON leaves out. See docs/encodings.md."""
+"""Splits a value into plain JSON and the type that JSON cannot express. See docs/encodings.md."""
 
 import math
 from collections.abc import Mapping
@@ -20,9 +20,10 @@ _STRINGS = np.dtypes.StringDType()
 
 
 def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
-    """The plain value, and its type or None if JSON says it all. Raises ValidationFailure.
+    """Return the plain value and its type, which is None if JSON represents the value exactly.
 
-    NaN and the infinities stay floats, and have a type.
+    NaN and the infinities stay floats, and get a type. Raises ValidationFailure for a value that
+    cannot be stored.
     """
     kind = type(value)
     if kind is str:
@@ -54,10 +55,10 @@ def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
 
 
 def as_fixed_size(value: Any) -> tuple[Array, Type] | None:
-    """`value` as an array, with its type, if its elements have a fixed size."""
+    """Return `value` as an array with its type, or None if its elements have no fixed size."""
     kind = type(value)
-    if kind in python_scalars.TWINS:
-        return np.array(value), {"data_type": python_scalars.TWINS[kind]}
+    if kind in python_scalars.VIA_NUMPY:
+        return np.array(value), {"data_type": python_scalars.VIA_NUMPY[kind]}
     is_scalar = isinstance(value, np.generic) and kind.__module__ == "numpy"
     if not (is_scalar or kind is np.ndarray) or value.dtype.kind in "OT":
         return None
@@ -85,7 +86,7 @@ def _fixed_size(value: Any, array: Array, described: Type, budget: Budget) -> Fl
         parts = len(array.dtype.names or ()) or 2 * (array.dtype.kind == "c")
         lists = sum(math.prod(array.shape[:axis]) for axis in range(array.ndim))
         budget.count(array.size * (parts or 1), lists + array.size * bool(parts))
-    # As elements of an array, these would lose the NULs at their end.
+    # Convert string scalars directly, since an array's elements lose their trailing NULs.
     if type(value) is np.str_:
         return elements.checked_text(str.__str__(value)), described
     if type(value) is np.bytes_:
@@ -101,8 +102,8 @@ def _mapping(value: Mapping[Any, Any], budget: Budget, depth: int) -> Flat:
         name = key if type(key) is str and key.isascii() else check_name(key)
         try:
             plain[name], described = flatten(member, budget, depth)
-        except ValidationFailure as misfit:
-            raise misfit.inside(name) from None
+        except ValidationFailure as failure:
+            raise failure.inside(name) from None
         if described:
             members[name] = described
     return plain, {"members": members} if members else None
@@ -115,8 +116,8 @@ def _list(value: list[Any], budget: Budget, depth: int) -> Flat:
     for index, item in enumerate(value):
         try:
             flat, described = flatten(item, budget, depth)
-        except ValidationFailure as misfit:
-            raise misfit.inside(index) from None
+        except ValidationFailure as failure:
+            raise failure.inside(index) from None
         plain.append(flat)
         if described:
             items[str(index)] = described

@@ -1,4 +1,4 @@
-"""Named values with their types, as documents and requests hold attributes."""
+"""The `Attributes` class, which holds named values as plain JSON together with their types."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ class Attributes:
 
     plain: dict[str, Any]
     types: dict[str, Type] = field(default_factory=dict)
-    # The values that these were flattened from, where they are at hand.
+    # The original typed values, if they are available, which saves restoring them.
     source: Mapping[str, Any] | None = field(default=None, compare=False)
 
     @staticmethod
@@ -28,7 +28,7 @@ class Attributes:
         return Attributes(plain, described["members"] if described else {}, values)
 
     def values(self, place: str = "attributes", budget: Budget | None = None) -> dict[str, Any]:
-        """The inverse of `of`. Raises InvalidValueError for a value that does not fit its type."""
+        """Return the typed values. Raises InvalidValueError for one that does not fit its type."""
         if self.source is not None:
             return {name: self.source[name] for name in self.plain}
         with located(place):
@@ -38,7 +38,7 @@ class Attributes:
         return values
 
     def only(self, names: list[str]) -> Attributes:
-        """Those of `names` that are here, in that order."""
+        """Return only the named attributes, in that order. Missing names are ignored."""
         return Attributes(
             {name: self.plain[name] for name in names if name in self.plain},
             {name: self.types[name] for name in names if name in self.types},
@@ -46,7 +46,7 @@ class Attributes:
         )
 
     def patched(self, new: Attributes, removed: list[str]) -> Attributes:
-        """A changed attribute keeps its place, and a new one goes last."""
+        """Return a copy with `new` set and `removed` deleted. Added attributes go last."""
         plain, types = dict(self.plain), dict(self.types)
         for name in removed:
             plain.pop(name, None)

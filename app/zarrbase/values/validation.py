@@ -1,4 +1,7 @@
-"""Refusing a value with its place, which is gathered only on the way out of a failure."""
+"""Validation errors that say where in a nested value they arose, and limits on a request's size.
+
+The location is collected while the error propagates, so valid values pay nothing for it.
+"""
 
 import reprlib
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ class ValidationFailure(Exception):
         self.trail: list[str | int] = []
 
     def inside(self, step: str | int) -> ValidationFailure:
+        """Add one enclosing key or index to the location, and return this error."""
         self.trail.append(step)
         return self
 
@@ -28,7 +32,7 @@ def not_a(what: str, value: object) -> ValidationFailure:
 
 def too_deep() -> ValidationFailure:
     return ValidationFailure(
-        f"it holds itself, or nests over the limit of {limits.NESTING_DEPTH} levels"
+        f"it contains itself, or nests over the limit of {limits.NESTING_DEPTH} levels"
     )
 
 
@@ -44,17 +48,17 @@ def located(root: str = "") -> Iterator[None]:
     """Turn a ValidationFailure into an InvalidValueError such as `attributes.tags[2]: ...`."""
     try:
         yield
-    except ValidationFailure as misfit:
+    except ValidationFailure as failure:
         steps = [
             f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step!r}]"
-            for step in reversed(misfit.trail[-12:])
+            for step in reversed(failure.trail[-12:])
         ]
         place = (root + "".join(steps)).removeprefix(".")
-        raise InvalidValueError(f"{place}: {misfit.reason}" if place else misfit.reason) from None
+        raise InvalidValueError(f"{place}: {failure.reason}" if place else failure.reason) from None
 
 
 class Budget:
-    """Bounds what one request's values may grow to, since a few bytes can describe huge ones."""
+    """Limits the size of one request's values, since a few bytes can describe huge ones."""
 
     def __init__(self) -> None:
         self._spent = self._items = 0

@@ -1,4 +1,4 @@
-"""`zarrbase user`, `team`, `grant`, `revoke` and `grants`."""
+"""The commands `user`, `team`, `grant`, `revoke` and `grants`."""
 
 from typing import Annotated
 
@@ -7,12 +7,12 @@ from typer import Argument
 
 from zarrbase.cli import options, output
 
-users = typer.Typer(help="Work with users.", no_args_is_help=True)
-teams = typer.Typer(help="Work with teams.", no_args_is_help=True)
+users = typer.Typer(help="Create, list and remove users.", no_args_is_help=True)
+teams = typer.Typer(help="Manage teams and their members.", no_args_is_help=True)
 
-Name = Annotated[str, Argument(metavar="NAME", help="In lower case, such as ana or beamline.")]
-Members = Annotated[list[str], Argument(metavar="USER...", help="Their names.")]
-Holder = Annotated[str, Argument(metavar="WHO", help="A user, a team, or public.")]
+Name = Annotated[str, Argument(metavar="NAME", help="A lower-case name, such as ana or beamline.")]
+Members = Annotated[list[str], Argument(metavar="USER...", help="The users' names.")]
+Principal = Annotated[str, Argument(metavar="WHO", help="A user, a team, or public.")]
 Shared = Annotated[str, Argument(metavar="PATH", help="A folder, or / for the whole catalog.")]
 
 
@@ -31,7 +31,7 @@ def list_users(url: options.Url = None) -> None:
 
 @users.command("remove")
 def remove_user(name: Name, url: options.Url = None) -> None:
-    """End a user's tokens, links and grants. Their data stays."""
+    """Remove a user, and revoke their tokens, share links and grants. Their data stays."""
     options.connect(url).remove_user(name)
 
 
@@ -56,31 +56,31 @@ def remove_team(name: Name, url: options.Url = None) -> None:
 
 @teams.command()
 def join(name: Name, members: Members, url: options.Url = None) -> None:
-    """Put users in a team."""
+    """Add users to a team."""
     for user in members:
         options.connect(url).add_member(name, user)
 
 
 @teams.command()
 def leave(name: Name, members: Members, url: options.Url = None) -> None:
-    """Take users out of a team."""
+    """Remove users from a team."""
     for user in members:
         options.connect(url).remove_member(name, user)
 
 
 def grant(
-    holder: Holder,
+    who: Principal,
     path: Shared,
     role: Annotated[options.Role, Argument(metavar="ROLE", help="read, write or admin.")],
     url: options.Url = None,
 ) -> None:
-    """Give a role on a folder and all below it."""
-    options.connect(url).grant(holder, options.named(path), role)
+    """Give a user, a team or the public a role on a folder and everything below it."""
+    options.connect(url).grant(who, options.named(path), role)
 
 
-def revoke(holder: Holder, path: Shared, url: options.Url = None) -> None:
-    """Take a grant back."""
-    options.connect(url).revoke(holder, path)
+def revoke(who: Principal, path: Shared, url: options.Url = None) -> None:
+    """Remove the grant that a user, a team or the public has on a folder."""
+    options.connect(url).revoke(who, path)
 
 
 def grants(path: options.AnyPath = "", url: options.Url = None) -> None:

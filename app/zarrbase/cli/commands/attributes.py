@@ -1,4 +1,4 @@
-"""`zarrbase attrs`: attributes as JSON, with their types."""
+"""The `attrs` commands, which read and change typed attributes."""
 
 from typing import Annotated, Any
 
@@ -36,7 +36,7 @@ def get(
 def set_attribute(
     path: Path,
     name: Name,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON, or else text.")],
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="JSON or plain text.")],
     type_: Annotated[
         str,
         typer.Option(

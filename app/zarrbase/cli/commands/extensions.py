@@ -1,4 +1,4 @@
-"""`zarrbase extensions`."""
+"""The `extensions` command, which lists the known data types and codecs."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -23,8 +23,8 @@ def extensions(
     if not any(found.values()):
         names = [e["name"] for entries in asdict(codec_pairs.table()).values() for e in entries]
         near = ", ".join(known for known in dict.fromkeys(names) if str(name) in known)
-        rest = f"it has {near}" if near else "arrays that use it are stored unchecked"
-        raise NotFoundError(f"{name!r} is not in the table; {rest}")
+        rest = f"similar names are {near}" if near else "arrays that use it are stored unchecked"
+        raise NotFoundError(f"{name!r} is not a known data type or codec; {rest}")
     if json:
         output.print_json(found, indent=2)
         return

@@ -1,4 +1,4 @@
-"""`zarrbase log`, `tag`, `tags` and `untag`."""
+"""The commands `log`, `tag`, `tags` and `untag`."""
 
 import json
 import sys
@@ -16,8 +16,8 @@ _LONGEST_VALUE = 120
 
 def log(
     path: options.AnyPath = "",
-    limit: Annotated[int, Option("--limit", "-n", min=0, help="Events; 0 for all.")] = 50,
-    json: Annotated[bool, Option("--json", help="Print the API's JSON, an event a line.")] = False,
+    limit: Annotated[int, Option("--limit", "-n", min=0, help="Events to show; 0 for all.")] = 50,
+    json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
     url: options.Url = None,
 ) -> None:
     """Show who changed what, the latest first."""
@@ -42,7 +42,7 @@ def tag(
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Name a folder as it is or was, and keep that for good."""
+    """Name the present or a past version of a folder, and keep it until it is untagged."""
     made = options.connect(url).tag(path, name, as_of=as_of, message=message)
     print(output.shown(f"{made.name} is {made.path or '/'} in revision {made.revision}."))
 
@@ -57,7 +57,7 @@ def tags(path: options.AnyPath = "", url: options.Url = None) -> None:
 
 
 def untag(path: options.Folder, name: Name, url: options.Url = None) -> None:
-    """Remove a tag, and let what only it kept expire."""
+    """Remove a tag. Old versions that only this tag kept can then expire."""
     options.connect(url).untag(path, name)
 
 

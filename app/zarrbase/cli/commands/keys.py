@@ -1,4 +1,4 @@
-"""`zarrbase key`: values as bytes."""
+"""The `key` commands, which read and write raw values as bytes."""
 
 import mmap
 import os
@@ -24,18 +24,18 @@ def get(key: Key, as_of: options.AsOf = None, url: options.Url = None) -> None:
     from zarrbase.transfer.trees import Value
 
     lab, folder = options.connect(url), keys.parent_of(keys.check_key(key))
-    # It is read in pieces, which must all be of one version.
-    there = Remote(lab.endpoint.within("as_of", lab.revision(folder, as_of=as_of)), folder)
-    if (start := there.fetch([batch.Read(key, 0, 0)])[0]) is None:
+    # The value is read in pieces, so pin a revision to get them all from one version.
+    remote = Remote(lab.endpoint.within("as_of", lab.revision(folder, as_of=as_of)), folder)
+    if (start := remote.fetch([batch.Read(key, 0, 0)])[0]) is None:
         raise NotFoundError(f"there is no value at {key!r}")
-    sys.stdout.buffer.writelines(there.pieces(Value(key, start.found.size, "", key, there)))
+    sys.stdout.buffer.writelines(remote.pieces(Value(key, start.found.size, "", key, remote)))
 
 
 @app.command()
 def put(
     key: Key,
     source: Annotated[
-        typer.FileBinaryRead, typer.Argument(metavar="FILE", help="Or - for standard input.")
+        typer.FileBinaryRead, typer.Argument(metavar="FILE", help="A file, or - for stdin.")
     ],
     url: options.Url = None,
 ) -> None:

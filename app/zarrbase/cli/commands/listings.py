@@ -1,4 +1,4 @@
-"""`zarrbase ls`, `tree`, `show` and `du`."""
+"""The commands `ls`, `tree`, `show` and `du`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,7 +68,7 @@ def du(
     bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
     url: options.Url = None,
 ) -> None:
-    """Show the stored size of what is in a folder, with that of its history, and the totals."""
+    """Show the stored size and the history size of each item in a folder, and the totals."""
     from zarrbase.client.transport import folders
     from zarrbase.client.transport.event_loops import run
 

@@ -1,4 +1,7 @@
-"""`zarrbase gc`, `check`, `backup` and `recover`. They work on the data itself, as `serve` does."""
+"""The commands `gc`, `check`, `backup` and `recover`.
+
+Like `serve`, they open the database and the chunk storage directly, and do not call a server.
+"""
 
 import sys
 from collections.abc import Callable
@@ -22,17 +25,20 @@ def gc(
     dry_run: options.DryRun = False,
     retention: Annotated[
         str | None,
-        Option(metavar="TIME", help="Such as 7d, in place of the catalog's own, for this run."),
+        Option(metavar="TIME", help="Override the retention period for this run, such as 7d."),
     ] = None,
     data: options.Data = options.DEFAULT_DATA,
     database: options.Database = None,
     chunks: options.Chunks = None,
 ) -> None:
-    """Reclaim expired history, abandoned uploads and mostly dead blobs. Servers may be running."""
+    """Free the space of expired history, abandoned uploads and mostly unused blobs.
+
+    It is safe to run while servers are running.
+    """
     from zarrbase.catalog.maintenance.gc import collect
 
     with _existing(data, database, chunks) as catalog:
-        done = _in_turn(lambda patience: collect(catalog, retention, dry_run, patience))
+        done = _when_free(lambda timeout: collect(catalog, retention, dry_run, timeout))
     print("This is what gc would do." if dry_run else "gc is done.")
     rows = [
         ("old versions dropped", f"{done.versions:,}"),
@@ -51,7 +57,7 @@ def gc(
         output.print_table(["held by", "path", "versions", "size"], held)
     if done.problems:
         print(*map(output.shown, done.problems), sep="\n")
-        raise CorruptionError(f"{len(done.problems):,} blobs had to stay; run `zarrbase check`")
+        raise CorruptionError(f"{len(done.problems):,} blobs not removed; run `zarrbase check`")
 
 
 def check(
@@ -64,7 +70,7 @@ def check(
 
     # A backup stays in the format of the release that made it.
     with _existing(data, database, chunks, may_be_older=True) as catalog:
-        checked = _in_turn(lambda patience: integrity.check(catalog, patience))
+        checked = _when_free(lambda timeout: integrity.check(catalog, timeout))
     _fail_if_damaged(checked, f"of {checked.versions:,} versions of keys")
     size = labels.size_text(checked.bytes)
     print(f"All {checked.versions:,} versions of keys are sound, with {size}.")
@@ -78,11 +84,11 @@ def backup(
     database: options.Database = None,
     chunks: options.Chunks = None,
 ) -> None:
-    """Copy the catalog as it is at one moment, with its history. Servers may be running."""
+    """Back up a consistent copy of the catalog, with its history. Servers may be running."""
     from zarrbase.catalog.maintenance.backups import back_up
 
     with _existing(data, database, chunks) as catalog:
-        done = _in_turn(lambda patience: back_up(catalog, folder, patience))
+        done = _when_free(lambda timeout: back_up(catalog, folder, timeout))
     if done.revision is None:
         _fail_if_damaged(
             done.checked, "so the earlier backup is kept; use a new folder for this one"
@@ -121,7 +127,8 @@ def _existing(
     return Settings(data, database, chunks).existing(may_be_older)
 
 
-def _in_turn[T](work: Callable[[float], T]) -> T:
+def _when_free[T](work: Callable[[float], T]) -> T:
+    """Call `work` with a timeout of 0, and if other maintenance is running, say so and wait."""
     try:
         return work(0)
     except BusyError:

@@ -1,4 +1,4 @@
-"""`zarrbase move`, `copy`, `delete`, `trash`, `restore` and `purge`."""
+"""The commands `move`, `copy`, `delete`, `trash`, `restore` and `purge`."""
 
 import shlex
 from typing import Annotated
@@ -10,13 +10,13 @@ from zarrbase.cli import options, output
 from zarrbase.formats import labels
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="An array, a group or a folder.")]
-Target = Annotated[str, Argument(metavar="TARGET", help="The whole new path. It must be free.")]
+Target = Annotated[str, Argument(metavar="TARGET", help="The full new path. It must not exist.")]
 
 
 def move(
     source: Source, target: Target, message: options.Message = None, url: options.Url = None
 ) -> None:
-    """Give a folder another path, all at once."""
+    """Move or rename an array, a group or a folder, atomically."""
     print(f"Moved in revision {options.connect(url).move(source, target, message=message)}.")
 
 
@@ -27,14 +27,14 @@ def copy(
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Copy a folder, as it is or was. The copy shares the bytes of its chunks."""
+    """Copy the present or a past version of a folder. The copy shares the stored chunks."""
     revision = options.connect(url).copy(source, target, as_of=as_of, message=message)
     print(f"Copied in revision {revision}.")
 
 
 def delete(
     path: options.Folder,
-    recursive: Annotated[bool, Option("--recursive", "-r", help="With its children.")] = False,
+    recursive: Annotated[bool, Option("--recursive", "-r", help="Include its children.")] = False,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
@@ -65,13 +65,13 @@ def restore(
     path: options.Folder,
     as_of: options.AsOf = None,
     to: Annotated[
-        str | None, Option("--to", metavar="PATH", help="Bring it back at this free path instead.")
+        str | None, Option("--to", metavar="PATH", help="Restore it to this unused path instead.")
     ] = None,
     dry_run: options.DryRun = False,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Undo the latest deletion of a folder, or with --as-of return it to that moment."""
+    """Undo the latest deletion of a folder, or with --as-of return it to that version."""
     done = options.connect(url).restore(path, as_of=as_of, to=to, dry_run=dry_run, message=message)
     if dry_run:
         print("It can be restored." + ("" if done.displaced else " Nothing stands in its way."))
@@ -88,19 +88,19 @@ def restore(
 
 def purge(
     path: options.Folder,
-    tags: Annotated[bool, Option("--tags", help="Erase what tags keep too.")] = False,
+    tags: Annotated[bool, Option("--tags", help="Erase tagged versions too.")] = False,
     dry_run: options.DryRun = False,
-    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Do not ask for confirmation.")] = False,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Erase a folder for good, with its history and its bytes."""
+    """Permanently erase a folder, with its history and its stored bytes."""
     lab = options.connect(url)
     found = lab.purge(path, dry_run=True)
     lines = [
         f"{path} has {found.versions:,} versions of keys, with {labels.size_text(found.bytes)}.",
         *(
-            f"It was moved from {former}, whose history of it goes too."
+            f"It was moved from {former}, and its history there is erased too."
             for former in found.former_paths
         ),
         *(f"The tag {tag.name} on {tag.path or '/'} keeps some of it." for tag in found.tags),

@@ -1,4 +1,4 @@
-"""`zarrbase search`, `facets` and `fields`."""
+"""The commands `search`, `facets` and `fields`."""
 
 import sys
 from enum import StrEnum
@@ -29,12 +29,12 @@ def search(
         str, Argument(metavar="[QUERY]", help="Such as \"sample.element = 'Ni' and T < 4.2\".")
     ] = "",
     under: Under = "",
-    sort: Annotated[str, Option(metavar="FIELD", help="Put - in front to descend.")] = "",
+    sort: Annotated[str, Option(metavar="FIELD", help="Use -FIELD for descending.")] = "",
     attr: Annotated[
-        list[str] | None, Option("--attr", "-a", metavar="FIELD", help="Show it; may be repeated.")
+        list[str] | None, Option("--attr", "-a", metavar="FIELD", help="Show a field; repeatable.")
     ] = None,
     limit: Annotated[
-        int | None, Option(min=0, help="Default: 100 for a table, and else all.")
+        int | None, Option(min=0, help="Default: 100 for a table, otherwise all.")
     ] = None,
     format: Annotated[Format, Option()] = Format.table,
     count: Annotated[bool, Option("--count", help="Print only how many match.")] = False,

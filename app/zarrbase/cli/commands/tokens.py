@@ -1,4 +1,4 @@
-"""`zarrbase token`, `share`, `login`, `web` and `whoami`."""
+"""The commands `token`, `share`, `links`, `login`, `web` and `whoami`."""
 
 import sys
 from typing import Annotated
@@ -10,7 +10,7 @@ from zarrbase.cli import options, output
 from zarrbase.errors import SetupError
 from zarrbase.formats.wire.accounts import Token
 
-app = typer.Typer(help="Work with tokens and links.", no_args_is_help=True)
+app = typer.Typer(help="Manage tokens and share links.", no_args_is_help=True)
 
 User = Annotated[str | None, Argument(metavar="[USER]", help="Default: you.")]
 Name = Annotated[str, Option("--name", help="What it is for.")]
@@ -23,8 +23,8 @@ Expires = Annotated[
 def create(
     user: User = None,
     name: Name = "",
-    path: Annotated[str, Option("--path", help="Narrow it to this folder.")] = "/",
-    role: Annotated[options.Role, Option(help="Narrow it to this role.")] = "admin",
+    path: Annotated[str, Option("--path", help="Limit the token to this folder.")] = "/",
+    role: Annotated[options.Role, Option(help="Limit the token to this role.")] = "admin",
     expires: Expires = None,
     url: options.Url = None,
 ) -> None:
@@ -35,13 +35,13 @@ def create(
 
 @app.command("list")
 def list_tokens(user: User = None, url: options.Url = None) -> None:
-    """List tokens and links: by default, all that you may revoke."""
+    """List tokens and share links: by default, all that you may revoke."""
     _print_tokens(options.connect(url).tokens(user), "There are no tokens.")
 
 
 def links(path: options.AnyPath = "", url: options.Url = None) -> None:
-    """List the links that reach a folder: your own, and for its admins everyone's."""
-    _print_tokens(options.connect(url).links(path), "There are no links.")
+    """List the share links that expose a folder: your own, or everyone's if you are its admin."""
+    _print_tokens(options.connect(url).links(path), "There are no share links.")
 
 
 @app.command()
@@ -49,7 +49,7 @@ def revoke(
     token: Annotated[str, Argument(metavar="ID_OR_NAME", help="From `zarrbase token list`.")],
     url: options.Url = None,
 ) -> None:
-    """End a token or a link at once."""
+    """Revoke a token or a share link, with immediate effect."""
     options.connect(url).revoke_token(token)
 
 
@@ -81,12 +81,18 @@ def recover(
 def share(
     path: options.Folder, name: Name = "", expires: Expires = None, url: options.Url = None
 ) -> None:
-    """Print a URL at which anyone can read a folder as plain Zarr. `token revoke` ends it."""
+    """Print a share link, at which anyone can read a folder as plain Zarr.
+
+    Use `zarrbase token revoke` to end it.
+    """
     print(options.connect(url, options.named(path)).share(path, name=name, expires=expires))
 
 
 def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
-    """Check a token and save it as your default login. It is asked for, or read from a pipe."""
+    """Check a token and save it as your default login.
+
+    The token is read from a prompt, or from standard input if that is a pipe.
+    """
     from zarrbase.client import catalog
     from zarrbase.client.transport import logins
 
@@ -100,7 +106,7 @@ def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> N
 
 
 def web(path: options.AnyPath = "", url: options.Url = None) -> None:
-    """Print a link that opens the web catalog as you. It works once, within an hour."""
+    """Print a sign-in link that opens the web catalog as you. It works once, within an hour."""
     print(options.connect(url, path).sign_in_link(path))
 
 

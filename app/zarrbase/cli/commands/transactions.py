@@ -1,4 +1,4 @@
-"""`zarrbase transaction`."""
+"""The `transaction` commands, which list and abort open transactions."""
 
 from typing import Annotated
 
@@ -34,5 +34,5 @@ def abort(
     id: Annotated[str, Argument(metavar="ID", help="From `zarrbase transaction list`.")],
     url: options.Url = None,
 ) -> None:
-    """End a transaction, and drop what it has written."""
+    """Abort a transaction, and discard what it has written."""
     options.connect(url).abort_transaction(id)

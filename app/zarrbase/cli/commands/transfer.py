@@ -1,4 +1,4 @@
-"""`zarrbase import`, `export` and `migrate`."""
+"""The commands `import`, `export` and `migrate`."""
 
 import sys
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from zarrbase.formats import labels
 if TYPE_CHECKING:
     from zarrbase.transfer.report import Progress, Report
 
-Rewrite = Annotated[bool, Option("--rewrite", help="Make new chunks where v3 cannot use the old.")]
+Rewrite = Annotated[bool, Option("--rewrite", help="Rewrite chunks that v3 cannot describe.")]
 VariableStrings = Annotated[
     bool, Option("--variable-strings", help="Rewrite fixed-length strings with a variable length.")
 ]
 CheckAll = Annotated[
-    bool, Option("--check-all", help="Compare every chunk as v2 and v3, and not 8 of each array.")
+    bool, Option("--check-all", help="Verify every chunk as v2 and v3, instead of 8 per array.")
 ]
 
 
@@ -33,19 +33,19 @@ def import_(
         ),
     ],
     path: Annotated[str, Argument(metavar="PATH", help="Where it goes in the catalog.")],
-    link: Annotated[bool, Option("--link", help="Leave the chunks where they lie.")] = False,
-    to_v3: Annotated[bool, Option("--to-v3", help="Make v3 of Zarr v2.")] = False,
+    link: Annotated[bool, Option("--link", help="Link the chunk files; do not copy.")] = False,
+    to_v3: Annotated[bool, Option("--to-v3", help="Convert Zarr v2 to v3.")] = False,
     rewrite: Rewrite = False,
     variable_strings: VariableStrings = False,
     check_all: CheckAll = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Put what is there in the trash.")
+        bool, Option("--overwrite", help="Move any data at PATH to the trash first.")
     ] = False,
     dry_run: options.DryRun = False,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Bring data in, all at once. If it is cut short, run it again to go on."""
+    """Import Zarr, HDF5 or netCDF data as one revision. If interrupted, run it again to resume."""
     from zarrbase.transfer.importer import import_data
 
     if overwrite and not path.strip("/"):
@@ -67,7 +67,7 @@ def export(
     as_of: options.AsOf = None,
     url: options.Url = None,
 ) -> None:
-    """Write plain Zarr, which needs no zarrbase to read."""
+    """Export a folder as plain Zarr files, which can be read without zarrbase."""
     from zarrbase.transfer.exporter import export_data
 
     store = options.connect(url).store(path, as_of=as_of)
@@ -77,19 +77,17 @@ def export(
 def migrate(
     target: Annotated[str, Argument(metavar="DIR", help="A Zarr v2 folder. It needs no server.")],
     in_catalog: Annotated[
-        bool, Option("--in-catalog", help="DIR is a path in the catalog.")
+        bool, Option("--in-catalog", help="Treat DIR as a path in the catalog.")
     ] = False,
     rewrite: Rewrite = False,
     variable_strings: VariableStrings = False,
     check_all: CheckAll = False,
-    partial: Annotated[bool, Option("--partial", help="Go on if an array is refused.")] = False,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace v3 metadata that is there.")
-    ] = False,
+    partial: Annotated[bool, Option("--partial", help="Skip arrays that are refused.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing v3 metadata.")] = False,
     dry_run: options.DryRun = False,
     url: options.Url = None,
 ) -> None:
-    """Make v3 of Zarr v2 where it is, keeping its chunks."""
+    """Convert Zarr v2 to v3 in place, keeping the existing chunks where possible."""
     from zarrbase.transfer import migration
 
     place = options.connect(url).store(target) if in_catalog else target

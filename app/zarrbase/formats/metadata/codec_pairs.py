@@ -1,4 +1,7 @@
-"""Which data type goes with which codec. Only codecs from array to bytes are bound to a type."""
+"""The table of which data types work with which array-to-bytes codecs, and a check against it.
+
+Other kinds of codec do not depend on the data type.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -78,7 +81,10 @@ def table() -> Table:
 
 
 def check(document: Document) -> Document:
-    """Return it, or raise InvalidError for a known pair that cannot work. Any other passes."""
+    """Return `document`, or raise InvalidError if its codec cannot store its data type.
+
+    A data type or a codec that is not in the table always passes.
+    """
     data_type = name_of(document.content.get("data_type")) or ""
     codec = _serializer(document.content.get("codecs")) if document.kind == "array" else None
     if codec in _TAKES and (fitting := codecs_for(data_type)) and codec not in fitting:
@@ -90,7 +96,10 @@ def check(document: Document) -> Document:
 
 
 def _serializer(codecs: Any) -> str | None:
-    """The first codec that is no transposition, since any other may change the data type."""
+    """Return the name of the first codec other than `transpose`, looking inside shards.
+
+    The search stops there, since any other codec may change the data type.
+    """
     for codec in codecs if isinstance(codecs, list) else ():
         if (name := name_of(codec)) == SHARDING:
             return _serializer(setting_of(codec, "codecs"))

@@ -1,7 +1,7 @@
-"""Consolidated metadata, made on each read from the documents below a group.
+"""Builds consolidated metadata from the documents below a group, on each read.
 
-zarr takes a consolidated group's word for what lies below it, so a tree is consolidated only
-where that gives the same answers as reading its nodes one by one.
+zarr trusts consolidated metadata and does not look further, so a tree is consolidated only where
+that gives the same answers as reading its nodes one by one.
 """
 
 import json
@@ -15,7 +15,7 @@ from zarrbase.values import jsontext
 MOST_NODES = 10_000
 MOST_BYTES = 16 << 20
 
-# zarr accepts this where it is asked for consolidated metadata, and then lists the store.
+# zarr accepts this as consolidated metadata, and then falls back to listing the store.
 UNLISTED = "{}"
 
 
@@ -30,27 +30,27 @@ class Member:
 
 
 def inline(members: list[Member]) -> str | None:
-    """The value of a v3 group's `consolidated_metadata`, or None if the tree cannot have one."""
+    """Return a v3 group's `consolidated_metadata`, or None if the tree cannot be consolidated."""
     nodes = {keys.parent_of(m.key): m for m in members if keys.name_of(m.key) == keys.ZARR_JSON}
-    if not _is_whole(nodes):
+    if not _is_connected(nodes):
         return None
     metadata = _object({path: member.text for path, member in nodes.items() if path})
     return f'{{"kind":"inline","must_understand":false,"metadata":{metadata}}}'
 
 
 def zmetadata(members: list[Member]) -> str | None:
-    """The text of a v2 group's `.zmetadata`, or None if the tree cannot have one."""
+    """Return a v2 group's `.zmetadata`, or None if the tree cannot be consolidated."""
     v2 = [member for member in members if keys.name_of(member.key) != keys.ZARR_JSON]
-    makers = [member for member in v2 if member.kind]
-    nodes = {keys.parent_of(member.key): member for member in makers}
-    if len(nodes) != len(makers) or not _is_whole(nodes):
+    node_docs = [member for member in v2 if member.kind]
+    nodes = {keys.parent_of(member.key): member for member in node_docs}
+    if len(nodes) != len(node_docs) or not _is_connected(nodes):
         return None
     metadata = _object({m.key: m.text for m in v2 if keys.parent_of(m.key) in nodes})
     return f'{{"metadata":{metadata},"zarr_consolidated_format":1}}'
 
 
 def identities(members: list[Member], zarr_format: int) -> dict[str, int]:
-    """Those of the arrays of one format, by their paths."""
+    """Return the identity of each array in one Zarr format, by its path."""
     name = keys.ZARR_JSON if zarr_format == 3 else keys.ZARRAY
     return {
         keys.parent_of(m.key): m.identity
@@ -60,15 +60,15 @@ def identities(members: list[Member], zarr_format: int) -> dict[str, int]:
 
 
 def attach(group_text: str, consolidated: str) -> str:
-    """The text of a v3 group with `consolidated` as its `consolidated_metadata`."""
+    """Return the text of a v3 group with `consolidated` as its `consolidated_metadata`."""
     if f'"{documents.CONSOLIDATED}"' in group_text:
         content = documents.without(json.loads(group_text), documents.CONSOLIDATED)
         group_text = jsontext.dumps(content)
     return f'{group_text.rstrip()[:-1]},"{documents.CONSOLIDATED}":{consolidated}}}'
 
 
-def _is_whole(nodes: dict[str, Member]) -> bool:
-    """Whether every node is an array or a group, in a group."""
+def _is_connected(nodes: dict[str, Member]) -> bool:
+    """Return whether the root is a group, and every other node is an array or group in a group."""
     groups = {path for path, member in nodes.items() if member.kind == "group"}
     return "" in groups and all(
         member.kind and keys.parent_of(path) in groups for path, member in nodes.items()

@@ -1,4 +1,4 @@
-"""What one revision did to some documents, as the history tells it."""
+"""Compares two versions of documents, and describes the changes as the history shows them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ def between(
     pairs: Mapping[str, tuple[DocumentVersion | None, DocumentVersion | None]],
     with_attributes: bool,
 ) -> Iterator[dict[str, Any]]:
-    """The changes from the old to the new version of each key."""
+    """Yield the changes between the old and the new version of each key."""
     deleted = {
         keys.parent_of(key) for key, (old, new) in pairs.items() if _kind(old) and not _kind(new)
     }
-    # A v2 node is told of before its attributes.
+    # A v2 node's own change is listed before the changes to its attributes.
     for key in sorted(pairs, key=lambda key: (keys.parent_of(key), key.endswith(keys.ZATTRS))):
         (old, new), path = pairs[key], keys.parent_of(key)
         if old and new and _kind(old) and old.identity == new.identity:

@@ -18,7 +18,7 @@ CONSOLIDATED = "consolidated_metadata"
 # The client of release 0.1.0 adds this member to a document. It is never stored.
 RECEIPT = "zarrbase_receipt"
 
-_ENVELOPE_ITEMS = 1000  # So that what edits have built up still fits in a message.
+_ENVELOPE_ITEMS = 1000  # Room for a message's envelope, so that any stored document can be sent.
 _NUMERIC = ("bool", "int", "uint", "float", "complex", "tuple")
 
 Kind = Literal["array", "group"]
@@ -26,19 +26,22 @@ Kind = Literal["array", "group"]
 
 @dataclass(frozen=True)
 class Document:
-    """A metadata document. `text` is the record, and `content` is `text` parsed."""
+    """A metadata document. `text` is what is stored, and `content` is `text` parsed.
+
+    `types` has the types of its attributes. Its `structure` is everything but the attributes.
+    """
 
     key: str
     text: str
     content: dict[str, Any]
     types: dict[str, Type] = field(default_factory=dict)
-    # The writer included consolidated metadata, which is never kept.
+    # True if the writer included consolidated metadata, which is never stored.
     consolidated: bool = False
     source: Mapping[str, Any] | None = field(default=None, compare=False)  # See Attributes.
 
     @property
     def kind(self) -> Kind | None:
-        """The kind of node that this document makes, if it makes one."""
+        """The kind of node that this document defines, or None if it defines none."""
         name = keys.name_of(self.key)
         if name == keys.ZARR_JSON:
             node_type = self.content.get("node_type")
@@ -63,7 +66,7 @@ class Document:
 
     @property
     def compact(self) -> tuple[str, str]:
-        """Equal for documents that differ only in white space."""
+        """A value that is equal for documents that differ only in white space."""
         return self.structure_text, self.attributes_text
 
     @cached_property
@@ -71,19 +74,19 @@ class Document:
         return jsontext.dumps(self.types) if self.types else "{}"
 
     def values(self) -> dict[str, Any]:
-        """The content, with each attribute as the value that was stored."""
+        """Return the content, with each attribute restored to its original type."""
         if not self.types:
             return self.content
         return with_attributes(self.key, self.content, self.attributes.values())
 
     def replacing(self, attributes: Attributes) -> Document:
-        """This document with other attributes. Raises LimitError."""
+        """Return a copy with these attributes instead. Raises LimitError if it is too large."""
         content = with_attributes(self.key, self.content, attributes.plain)
         return _document(self.key, content, attributes.types, None)
 
 
 def attributes_in(key: str, content: dict[str, Any]) -> dict[str, Any]:
-    """The user's attributes in the document at `key`."""
+    """Return the user's attributes from the content of the document at `key`."""
     name = keys.name_of(key)
     if name == keys.ZATTRS:
         return content
@@ -94,7 +97,7 @@ def attributes_in(key: str, content: dict[str, Any]) -> dict[str, Any]:
 def with_attributes(
     key: str, content: dict[str, Any], attributes: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """`content` with other attributes in the same place, or with none at all."""
+    """Return `content` with its attributes replaced, or removed if `attributes` is None."""
     name = keys.name_of(key)
     if name == keys.ZATTRS:
         return attributes or {}
@@ -110,7 +113,7 @@ def without(content: dict[str, Any], member: str) -> dict[str, Any]:
 
 
 def parse(key: str, data: bytes | bytearray, budget: Budget | None = None) -> Document | None:
-    """The document in `data`, or None if it is not a JSON object. Raises LimitError."""
+    """Parse a document, or return None if `data` is not a JSON object. Raises LimitError."""
     try:
         text = jsontext.decode(data)
         if budget is not None:
@@ -120,7 +123,7 @@ def parse(key: str, data: bytes | bytearray, budget: Budget | None = None) -> Do
         return None
     if not isinstance(content, dict):
         return None
-    # Strict JSON shows a bare NaN as text, and only its type tells it from text after that.
+    # Strict JSON turns a bare NaN into text, so it needs a type to tell it from real text.
     may_be_typed = "NaN" in text or "Infinity" in text
     types = Attributes.of(attributes_in(key, content)).types if may_be_typed else {}
     return _document(key, content, types, text)
@@ -134,7 +137,7 @@ def from_stored(
 
 
 def with_types(document: Document, types: dict[str, Type | None], budget: Budget) -> Document:
-    """`document` with its writer's types for some attributes. Raises InvalidError."""
+    """Return `document` with the attribute types that its writer declared. Raises InvalidError."""
     given = document.types | {name: described for name, described in types.items() if described}
     if given == document.types:
         return document
@@ -143,7 +146,7 @@ def with_types(document: Document, types: dict[str, Type | None], budget: Budget
 
 
 def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
-    """The document for a dict whose attributes are typed values, or plain ones with `types`.
+    """Build a document from a dict whose attributes are typed values, or plain ones with `types`.
 
     Raises InvalidError, naming the value at fault.
     """
@@ -164,7 +167,7 @@ def from_values(key: str, values: Any, types: Any, budget: Budget) -> Document:
 
 
 def _is_numeric(described: Type) -> bool:
-    """Whether a value is the same to Zarr without this type, as a shape of numpy integers is."""
+    """Return whether Zarr reads a value the same without its type, as with a numpy shape."""
     parts = [*described.get("members", {}).values(), *described.get("items", {}).values()]
     parts += [described["each"]] if "each" in described else []
     name = described.get("data_type", TUPLE)

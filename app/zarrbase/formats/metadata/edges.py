@@ -1,4 +1,4 @@
-"""The chunk edges of a rectilinear grid. Unlike a regular grid, it changes as its array grows."""
+"""Computes the chunk edges of a rectilinear grid, which changes as its array grows."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from typing import Any
 from zarrbase.formats.checksums import digest
 from zarrbase.formats.metadata import nodes
 
-type Signature = tuple[int, ...]  # How many chunks each dimension has, and a digest of their sizes.
+type Signature = tuple[int, ...]  # The chunk count of each dimension, then a digest of the sizes.
 
-_ENDLESS = 1 << 62  # The number of chunks in a dimension that has one size for all.
+_ENDLESS = 1 << 62  # The chunk count of a dimension whose chunks all have the same size.
 
 
 class Edges:
-    """Each dimension is a list of runs: a chunk size, and how often it repeats."""
+    """A rectilinear grid. Each dimension is a list of runs: a chunk size and its repeat count."""
 
     def __init__(self, dimensions: Sequence[Any]) -> None:
         self._runs = [_runs_of(sizes) for sizes in dimensions]
@@ -26,7 +26,7 @@ class Edges:
 
     @staticmethod
     def of(grid: Any) -> Edges | None:
-        """From an array's `chunk_grid`. It is None for any other kind, and for a malformed one."""
+        """Parse an array's `chunk_grid`. Return None if it is not rectilinear, or is malformed."""
         if nodes.name_of(grid) != "rectilinear":
             return None
         try:
@@ -35,17 +35,17 @@ class Edges:
             return None
 
     def start(self, dimension: int, chunk: int) -> int:
-        """The position at which a chunk begins."""
+        """Return the position at which a chunk begins."""
         firsts = self._firsts[dimension]
         run = bisect_right(firsts, chunk, hi=len(firsts) - 1) - 1
         return self._starts[dimension][run] + (chunk - firsts[run]) * self._runs[dimension][run][0]
 
     def extends(self, signature: Signature) -> bool:
-        """Whether it begins with the chunks of the grid that has this signature."""
+        """Return whether this grid begins with the chunks of the grid that has `signature`."""
         return _signature(self, signature[:-1]) == signature
 
     def leading(self, counts: Sequence[int]) -> list[list[tuple[int, int]]]:
-        """The runs of so many chunks in each dimension."""
+        """Return the runs that cover the first `counts` chunks of each dimension."""
         dimensions = zip(self._runs, self._firsts, counts, strict=False)
         return [
             [

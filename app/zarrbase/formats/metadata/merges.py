@@ -1,4 +1,4 @@
-"""Merging a writer's document into one that others may have changed since the writer read it."""
+"""Merges a writer's document into one that others may have changed since the writer read it."""
 
 import secrets
 from collections.abc import Collection, Mapping
@@ -14,20 +14,21 @@ from zarrbase.formats.metadata import documents, nodes
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import spelling
 
-_BITS = 53  # What any JSON parser holds exactly.
+_BITS = 53  # Any JSON parser holds an integer of this many bits exactly.
 # A resize may change both, since a rectilinear grid grows with its array.
 _EXTENT: tuple[str, ...] = ("shape", "chunk_grid")
 _GRID = ("chunk_grid", "chunks")
 
 Identity = Annotated[int, msgspec.Meta(ge=0, lt=1 << _BITS)]
-# The fingerprints of attributes' values, by the fingerprints of their names.
+# Maps the fingerprint of each attribute's name to the fingerprint of its value.
 type AttributeHashes = dict[int, int]
 
 
 class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Which parts of a written document are meant, and what its writer saw there.
+    """Says which parts of a written document the writer changed, and what it saw there before.
 
-    `attributes` has a value of None for one that was absent, and `shape` is set by a resize.
+    `attributes` maps the fingerprint of each changed name to that of its old value, or to None if
+    the attribute was absent. For a resize, `shape` is the old shape.
     """
 
     identity: Identity
@@ -37,7 +38,7 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
 
 class MergeConflict(Exception):
-    """Both sides changed an attribute, the shape, or (if neither) the node as a whole."""
+    """Both sides changed the same attribute, the shape, or the node as a whole."""
 
     def __init__(self, verb: str, attribute: str | None = None) -> None:
         self.verb, self.attribute = verb, attribute
@@ -58,7 +59,7 @@ class MergeConflict(Exception):
 
 
 def new_identity() -> int:
-    """A number that a node keeps until it is deleted or replaced."""
+    """Return a random number that identifies a node until it is deleted or replaced."""
     return secrets.randbits(_BITS)
 
 
@@ -67,6 +68,7 @@ def fingerprint(value: Any) -> int:
 
 
 def prints_of(attributes: Mapping[str, Any]) -> AttributeHashes:
+    """Return the attribute hashes: each value's fingerprint, by the fingerprint of its name."""
     return {fingerprint(name): fingerprint(value) for name, value in attributes.items()}
 
 
@@ -75,7 +77,7 @@ def differing(before: AttributeHashes, after: AttributeHashes) -> set[int]:
 
 
 def has_same_layout(old: Document, new: Document) -> bool:
-    """Whether `new` may be the same node as `old`, with other attributes or another shape."""
+    """Return whether two documents differ at most in their attributes and their shape."""
     if old.structure_text == new.structure_text:
         return True
     first, second = (documents.without(d.structure, "shape") for d in (old, new))
@@ -85,9 +87,10 @@ def has_same_layout(old: Document, new: Document) -> bool:
 def merge(
     present: Document | None, written: Document, edit: Edit, typed: Collection[str] = ()
 ) -> Document:
-    """What `edit` makes of the present document. Raises MergeConflict.
+    """Apply `edit` to the present document and return the result. Raises MergeConflict.
 
-    The caller has checked the node's identity. The writer knows the types of the names in `typed`.
+    The caller must have checked the node's identity. `typed` names the attributes whose types the
+    writer knows.
     """
     if present is None and edit.creates:
         return written
@@ -99,14 +102,14 @@ def merge(
     changed |= {
         name
         for name in typed
-        if name in theirs.plain and _print(theirs.plain, name) == _print(ours.plain, name)
+        if name in theirs.plain and _hash_of(theirs.plain, name) == _hash_of(ours.plain, name)
     }
     merged = theirs.patched(
         ours.only([name for name in ours.plain if name in changed]),
         [name for name in changed if name not in ours.plain],
     )
     if edit.shape is not None and written.kind and present.structure.get("shape") != edit.shape:
-        # Even to the same shape: two appends of one length would fill the same cells.
+        # The same new shape conflicts too: two appends of one length would fill the same cells.
         raise MergeConflict("resized")
     content = _edited_content(present, written, edit)
     if content is written.content and spelling(merged.plain) == spelling(ours.plain):
@@ -116,14 +119,15 @@ def merge(
 
 
 def _edited_content(present: Document, written: Document, edit: Edit) -> dict[str, Any]:
-    """The structure stays as it is stored, since zarr respells it and drops what it does not know.
+    """Return the content to store, which keeps the present structure wherever possible.
 
-    Only a resize changes it, or zarr's repair of an invalid chunk grid.
+    zarr reformats the structure and drops members that it does not know. So the written structure
+    is used only for a resize, or for zarr's repair of an invalid chunk grid.
     """
     old, new = present.structure, written.structure
-    meant = _EXTENT if edit.shape is not None else ()
-    meant += _GRID if _has_invalid_grid(old) else ()
-    taken = {name: new[name] for name in meant if name in new and new[name] != old.get(name)}
+    editable = _EXTENT if edit.shape is not None else ()
+    editable += _GRID if _has_invalid_grid(old) else ()
+    taken = {name: new[name] for name in editable if name in new and new[name] != old.get(name)}
     is_as_written = not present.kind or spelling(old | taken) == spelling(new)
     return written.content if is_as_written else present.content | taken
 
@@ -134,7 +138,7 @@ def _has_invalid_grid(structure: dict[str, Any]) -> bool:
 
 
 def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Document:
-    """A transaction's document, with what others made of `base` meanwhile. Raises MergeConflict."""
+    """Merge a transaction's document with others' changes since `base`. Raises MergeConflict."""
     if base is None and (ours.kind or keys.name_of(ours.key) != keys.ZATTRS):
         return merge(theirs, ours, Edit(0, creates=True))
     base = base or Document(ours.key, "{}", {})
@@ -142,10 +146,10 @@ def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Do
     now = theirs.attributes.plain if theirs else {}
     seen: dict[int, int | None] = {}
     for name in old.plain | new.plain:
-        before = _print(old.plain, name)
-        if before != _print(new.plain, name) or old.types.get(name) != new.types.get(name):
-            # Even to the same value: both may have added one to a count.
-            if _print(now, name) != before:
+        before = _hash_of(old.plain, name)
+        if before != _hash_of(new.plain, name) or old.types.get(name) != new.types.get(name):
+            # The same new value conflicts too: both sides may have incremented a counter.
+            if _hash_of(now, name) != before:
                 raise MergeConflict("changed", name)
             seen[fingerprint(name)] = before
     shape = base.structure.get("shape")
@@ -154,17 +158,17 @@ def rebase(base: Document | None, ours: Document, theirs: Document | None) -> Do
 
 
 def _changed(theirs: Mapping[str, Any], ours: Mapping[str, Any], edit: Edit) -> set[str]:
-    """The names that the edit gives another value, or removes."""
+    """Return the names of the attributes that the edit changes or removes. Raises MergeConflict."""
     changed = set()
     for name in ours if edit.creates else {**ours, **theirs}:
         if edit.creates or fingerprint(name) in edit.attributes:
-            present = _print(theirs, name)
-            if present != _print(ours, name):
+            present = _hash_of(theirs, name)
+            if present != _hash_of(ours, name):
                 if present != edit.attributes.get(fingerprint(name)):
                     raise MergeConflict("changed", name)
                 changed.add(name)
     return changed
 
 
-def _print(attributes: Mapping[str, Any], name: str) -> int | None:
+def _hash_of(attributes: Mapping[str, Any], name: str) -> int | None:
     return fingerprint(attributes[name]) if name in attributes else None

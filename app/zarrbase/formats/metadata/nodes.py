@@ -1,4 +1,4 @@
-"""What a node's documents say of it, in the same words for Zarr v2 and v3."""
+"""Summarizes a node's documents in the same terms for Zarr v2 and v3."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _OBJECT_TYPES = {"vlen-utf8": "string", "vlen-bytes": "bytes", "json2": "json"}
 
 @dataclass(frozen=True, slots=True)
 class Outline:
-    """A document may hold anything, so a part that is absent or malformed is None."""
+    """A summary of a node's structure. A part that is absent or malformed is None."""
 
     kind: str
     format: int
@@ -37,19 +37,20 @@ def document_keys(path: str) -> list[str]:
 def sources(
     path: str, kinds: Mapping[str, str | None], zarr_format: int | None = None
 ) -> tuple[str, str] | None:
-    """The keys of a node's structure and of its attributes, given the kinds of its documents.
+    """Return the keys of the documents that hold a node's structure and its attributes.
 
-    As in zarr, v3 hides v2 unless a format is chosen, and an array hides a group.
+    `kinds` gives the kind of each document by key. The result is None if there is no node. As in
+    zarr, v3 takes precedence over v2 unless a format is chosen, and an array over a group.
     """
     v3, zarray, zgroup, zattrs = document_keys(path)
     if zarr_format != 2 and kinds.get(v3):
         return v3, v3
-    makers = [key for key in (zarray, zgroup) if kinds.get(key)]
-    return (makers[0], zattrs) if makers and zarr_format != 3 else None
+    found = [key for key in (zarray, zgroup) if kinds.get(key)]
+    return (found[0], zattrs) if found and zarr_format != 3 else None
 
 
 def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Outline:
-    """`name` is the last name of the structure's key."""
+    """Summarize a node's structure. `name` is its document's file name, such as `zarr.json`."""
     if kind == "group":
         return Outline(kind, 3 if name == keys.ZARR_JSON else 2)
     shape = _list_of(structure.get("shape"), int)
@@ -68,7 +69,7 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
 
 
 def inner_chunks(structure: dict[str, Any]) -> list[int] | None:
-    """The shape of the chunks within a v3 array's shards, if it has any."""
+    """Return the shape of the chunks inside a v3 array's shards, or None if it is not sharded."""
     shards = (c for c in _list_of(structure.get("codecs"), dict) or () if name_of(c) == SHARDING)
     return _list_of(setting_of(next(shards, None), "chunk_shape"), int)
 
@@ -88,7 +89,7 @@ def setting_of(extension: Any, name: str) -> Any:
 
 
 def _codecs(chain: Any) -> list[str]:
-    """The names in a chain of codecs, and in the chains inside shards."""
+    """Return the names in a chain of codecs, including the chains inside shards."""
     codecs = chain if type(chain) is list else []
     return [n for c in codecs for n in (name_of(c), *_codecs(setting_of(c, "codecs"))) if n]
 

@@ -1,4 +1,8 @@
-"""Documents for readers that have no zarrbase: strict JSON, and the types that it lacks."""
+"""Adapts documents for readers that do not have zarrbase, and reverses those adaptations.
+
+Such readers get strict JSON and a `_FillValue` that xarray accepts. An export records the attribute
+types separately, so that an import can restore them.
+"""
 
 import base64
 import json
@@ -23,12 +27,12 @@ _TEXT_TYPES = ("string", "fixed_length_utf32", "null_terminated_bytes")
 
 
 def float_for_xarray(number: float) -> str:
-    """How xarray spells a float `_FillValue` in v3."""
+    """Encode a float `_FillValue` as xarray does in v3: the base64 of its eight bytes."""
     return base64.b64encode(struct.pack("<d", number)).decode()
 
 
 def with_readable_fill(key: str, text: str) -> str:
-    """Give a v3 array's `_FillValue` in a form that older versions of xarray take too."""
+    """Return a document's text with a v3 array's `_FillValue` as older xarray accepts it too."""
     if FILL_VALUE not in text or keys.name_of(key) != keys.ZARR_JSON:
         return text
     if (shown := _fill_for_xarray(content := json.loads(text))) is None:
@@ -39,7 +43,7 @@ def with_readable_fill(key: str, text: str) -> str:
 
 
 def with_own_fill(old: Document, new: Document) -> Document:
-    """`new`, with the `_FillValue` of `old` if its writer has only sent back what it was shown."""
+    """Return `new`, with the stored `_FillValue` if its writer only sent back the adapted one."""
     shown, given = _fill_for_xarray(old.content), new.attributes
     if shown is None or any(given.plain.get(n) != shown.get(n) for n in {*shown, FILL_VALUE}):
         return new
@@ -49,12 +53,12 @@ def with_own_fill(old: Document, new: Document) -> Document:
 
 
 def _fill_for_xarray(array: dict[str, Any]) -> dict[str, Any] | None:
-    """The attributes that stand for `_FillValue`, or None if it needs no others or has none."""
+    """Return the attributes to show in place of `_FillValue`, or None to leave it as it is."""
     attributes = documents.attributes_in(keys.ZARR_JSON, array)
     if array.get("node_type") != "array" or FILL_VALUE not in attributes:
         return None
     fill, data_type = attributes[FILL_VALUE], nodes.name_of(array.get("data_type")) or ""
-    if data_type in _TEXT_TYPES:  # They refuse any spelling, and mask by this attribute too.
+    if data_type in _TEXT_TYPES:  # xarray refuses any _FillValue here, but masks by missing_value.
         return {} if MISSING_VALUE in attributes else {MISSING_VALUE: fill}
     if data_type.startswith("complex"):
         parts = fill if isinstance(fill, list) and len(fill) == 2 else [fill, 0]
@@ -68,7 +72,7 @@ def _is_float(value: Any) -> bool:
 
 
 def types_member(original: Attributes, shown: dict[str, Any]) -> dict[str, Any] | None:
-    """What brings back the typed attributes from those that are `shown` in strict JSON."""
+    """Return the record that restores the typed attributes from those `shown` in strict JSON."""
     entries: dict[str, Any] = {}
     for name in dict.fromkeys([*original.types, *original.plain.keys() & {FILL_VALUE}]):
         entry = {"type": original.types.get(name), "check": _check(shown.get(name))}
@@ -82,9 +86,12 @@ def types_member(original: Attributes, shown: dict[str, Any]) -> dict[str, Any] 
     return {"attributes": entries} if entries else None
 
 
-def with_types(holder: Document, member: Any) -> Document:
-    """`holder` with the types in an exported member, where the attribute has not changed since."""
-    plain, types = dict(holder.attributes.plain), dict(holder.types)
+def with_types(document: Document, member: Any) -> Document:
+    """Return the document with the types from an exported record, the result of `types_member`.
+
+    An attribute that has changed since the export does not get its type back.
+    """
+    plain, types = dict(document.attributes.plain), dict(document.types)
     try:
         for name, entry in member["attributes"].items():
             if entry["check"] != _check(plain.get(name)):
@@ -95,8 +102,8 @@ def with_types(holder: Document, member: Any) -> Document:
                 plain[name] = entry.get("value", plain.get(name))
                 types |= {name: entry["type"]} if entry["type"] else {}
     except TypeError, KeyError, AttributeError:
-        raise InvalidError("they are not as an export writes them") from None
-    return holder.replacing(Attributes.of(Attributes(plain, types).values(budget=Budget())))
+        raise InvalidError("they are not in the format that an export writes") from None
+    return document.replacing(Attributes.of(Attributes(plain, types).values(budget=Budget())))
 
 
 def _check(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Which attributes a rewrite changes, and what becomes of types when its writer knows none."""
+"""Compares a document's attributes across a rewrite, and keeps the types of unchanged ones."""
 
 import json
 import marshal
@@ -15,7 +15,7 @@ _SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
 def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document:
-    """`new`, with the type of each attribute of `old` that its writer left alone."""
+    """Return `new`, with the old type of each attribute that its writer did not change."""
     before, after = old.attributes, new.attributes
     kept = [name for name in before.types if name in after.plain]
     same = {name for name in kept if spelling(before.plain[name]) == spelling(after.plain[name])}
@@ -35,12 +35,15 @@ def carry_types(old: Document, new: Document, saw_strict_json: bool) -> Document
 
 
 def spelling(value: Any) -> str:
-    """Equal for equal plain values. Unlike `==`, it tells 1 from 1.0 and true, and NaN is NaN."""
+    """Return canonical JSON for comparing plain values.
+
+    Unlike `==`, it distinguishes 1 from 1.0 and true, and makes NaN equal to NaN.
+    """
     return _SORTED.encode(value)
 
 
 def changed_names(old: Attributes, new: Attributes) -> Iterator[str]:
-    """The attributes that were removed, added, or given another value or type."""
+    """Yield the names of the attributes that were removed, added, or changed in value or type."""
     yield from (name for name in old.plain if name not in new.plain)
     for name, value in new.plain.items():
         described = new.types.get(name)
@@ -52,7 +55,7 @@ def changed_names(old: Attributes, new: Attributes) -> Iterator[str]:
 def _is_same(before: Any, after: Any, described: Type | None) -> bool:
     if before is after:
         return True
-    # Python takes true for 1. Only spelling tells them apart, which is slow for a large value.
+    # In Python, True == 1. Only `spelling` tells them apart, and it is slow for a large value.
     is_typed_array = described and "shape" in described and described["data_type"] != OBJECTS
     if isinstance(after, str) or is_typed_array:
         return bool(before == after)

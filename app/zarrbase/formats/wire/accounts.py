@@ -1,4 +1,4 @@
-"""What the server reports of users, teams, grants and tokens. Clients get the same classes."""
+"""The users, teams, grants and tokens that the server reports. Clients get the same classes."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,24 +7,33 @@ from typing import Literal
 type Role = Literal["read", "write", "admin"]
 
 ROLES: tuple[Role, ...] = ("read", "write", "admin")  # Each includes those before it.
-PUBLIC = "public"  # The name that stands for everyone, with a token or none.
+PUBLIC = "public"  # The principal that stands for everyone, with or without a token.
 
 
 @dataclass(frozen=True, slots=True)
 class Person:
+    """A user, with the names of the `teams` that they belong to."""
+
     name: str
     teams: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Team:
+    """A team, with the user names of its `members`. A grant to a team applies to each of them."""
+
     name: str
     members: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    """A user, a team or the public has `role` on the folder at `path`, and on all below it."""
+    """A role on the folder at `path`, which also applies to everything below it.
+
+    `holder` is the principal that has the role: a user's name, a team's name, or `"public"` for
+    everyone. `role` is `"read"`, `"write"` or `"admin"`, and each includes those before it. The
+    root's `path` is the empty string.
+    """
 
     holder: str
     path: str
@@ -33,7 +42,12 @@ class Grant:
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """It gives what its user may do under `path`, up to `role`. A link's secret goes in a URL."""
+    """The description of a token or a share link. It does not include the secret.
+
+    The token allows what its `user` may do, but only under `path` and at most with `role`.
+    `is_link` is true for a share link, whose secret is part of a URL. `name` says what it is for,
+    and `revoke_token` takes either that or the `id`. `expires` is None if it never expires.
+    """
 
     id: str
     name: str
@@ -47,7 +61,10 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Issued:
-    """The secret is given this once."""
+    """A newly created `token` with its `secret`.
+
+    The server stores only a hash of the secret, so it cannot be shown again.
+    """
 
     token: Token
     secret: str
@@ -55,7 +72,11 @@ class Issued:
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """`roles` are what this token may do, by folder."""
+    """Who the caller is and what they may do, as `whoami` returns it.
+
+    `roles` maps folder paths to the role that the token in use has there and below. For a scoped
+    token, that can be less than its `user` has.
+    """
 
     user: str
     roles: dict[str, Role]

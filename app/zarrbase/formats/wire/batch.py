@@ -12,16 +12,17 @@ from zarrbase.formats.metadata.merges import Edit, Identity
 MEDIA_TYPE = "application/vnd.zarrbase.batch"
 LENGTH = struct.Struct("<i")
 
-# How a group's consolidated metadata is shown; see consolidated.py.
+# How consolidated metadata and NaN are presented; see "Views" in docs/store-spec.md.
 View = Literal["stored", "live", "snapshot", "plain", "shared"]
 STRICT_VIEWS = "plain", "shared"
 Action = Literal["set", "create", "delete", "clear"]
 
 
 class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The bytes `[start:stop]` of a key. As in Python, a negative start counts from the end.
+    """A request for the bytes `[start:stop]` of a key. A negative start counts from the end.
 
-    With `entries`, those bytes are a shard's index, and the inner chunks of these numbers follow.
+    With `entries`, those bytes are a shard's index, and the reply also includes the inner chunks
+    that have these numbers.
     """
 
     key: str
@@ -31,9 +32,10 @@ class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
 
 class Array(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The array whose document is at the key `node`, for as long as that has this `identity`.
+    """The array that a reader expects: the document at the key `node` must have this `identity`.
 
-    It must have a shape of at least `reach`, and if rectilinear, begin with the chunks of `grid`.
+    Its shape must be at least `reach`. A rectilinear grid must begin with the chunks whose
+    signature is `grid`.
     """
 
     node: str
@@ -47,12 +49,15 @@ class ReadRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     reads: list[Read]
     view: View = "stored"
-    direct: bool = False  # The client would fetch large values from the bucket itself.
-    arrays: list[Array] = []  # The reply names those that have gone.
+    direct: bool = False  # True if the client can fetch large values from the bucket itself.
+    arrays: list[Array] = []  # The reply lists those that are no longer as expected.
 
 
 class Direct(msgspec.Struct, frozen=True):
-    """The bytes `[start:stop]` of the value at `url`, which its table of checksums follows."""
+    """A presigned `url` from which to fetch the bytes `[start:stop]` of a value.
+
+    In the object, the value is followed by its checksum table.
+    """
 
     url: str
     checksum: int
@@ -61,12 +66,12 @@ class Direct(msgspec.Struct, frozen=True):
 
 
 class Found(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A value of `size` bytes, of which `length` follow the header.
+    """Describes a value that was read. It has `size` bytes, of which `length` follow the header.
 
-    A part has the `revision` that wrote its value. So has a document in the live and snapshot
-    views, with its node's `identity`, and if it is consolidated, those of its `members` by path.
-    In the stored view, a document has any `provenance` that an import gave it, and says if it
-    `was_consolidated`.
+    `revision` is the revision that wrote the value. It is set for a partial read, and for a
+    document in the live and snapshot views. Such a document also has its node's `identity` and, if
+    it is consolidated, the identities of its `members` by path. In the stored view, a document has
+    the `provenance` that an import gave it, if any, and says whether it `was_consolidated`.
     """
 
     size: int
@@ -76,14 +81,17 @@ class Found(msgspec.Struct, frozen=True, omit_defaults=True):
     identity: int | None = None
     provenance: str | None = None
     was_consolidated: bool = False
-    checksum: int | None = None  # Of any other value, in the live view.
-    direct: Direct | None = None  # In place of the bytes.
+    checksum: int | None = None  # Set in the live view, for a value that is not a document.
+    direct: Direct | None = None  # Sent in place of the bytes.
     members: dict[str, int] | None = None
-    spans: list[tuple[int, int]] | None = None  # Of the inner chunks that follow a shard's index.
+    spans: list[tuple[int, int]] | None = None  # The byte ranges of the inner chunks sent.
 
 
 class Gone(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An array that is not there as asked. If overwritten, it can still be read `as_of`."""
+    """An expected array that has been deleted, replaced or resized.
+
+    If it was overwritten, the old array can still be read at the revision `as_of`.
+    """
 
     array: Array
     is_replaced: bool
@@ -99,11 +107,12 @@ class ReadReply(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What a chunk's writer takes for granted, and the assignment, or `call`, that it is a part of.
+    """The preconditions for writing a chunk. `call` identifies the assignment that it is part of.
 
-    The document at `node` has this `identity`, and a shape of at least `reach`. The chunk has the
-    checksum `seen`, or `was_absent`. Or else it was not read, and the array has not grown past
-    `ends` where those are not 0.
+    The document at `node` must have this `identity`, and a shape of at least `reach`. If the writer
+    read the chunk, it must still have the checksum `seen`, or still be absent if it `was_absent`.
+    If the writer did not read it, the array must not have grown past `ends`, in each dimension
+    where that is not 0.
     """
 
     node: str
@@ -121,24 +130,28 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
 
     @property
     def needs_a_look(self) -> bool:
+        """Whether checking this guard may require the chunk's present checksum."""
         return self.is_rewrite or self.ends is not None
 
 
 class Slot(msgspec.Struct, frozen=True):
-    """Where to PUT one value and its table of checksums."""
+    """A presigned `url` to which a client may PUT one value and its checksum table."""
 
     name: str
     url: str
 
 
 class Slots(msgspec.Struct, frozen=True):
-    """There are none if the server has no bucket to offer."""
+    """The reply to a request for upload slots. It is empty if the server has no bucket to offer."""
 
     slots: list[Slot]
 
 
 class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What was put in a slot. `md5` is that of the whole object, and can spare reading it back."""
+    """A value that was uploaded to a slot.
+
+    `md5` covers the whole object, and can save the server from reading it back.
+    """
 
     name: str
     checksum: Annotated[int, msgspec.Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
@@ -148,9 +161,9 @@ class Upload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Write(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One write, whose `size` bytes follow the header unless they are in an `upload`.
 
-    `create` leaves an existing key alone, and in a transaction `clear` deletes a folder. A document
-    may have an `edit` to merge, the JSON text of its attributes' `types`, and a `provenance`,
-    which is text that stays with it through edits.
+    The action `create` leaves an existing key alone, and in a transaction `clear` deletes a folder.
+    A document may have an `edit` to merge, the JSON text of its attributes' `types`, and a
+    `provenance`, which is text that stays with the document through later edits.
     """
 
     key: str
@@ -171,26 +184,29 @@ class WriteRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WriteReply(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`joined` has the identity of each node that a write set out to create, and found there."""
+    """The reply to a batch write.
+
+    `joined` has the identity of each node that a write meant to create, but that already existed.
+    """
 
     revision: int | None
     joined: dict[str, int] = {}
 
 
 def frame(header: msgspec.Struct) -> bytes:
-    """A header, with its length in front."""
+    """Encode a header as JSON, with its length in front."""
     data = msgspec.json.encode(header)
     return LENGTH.pack(len(data)) + data
 
 
 def error_segment(error: ZarrbaseError) -> bytes:
-    """Ends a reply that is already under way: a negative length, then the error."""
+    """Encode an error to end a reply that is already under way: a negative length, then JSON."""
     data = error.to_json()
     return LENGTH.pack(-len(data)) + data
 
 
 def parse[T](data: bytes | bytearray, shape: type[T]) -> T:
-    """Parse a header. Raises InvalidError with the place of the fault."""
+    """Parse a header. Raises InvalidError that says where it is malformed."""
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -198,7 +214,7 @@ def parse[T](data: bytes | bytearray, shape: type[T]) -> T:
 
 
 def split_write_request(start: bytearray) -> tuple[WriteRequest, bytes] | None:
-    """The header of a batch write and the bytes after it, or None until `start` holds it all."""
+    """Split a batch write into its header and the rest, or return None if more bytes are needed."""
     if len(start) < LENGTH.size:
         return None
     length = int.from_bytes(start[: LENGTH.size], "little")

@@ -1,5 +1,4 @@
-"""The conditions under which a chunk may be written. The server and a transaction's client check
-them in the same way."""
+"""Checks the preconditions of chunk writes, for both the server and a transaction's client."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from zarrbase.formats.wire.batch import Array, Guard
 
 @dataclass(frozen=True, slots=True)
 class ArrayState:
-    """What the document of a chunk's array says now. A malformed shape is empty."""
+    """The present identity, shape and grid of a chunk's array. A malformed shape is empty."""
 
     identity: int | None
     shape: list[int]
@@ -27,14 +26,14 @@ class ArrayState:
         )
 
     def fits(self, wanted: Guard | Array) -> bool:
-        """Whether the cells that a handle means are in the array, and where it expects them."""
+        """Return whether the array still has the wanted cells, in the chunks that are expected."""
         if any(end > now for end, now in zip(wanted.reach or (), self.shape, strict=False)):
             return False
         return wanted.grid is None or (self.edges is not None and self.edges.extends(wanted.grid))
 
 
 def conflict_with(guard: Guard, array: ArrayState | None) -> MergeConflict | None:
-    """Why the chunk has no place in `array`, if it has none."""
+    """Return the merge conflict if the array was deleted, replaced or resized, or else None."""
     if array is None:
         return None if guard.identity is None else MergeConflict("deleted or moved")
     if guard.identity not in (None, array.identity):
@@ -43,14 +42,17 @@ def conflict_with(guard: Guard, array: ArrayState | None) -> MergeConflict | Non
 
 
 def depends_on_chunk(guard: Guard, array: ArrayState | None) -> bool:
-    """Whether the write could undo cells that the chunk holds now."""
+    """Return whether the write could undo cells that the chunk holds now."""
     if guard.is_rewrite or guard.ends is None or array is None:
         return guard.is_rewrite
     return any(0 < end < now for end, now in zip(guard.ends, array.shape, strict=False))
 
 
 def is_stale(guard: Guard, array: ArrayState | None, checksum: int | None) -> bool:
-    """Whether the write would undo such cells. `checksum` is None for an absent chunk."""
+    """Return whether the write would undo another writer's cells in the chunk.
+
+    `checksum` is the chunk's present checksum, or None if the chunk is absent.
+    """
     return checksum != guard.seen and depends_on_chunk(guard, array)
 
 

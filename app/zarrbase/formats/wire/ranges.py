@@ -1,4 +1,4 @@
-"""Byte ranges, and the HTTP headers that select a part or a version of a value."""
+"""Parses the HTTP headers that select part of a value (Range) or set a condition on its ETag."""
 
 import re
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ _ETAG = re.compile(r'\*|(?:W/)?"[^"]*"')
 
 
 def clamp(start: int, stop: int | None, size: int) -> range:
-    """The positions that the Python slice `[start:stop]` takes from `size` bytes."""
+    """Return the positions that the Python slice `[start:stop]` takes from `size` bytes."""
     first, last, _ = slice(start, stop).indices(size)
     return range(first, max(first, last))
 
 
 def parse_range_header(header: str, size: int, key: str) -> list[range] | None:
-    """The ranges that a Range header asks for, or None where RFC 9110 says to ignore it.
+    """Return the ranges that a Range header asks for, or None where RFC 9110 says to ignore it.
 
-    Raises RangeError if they all lie outside the value.
+    Raises RangeError if they are all outside the value.
     """
     unit, _, specs = header.partition("=")
     matches = [_RANGE.fullmatch(spec.strip()) for spec in specs.split(",") if spec.strip()]
@@ -35,7 +35,7 @@ def parse_range_header(header: str, size: int, key: str) -> list[range] | None:
             spans.append(clamp(int(match[1]), int(match[2]) + 1 if match[2] else None, size))
     if not any(spans):
         raise RangeError(f"{key} has {size} bytes, so {header!r} selects nothing")
-    # Overlapping ranges could multiply a value; the whole of it is a valid answer.
+    # Overlapping ranges could make a reply larger than the value, so the whole value is sent then.
     return [span for span in spans if span] if sum(map(len, spans)) <= size else None
 
 

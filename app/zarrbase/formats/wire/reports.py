@@ -1,4 +1,4 @@
-"""What the server reports of the trash, of tags and of upkeep. Clients get the same classes."""
+"""The server's reports on the trash, tags, transactions and maintenance. Clients share them."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,7 +7,11 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Deletion:
-    """A folder in the trash. It was last there in the revision `as_of`."""
+    """An array, group or folder in the trash, which `restore` can bring back.
+
+    `author` deleted it at `time`, in `revision`. `as_of` is the last revision in which it existed.
+    `keys` and `bytes` give the size of what was deleted.
+    """
 
     path: str
     revision: int
@@ -20,7 +24,10 @@ class Deletion:
 
 @dataclass(frozen=True, slots=True)
 class Displaced:
-    """A folder that stood in the way of a restore, and the users who wrote what it held."""
+    """A newer folder that is in the way of a restore, and so is moved to the trash.
+
+    `authors` are the users who wrote its contents, and `keys` and `bytes` give its size.
+    """
 
     path: str
     authors: list[str]
@@ -30,7 +37,12 @@ class Displaced:
 
 @dataclass(frozen=True, slots=True)
 class OpenTransaction:
-    """It reads the revision `base`, and has written `keys` with `bytes`, last at `active`."""
+    """A transaction on the folder at `path` that has not been committed or aborted.
+
+    It reads the catalog as of the revision `base`. `keys` and `bytes` count what it has written so
+    far, and `active` is the time of its last write; it expires 7 days after that. Pass its `id` to
+    `abort_transaction` to end it.
+    """
 
     id: str
     path: str
@@ -45,7 +57,11 @@ class OpenTransaction:
 
 @dataclass(frozen=True, slots=True)
 class Tag:
-    """The folder at `path` is kept as it was in `revision`. `time` is when the tag was made."""
+    """A name for the version of the folder at `path` in `revision`, for use as `as_of`.
+
+    That version is kept for as long as the tag exists, even past the retention period. `time`,
+    `author` and `message` describe the making of the tag, not the revision.
+    """
 
     path: str
     name: str
@@ -57,10 +73,15 @@ class Tag:
 
 @dataclass(frozen=True, slots=True)
 class Purged:
-    """What a purge erased or would erase, counting every version of every key.
+    """What a purge erased, or would erase in a dry run.
 
-    The folder was moved from `former_paths`, whose history of it goes too. Its `copies` stay: the
-    folders elsewhere that have its nodes or its bytes, by a copy or a move.
+    `revision` is the purge's own revision, or None in a dry run. `versions` and `bytes` count every
+    stored version of every key, including the history. `tags` are the tags that keep some of the
+    data; the purge needs `tags=True` if there are any.
+
+    `former_paths` are the paths from which the folder was moved; its history there is erased too.
+    `copies` are other folders that got its nodes or its bytes by a copy or a move. They are not
+    erased.
     """
 
     revision: int | None
@@ -73,7 +94,12 @@ class Purged:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """What gc cannot reclaim under `path`. `name` is that of a tag, or the id of a transaction."""
+    """Data under `path` that garbage collection cannot reclaim, because something still needs it.
+
+    If `kind` is `"tag"`, the hold covers all of that folder's tags, and `name` gives one tag's name
+    and how many more there are. If it is `"transaction"`, `name` is the transaction's id.
+    `versions` and `bytes` count the old versions of keys and the uncommitted writes that are kept.
+    """
 
     kind: Literal["tag", "transaction"]
     path: str
@@ -84,9 +110,15 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class Collected:
-    """What gc did or would do. The history starts at the revision `horizon`.
+    """What garbage collection did, or would do in a dry run.
 
-    `problems` says why a blob that should have gone is still there.
+    `horizon` is the retention cutoff: the revision at which the history now starts. `versions`
+    counts the old versions of keys that were dropped. A blob is a file or object in the chunk
+    storage: `deleted_blobs` were no longer used, and `compacted_blobs` were mostly unused, so their
+    remaining values were moved. `freed_bytes` is the space that was reclaimed.
+
+    `problems` has a message for each blob that should have been removed but was not. `holds` lists
+    what tags and open transactions keep from being reclaimed, the largest first.
     """
 
     horizon: int
@@ -100,7 +132,11 @@ class Collected:
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """`state` is `present`, `past` or `uncommitted`."""
+    """One version of a key that failed the integrity check. `message` says what is wrong.
+
+    `revision` is the revision that wrote it. `state` is `"present"` for the key's current value,
+    `"past"` for one in the history, or `"uncommitted"` for one in a transaction.
+    """
 
     key: str
     revision: int
@@ -110,7 +146,11 @@ class Damage:
 
 @dataclass(slots=True)
 class Checked:
-    """How many versions of keys were read. `problems` has the first of the `damaged` ones."""
+    """The result of an integrity check, which verifies stored sizes and checksums.
+
+    `versions` and `bytes` count the versions of keys that were read, including the history.
+    `damaged` counts those that failed, and `problems` describes the first 1,000 of them.
+    """
 
     versions: int = 0
     bytes: int = 0

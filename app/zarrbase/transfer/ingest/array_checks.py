@@ -1,4 +1,7 @@
-"""Making sure that zarr can open each array of a source, and so list its group."""
+"""Checks that zarr can open each array of a source, and repairs metadata where that is safe.
+
+One array that zarr cannot open also stops it from listing the array's group.
+"""
 
 import json
 import warnings
@@ -20,7 +23,7 @@ from zarrbase.values import jsontext
 
 type Content = dict[str, Any]
 
-# What stands in for the members that may name an extension, to see whether the rest is sound.
+# Replacements for the members that may name an extension, used to test whether the rest is valid.
 _PLAIN_V2 = {"dtype": "|u1", "fill_value": 0, "filters": None, "compressor": None}
 _PLAIN_V3 = {
     "data_type": "uint8",
@@ -34,25 +37,26 @@ _OTHER_FILLS = (None, 0, False, "", [0, 0])
 
 
 def mend(tree: Tree, report: Report) -> None:
-    """Respell what zarr refuses and has only one meaning."""
+    """Correct, in place, the array metadata that zarr refuses but that has only one meaning."""
     for key, document in list(tree.documents.items()):
         if document.kind == "array" and _failure(document.structure):
-            structure, told = document.structure, {}
-            for name, value in _respellings(structure):
-                told[name] = f"{name} to {json.dumps(value)}"
+            structure, changes = document.structure, {}
+            for name, value in _corrections(structure):
+                changes[name] = f"{name} to {json.dumps(value)}"
                 if not _failure(structure := structure | {name: value}):
                     content = document.content | structure
                     tree.documents[key] = replace(
                         document, text=jsontext.dumps(content), content=content
                     )
                     report.note(
-                        keys.parent_of(key), f"set {' and '.join(told.values())}, as zarr needs it"
+                        keys.parent_of(key),
+                        f"set {' and '.join(changes.values())}, as zarr needs it",
                     )
                     break
 
 
 def checked(tree: Tree, report: Report) -> Tree:
-    """The tree without the arrays that are malformed. Those that need an extension get a note."""
+    """Return the tree without malformed arrays. One that only needs an extension gets a note."""
     refused, named = {}, {note.name for note in report.left_out}
     for path, kind in tree.kinds().items():
         array = tree.documents.get(keys.join(path, keys.ZARR_JSON))
@@ -82,7 +86,8 @@ def checked(tree: Tree, report: Report) -> Tree:
     )
 
 
-def _respellings(array: Content) -> Iterator[tuple[str, Any]]:
+def _corrections(array: Content) -> Iterator[tuple[str, Any]]:
+    """Yield the corrections to try, each as a member's name and its new value."""
     if array["zarr_format"] == 2:
         defaults = {"filters": None, "compressor": None, "fill_value": None}
         yield from ((name, value) for name, value in defaults.items() if name not in array)
@@ -114,7 +119,7 @@ def _as_integer(value: Any) -> Any:
 
 
 def _fault(array: Content) -> str | None:
-    """What is malformed in an array that zarr refuses, or None if it only needs an extension."""
+    """Name the malformed part of an array that zarr refuses, or None if it needs an extension."""
     if any(not _failure(array | {"fill_value": fill}) for fill in _OTHER_FILLS):
         return "its fill_value"
     is_v2 = array["zarr_format"] == 2
@@ -142,14 +147,14 @@ def _v2_fault(array: Content) -> str | None:
         return None if isinstance(dtype, list) else "its dtype"
     try:
         # numpy's own names, such as int16, lack the byte order.
-        is_sound = (np.dtype(dtype).kind != "O" or bool(filters)) and dtype[0] in "<>|"
+        is_valid = (np.dtype(dtype).kind != "O" or bool(filters)) and dtype[0] in "<>|"
     except TypeError, ValueError:
-        is_sound = dtype[0] not in "<>|"  # Such as bfloat16.
-    return None if is_sound else "its dtype"
+        is_valid = dtype[0] not in "<>|"  # Such as bfloat16.
+    return None if is_valid else "its dtype"
 
 
 def _failure(structure: Content) -> str | None:
-    """Why zarr cannot open an array with this structure, if it cannot."""
+    """Return the reason why zarr cannot open an array with this structure, or None if it can."""
     return _failure_of(jsontext.dumps(structure))
 
 

@@ -1,4 +1,4 @@
-"""Linking again: what the source was the last time, and what each side has changed since."""
+"""Records the state of a linked source, so that linking it again can merge both sides' changes."""
 
 import json
 from collections.abc import Iterable
@@ -19,9 +19,10 @@ from zarrbase.transfer.trees import Owners, Tree, Value
 
 @dataclass(frozen=True, slots=True)
 class Provenance:
-    """Where a linked document is from, and the prints of its attributes there.
+    """The state of a document's source at the time when it was last linked.
 
-    An array had this `shape` and so many `files`, none of which had changed after `newest`.
+    `link` is the source's location, and `attributes` has the attribute hashes. For an array,
+    `shape` is its shape, `files` counts its files, and `newest` is their latest change time.
     """
 
     link: str
@@ -35,6 +36,7 @@ class Provenance:
         return json.dumps(asdict(self))
 
     def had(self, value: Value) -> bool:
+        """Return whether the file is old enough to have been in the source when it was linked."""
         return value.source.is_stored and checksums.change_time(value.stamp) <= self.newest
 
 
@@ -54,11 +56,14 @@ def provenances_of(tree: Tree, link: str) -> dict[str, Provenance]:
     return found
 
 
-def earlier(there: Remote, names: list[str], link: str) -> dict[str, Provenance]:
-    """Those of the documents that this source gave. A store that has moved is the same one."""
+def earlier(remote: Remote, names: list[str], link: str) -> dict[str, Provenance]:
+    """Return the stored provenances of the documents that were linked from this source.
+
+    A recorded location that no longer exists counts as this source, which may have been moved.
+    """
     found = {
         key: msgspec.json.decode(text, type=Provenance)
-        for key, text in there.provenances(names).items()
+        for key, text in remote.provenances(names).items()
     }
     return {key: p for key, p in found.items() if p.link == link or not Path(p.link).exists()}
 
@@ -66,9 +71,9 @@ def earlier(there: Remote, names: list[str], link: str) -> dict[str, Provenance]
 def cleared(
     pairs: Iterable[tuple[Value, bool]], before: dict[str, Provenance], report: Report
 ) -> set[str]:
-    """The chunks that were linked, and then deleted in the catalog, as all-fill chunks are.
+    """Return the chunks that were linked and then deleted in the catalog, as all-fill chunks are.
 
-    `pairs` are the source's files, each with whether the catalog has its key.
+    `pairs` has each of the source's files, with whether the catalog has its key.
     """
     arrays = {keys.parent_of(key): p for key, p in before.items() if p.files}
     owners, old, missing = Owners(arrays), dict.fromkeys(arrays, 0), list[tuple[str, str]]()
@@ -76,7 +81,7 @@ def cleared(
         if (path := owners.of(value.key)) is not None and arrays[path].had(value):
             old[path] += 1
             missing += [] if is_there else [(path, value.key)]
-    # With more old files than there were, some have been moved in.
+    # If an array has more old files than it had, some were moved in, so none counts as cleared.
     found = [key for path, key in missing if old[path] <= arrays[path].files]
     for key in found:
         report.note(key, "kept as it was cleared in the catalog, and not linked again")
@@ -86,13 +91,16 @@ def cleared(
 def merged(
     new: Document, old: dict[str, Document], before: dict[str, Provenance], report: Report
 ) -> Document:
-    """`new`, with what people have done to its node in the catalog. Raises ExistsError."""
+    """Return the source's document `new`, merged with the edits made to its node in the catalog.
+
+    Raises ExistsError if both sides have resized the array to different shapes.
+    """
     path = keys.parent_of(new.key)
     v3, zarray, _, zattrs = own = nodes.document_keys(path)
-    holder = zattrs if new.key == v3 and v3 not in old else new.key
-    if holder in old:
-        base = before[holder].attributes if holder in before else {}
-        new = _with_attributes(base, old[holder], new, report)
+    attrs_key = zattrs if new.key == v3 and v3 not in old else new.key
+    if attrs_key in old:
+        base = before[attrs_key].attributes if attrs_key in before else {}
+        new = _with_attributes(base, old[attrs_key], new, report)
     was = next(before[key] for key in own if key in before).shape
     present = old.get(new.key) or old.get(zarray)
     if new.kind != "array" or present is None or (shape := present.content.get("shape")) == was:
@@ -103,7 +111,7 @@ def merged(
 
 
 def check_unedited(document: Document, was: Provenance | None) -> None:
-    """For a document whose node has gone from the source. Raises ExistsError."""
+    """Raise ExistsError if a document that has gone from the source was edited in the catalog."""
     if merges.prints_of(document.attributes.plain) != (was.attributes if was else {}):
         raise refusal(
             keys.parent_of(document.key),
@@ -118,6 +126,7 @@ def refusal(path: str, reason: str, remedy: str = "Move or delete it there first
 def _with_attributes(
     base: AttributeHashes, present: Document, new: Document, report: Report
 ) -> Document:
+    """Merge attributes three ways. Where both sides changed one, the catalog's value stays."""
     ours, theirs, taken = present.attributes, new.attributes, []
     for name in {**theirs.plain, **ours.plain}:
         was = base.get(fingerprint(name))

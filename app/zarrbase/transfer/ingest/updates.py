@@ -1,4 +1,4 @@
-"""What an import may do where the catalog has something already. It overwrites nobody's work."""
+"""Plans an import into a path that already has data, without overwriting anyone's work."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,10 +20,11 @@ from zarrbase.values.typed import Attributes
 
 @dataclass(slots=True)
 class Update:
-    """The documents to write and to delete, and the `provenances` of all, for a link.
+    """The changes that an import makes: the `documents` to write and the keys to be `deleted`.
 
-    `linked` are the nodes that an earlier link made. Chunks that are `cleared` stay absent, and
-    nothing is deleted under the paths that are `spared`.
+    The other fields matter for `--link`. `provenances` covers every document of the source, and
+    `linked` has the paths of nodes that an earlier run linked. Chunks in `cleared` stay absent, and
+    nothing is deleted under the paths in `spared`.
     """
 
     documents: dict[str, Document]
@@ -39,14 +40,17 @@ class Update:
 
 
 def whole(tree: Tree, link: str | None) -> Update:
-    """For a path that is free, or is overwritten."""
+    """Return the update that writes the whole tree, for a path that is empty or is overwritten."""
     return Update(tree.documents, provenance.provenances_of(tree, link) if link else {})
 
 
 def paired(
     values: Iterable[Value], listed: Iterable[Listed]
 ) -> Iterator[tuple[str, Value | None, Listed | None]]:
-    """Each key of either, with what both have there. Both must be in order."""
+    """Yield each non-document key with its value in the source and its entry in the catalog.
+
+    Either may be None. Both inputs must be sorted by key.
+    """
     ours, theirs = iter(values), (item for item in listed if not item.is_document)
     value, item = next(ours, None), next(theirs, None)
     while value or item:
@@ -59,13 +63,16 @@ def paired(
         value, item = next(ours, None) if mine else value, next(theirs, None) if other else item
 
 
-def reconcile(tree: Tree, there: Remote, link: str | None, report: Report) -> Update:
-    """New nodes may be added, and linked ones brought up to date. Raises ExistsError."""
-    names = [item.key for item in there.listed() if item.is_document]
-    old = there.documents(names)
-    before = provenance.earlier(there, names, link) if link else {}
+def reconcile(tree: Tree, remote: Remote, link: str | None, report: Report) -> Update:
+    """Return the update that adds new nodes and brings linked ones up to date.
+
+    Raises ExistsError if anything else in the catalog differs from the source.
+    """
+    names = [item.key for item in remote.listed() if item.is_document]
+    old = remote.documents(names)
+    before = provenance.earlier(remote, names, link) if link else {}
     update = replace(whole(tree, link), documents={}, linked=set(map(keys.parent_of, before)))
-    # What could not be read this time has not gone from the source.
+    # A file that could not be read this time must not be treated as deleted from the source.
     left_out = (note.name.strip("/") for note in report.left_out)
     update.spared = {keys.parent_of(n) if keys.is_metadata_key(n) else n for n in left_out}
     taken = set(map(keys.parent_of, names))
@@ -82,35 +89,35 @@ def reconcile(tree: Tree, there: Remote, link: str | None, report: Report) -> Up
         elif path not in taken:
             update.documents[key] = new
         elif not _is_same(present, new):
-            raise _differs(there, key)
-    update.deleted = list(_outdated(tree, there, update, names, old, before))
+            raise _differs(remote, key)
+    update.deleted = list(_outdated(tree, remote, update, names, old, before))
     changed.update(map(keys.parent_of, update.deleted))
     if before:
-        pairs = paired(tree.values(), there.listed())
+        pairs = paired(tree.values(), remote.listed())
         found = ((value, item is not None) for _, value, item in pairs if value)
         update.cleared = provenance.cleared(found, before, report)
     arrays = {
         keys.parent_of(k): True for k, d in (old | tree.documents).items() if d.kind == "array"
     }
-    _compare(tree, there, Owners(arrays), taken, update.linked if link else None, changed, report)
+    _compare(tree, remote, Owners(arrays), taken, update.linked if link else None, changed, report)
     return update
 
 
 def _outdated(
     tree: Tree,
-    there: Remote,
+    remote: Remote,
     update: Update,
     names: list[str],
     old: dict[str, Document],
     before: dict[str, Provenance],
 ) -> Iterator[str]:
-    """The documents of linked nodes that the source has lost."""
+    """Yield the keys of linked nodes' documents that the source no longer has."""
     wanted = set(map(keys.parent_of, tree.documents))
     for key in (key for key in names if key not in tree.documents):
         path, name = keys.parent_of(key), keys.name_of(key)
         if path not in update.linked:
             if path in wanted and not _is_same(old.get(key), None):
-                raise _differs(there, key)
+                raise _differs(remote, key)
         elif path not in wanted:
             if update.may_delete(key):
                 if key in old:
@@ -125,42 +132,46 @@ def _outdated(
         elif key in before or name == keys.ZATTRS:
             yield key
         else:
-            raise _differs(there, key)
+            raise _differs(remote, key)
 
 
 def _compare(
     tree: Tree,
-    there: Remote,
+    remote: Remote,
     arrays: Owners[bool],
     taken: set[str],
     linked: set[str] | None,
     changed: set[str],
     report: Report,
 ) -> None:
-    """An array that is there must be the same in every chunk: a missing one is a value too."""
+    """Raise ExistsError unless the values already in the catalog match the source.
+
+    An existing array must match in every chunk, present or missing, since a missing chunk reads as
+    fill values.
+    """
     wanted = tree.kinds()
 
     def alike() -> Iterator[Value]:
-        for key, value, item in paired(tree.values(), there.listed()):
+        for key, value, item in paired(tree.values(), remote.listed()):
             array = arrays.of(key)
             if linked is not None and (array in linked or (array is None and item and item.linked)):
                 if item and not item.linked and array in changed:
-                    raise _differs(there, key)
+                    raise _differs(remote, key)
                 if item and value and not item.linked:
                     report.note(key, "kept as it was written in the catalog, and not linked again")
             elif value and item:
                 if item.linked or (value.source.is_stored and value.size != item.size):
-                    raise _differs(there, key)
+                    raise _differs(remote, key)
                 etags[key] = item.etag
                 yield value
             elif (value and array in taken) or (item and array in wanted):
-                raise _differs(there, key)
+                raise _differs(remote, key)
 
     etags: dict[str, str] = {}
     for some, found in in_parallel(_etags, batches_of(alike())):
         for value, etag in zip(some, found, strict=True):
             if etags.pop(value.key) != etag:
-                raise _differs(there, value.key)
+                raise _differs(remote, value.key)
 
 
 def _etags(some: list[Value]) -> list[str]:
@@ -177,7 +188,7 @@ def _etags(some: list[Value]) -> list[str]:
 
 
 def _is_same(first: Document | None, second: Document | None) -> bool:
-    """A missing `.zattrs` is the same as an empty one."""
+    """Return whether two documents mean the same. A missing `.zattrs` equals an empty one."""
 
     def meaning(document: Document | None) -> tuple[str, str, str]:
         attributes = document.attributes if document else Attributes({})
@@ -187,8 +198,8 @@ def _is_same(first: Document | None, second: Document | None) -> bool:
     return meaning(first) == meaning(second)
 
 
-def _differs(there: Remote, key: str) -> ExistsError:
+def _differs(remote: Remote, key: str) -> ExistsError:
     return ExistsError(
-        f"{there.path or '/'} holds other data: {key} differs. Nothing was stored. Choose another "
+        f"{remote.path or '/'} holds other data: {key} differs. Nothing was stored. Choose another "
         "path, or replace all of it with --overwrite"
     )

@@ -1,4 +1,4 @@
-"""Sending a tree's documents and values into a transaction, several requests at a time."""
+"""Uploads a tree's documents and values into a transaction, several requests at a time."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,7 +20,10 @@ _THREADS = 4
 
 
 def in_parallel[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[tuple[T, R]]:
-    """Each job with its result, in order. Few are taken ahead, so memory is bounded."""
+    """Run `work` on threads, and yield each job with its result, in order.
+
+    Only a few jobs are started ahead, so memory use is bounded.
+    """
     with ThreadPoolExecutor(_THREADS, "zarrbase-transfer") as pool:
         waiting = deque[tuple[T, Future[R]]]()
         try:
@@ -36,7 +39,7 @@ def in_parallel[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[tup
 
 
 class Uploader:
-    """Keys are relative to `path`."""
+    """Writes keys relative to `path`. With `link`, it registers files instead of sending them."""
 
     def __init__(self, endpoint: Endpoint, path: str, link: bool = False) -> None:
         self._endpoint, self._prefix, self._link = endpoint, keys.prefix_of(path), link

@@ -1,4 +1,4 @@
-"""A folder of the catalog, read as a source."""
+"""Reads a folder of the catalog as a source, for exports, migrations and comparisons."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _DOCUMENTS_AT_ONCE = 500
 
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """A key, relative to the folder."""
+    """One entry of a folder's listing. `key` is relative to the folder."""
 
     key: str
     size: int
@@ -37,14 +37,20 @@ class Listed:
 
 
 def endpoint_of(store: Store) -> Endpoint:
-    """The server of a Store that may be written, in a transaction of the caller's own."""
+    """Return a Store's endpoint, so that the caller can begin its own transaction there.
+
+    Raises InvalidError unless the Store is writable and outside any transaction.
+    """
     if not isinstance(store, Store) or store.read_only or store.endpoint.scope:
-        raise InvalidError(f"{store!r} is not a writable zarrbase Store, outside any transaction")
+        raise InvalidError(f"{store!r} is not a writable zarrbase Store outside a transaction")
     return store.endpoint
 
 
 class Remote(Source):
-    """`endpoint` is pinned to a revision or a transaction, so that nothing changes under it."""
+    """A folder of the catalog, whose keys are given relative to `path`.
+
+    `endpoint` must be pinned to a revision or a transaction, so that the data cannot change.
+    """
 
     def __init__(self, endpoint: Endpoint, path: str, view: batch.View = "stored") -> None:
         self.endpoint, self.path, self._view = endpoint, path, view
@@ -62,7 +68,7 @@ class Remote(Source):
         )
 
     def documents(self, wanted: Sequence[str]) -> dict[str, Document]:
-        """Those of the keys that hold a document, with its types."""
+        """Return the documents at these keys, with their types. Missing keys are left out."""
         found = {}
         for some in batched(wanted, _DOCUMENTS_AT_ONCE, strict=False):
             names = {keys.join(self.path, key): key for key in some}
@@ -76,7 +82,7 @@ class Remote(Source):
         return {key: got.found.provenance for key, got in pairs if got and got.found.provenance}
 
     def consolidated(self, groups: Sequence[str]) -> list[str]:
-        """Those of these v2 groups that have ever been consolidated."""
+        """Return the keys of those v2 groups that have ever been consolidated."""
         stored = Remote(self.endpoint, self.path)
         found = stored.fetch([batch.Read(keys.join(self.path, key), 0, 0) for key in groups])
         return [

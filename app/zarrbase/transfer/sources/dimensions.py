@@ -1,4 +1,4 @@
-"""Names for the dimensions that a file leaves without, since xarray needs one for each."""
+"""Generates names for a file's unnamed dimensions, since xarray needs a name for each."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -7,7 +7,7 @@ from zarrbase.formats import keys
 
 
 class DimensionNames:
-    """As netCDF's library does, a group's dimensions of one length share a made-up name."""
+    """Assigns `phony_dim_N` names. As in netCDF, a group's dimensions of equal length share one."""
 
     def __init__(self) -> None:
         self._lengths: dict[tuple[str, str], int] = {}  # By group and name.
@@ -15,7 +15,10 @@ class DimensionNames:
         self._numbers = count()
 
     def complete(self, path: str, given: Sequence[str | None], shape: Sequence[int]) -> list[str]:
-        """A name that the group has with another length counts as none."""
+        """Return a name for each dimension of the array at `path`.
+
+        A given name is replaced if the group already uses it for a different length.
+        """
         group, names = keys.parent_of(path), list[str]()
         for name, length in zip(given, shape, strict=True):
             if not name or self._lengths.setdefault((group, name), length) != length:

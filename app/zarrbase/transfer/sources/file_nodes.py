@@ -11,7 +11,10 @@ from zarrbase.values.elements import Array
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """`corners` gives the first cell of each chunk that is stored, if not all cells are."""
+    """An array in a file. `objects` is its Zarr data type if its elements vary in length.
+
+    `corners` returns the first cell of each stored chunk. It is None if every cell is stored.
+    """
 
     shape: Sequence[int]
     dtype: DType
@@ -25,7 +28,7 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class FileNode:
-    """A group, if it has no variable."""
+    """A node in a file: an array if it has a `variable`, and otherwise a group."""
 
     path: str
     attributes: dict[str, Any]

@@ -1,4 +1,4 @@
-"""The groups and variables of an HDF5 or netCDF file, as a v3 tree."""
+"""Converts the groups and variables of an HDF5 or netCDF file to a Zarr v3 tree."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -25,11 +25,11 @@ from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 from zarrbase.values.typed import Attributes
 
-_CHUNK_BYTES = limits.MIB  # A smaller chunk is doubled until it is this long.
+_CHUNK_BYTES = limits.MIB  # A smaller chunk is doubled until it has this size.
 
 
 def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
-    """Raises InvalidError if it is neither kind of file."""
+    """Return the file as a tree. Raises InvalidError if it is neither HDF5 nor netCDF."""
     try:
         if signature_of(file).startswith(b"CDF"):
             from zarrbase.transfer.sources.netcdf import walk
@@ -37,22 +37,22 @@ def read_file(file: Path, report: Report, exits: ExitStack) -> Tree:
             from zarrbase.transfer.sources.hdf5 import walk
     except ImportError:
         raise SetupError(
-            f"{file} is no folder and no zip file. For HDF5 and netCDF, install zarrbase[hdf5]"
+            f"{file} is not a folder or a zip file. For HDF5 and netCDF, install zarrbase[hdf5]"
         ) from None
-    tree, makers = Tree(stamp_of(file.stat())), {}
+    tree, chunks_of = Tree(stamp_of(file.stat())), {}
     for node in walk(file, report, exits):
         try:
             key = keys.check_key(keys.join(node.path, keys.ZARR_JSON))
             content: dict[str, Any] = {"zarr_format": 3, "node_type": "group"}
             if node.variable:
-                content, makers[node.path] = _array(node.path, node.variable)
+                content, chunks_of[node.path] = _array(node.path, node.variable)
                 _mend_fill_value(node, node.variable.dtype, report)
             tree.documents[key] = Document(key, "", content).replacing(_attributes(node, report))
         except (UnsupportedError, InvalidError) as error:
-            makers.pop(node.path, None)
+            chunks_of.pop(node.path, None)
             report.leave_out(node.path, str(error))
     tree.values = lambda: chain.from_iterable(
-        makers[p]() for p in sorted(makers, key=keys.prefix_of)
+        chunks_of[p]() for p in sorted(chunks_of, key=keys.prefix_of)
     )
     return tree
 
@@ -71,7 +71,10 @@ def _attributes(node: FileNode, report: Report) -> Attributes:
 
 
 def _mend_fill_value(node: FileNode, dtype: DType, report: Report) -> None:
-    """In v3, xarray refuses a group if one array's `_FillValue` is no value of its data type."""
+    """Convert or rename a `_FillValue` attribute that xarray would refuse.
+
+    In v3, xarray refuses a whole group if one array's `_FillValue` does not fit its data type.
+    """
     attributes = node.attributes
     if (fill := attributes.get(FILL_VALUE)) is None or dtype.kind not in "iufcS":
         return
@@ -86,7 +89,7 @@ def _mend_fill_value(node: FileNode, dtype: DType, report: Report) -> None:
         masks = kind in "iuf" and np.size(fill) > 1 and MISSING_VALUE not in attributes
         name = MISSING_VALUE if masks else f"original{FILL_VALUE}"
         attributes[name] = attributes.pop(FILL_VALUE)
-        report.note(f"{node.path}@{FILL_VALUE}", f"renamed {name}, since it is no single {dtype}")
+        report.note(f"{node.path}@{FILL_VALUE}", f"renamed {name}, as it is not one {dtype}")
 
 
 def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], Iterator[Value]]]:
@@ -108,7 +111,7 @@ def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], 
         return {tuple(map(int.__floordiv__, corner, chunks, strict=False)) for corner in inside}
 
     try:
-        # A filter that is not installed shows here, while the array can still be left out.
+        # Read one chunk, to find a missing filter while the array can still be left out.
         for position in positions():
             load(position)
             break
@@ -119,7 +122,7 @@ def _array(path: str, variable: Variable) -> tuple[dict[str, Any], Callable[[], 
 
 
 def _chunk_shape(variable: Variable) -> list[int]:
-    """A multiple of the file's own chunks, so that each of those is decoded once."""
+    """Choose a multiple of the file's own chunk shape, so that each chunk is decoded once."""
     shape, item = variable.shape, 64 if variable.objects else variable.dtype.itemsize
     chunks = list(variable.chunks or [1] * len(shape))
     for axis in reversed(range(len(shape))):

@@ -1,4 +1,4 @@
-"""Where a store's files may lie: in a directory, a zip file or a bucket."""
+"""Lists and reads the files of a Zarr store in a directory, a zip file or a bucket."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from zarrbase.transfer.report import Report, brief
 from zarrbase.transfer.trees import PIECE_BYTES, Source, Value, sorted_values
 
 _TOOL_FOLDERS = {"__MACOSX", ".git", ".ipynb_checkpoints"}
-# The names of files that systems and editors leave about.
+# Matches the names of files that operating systems and editors leave behind.
 CLUTTER = re.compile(
     r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|.*~|\.?#.*|\..*\.sw[a-p]|.*_\$folder\$"
     r"|(?:\.z[a-z]+|zarr\.json)\.(?:bak|orig)",
@@ -26,7 +26,11 @@ CLUTTER = re.compile(
 
 
 class Files(Source):
-    """`unreadable` has the reason for each file, or folder with a slash, that was not listed."""
+    """A source made of files.
+
+    `unreadable` gives the reason for each file or folder that could not be listed. A folder's key
+    ends in a slash.
+    """
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -34,7 +38,7 @@ class Files(Source):
 
     @abstractmethod
     def walk(self, report: Report) -> Iterator[Value]:
-        """The files in the order of their keys, which may be no valid keys."""
+        """Yield the files sorted by key. The keys have not been validated."""
 
     def close(self) -> None:
         pass
@@ -44,7 +48,7 @@ class Files(Source):
 
 
 class Directory(Files):
-    """Symlinks are followed."""
+    """The files in a local directory. Symlinks are followed."""
 
     def walk(self, report: Report) -> Iterator[Value]:
         return self._walk(self.location, "", (os.path.realpath(self.location),), report)
@@ -81,11 +85,11 @@ class Directory(Files):
                     os.path.realpath(entry) if entry.is_symlink() else f"{above[-1]}/{entry.name}"
                 )
                 if real in above:
-                    report.note(key, "skipped: it is a symlink to a folder that it lies in")
+                    report.note(key, "skipped: it is a symlink to a folder that contains it")
                 else:
                     yield from self._walk(entry.path, key, (*above, real), report)
             elif not entry.is_file():
-                self.unreadable[key] = "it is a broken symlink, or no regular file"
+                self.unreadable[key] = "it is a broken symlink, or not a regular file"
             elif not os.access(entry, os.R_OK):
                 self.unreadable[key] = "it cannot be read: Permission denied"
             else:
@@ -94,7 +98,10 @@ class Directory(Files):
 
 
 class Zip(Files):
-    """Of entries with one name the last counts, as in zarr. A lone top folder is left off."""
+    """The files in a zip file. If they are all in one top folder, that is removed from the keys.
+
+    If several entries have the same name, the last one counts, as in zarr.
+    """
 
     def __init__(self, location: str) -> None:
         super().__init__(location)
@@ -137,7 +144,10 @@ class Zip(Files):
 
 
 class Bucket(Files):
-    """Credentials and endpoints come from the provider's usual environment variables."""
+    """The objects under a bucket's prefix.
+
+    Credentials and endpoints come from the provider's usual environment variables.
+    """
 
     def __init__(self, location: str) -> None:
         from obstore.store import from_url
@@ -154,7 +164,7 @@ class Bucket(Files):
         with self._translated():
             for found in (found for page in self._store.list(chunk_size=1000) for found in page):
                 key, stamp = found["path"], str(found["e_tag"] or found["last_modified"])
-                # A directory's marker is an empty object, whose slash obstore leaves off.
+                # Skip directory markers: empty objects, whose final slash obstore removes.
                 if not found["size"] and not key.rpartition("/")[2].startswith((".z", "zarr.json")):
                     continue
                 yield Value(key, found["size"], stamp, key, self)
@@ -186,7 +196,7 @@ class Bucket(Files):
 
 
 def open_files(location: str) -> Files | None:
-    """The files at a path or URL, or None if it is a single file of another kind."""
+    """Open the directory, zip file or bucket at `location`, or return None for any other file."""
     scheme, is_url, rest = location.partition("://")
     if is_url and scheme != "file":
         if scheme.startswith("http"):

@@ -1,4 +1,4 @@
-"""HDF5 files, and netCDF-4's conventions within them."""
+"""Reads the groups and datasets of an HDF5 file, including netCDF-4's conventions."""
 
 import posixpath
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from zarrbase.transfer.sources.file_nodes import FileNode, Variable
 from zarrbase.transfer.sources.hdf5_values import DatasetValues, Paths, address_of, attribute
 from zarrbase.transfer.sources.netcdf import default_fill
 
-# These say which dimensions a dataset has, which `dimension_names` takes over.
+# These attributes name a dataset's dimensions. `dimension_names` replaces them.
 _SCALES = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"}
 _OF_A_SCALE = {"CLASS", "NAME"}
 _NETCDF = {"_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"}
@@ -34,7 +34,7 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
         opened = exits.enter_context(h5py.File(file, "r"))
     except OSError as error:
         if not h5py.is_hdf5(file):
-            raise InvalidError(f"{file} is no folder, zip file, HDF5 file or netCDF file") from None
+            raise InvalidError(f"{file} is not a folder or a zip, HDF5 or netCDF file") from None
         raise InvalidError(f"cannot read {file} as HDF5: {brief(error)}") from None
     yield from _Walk(opened, report).group(opened, "", ())
 
@@ -42,7 +42,7 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
 class _Walk:
     def __init__(self, file: Any, report: Report) -> None:
         self._report, self._names = report, DimensionNames()
-        self._lengths: dict[str, int] = {}  # Of netCDF's dimensions, by their paths.
+        self._lengths: dict[str, int] = {}  # The length of each netCDF dimension, by its path.
         self._paths = Paths(file, {address_of(file["/"].id): "/"})
         datasets: list[Any] = []
 
@@ -83,13 +83,13 @@ class _Walk:
 
     def _member(self, group: Any, name: Any, path: str, above: tuple[Any, ...]) -> Any:
         if not isinstance(name, str) or keys.is_metadata_key(name):
-            raise UnsupportedError("its name cannot be a node's")
+            raise UnsupportedError("its name is not valid for a Zarr node")
         if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
-            raise UnsupportedError(f"it is a link to {link.path} in another file, {link.filename}")
+            raise UnsupportedError(f"it is an external link to {link.path} in {link.filename}")
         if isinstance(link, h5py.SoftLink):
             return link
         if (item := group[name]) in above:
-            raise UnsupportedError("it is a link to a group that it lies in")
+            raise UnsupportedError("it is a hard link to a group that contains it")
         if isinstance(item, h5py.Datatype):
             self._report.note(path, "skipped: it is a named type, and holds no values")
             for own in item.attrs:
@@ -105,7 +105,7 @@ class _Walk:
             empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, own)
             return FileNode(path, self._attributes(dataset, path), empty)
         if dataset.is_virtual or dataset.external:
-            raise UnsupportedError("its values lie in other files or datasets")
+            raise UnsupportedError("its values are stored in other files or datasets")
         values = DatasetValues(dataset, self._paths)
         dtype, objects = values.dtype, values.objects
         scales, inner = self._scales(dataset), dataset.dtype.shape
@@ -140,24 +140,24 @@ class _Walk:
         return FileNode(path, attributes, variable)
 
     def _scales(self, dataset: Any) -> list[Any]:
-        """The dataset that stands for each of its dimensions, or None."""
+        """Return the dimension scale of each axis, or None for an axis that has none."""
         if "_Netcdf4Coordinates" in dataset.attrs and dataset.is_scale:
             return [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
         if dataset.is_scale and dataset.ndim == 1:
             return [dataset]
         return list(map(_first_scale, dataset.dims)) if dataset.shape else []
 
-    def _attributes(self, holder: Any, path: str) -> dict[str, Any]:
+    def _attributes(self, owner: Any, path: str) -> dict[str, Any]:
         found = {}
         hidden = _SCALES | _NETCDF if self._is_netcdf else _SCALES
-        if self._is_netcdf and _is_scale(holder):
+        if self._is_netcdf and _is_scale(owner):
             hidden = hidden | _OF_A_SCALE
-        for name in (name for name in holder.attrs if name not in hidden):
+        for name in (name for name in owner.attrs if name not in hidden):
             try:
-                if labels := h5py.check_enum_dtype(holder.attrs.get_id(name).dtype):
+                if labels := h5py.check_enum_dtype(owner.attrs.get_id(name).dtype):
                     named = ", ".join(f"{n} is {label}" for label, n in labels.items())
                     self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
-                found[name] = attribute(name, holder.attrs[name], self._paths, self._is_netcdf)
+                found[name] = attribute(name, owner.attrs[name], self._paths, self._is_netcdf)
             except (UnsupportedError, OSError, TypeError, ValueError) as error:
                 self._report.leave_out(f"{path}@{name}", brief(error))
         return found

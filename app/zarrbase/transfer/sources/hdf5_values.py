@@ -1,4 +1,4 @@
-"""The values of HDF5's attributes and datasets, as Zarr can hold them."""
+"""Converts the values of HDF5 attributes and datasets to types that Zarr can store."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,13 +15,16 @@ from zarrbase.transfer.v2_to_v3.arrays import Position, Region
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 
-# CF readers take these as single values, and many writers store them as arrays of one.
+# CF readers expect scalars for these attributes, but many writers store arrays of length 1.
 _SINGLE = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding"}
 _SINGLE |= {"units", "calendar", "coordinates", "bounds", "grid_mapping"}
 
 
 def attribute(name: str, value: Any, paths: Paths, is_netcdf: bool) -> Any:
-    """netCDF has no scalar attributes, and its library gives an array of one as one."""
+    """Convert the value that h5py read for an attribute to one that the catalog can store.
+
+    netCDF has no scalar attributes, so an array of length 1 becomes a scalar, as in its library.
+    """
     if isinstance(value, h5py.Empty):
         is_text = h5py.check_string_dtype(value.dtype) is not None
         return "" if is_text else np.empty(0, value.dtype)
@@ -47,10 +50,10 @@ def attribute(name: str, value: Any, paths: Paths, is_netcdf: bool) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Paths:
-    """Turns references into the paths of what they refer to. A null one is empty text."""
+    """Resolves HDF5 references to their targets' paths. A null reference becomes empty text."""
 
     file: Any
-    by_address: dict[int, str]  # HDF5 would search the whole file for each name.
+    by_address: dict[int, str]  # A cache, since HDF5 would search the whole file for each name.
 
     def of(self, reference: Any) -> str:
         if not reference:
@@ -67,7 +70,7 @@ class Paths:
         return f"{path}[{', '.join(f'{start}:{stop}' for start, stop in box)}]"
 
     def resolved(self, values: Array) -> Array:
-        """A copy with text in place of each reference and each string of varying length."""
+        """Return the values with text in place of each reference and variable-length string."""
         if not values.dtype.hasobject:
             return values
         if values.dtype.names is None:
@@ -86,7 +89,7 @@ class Paths:
 
 
 class DatasetValues:
-    """A dataset's values, as `dtype`. `objects` is their Zarr type if their length varies."""
+    """Reads a dataset as `dtype`. `objects` is the Zarr data type if elements vary in length."""
 
     def __init__(self, dataset: Any, paths: Paths) -> None:
         self._dataset, self._paths, self.dtype = dataset, paths, dataset.dtype.base
@@ -112,13 +115,13 @@ class DatasetValues:
         return self._dataset.fillvalue
 
     def corners(self) -> list[Position]:
-        """The first cell of each chunk that is stored."""
+        """Return the first cell of each stored chunk."""
         found, inner = list[Position](), [0] * len(self._dataset.dtype.shape)
         self._dataset.id.chunk_iter(lambda info: found.append((*info.chunk_offset, *inner)))
         return found
 
     def read(self, fill: Any, region: Region) -> Array:
-        """The region may reach past what the dataset holds."""
+        """Read a region. Cells past the end of the dataset get the value `fill`."""
         held = np.empty([part.stop - part.start for part in region], self.dtype)
         held[...] = fill
         for part in self._stored_parts(region):
@@ -135,7 +138,10 @@ class DatasetValues:
         return np.asarray(self._dataset[part], self._dataset.dtype.base)
 
     def _stored_parts(self, region: Region) -> Iterator[Region]:
-        """HDF5 cannot read an unwritten chunk of text with a fill value, so it is skipped."""
+        """Yield the parts of a region that can be read from the dataset.
+
+        Unwritten chunks of text are skipped, since HDF5 cannot read them if there is a fill value.
+        """
         dataset = self._dataset
         own = tuple(
             slice(p.start, min(p.stop, end)) for p, end in zip(region, dataset.shape, strict=False)
@@ -162,7 +168,7 @@ class DatasetValues:
         return len(self._written) == prod(-(-end // step) for end, step in sizes)
 
     def _blocks(self) -> Iterator[Array]:
-        """All that is stored, about 100,000 elements at a time."""
+        """Yield all the stored values, about 100,000 elements at a time."""
         shape = self._dataset.shape
         step = max(1, 100_000 // max(prod(shape[1:]), 1))
         rest = [slice(0, end) for end in shape[1:]]
@@ -171,7 +177,7 @@ class DatasetValues:
 
 
 def _fixed_size(dtype: DType, blocks: Iterable[Array]) -> DType:
-    """`dtype` with each field of text as wide as its longest value in the resolved `blocks`."""
+    """Return `dtype` with each text field as wide as its longest value in the resolved `blocks`."""
 
     def of(part: DType, values: Array) -> DType:
         if part.names is not None:

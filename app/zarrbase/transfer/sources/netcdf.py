@@ -1,4 +1,4 @@
-"""The classic netCDF formats. netCDF-4 is HDF5."""
+"""Reads the classic netCDF formats. netCDF-4 files are HDF5, and `hdf5.py` reads those."""
 
 import os
 import threading
@@ -19,8 +19,8 @@ from zarrbase.transfer.v2_to_v3.arrays import Region
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 
-_ITEM_BYTES = {3: 2, 4: 4, 5: 4, 6: 8, 8: 2, 9: 4, 10: 8, 11: 8}  # By type. Others have one.
-_library = threading.Lock()  # It is not safe for threads.
+_ITEM_BYTES = {3: 2, 4: 4, 5: 4, 6: 8, 8: 2, 9: 4, 10: 8, 11: 8}  # By type code. Others take 1.
+_library = threading.Lock()  # The netCDF library is not thread-safe.
 
 
 def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
@@ -30,7 +30,7 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
         raise InvalidError(f"cannot read {file} as netCDF: {brief(error)}") from None
     dataset.set_auto_maskandscale(False)
     dataset.set_auto_chartostring(False)
-    # The library reads zeros past the end of a file.
+    # The library would silently read zeros past the end of a truncated file.
     if (missing := _length(file, dataset) - file.stat().st_size) > 0:
         raise InvalidError(f"{file} is cut short: it lacks {missing:,} bytes of its variables")
     yield FileNode("", _attributes(dataset))
@@ -40,7 +40,7 @@ def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
 
 
 def text_of(data: bytes) -> str | bytes:
-    """netCDF's text has no stated encoding. What is not UTF-8 stays bytes."""
+    """Decode UTF-8, or return the bytes if that fails. netCDF text has no declared encoding."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -48,12 +48,15 @@ def text_of(data: bytes) -> str | bytes:
 
 
 def default_fill(dtype: DType) -> Any:
-    """What the library reads where nothing was written."""
+    """Return the value that the netCDF library reads where nothing was written."""
     return dtype.type(netCDF4.default_fillvals.get(dtype.str[1:], 0))
 
 
 def _length(file: Path, dataset: Any) -> int:
-    """Where the last value ends. The variables of an unlimited dimension take turns by record."""
+    """Return the file size that the header implies: the offset at which the last value ends.
+
+    Variables that have an unlimited dimension are interleaved, one record at a time.
+    """
     fixed, records = [0], []
     for variable, begin in zip(dataset.variables.values(), _begins(file), strict=True):
         is_record = variable.ndim > 0 and variable.get_dims()[0].isunlimited()
@@ -67,7 +70,7 @@ def _length(file: Path, dataset: Any) -> int:
 
 
 def _begins(file: Path) -> Iterator[int]:
-    """Where each variable starts, which the header says and the library does not."""
+    """Yield each variable's offset, parsed from the header since the library does not expose it."""
     with file.open("rb") as header:
         version = header.read(4)[3]
 
@@ -79,7 +82,7 @@ def _begins(file: Path) -> Iterator[int]:
             header.seek(length + -length % 4, os.SEEK_CUR)
 
         def named() -> Iterator[None]:
-            number(4)  # What the list holds.
+            number(4)  # The tag that says what the list holds.
             for _ in range(number()):
                 skip()
                 yield
@@ -88,7 +91,7 @@ def _begins(file: Path) -> Iterator[int]:
             for _ in named():
                 skip(_ITEM_BYTES.get(number(4), 1))
 
-        number()  # Of records.
+        number()  # The number of records.
         for _ in named():
             number()  # A dimension's length.
         skip_attributes()
@@ -99,9 +102,9 @@ def _begins(file: Path) -> Iterator[int]:
             yield number(4 if version == 1 else 8)
 
 
-def _attributes(holder: Any) -> dict[str, Any]:
-    # Latin-1 gives the bytes back as they are.
-    found = {name: holder.getncattr(name, encoding="latin-1") for name in holder.ncattrs()}
+def _attributes(owner: Any) -> dict[str, Any]:
+    # Latin-1 preserves the raw bytes, which are then decoded as UTF-8 if possible.
+    found = {name: owner.getncattr(name, encoding="latin-1") for name in owner.ncattrs()}
     return {n: text_of(v.encode("latin-1")) if isinstance(v, str) else v for n, v in found.items()}
 
 

@@ -1,4 +1,7 @@
-"""Reading the files of Zarr stores as a tree, with no help from zarr, and accounting for each."""
+"""Scans the files of Zarr stores into a tree, without using zarr.
+
+Every file either ends up in the tree or is named in the report.
+"""
 
 import json
 import re
@@ -20,13 +23,13 @@ from zarrbase.values import jsontext
 from zarrbase.values.validation import Budget
 
 TWO_SHAPES = "its formats disagree: in v3 it has the shape"
-_OWN_KIND = re.compile(r"\.(h5|hdf5|h5ad|nc|nc4|nxs|zip)$", re.IGNORECASE)
+_IMPORTABLE = re.compile(r"\.(h5|hdf5|h5ad|nc|nc4|nxs|zip)$", re.IGNORECASE)
 _STORE_NAME = re.compile(r"\.(zarr|zr)(\.zip)?$", re.IGNORECASE)
 
 
-def survey(files: Files, listing: Listing, report: Report) -> Tree:
-    """Raises InvalidError if there is no node that can be imported."""
-    found = _Survey(listing, report)
+def scan(files: Files, listing: Listing, report: Report) -> Tree:
+    """Scan the files and return their tree. Raises InvalidError if no node can be imported."""
+    found = _Scan(listing, report)
     found.read_documents(files)
     found.restore_types()
     found.check_formats()
@@ -34,16 +37,19 @@ def survey(files: Files, listing: Listing, report: Report) -> Tree:
     found.drop_refused()
     if not (kinds := found.tree.kinds()):
         first = "".join(f" {note.name}: {note.reason}" for note in report.left_out[:1])
-        if any(_OWN_KIND.search(note.name) for note in report.notes):
+        if any(_IMPORTABLE.search(note.name) for note in report.notes):
             first += " Import each HDF5, netCDF or zip file in it by itself."
         raise InvalidError(f"{files.location} has no Zarr v2 or v3 array or group.{first}")
     found.add_groups(kinds, bool(_STORE_NAME.search(files.location)))
     return found.tree
 
 
-def survey_catalog(given: dict[str, Document], listing: Listing, report: Report) -> Tree:
-    """As `survey`, for a folder of the catalog, which may have been written key by key."""
-    found = _Survey(listing, scratch := Report())
+def scan_catalog(given: dict[str, Document], listing: Listing, report: Report) -> Tree:
+    """Return the tree of a catalog folder, less the arrays whose chunks are misnamed.
+
+    The check is needed because the folder may have been written key by key.
+    """
+    found = _Scan(listing, scratch := Report())
     found.tree.documents = given
     found.check_files({})
     found.drop_refused()
@@ -51,11 +57,11 @@ def survey_catalog(given: dict[str, Document], listing: Listing, report: Report)
     return found.tree
 
 
-class _Survey:
+class _Scan:
     def __init__(self, listing: Listing, report: Report) -> None:
         self._listing, self._report = listing, report
         self.tree = Tree(listing.fingerprint, values=self._values)
-        self._refused: dict[str, str] = {}  # Why, for each node that is left out whole.
+        self._refused: dict[str, str] = {}  # The reason for each node that is left out entirely.
         self._skipped: set[str] = set()
 
     def read_documents(self, files: Files) -> None:
@@ -85,7 +91,10 @@ class _Survey:
                 self._report.leave_out(key, f"the types of its attributes are lost: {error}")
 
     def check_formats(self) -> None:
-        """After a migration, a v2 writer may go on appending, which v3 readers never see."""
+        """Add a note for each array whose v2 and v3 shapes differ.
+
+        After a migration, a v2 writer may go on appending, which v3 readers never see.
+        """
         known = self.tree.documents
         for key in [key for key in known if keys.name_of(key) == keys.ZARRAY]:
             path, old = keys.parent_of(key), known[key].content.get("shape")
@@ -98,10 +107,11 @@ class _Survey:
                 )
 
     def check_files(self, unreadable: dict[str, str]) -> None:
+        """Check each file against its array's chunk key encoding, and classify the other files."""
         kinds = self.tree.kinds()
         owners = Owners(kinds | self._refused)
         layouts = {p: self._layout(p) for p, kind in kinds.items() if kind == "array"}
-        rivals = {path: layout.rival for path, layout in layouts.items() if layout}
+        alternatives = {path: layout.alternative for path, layout in layouts.items() if layout}
         named, misnamed = Counter[str](), Counter[str]()
         for value in self._listing:
             key, path = value.key, owners.of(value.key)
@@ -110,19 +120,19 @@ class _Survey:
                 if layout.pattern.fullmatch(name) and len(key) <= limits.KEY_BYTES // 4:
                     named[path] += 1
                     continue
-                misnamed[path] += bool(rivals[path].pattern.fullmatch(name))
+                misnamed[path] += bool(alternatives[path].pattern.fullmatch(name))
             is_known = keys.name_of(key) in keys.DOCUMENT_NAMES or key in self._skipped
             if not is_known and path not in self._refused:
                 self._check_other(key, path, unreadable)
         for key, reason in unreadable.items():
             path = owners.of(key)
             if path is not None and kinds.get(path) == "array":
-                # What is missing would read as fill values.
+                # A missing chunk would read as fill values, so the whole array is left out.
                 self._refused.setdefault(path, f"{key}: {reason}")
             else:
                 self._fault(key, reason)
         for path in +misnamed:
-            self._mend_separator(path, rivals[path], named[path])
+            self._mend_separator(path, alternatives[path], named[path])
 
     def drop_refused(self) -> None:
         refused, counts = Owners(self._refused), Counter[str | None]()
@@ -134,7 +144,7 @@ class _Survey:
         self.tree.documents = kept
 
     def add_groups(self, kinds: dict[str, str], is_store: bool) -> None:
-        """zarr does not look below a folder that has no metadata."""
+        """Add the missing groups above nodes, since zarr skips a folder that has no metadata."""
         for path in sorted(kinds):
             is_v3, is_inside = keys.join(path, keys.ZARR_JSON) in self.tree.documents, False
             for above in keys.ancestors_of(path):
@@ -158,7 +168,7 @@ class _Survey:
                 yield value
 
     def _fault(self, key: str, reason: str) -> None:
-        """A node cannot do without its structure. Any other file is left out alone."""
+        """Leave out a bad file, or its whole node if the file is a `zarr.json` or a `.zarray`."""
         if keys.name_of(key) in (keys.ZARR_JSON, keys.ZARRAY):
             self._refused[keys.parent_of(key)] = f"{keys.name_of(key)}: {reason}"
         else:
@@ -173,13 +183,13 @@ class _Survey:
         else:
             if name == keys.ZMETADATA:
                 self._mark_consolidated(keys.join(keys.parent_of(key), keys.ZGROUP))
-                self._report.note(key, "skipped: the server makes it anew on each read")
+                self._report.note(key, "skipped: the server generates it on each read")
             elif CLUTTER.fullmatch(name):
                 self._report.note(key, "skipped: it is a system's or an editor's file")
             else:
-                hint = "; import it by itself to get arrays" if _OWN_KIND.search(name) else ""
+                hint = "; import it by itself to get arrays" if _IMPORTABLE.search(name) else ""
                 if owner is None or hint:
-                    self._report.note(key, f"stored as bytes, since it is no part of a store{hint}")
+                    self._report.note(key, f"stored as bytes, as it is not part of a store{hint}")
                 return
         self._skipped.add(key)
 
@@ -199,7 +209,7 @@ class _Survey:
             )
         elif array is None or array.content.get("dimension_separator"):
             self._refused[path] = (
-                f"its chunks are named with {actual.separator!r}, against its metadata"
+                f"its chunks are named with {actual.separator!r}, but its metadata disagrees"
             )
         else:
             content = array.content | {"dimension_separator": actual.separator}
@@ -209,7 +219,7 @@ class _Survey:
     def _restore_types(self, structure: Document, member: Any) -> None:
         known = self.tree.documents
         path, is_v3 = keys.parent_of(structure.key), keys.name_of(structure.key) == keys.ZARR_JSON
-        if portable.TYPES in structure.content:  # It is an export of release 0.1.0.
+        if portable.TYPES in structure.content:  # Release 0.1.0 exported the types here.
             member = structure.content[portable.TYPES]
             content = documents.without(structure.content, portable.TYPES)
             text = jsontext.dumps(content)
@@ -218,15 +228,15 @@ class _Survey:
             )
             known[structure.key] = structure
         key = structure.key if is_v3 else nodes.document_keys(path)[-1]
-        holder = original = known.get(key, Document(key, "{}", {}))
+        attrs_doc = original = known.get(key, Document(key, "{}", {}))
         if member is not None:
-            holder = portable.with_types(holder, member)
+            attrs_doc = portable.with_types(attrs_doc, member)
         elif not is_v3:
-            holder = nczarr.with_types(holder, structure, self._report)
-            holder, known[structure.key] = nczarr.as_scalar(holder, structure)
-        if holder is not original:
+            attrs_doc = nczarr.with_types(attrs_doc, structure, self._report)
+            attrs_doc, known[structure.key] = nczarr.as_scalar(attrs_doc, structure)
+        if attrs_doc is not original:
             known[key] = Document(
-                key, holder.text, holder.content, holder.types, original.consolidated
+                key, attrs_doc.text, attrs_doc.content, attrs_doc.types, original.consolidated
             )
 
 
@@ -244,7 +254,7 @@ def _document(key: str, data: bytes | None) -> Document:
     found, expected = document.content.get("zarr_format"), 2 + (keys.name_of(key) == keys.ZARR_JSON)
     if isinstance(found, str) and "protocol/core" in found:
         raise UnsupportedError(
-            "it is in the draft of Zarr v3 from before 2023, which no present reader opens"
+            "it is in the draft of Zarr v3 from before 2023, which no current reader opens"
         )
     if found != expected:
         raise UnsupportedError(f"its zarr_format is {found!r}, and not {expected}")

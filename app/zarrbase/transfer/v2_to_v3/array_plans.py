@@ -1,4 +1,4 @@
-"""One v2 array as v3: the plan, and its proof on the array's own chunks."""
+"""Plans the conversion of one v2 array to v3, and verifies the plan on the array's own chunks."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ from zarrbase.transfer.v2_to_v3.v2codecs import NeedsRewrite
 from zarrbase.values.elements import Array
 from zarrbase.values.typed import Attributes
 
-# What tensorstore reads of the things that a plan can hold.
+# The data types and codecs that tensorstore can read, among those that a plan can use.
 _CORE_TYPES = ("bool", "int", "uint", "float", "complex")
 _CORE_CODECS = {"bytes", "transpose", "blosc", "gzip", "zstd", "crc32c"}
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """`rewrite` allows new chunks where v3 cannot describe the old."""
+    """The conversion options that `migrate` and `import_data` share. See `migrate` for each."""
 
     rewrite: bool = False
     variable_strings: bool = False
@@ -38,7 +38,10 @@ class Options:
 
 
 class V2Array:
-    """Raises UnsupportedError, from here and from each method, for an array that cannot become v3."""
+    """A v2 array and the plan for converting it.
+
+    The constructor and the methods raise UnsupportedError if the array cannot become v3.
+    """
 
     def __init__(self, document: Document, options: Options, report: Report) -> None:
         self.path, self._options, self._report = keys.parent_of(document.key), options, report
@@ -46,7 +49,7 @@ class V2Array:
         self._shape, self._chunks = _extent(content)
         self._order = content.get("order", "C")
         if (layout := Layout.of(document)) is None or self._order not in ("C", "F"):
-            raise UnsupportedError("its order or its dimension_separator is not one that v2 has")
+            raise UnsupportedError("its order or its dimension_separator is not valid in Zarr v2")
         self.layout, self._stages = layout, v2codecs.stages_of(content)
         self._dtype, self._objects = v2types.native(content.get("dtype")), None
         if self._dtype.kind == "O":
@@ -55,11 +58,14 @@ class V2Array:
                 raise UnsupportedError(f"v3 has no data type for objects with {name}")
             self._objects = objects
         self._fill = v2types.fill_of(content.get("fill_value"), self._dtype, self._objects)
-        self.reason: str | None = None  # Why it is rewritten, if it is.
+        self.reason: str | None = None  # Why the chunks are rewritten, or None if they are kept.
         self._plan()
 
-    def prove(self, chunks: Iterable[Value]) -> None:
-        """Compare these chunks, and a missing one, as v2 and as v3. It may change the plan."""
+    def verify(self, chunks: Iterable[Value]) -> None:
+        """Check that these chunks, and a missing chunk, read the same as v2 and as v3.
+
+        If a chunk does not, the plan changes to rewriting the chunks, where the options allow it.
+        """
         if prod(self._shape) and self._objects != "json":
             expected = np.empty([1] * len(self._shape), self._dtype)
             expected[...] = self._fill
@@ -94,7 +100,7 @@ class V2Array:
         return self.layout.position(chunk.key[len(keys.prefix_of(self.path)) :])
 
     def has(self, value: Value) -> bool:
-        """Whether a value is one of its chunks, and lies within its shape."""
+        """Return whether a value is a chunk of this array that lies within its shape."""
         if not self.layout.pattern.fullmatch(value.key, len(keys.prefix_of(self.path))):
             return False
         places = zip(self.position_of(value), self._chunks, self._shape, strict=True)
@@ -108,12 +114,12 @@ class V2Array:
         return made.values(old, prod(self._chunks) * self._dtype.itemsize)
 
     def document(self, old: Attributes) -> tuple[dict[str, Any], Attributes]:
-        """Its v3 structure and attributes, with xarray's dimensions and mask where v3 has them."""
+        """Return the v3 structure and attributes, with xarray's dimensions and mask in v3 style."""
         content, names = dict(self._content), old.plain.get(nodes.V2_DIMENSIONS)
         attributes = without_nczarr(old)
         if not isinstance(names, list) or [*map(type, names)] != [str] * len(self._shape):
             if names is not None:
-                self._report.note(self.path, f"{nodes.V2_DIMENSIONS} does not fit it, and stays")
+                self._report.note(self.path, f"{nodes.V2_DIMENSIONS} does not fit its shape; kept")
             return content, attributes
         mask = {}
         # In v2, xarray masks by the fill value if there is one, whatever the attribute says.
@@ -145,7 +151,7 @@ class V2Array:
         except NeedsRewrite as error:
             self._rewrite(str(error))
             return
-        except (TypeError, ValueError, KeyError) as error:  # numcodecs checks few of them.
+        except (TypeError, ValueError, KeyError) as error:  # numcodecs validates few settings.
             raise UnsupportedError(
                 f"the settings of its codecs are wrong: {brief(error)}"
             ) from None
@@ -184,7 +190,7 @@ class V2Array:
         )
 
     def _decode(self, chunk: Value, data: bytes) -> Array:
-        """The cells that lie in the array."""
+        """Decode a v2 chunk, and return those of its cells that are inside the array."""
         try:
             whole = v2codecs.decode(data, self._stages, self._dtype, self._chunks, self._order)
         except ZarrbaseError:
@@ -206,7 +212,7 @@ class V2Array:
         )
 
     def _mend_gzip(self, data: bytes) -> None:
-        """z5 writes zlib streams, and calls them gzip."""
+        """Change the compressor to zlib if the chunk is a zlib stream. z5 labels those as gzip."""
         is_zlib = data[:1] == b"\x78" and int.from_bytes(data[:2]) % 31 == 0
         if is_zlib and self._stages and self._stages[-1]["id"] == "gzip":
             self._stages[-1] = self._stages[-1] | {"id": "zlib"}
@@ -215,7 +221,7 @@ class V2Array:
 
 
 def without_nczarr(attributes: Attributes) -> Attributes:
-    """They describe the v2 files, and what they say has been taken over."""
+    """Drop NCZarr's attributes, which describe the v2 files and have already been applied."""
     return attributes.only([name for name in attributes.plain if not nczarr.is_own(name)])
 
 

@@ -1,4 +1,4 @@
-"""v3 arrays that are made here: their documents, and their chunks as zarr reads and writes them."""
+"""Builds the metadata of new v3 arrays, and encodes and decodes their chunks through zarr."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,7 +35,11 @@ def structure(
     codecs: list[Codec] | None = None,
     separator: str | None = None,
 ) -> dict[str, Any]:
-    """With no `codecs` it gets those that most readers have. A `separator` keeps v2's keys."""
+    """Return the metadata of a v3 array, without attributes.
+
+    `codecs` defaults to zstd, which most readers support. With a `separator`, the array uses the v2
+    chunk key encoding, so that existing chunks keep their keys.
+    """
     if objects:
         data_type, fill = objects, elements.to_base64(fill) if objects == "bytes" else fill
         first = {"name": _OBJECT_CODECS[objects], "configuration": {}}
@@ -57,7 +61,7 @@ def structure(
 
 
 class Coder:
-    """Reads and writes single chunks of an array through zarr, as any user of it would."""
+    """Encodes and decodes single chunks through a zarr array in memory, as any reader would."""
 
     def __init__(self, content: dict[str, Any]) -> None:
         self._shape = content["shape"]
@@ -71,7 +75,7 @@ class Coder:
             self._array = zarr.Array(zarr.AsyncArray(content, place, config))  # type: ignore[call-overload]
 
     def region(self, position: Position) -> Region:
-        """The cells of a chunk that lie in the array. It is empty for one that lies outside."""
+        """Return the part of the array that a chunk covers. It is empty for a chunk outside it."""
         parts = zip(position, self._chunks, self._shape, strict=True)
         return tuple(slice(min(n * step, end), min((n + 1) * step, end)) for n, step, end in parts)
 
@@ -96,7 +100,7 @@ class Coder:
 
 
 class Encoded(Source):
-    """The chunks of one array, each made when it is read, from the values that `load` gives."""
+    """A source that encodes an array's chunks on demand, from the values that `load` returns."""
 
     is_stored = False
 
@@ -123,7 +127,7 @@ class Encoded(Source):
 
 
 def are_equal(old: Array, new: Array) -> bool:
-    """Bit for bit, apart from byte order, and from text's being of fixed or variable length."""
+    """Compare two arrays bit for bit, ignoring byte order and fixed or variable string length."""
     if old.shape != new.shape:
         return False
     if new.dtype.hasobject or new.dtype.kind == "T":

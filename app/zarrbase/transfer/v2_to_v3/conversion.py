@@ -1,4 +1,4 @@
-"""A whole tree from v2 to v3. Every array is planned and proved before anything is written."""
+"""Converts a whole tree from v2 to v3. Every array is planned and verified before any write."""
 
 import re
 from collections import defaultdict
@@ -22,31 +22,34 @@ _V3 = re.compile(r"c(/[0-9]+)*")  # The keys of rewritten chunks.
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
-    """The v3 `documents`, and the arrays that are `rewritten`, with their old chunks."""
+    """A planned conversion: the v3 `documents`, and each `rewritten` array with its old chunks."""
 
     documents: dict[str, Document]
     rewritten: dict[str, tuple[V2Array, list[Value]]]
 
     def new_values(self) -> Iterator[Value]:
-        in_turn = sorted(self.rewritten, key=keys.prefix_of)
+        paths = sorted(self.rewritten, key=keys.prefix_of)
         return chain.from_iterable(
-            self.rewritten[p][0].rewritten(self.rewritten[p][1]) for p in in_turn
+            self.rewritten[p][0].rewritten(self.rewritten[p][1]) for p in paths
         )
 
     def is_outdated(self, key: str) -> bool:
-        """Whether a key is a v2 document of a node that has become v3."""
+        """Return whether a key is a v2 document of a node that has become v3."""
         is_v2 = keys.name_of(key) in (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
         return is_v2 and keys.join(keys.parent_of(key), keys.ZARR_JSON) in self.documents
 
     def is_replaced(self, key: str, owners: Owners[Any]) -> bool:
-        """Whether a key is an old chunk of a rewritten array. `owners` are of `rewritten`."""
+        """Return whether a key is an old chunk of a rewritten array.
+
+        `owners` must be built from `self.rewritten`.
+        """
         if not self.rewritten or (path := owners.of(key)) is None:
             return False
         name = key[len(keys.prefix_of(path)) :]
         return bool(self.rewritten[path][0].layout.pattern.fullmatch(name) or _V3.fullmatch(name))
 
     def stale(self, tree: Tree) -> set[str]:
-        """The v3 chunks of an earlier rewrite that this one does not replace."""
+        """Return the keys of v3 chunks from an earlier rewrite that this one does not replace."""
         owners = Owners(self.rewritten)
         found = {
             value.key
@@ -67,7 +70,10 @@ class Conversion:
 
 
 def convert(tree: Tree, options: Options, report: Report, overwrite: bool = False) -> Conversion:
-    """An array that is refused is in the report's `left_out`, and stays as it is."""
+    """Plan and verify the conversion of a tree, without writing anything.
+
+    An array that cannot be converted stays v2, and is added to the report's `left_out`.
+    """
     made, planned, refusals = {}, {}, {}
     for path in tree.kinds():
         v3, zarray, zgroup, _ = map(tree.documents.get, nodes.document_keys(path))
@@ -86,7 +92,7 @@ def convert(tree: Tree, options: Options, report: Report, overwrite: bool = Fals
     plans = []
     for path, array in planned.items():
         try:
-            array.prove(samples[path])
+            array.verify(samples[path])
         except UnsupportedError as error:
             refusals[path] = str(error)
             continue
@@ -103,20 +109,20 @@ def convert(tree: Tree, options: Options, report: Report, overwrite: bool = Fals
 
 
 def _chunks(tree: Tree, arrays: dict[str, V2Array], most: int | None) -> dict[str, list[Value]]:
-    """Each array's chunks, or its first, its last and some between."""
+    """Return each array's chunks, or at most `most`: the first, the last and a random sample."""
     found, seen, last = (
         defaultdict[str, list[Value]](list),
         defaultdict[str, int](int),
         dict[str, Value](),
     )
-    owners, chance = Owners(arrays), Random(0)
+    owners, rng = Owners(arrays), Random(0)
     for value in tree.values() if arrays else ():
         if (path := owners.of(value.key)) is not None and arrays[path].has(value):
             seen[path] += 1
             if most is None or seen[path] < most:
                 found[path].append(value)
                 continue
-            if path in last and 0 < (slot := chance.randrange(seen[path])) < most - 1:
+            if path in last and 0 < (slot := rng.randrange(seen[path])) < most - 1:
                 found[path][slot] = last[path]
             last[path] = value
     for path, value in last.items():
@@ -125,8 +131,8 @@ def _chunks(tree: Tree, arrays: dict[str, V2Array], most: int | None) -> dict[st
 
 
 def _attributes(tree: Tree, path: str) -> Attributes:
-    holder = tree.documents.get(keys.join(path, keys.ZATTRS))
-    return holder.attributes if holder else Attributes({})
+    zattrs = tree.documents.get(keys.join(path, keys.ZATTRS))
+    return zattrs.attributes if zattrs else Attributes({})
 
 
 def _document(path: str, structure: dict[str, Any], attributes: Attributes) -> Document:

@@ -1,4 +1,4 @@
-"""A v2 array's filters and compressor: decoding with them, and their chain in v3."""
+"""Decodes chunks with a v2 array's filters and compressor, and translates those to v3 codecs."""
 
 import re
 from typing import Any
@@ -14,7 +14,7 @@ from zarrbase.values.elements import Array
 
 type Codec = dict[str, Any]
 
-# The members of each array filter that name the dtype that it takes, and the one that it gives.
+# For each array filter, the settings that name its input dtype and its output dtype.
 _FILTERS = {
     **dict.fromkeys(("delta", "fixedscaleoffset", "quantize"), ("dtype", "astype")),
     "astype": ("decode_dtype", "encode_dtype"),
@@ -29,11 +29,14 @@ _SHUFFLES = {0: "noshuffle", 1: "shuffle", 2: "bitshuffle"}
 
 
 class NeedsRewrite(UnsupportedError):
-    """v3 cannot describe these bytes, though it can hold their values."""
+    """No v3 codec chain can read the existing chunks, but v3 can store their values."""
 
 
 def stages_of(content: dict[str, Any]) -> list[Codec]:
-    """The filters and then the compressor. Raises UnsupportedError for any that must not or cannot be run."""
+    """Return the array's filters, followed by its compressor.
+
+    Raises UnsupportedError for a codec that is malformed, not installed or unsafe to run.
+    """
     filters, last = content.get("filters") or [], content.get("compressor")
     stages: Any = (
         [*filters, *([] if last is None else [last])] if isinstance(filters, list) else [None]
@@ -59,7 +62,7 @@ def stages_of(content: dict[str, Any]) -> list[Codec]:
 
 
 def decode(data: bytes, stages: list[Codec], dtype: DType, shape: list[int], order: Any) -> Array:
-    """One chunk, by the v2 specification and with no help from zarr."""
+    """Decode one chunk by the v2 specification, without using zarr."""
     chunk: Any = data
     for stage in reversed(stages):
         chunk = numcodecs.get_codec(stage).decode(chunk)
@@ -71,7 +74,10 @@ def decode(data: bytes, stages: list[Codec], dtype: DType, shape: list[int], ord
 
 
 def chain(stages: list[Codec], dtype: DType, objects: str | None) -> list[Codec]:
-    """The v3 codecs for the same bytes, after any transposition. Raises NeedsRewrite."""
+    """Return the v3 codecs that read the same bytes, or raise NeedsRewrite if there are none.
+
+    The caller adds the `transpose` codec for Fortran order.
+    """
     rest, codecs = list(stages), []
     if objects:
         name = rest.pop(0)["id"]
@@ -85,7 +91,7 @@ def chain(stages: list[Codec], dtype: DType, objects: str | None) -> list[Codec]
     if len(orders) > 1:
         raise NeedsRewrite("its fields differ in byte order, and v3 has one for a whole struct")
     if rest and rest[0]["id"] in _SERIALIZERS:
-        return [*codecs, _as_it_is(rest[0]), *(_on_bytes(stage, 1) for stage in rest[1:])]
+        return [*codecs, _wrapped(rest[0]), *(_on_bytes(stage, 1) for stage in rest[1:])]
     codecs.append(bytes_codec(orders.pop() if orders else None))
     return codecs + [_on_bytes(stage, 1 if n else dtype.itemsize) for n, stage in enumerate(rest)]
 
@@ -95,10 +101,13 @@ def bytes_codec(endian: str | None) -> Codec:
 
 
 def _filter(stage: Codec, dtype: DType) -> tuple[list[Codec], DType]:
-    """A v3 filter sees native values, so byte order moves from it to the `bytes` codec."""
+    """Return the v3 codecs for one array filter, and the dtype of its output.
+
+    A v3 filter sees native values, so the byte order moves from the filter to the `bytes` codec.
+    """
     takes, gives = _FILTERS[stage["id"]]
     if not takes:
-        return [_as_it_is(stage)], np.dtype("u1") if stage["id"] == "packbits" else dtype
+        return [_wrapped(stage)], np.dtype("u1") if stage["id"] == "packbits" else dtype
     if np.dtype(stage[takes]) != dtype:
         raise NeedsRewrite(f"its filter {stage['id']} takes the bytes of {dtype} for another type")
     made = np.dtype(stage.get(gives) or dtype)
@@ -106,8 +115,8 @@ def _filter(stage: Codec, dtype: DType) -> tuple[list[Codec], DType]:
     if stage["id"] == "quantize" and before != after:
         # zarr's quantize cannot change the type.
         cast = {"id": "astype", "decode_dtype": before, "encode_dtype": after}
-        return [_as_it_is(stage | {takes: before, gives: before}), _as_it_is(cast)], made
-    return [_as_it_is(stage | {takes: before, gives: after})], made
+        return [_wrapped(stage | {takes: before, gives: before}), _wrapped(cast)], made
+    return [_wrapped(stage | {takes: before, gives: after})], made
 
 
 def _on_bytes(stage: Codec, item_bytes: int) -> Codec:
@@ -126,10 +135,10 @@ def _on_bytes(stage: Codec, item_bytes: int) -> Codec:
     elif name == "crc32c" and own.get("location", "end") == "end":
         return {"name": name}
     else:
-        return _as_it_is(own)
+        return _wrapped(own)
     return {"name": name, "configuration": settings}
 
 
-def _as_it_is(stage: Codec) -> Codec:
+def _wrapped(stage: Codec) -> Codec:
     settings = {key: value for key, value in stage.items() if key != "id"}
     return {"name": f"numcodecs.{stage['id']}", "configuration": settings}

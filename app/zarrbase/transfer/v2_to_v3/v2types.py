@@ -1,4 +1,4 @@
-"""A v2 array's data type and fill value, and what they are in v3."""
+"""Parses a v2 array's data type and fill value, and translates them to v3."""
 
 import base64
 import warnings
@@ -11,13 +11,13 @@ from zarrbase.formats.metadata.portable import float_for_xarray
 from zarrbase.transfer.report import UnsupportedError, brief
 from zarrbase.values.datatypes import DType
 
-# A v2 object array has its type from its first codec.
+# The first codec of a v2 object array determines its v3 data type.
 OBJECT_TYPES = {"vlen-utf8": "string", "vlen-bytes": "bytes", "json2": "json", "msgpack2": "json"}
 OBJECT_TYPES["categorize"] = "string"
 
 
 def native(described: Any) -> DType:
-    """The numpy dtype that a v2 `dtype` spells."""
+    """Return the numpy dtype for the `dtype` member of a v2 document."""
 
     def fields(parts: Any) -> Any:
         if isinstance(parts, str):
@@ -32,14 +32,14 @@ def native(described: Any) -> DType:
 
 
 def byte_orders(dtype: DType) -> set[str]:
-    """`little` and `big`, as far as any part of `dtype` has them."""
+    """Return the byte orders, `little` and `big`, that occur in `dtype` or in its fields."""
     if dtype.names is not None:
         return {order for name in dtype.names for order in byte_orders(dtype[name].base)}
     return {{"<": "little", ">": "big"}[dtype.str[0]]} if dtype.str[0] in "<>" else set()
 
 
 def little(dtype: DType) -> DType:
-    """`dtype` as v3 has it: little-endian, and with no gaps between fields."""
+    """Return `dtype` as v3 lays it out: little-endian, with no padding between fields."""
     if dtype.names is None:
         return dtype.newbyteorder("<") if dtype.str[0] == ">" else np.dtype(dtype.str)
     for name in dtype.names:
@@ -51,7 +51,7 @@ def little(dtype: DType) -> DType:
 
 
 def in_v3(dtype: DType, fill: Any) -> tuple[Any, Any]:
-    """The JSON of a fixed-size data type, and of a fill value of it."""
+    """Return the v3 JSON for a fixed-size data type and for its fill value."""
     try:
         with warnings.catch_warnings(action="ignore"):
             found = parse_dtype(little(dtype), zarr_format=3)
@@ -62,7 +62,10 @@ def in_v3(dtype: DType, fill: Any) -> tuple[Any, Any]:
 
 
 def fill_of(spelled: Any, dtype: DType, objects: str | None) -> Any:
-    """The value of a missing chunk, as zarr-python reads it. Old versions wrote 0 for any type."""
+    """Return the value that zarr-python reads for a missing chunk, given the v2 `fill_value`.
+
+    Old versions of zarr wrote 0 for any data type.
+    """
     try:
         if objects == "json":
             return spelled
@@ -72,7 +75,7 @@ def fill_of(spelled: Any, dtype: DType, objects: str | None) -> Any:
             return base64.b64decode(spelled or "", validate=True)
         return _scalar(spelled, dtype)
     except TypeError, ValueError, OverflowError:
-        raise UnsupportedError(f"its fill_value {spelled!r} is no value of its dtype") from None
+        raise UnsupportedError(f"its fill_value {spelled!r} does not fit its dtype") from None
 
 
 def _scalar(spelled: Any, dtype: DType) -> Any:
@@ -94,7 +97,7 @@ def _scalar(spelled: Any, dtype: DType) -> Any:
 
 
 def mask_for_xarray(fill: Any, dtype: DType, objects: str | None) -> Any:
-    """The `_FillValue` by which xarray masks `fill` in v3, or None if it has no spelling."""
+    """Return the `_FillValue` that makes xarray mask `fill` in v3, or None if there is none."""
     if objects == "string" or dtype.kind == "U":
         return str(fill)
     if dtype.kind == "S":
