@@ -1,1 +1,1 @@
-"""Chunk bytes, as immutable blobs in a directory or in object storage."""
+"""Stores chunk bytes as immutable blobs in a directory or in object storage."""

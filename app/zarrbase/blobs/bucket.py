@@ -1,4 +1,4 @@
-"""Blobs as objects in S3, Google Cloud Storage or Azure, through obstore."""
+"""Stores blobs as objects in S3, Google Cloud Storage or Azure, through obstore."""
 
 from collections.abc import Buffer, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,10 @@ _READS_IN_FLIGHT = 64
 
 
 class Bucket:
-    """Credentials and endpoints come from the provider's usual environment variables."""
+    """Chunk storage in a bucket.
+
+    Credentials and endpoints come from the provider's usual environment variables.
+    """
 
     def __init__(self, url: str) -> None:
         self.location = url
@@ -40,7 +43,8 @@ class Bucket:
         return [*map(self._read, spans[:1]), *others]
 
     def blobs(self) -> Iterator[Blob]:
-        # Not every bucket lists in order, so each folder of 18 hours is sorted here.
+        # Some providers do not list in order, so each top folder (18 hours of blobs) is sorted
+        # here.
         with _translated():
             for folder in sorted(self._store.list_with_delimiter()["common_prefixes"]):
                 pages = self._store.list(folder, chunk_size=1000) if len(folder) == 4 else ()
@@ -53,13 +57,13 @@ class Bucket:
                 yield from sorted(found, key=lambda blob: blob.name)
 
     def check_room(self, size: int) -> None:
-        pass  # Only the bucket knows.
+        pass  # A bucket does not report its free space.
 
     def delete(self, names: Sequence[str]) -> None:
         list(self._readers.map(self._delete, filter(is_blob_name, names)))
 
     def stop_appending(self) -> None:
-        pass  # An object is written once.
+        pass  # Objects are never appended to.
 
     def sign(self, method: Literal["GET", "PUT"], names: list[str], seconds: int) -> list[str]:
         store: Any = self._store
@@ -75,7 +79,7 @@ class Bucket:
         return None
 
     def _delete(self, name: str) -> None:
-        # Singly, since GCS and Azure fail a whole call for one object that is missing.
+        # Delete one at a time: GCS and Azure fail a bulk delete if one object is missing.
         with _translated(), suppress(FileNotFoundError):
             self._store.delete(name)
 
@@ -86,7 +90,7 @@ class Bucket:
             except FileNotFoundError:
                 return None
             except BaseError as error:
-                # A range that starts past the end is an error with no class of its own.
+                # obstore has no exception class for a range that starts past the end.
                 if "416 Range Not Satisfiable" in str(error):
                     return memoryview(b"")
                 raise
@@ -94,7 +98,7 @@ class Bucket:
 
 
 class _Object:
-    """One PUT if it is written at once, and a multipart upload otherwise."""
+    """Writes one object: with a single PUT if it comes all at once, else by multipart upload."""
 
     def __init__(self, store: obstore.store.ObjectStore, name: str) -> None:
         self._store = store
@@ -121,7 +125,8 @@ class _Object:
                 self._upload.close()
 
     def abandon(self) -> None:
-        # obstore cannot abort an upload. Its parts form no object, and expire by the bucket's rule.
+        # obstore cannot abort an upload. The parts never become an object, and the bucket's
+        # lifecycle rule expires them.
         self._upload = None
 
 

@@ -1,4 +1,4 @@
-"""Blobs as files in a directory."""
+"""Stores blobs as files in a directory."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from zarrbase import limits
 from zarrbase.blobs.storage import Blob, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import StorageFullError, UnavailableError
 
-# Making a file costs more than filling it, so a young, short blob takes further writes at its end.
+# Creating a file costs more than filling it, so later writes are appended to a recent, small blob.
 YOUNG_SECONDS = 10
 _SHORT_BYTES = 4 * limits.MIB
 # Each write starts on a fresh page, so that a power cut during it cannot tear an earlier one.
@@ -23,7 +23,7 @@ _MOST_PARTS_PER_CALL = 1024  # IOV_MAX
 
 @dataclass(frozen=True, slots=True)
 class _End:
-    """Where the next write to a file starts."""
+    """The offset at which the next write to a file starts, and when the file was created."""
 
     name: str
     offset: int
@@ -36,7 +36,8 @@ class Directory:
     def __init__(self, root: Path) -> None:
         self.location = str(root.absolute())
         self._durable_folders = {""}
-        # Only the process that made a file adds to it, and one write at a time holds its end.
+        # Only the process that created a file appends to it. A write takes the file's end out of
+        # this list, so no two writes append to one file at once.
         self._ends: list[_End] = []
 
     def create(self, name: str | None = None) -> _File:
@@ -98,7 +99,10 @@ class Directory:
         return None
 
     def _ensure_folder(self, folder: str) -> None:
-        """Make a folder below the root. A root that has vanished is an error, not made anew."""
+        """Create a folder below the root, durably.
+
+        A missing root is an error, and is not recreated.
+        """
         if folder not in self._durable_folders:
             parent = folder.rpartition("/")[0]
             self._ensure_folder(parent)
@@ -165,7 +169,10 @@ class _File:
 
 
 class _NamedFile(_File):
-    """Written as a blob, so that gc finds what a crash leaves, and then renamed."""
+    """Writes a file under a temporary blob name, and renames it when it is finished.
+
+    The blob name lets gc find and delete the file after a crash.
+    """
 
     def __init__(self, root: str, end: _End, name: str) -> None:
         super().__init__(root, end, None)
@@ -179,7 +186,7 @@ class _NamedFile(_File):
 
 
 def sync_folder(folder: str) -> None:
-    """Make the names in a folder durable."""
+    """Fsync a folder, which makes its entries durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

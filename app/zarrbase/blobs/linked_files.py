@@ -1,6 +1,7 @@
-"""Files that are catalogued where they lie. They are only ever read, and only under the roots.
+"""Reads linked files: files that the catalog refers to in place, without copying them.
 
-A link's blob is the file's real path, and its checksum covers that and the file's size and times.
+They are never written, and must lie under a link root. The `Location` of a linked file has its real
+path as the blob, and a checksum of that path and the file's size and timestamps.
 """
 
 import os
@@ -15,7 +16,7 @@ from zarrbase.blobs.packer import Location
 from zarrbase.errors import AccessError, CorruptionError, InvalidError, UnavailableError
 from zarrbase.formats import checksums
 
-# A file's times advance in ticks, so one this fresh could change again and keep them.
+# File timestamps advance in ticks, so a file this recent could change again and keep the same ones.
 _TICK_NANOSECONDS = 20_000_000
 _NO_ROOTS = "; start the server with --link-root"
 
@@ -25,7 +26,7 @@ class LinkedFiles:
         self._roots = [os.path.realpath(root.expanduser()).rstrip("/") + "/" for root in roots]
 
     def locate(self, files: Iterable[str]) -> list[Location]:
-        """LinkedFiles to files, given by their absolute paths. Raises AccessError or InvalidError."""
+        """Return the location of each absolute path. Raises AccessError or InvalidError."""
         found = []
         for folder, some in groupby(files, os.path.dirname):
             if not folder.startswith("/") or "\x00" in folder:
@@ -43,12 +44,12 @@ class LinkedFiles:
         return found
 
     def read(self, key: str, at: Location, positions: range) -> bytes:
-        """Raises CorruptionError if the file has changed or gone."""
+        """Read part of a linked file. Raises CorruptionError if it has changed or is missing."""
         folder, _, name = at.blob.rpartition("/")
         try:
             with self._folder(folder) as parent, _opened(name, parent) as descriptor:
                 data = os.pread(descriptor, len(positions), positions.start)
-                # Looked at afterwards, so that a change during the read is seen too.
+                # Stat after the read, so that a change during the read is detected too.
                 is_same = _stamp(at.blob, os.fstat(descriptor)) == at.checksum
         except FileNotFoundError, NotADirectoryError, IsADirectoryError:
             raise stale(key, at, "has gone") from None
@@ -75,7 +76,11 @@ class LinkedFiles:
 
     @contextmanager
     def _folder(self, path: str) -> Iterator[int]:
-        """Opened a name at a time from its root, so that no symlink is followed, however new."""
+        """Open a folder under a link root, and yield its descriptor.
+
+        It is opened one component at a time, so no symlink is followed, even one that was just
+        created.
+        """
         root = next((root for root in self._roots if f"{path}/".startswith(root)), None)
         if root is None:
             hint = "" if self._roots else _NO_ROOTS
@@ -88,7 +93,7 @@ class LinkedFiles:
 
 
 def verify(key: str, at: Location) -> None:
-    """Raise CorruptionError if a linked file has changed or gone. It is not read."""
+    """Raise CorruptionError if a linked file has changed or is missing, without reading it."""
     try:
         if _stamp(at.blob, os.lstat(at.blob)) != at.checksum:
             raise stale(key, at, "has changed")

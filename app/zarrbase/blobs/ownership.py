@@ -1,4 +1,4 @@
-"""Choosing the chunk storage, and marking it as one catalog's."""
+"""Opens the chunk storage, and keeps the marker files that say which catalog owns it."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _SCHEMES = ("s3", "s3a", "gs", "az", "adl", "azure", "abfs", "abfss")
 
 
 def open_storage(location: str) -> Storage:
-    """The storage at a directory's path or a bucket's URL. Does no I/O."""
+    """Return the storage for a directory's path or a bucket's URL. Does no I/O."""
     scheme, is_url, rest = location.partition("://")
     if not is_url or scheme == "file":
         return Directory(Path(rest or location).expanduser())
@@ -35,7 +35,7 @@ def open_storage(location: str) -> Storage:
 
 
 def read_marker(storage: Storage) -> str | None:
-    """The id by which a database knows `storage` for its own."""
+    """Return the id that pairs `storage` with a database, or None if it has no marker file."""
     return _read(storage, MARKER)
 
 
@@ -46,7 +46,7 @@ def write_marker(storage: Storage, storage_id: str) -> None:
 
 
 def read_owner(storage: Storage) -> list[str]:
-    """The names of the one database, among all its copies, that may delete blobs here."""
+    """Return the names of the one copy of the database that may delete blobs in `storage`."""
     return (_read(storage, _OWNER) or "").split()
 
 

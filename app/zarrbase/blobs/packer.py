@@ -1,4 +1,7 @@
-"""Writing values into blobs. The values of one request share a blob: one fsync, or one PUT."""
+"""Packs values into blobs.
+
+The values of one request share a blob, so they cost one fsync or one PUT.
+"""
 
 from collections.abc import Buffer
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from zarrbase import limits
 from zarrbase.blobs.storage import Kind, Storage, Writer, new_blob_name
 from zarrbase.formats.checksums import Checksummer, table_bytes
 
-# A blob this full takes no further value, so that a few live values cannot hold a huge blob.
+# A blob this large takes no more values, so that a few live values cannot keep a huge blob alive.
 FULL_BLOB_BYTES = 64 * limits.MIB
 _BUFFER_BYTES = 8 * limits.MIB
 
@@ -23,20 +26,23 @@ class Location:
 
     @property
     def is_link(self) -> bool:
-        """Whether the blob is the path of a file that is not ours."""
+        """Whether this is a linked file, in which case `blob` is the file's path."""
         return self.blob.startswith("/")
 
     @property
     def end(self) -> int:
-        """Where its table of checksums ends."""
+        """The offset in the blob just past the value and its table of checksums."""
         return self.offset + self.size + table_bytes(self.size)
 
 
 class Packer:
-    """Call `write` and then `end_value` for each value, and `finish` or `abandon` once."""
+    """Writes a series of values into blobs.
 
-    def __init__(self, storage: Storage, *, is_upkeep: bool = False) -> None:
-        self._storage, self._is_upkeep = storage, is_upkeep
+    Call `write` and then `end_value` for each value, and `finish` or `abandon` once at the end.
+    """
+
+    def __init__(self, storage: Storage, *, is_maintenance: bool = False) -> None:
+        self._storage, self._is_maintenance = storage, is_maintenance
         self._writer: Writer | None = None
         self._blob_size = 0
         self._buffer: list[Buffer] = []
@@ -45,7 +51,11 @@ class Packer:
         self._is_single = False
 
     def expect(self, size: int) -> None:
-        """In a bucket, a large value gets a blob of its own, which a client can be sent to."""
+        """Announce the size of the next value.
+
+        In a bucket, a large value gets a blob of its own, so that a client can be given a presigned
+        URL for it.
+        """
         if self._storage.remote is not None and size >= limits.DIRECT_BYTES:
             self.finish()
             self._is_single = True
@@ -55,7 +65,7 @@ class Packer:
         self._append(piece)
 
     def end_value(self) -> Location:
-        """Where the value will be, once `finish` has returned."""
+        """End the current value, and return its location, which is valid after `finish`."""
         value, self._value = self._value, Checksummer()
         checksum, table = value.finish()
         blob = self._append(memoryview(table))
@@ -77,7 +87,7 @@ class Packer:
             self._writer.abandon()
 
     def _append(self, piece: memoryview) -> str:
-        """Returns the name of the blob that takes `piece`."""
+        """Add `piece` to the current blob, starting one if needed, and return the blob's name."""
         if self._writer is None:
             self._writer = self._storage.create(
                 new_blob_name(Kind.SINGLE) if self._is_single else None
@@ -91,7 +101,7 @@ class Packer:
         return self._writer.name
 
     def _take_buffer(self) -> list[Buffer]:
-        if not self._is_upkeep:
+        if not self._is_maintenance:
             self._storage.check_room(self._buffered)
         parts, self._buffer, self._buffered = self._buffer, [], 0
         return parts

@@ -1,7 +1,8 @@
-"""Blobs that clients move to and from a bucket themselves.
+"""Gives clients presigned URLs, so that they can read and write a bucket directly.
 
-A signed URL opens a whole object until it expires. So it is only given for reading a blob that
-holds a single value, and for writing to an inbox, which is copied before anything refers to it.
+A presigned URL gives access to a whole object until it expires. So one is issued only to read a
+blob that holds a single value, or to write an inbox blob, which is copied before any row refers to
+it.
 """
 
 from collections import deque
@@ -32,22 +33,23 @@ def for_writing(remote: Remote, count: int) -> list[batch.Slot]:
 def adopt(storage: Storage, key: str, size: int, upload: batch.Upload) -> Location:
     """Move an upload to a blob that no client can write, and verify it. Raises UploadError."""
     if storage.remote is None or kind_of(upload.name) is not Kind.INBOX:
-        raise UploadError(f"{key} names an upload that /uploads did not give")
+        raise UploadError(f"{key} names an upload that /uploads did not issue")
     limits.check(f"the upload for {key}", size, limits.MOST_DIRECT_BYTES)
     at = Location(new_blob_name(Kind.SINGLE), 0, size, upload.checksum)
-    spent = [upload.name, at.blob]
+    to_delete = [upload.name, at.blob]
     try:
         if (copied := storage.remote.copy(upload.name, at.blob)) is None:
             raise UploadError(f"the upload for {key} is not in the bucket")
         if copied.size != at.end or size < limits.DIRECT_BYTES:
             raise UploadError(f"the upload for {key} has {copied.size:,} bytes, not {at.end:,}")
-        # Where the bucket vouches for the bytes, one block shows that the checksum is theirs.
+        # If the bucket's ETag matches the client's MD5, the bytes are intact, and reading one block
+        # is enough to verify the checksum.
         positions = range(1 if upload.md5 == copied.etag else size)
         deque(reader.read(storage, [reader.Part(key, at, positions)]), 0)
-        spent.pop()
+        to_delete.pop()
         return at
     except CorruptionError:
         raise UploadError(f"the upload for {key} fails its checksum") from None
     finally:
-        with suppress(UnavailableError):  # gc takes what is left.
-            storage.delete(spent)
+        with suppress(UnavailableError):  # gc deletes anything left behind.
+            storage.delete(to_delete)

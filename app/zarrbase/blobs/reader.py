@@ -1,4 +1,4 @@
-"""Reading parts of values from blobs. No byte is handed on before its checksum has passed."""
+"""Reads byte ranges of values from blobs, and verifies their checksums before returning them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from zarrbase.errors import CorruptionError
 from zarrbase.formats import checksums
 from zarrbase.formats.checksums import BLOCK_BYTES
 
-# What one reader holds in memory. A multiple of the block size.
+# The number of bytes that one reader holds in memory. It is a multiple of the block size.
 ROUND_BYTES = 8 * limits.MIB
 # Reading through a gap this long is cheaper than another request.
 _GAP_BYTES = 64 << 10
@@ -34,29 +34,30 @@ def read(
     storage: Storage,
     parts: Iterable[Part | bytes],
     locate: Locate | None = None,
-    links: LinkedFiles = _NO_LINKED_FILES,
+    linked_files: LinkedFiles = _NO_LINKED_FILES,
 ) -> Iterator[list[memoryview]]:
-    """The bytes of `parts` in order, in rounds of bounded size. Literal bytes pass through.
+    """Yield the bytes of `parts` in order, in rounds of bounded size.
 
-    No piece spans two parts. If a blob fails, `locate` says where its values are now, since gc may
-    have moved them. Raises CorruptionError, naming the key.
+    A part that is already `bytes` is passed through. No piece spans two parts. If a blob cannot be
+    read, `locate` is asked where its values are now, since gc may have moved them. Raises
+    CorruptionError, naming the key.
     """
     pieces: list[Part | bytes] = []
     total = 0
     for part in parts:
         for piece in _split(part):
             if total >= ROUND_BYTES:
-                yield _read_following(storage, pieces, locate)
+                yield _read_or_relocate(storage, pieces, locate)
                 pieces, total = [], 0
             if isinstance(piece, Part) and piece.location.is_link:
-                piece = links.read(piece.key, piece.location, piece.positions)
+                piece = linked_files.read(piece.key, piece.location, piece.positions)
             pieces.append(piece)
             total += len(piece if isinstance(piece, bytes) else _blocks(piece))
-    yield _read_following(storage, pieces, locate)
+    yield _read_or_relocate(storage, pieces, locate)
 
 
 def count_pieces(part: Part | bytes) -> int:
-    """How many pieces `read` gives for it."""
+    """Return the number of pieces that `read` yields for `part`."""
     return bool(part) if isinstance(part, bytes) else -(-len(part.positions) // ROUND_BYTES)
 
 
@@ -74,15 +75,16 @@ def _blocks(part: Part) -> range:
 
 
 def _spans(part: Part) -> list[Span]:
-    """Where the blocks of `part` lie in its blob, and where their table entries lie."""
+    """Return two spans of the blob: the blocks of `part`, and their checksum table entries."""
     at, blocks = part.location, _blocks(part)
     both = blocks, checksums.entries_of(blocks, at.size)
     return [Span(at.blob, at.offset + some.start, len(some)) for some in both]
 
 
-def _read_following(
+def _read_or_relocate(
     storage: Storage, pieces: list[Part | bytes], locate: Locate | None
 ) -> list[memoryview]:
+    """Read one round, and retry at the new locations if gc has moved its values."""
     while True:
         try:
             return _read_round(storage, pieces)
@@ -106,9 +108,12 @@ def _read_round(storage: Storage, pieces: list[Part | bytes]) -> list[memoryview
 
 
 def _read_merged(storage: Storage, spans: list[Span]) -> list[memoryview | None]:
-    """As `storage.read`, with one read for neighbours in a blob, and None for a short span."""
+    """Read spans, merging those that are close together in a blob into one read.
+
+    The result is None for a span that is missing or truncated.
+    """
     merged: list[Span] = []
-    homes = [0] * len(spans)
+    merged_index = [0] * len(spans)
     spare = ROUND_BYTES
     for index in sorted(range(len(spans)), key=lambda i: (spans[i].name, spans[i].offset)):
         span = spans[index]
@@ -120,11 +125,11 @@ def _read_merged(storage: Storage, spans: list[Span]) -> list[memoryview | None]
             spare -= gap
         else:
             merged.append(span)
-        homes[index] = len(merged) - 1
+        merged_index[index] = len(merged) - 1
     data = storage.read(merged)
     return [
-        _cut(data[home], span.offset - merged[home].offset, span.length)
-        for span, home in zip(spans, homes, strict=True)
+        _cut(data[index], span.offset - merged[index].offset, span.length)
+        for span, index in zip(spans, merged_index, strict=True)
     ]
 
 

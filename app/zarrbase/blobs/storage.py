@@ -1,4 +1,4 @@
-"""What a place for blobs must offer."""
+"""Defines the interface of chunk storage, and the format of blob names."""
 
 import re
 import secrets
@@ -14,16 +14,16 @@ _BLOB_NAME = re.compile(r"[0-9a-f]{4}/[0-9a-f]{2}/[0-9a-f]{30}")
 
 
 class Kind(IntEnum):
-    """What a blob may hold, which its name tells."""
+    """What a blob may hold. The kind is encoded in the blob's name."""
 
     SHARED = 0
-    SINGLE = 1  # One value, from its start.
+    SINGLE = 1  # Exactly one value, at offset 0.
     INBOX = 2  # A client's upload, to which no row ever refers.
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Some bytes of one file."""
+    """A byte range of one file."""
 
     name: str
     offset: int
@@ -32,7 +32,7 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Blob:
-    """`modified` is in seconds since 1970."""
+    """An entry in a listing of blobs. `modified` is a Unix timestamp."""
 
     name: str
     size: int
@@ -40,7 +40,7 @@ class Blob:
 
 
 class Writer(Protocol):
-    """Bytes going to the file `name`, from `offset` on. After `finish` they never change."""
+    """Writes bytes to the file `name`, starting at `offset`. After `finish` they never change."""
 
     name: str
     offset: int
@@ -61,48 +61,57 @@ class Copied:
 
 
 class Remote(Protocol):
-    """A storage that clients may be able to reach themselves."""
+    """A storage that clients may be able to access directly, with presigned URLs."""
 
     def sign(self, method: Literal["GET", "PUT"], names: list[str], seconds: int) -> list[str]:
-        """A URL for each object, or none if these credentials cannot sign."""
+        """Return a presigned URL for each object, or [] if the credentials cannot sign."""
 
     def copy(self, source: str, target: str) -> Copied | None:
-        """Within the storage. None if the source is missing."""
+        """Copy an object within the storage. Returns None if the source is missing."""
 
 
 class Storage(Protocol):
-    """A directory or a bucket. Failures are UnavailableError or StorageFullError."""
+    """Chunk storage: a directory or a bucket.
+
+    Failures raise UnavailableError or StorageFullError.
+    """
 
     location: str
     remote: Remote | None
 
     def create(self, name: str | None = None) -> Writer:
-        """Start some bytes of a blob, or the file `name`, which appears when it is finished."""
+        """Return a writer for a blob, or for the file `name`, which appears only when finished."""
 
     def read(self, spans: Sequence[Span]) -> list[memoryview | None]:
-        """The bytes of each span: fewer if its file is short, and None if it is missing."""
+        """Return each span's bytes: fewer if its file is short, and None if it is missing."""
 
     def blobs(self) -> Iterator[Blob]:
-        """The blobs, and no other file, in the order of their names."""
+        """Yield the blobs in order of name, skipping all other files."""
 
     def delete(self, names: Sequence[str]) -> None:
-        """Delete those of the blobs that exist."""
+        """Delete these blobs, ignoring any that do not exist."""
 
     def check_room(self, size: int) -> None:
-        """Raise StorageFullError if this many more bytes would leave no room for upkeep."""
+        """Raise StorageFullError if `size` more bytes would leave no room for maintenance."""
 
     def stop_appending(self) -> None:
-        """Put later bytes in new blobs."""
+        """Send later writes to new blobs, rather than append them to existing ones."""
 
 
 def new_blob_name(kind: Kind = Kind.SHARED) -> str:
-    """The time in seconds, cut into folders of 18 hours and of 4 minutes, then 80 random bits."""
+    """Return a new name: the time in seconds, 80 random bits, and a checksum seeded by `kind`.
+
+    The time is split into folders that span 18 hours and 4 minutes.
+    """
     now = f"{int(time.time()):08x}"
     return _signed(f"{now[:4]}/{now[4:6]}/{now[6:]}{secrets.token_hex(10)}", kind)
 
 
 def kind_of(name: str) -> Kind | None:
-    """A name ends in its own checksum, so that nobody else's file is taken for a blob."""
+    """Return the kind of the blob with this name, or None if it is not a blob's name.
+
+    A name ends in its own checksum, so an unrelated file is not mistaken for a blob.
+    """
     kinds = Kind if _BLOB_NAME.fullmatch(name) else ()
     return next((kind for kind in kinds if name == _signed(name[:-8], kind)), None)
 

@@ -1,1 +1,4 @@
-"""The tree of keys and its revisions, in SQL. Dialects differ in postgres.py and sqlite.py."""
+"""Stores the tree of keys and its revisions in SQL.
+
+Dialects differ only in db/postgres.py and db/sqlite.py.
+"""

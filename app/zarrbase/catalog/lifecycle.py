@@ -1,4 +1,4 @@
-"""Opening a catalog: its database, migrated, with the chunk storage that belongs to it."""
+"""Opens a catalog: migrates its database, and pairs it with its chunk storage."""
 
 import hashlib
 import os
@@ -28,7 +28,11 @@ _PAIRING = sa.select(*schema.catalog.c["id", "storage_id", "chunks"])
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
-    """A catalog's id, which its copies share, and the id and last place of its own storage."""
+    """Ties a database to its chunk storage.
+
+    `id` is the catalog's id, which its copies share. `storage_id` and `chunks` are the id and the
+    last known location of this copy's storage.
+    """
 
     id: str
     storage_id: str
@@ -37,7 +41,7 @@ class Pairing:
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
-    """One tree of keys."""
+    """An open catalog: the database, chunk storage and linked files of one tree of keys."""
 
     database: Database
     storage: Storage
@@ -48,7 +52,10 @@ class Catalog:
 
 
 def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[Path]) -> Catalog:
-    """Connect lazily. Call `prepare` once before serving. Raises SetupError."""
+    """Open a catalog without connecting yet.
+
+    Call `prepare` once before serving. Raises SetupError.
+    """
     storage = blobs.open_storage(chunks)
     return Catalog(open_database(database_url), storage, LinkedFiles(link_roots))
 
@@ -59,7 +66,8 @@ def prepare(catalog: Catalog, take_over: bool = False) -> str:
     Raises SetupError for a database from a newer release, or storage that is not this catalog's.
     With `take_over`, a copy of the database gets the storage, and the original loses it.
     """
-    # The id is committed before it is written to the storage, so a crash between does no harm.
+    # The storage id is committed before the marker file is written, so a crash in between is
+    # harmless.
     migrate(catalog.database)
     names = names_of(catalog)
     with catalog.database.setup() as connection:
@@ -76,15 +84,15 @@ def prepare(catalog: Catalog, take_over: bool = False) -> str:
 
 
 def migrate(database: Database) -> Pairing:
-    """Make or update the schema. Raises SetupError."""
+    """Create or upgrade the schema. Raises SetupError."""
     from alembic import command
 
     with database.setup() as connection:
         command.upgrade(_migrations(connection, database.name)[0], "head")
         if connection.execute(_PAIRING).first() is None:
             ids = {"id": str(uuid.uuid4()), "storage_id": str(uuid.uuid4())}
-            upkeep = {"retention": _RETENTION_SECONDS, "collected": sa.func.clock_timestamp()}
-            connection.execute(schema.catalog.insert().values(retention_cutoff=0, **ids, **upkeep))
+            values = {"retention": _RETENTION_SECONDS, "collected": sa.func.clock_timestamp()}
+            connection.execute(schema.catalog.insert().values(retention_cutoff=0, **ids, **values))
     return pairing(database)
 
 
@@ -100,18 +108,19 @@ def check_version(database: Database, may_be_older: bool = False) -> bool:
 
 
 def check_storage(catalog: Catalog) -> Pairing:
-    """Raise SetupError unless the storage is this database's own."""
+    """Return the pairing. Raises SetupError unless the storage belongs to this database."""
     _check_marker(catalog, found := pairing(catalog.database))
     return found
 
 
 def check_ownership(catalog: Catalog) -> None:
-    """As `check_storage`, and this copy of the database must be the one that it serves."""
+    """Raise SetupError unless the storage belongs to this database, and to this copy of it."""
     check_storage(catalog)
     _check_owner(catalog, names_of(catalog))
 
 
 def names_of(catalog: Catalog) -> list[str]:
+    """Return hashes that distinguish this copy of the database from its other copies."""
     names = catalog.database.names(catalog.storage.location)
     return [hashlib.sha256(os.fsencode(name)).hexdigest()[:32] for name in names]
 
@@ -121,10 +130,10 @@ def pairing(database: Database) -> Pairing:
         return Pairing(*connection.rows(_PAIRING)[0])
 
 
-def unpair(database: Database, heir: str) -> None:
-    """Give up the storage, so that the database cannot be served with it."""
+def unpair(database: Database, successor: str) -> None:
+    """Record that the storage has moved to another database, so this one cannot be served."""
     with database.setup() as connection:
-        connection.execute(schema.catalog.update().values(storage_id=_MOVED + heir))
+        connection.execute(schema.catalog.update().values(storage_id=_MOVED + successor))
 
 
 def open_database(text: str | sa.URL) -> Database:
@@ -144,7 +153,7 @@ def open_database(text: str | sa.URL) -> Database:
 
 
 def _migrations(connection: sa.Connection, name: str) -> tuple[Config, str | None, str]:
-    """Alembic's settings, the version of the schema, and this release's."""
+    """Return the Alembic config, the database's schema version, and this release's version."""
     from alembic.config import Config
     from alembic.runtime.migration import MigrationContext
     from alembic.script import ScriptDirectory
@@ -175,7 +184,7 @@ def _check_marker(catalog: Catalog, found: Pairing) -> None:
     if (marker := blobs.read_marker(catalog.storage)) is None:
         raise SetupError(
             f"{location} is not the chunk storage of {name}: it has no {blobs.MARKER} "
-            f"file. The chunks were last at {found.chunks}; pass their place as --chunks."
+            f"file. The chunks were last at {found.chunks}; pass their location as --chunks."
         )
     if marker != found.storage_id:
         raise SetupError(
@@ -185,7 +194,10 @@ def _check_marker(catalog: Catalog, found: Pairing) -> None:
 
 
 def _check_owner(catalog: Catalog, names: list[str]) -> None:
-    """The gc of each copy of a database would take the other's new blobs for abandoned."""
+    """Raise SetupError if another copy of the database owns the storage.
+
+    If two copies shared it, the gc of each would delete the other's new blobs as abandoned.
+    """
     if (owner := blobs.read_owner(catalog.storage)) and set(owner).isdisjoint(names):
         raise SetupError(
             f"the chunk storage {catalog.storage.location} was last served with another copy of "

@@ -1,4 +1,4 @@
-"""Where a catalog keeps its data."""
+"""Defines the settings that say where a catalog keeps its data."""
 
 import os
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from zarrbase.errors import SetupError
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """`data` holds whichever of the database and the chunks is not given a place of its own."""
+    """The locations of a catalog's database and chunks. Each defaults to a place in `data`."""
 
     data: Path
     database: str | None = None
@@ -39,10 +39,10 @@ class Settings:
 
     @contextmanager
     def existing(self, may_be_older: bool = False) -> Iterator[Catalog]:
-        """A catalog that a server has made. Raises SetupError, and makes nothing."""
+        """Open an existing catalog, and create nothing. Raises SetupError if there is none."""
         scheme, _, file = (self.database or f"sqlite:///{self.embedded}").partition(":///")
         if scheme == "sqlite" and not Path(file).is_file():
-            raise SetupError(f"there is no catalog at {file}; pass the options that `serve` has")
+            raise SetupError(f"there is no catalog at {file}; use the same options as `serve`")
         with closing(self._open()) as catalog:
             lifecycle.check_version(catalog.database, may_be_older)
             yield catalog

@@ -1,1 +1,1 @@
-"""The query language, and the terms that it shares with the index. No I/O."""
+"""Implements the query language, and the terms that it shares with the search index. No I/O."""

@@ -1,4 +1,4 @@
-"""What each operator means, in terms."""
+"""Translates each query operator into a condition on index terms."""
 
 import re
 
@@ -13,7 +13,7 @@ _PATTERN = re.compile(r"(?:[^\\]|\\.)*+", re.DOTALL)
 
 
 class Meaningless(Exception):
-    """A value makes no sense with its operator. The parser adds the position."""
+    """A value cannot be used with its operator. The parser adds the position to the error."""
 
 
 def is_in(field: Field, values: list[str]) -> Query:
@@ -25,7 +25,10 @@ def exists(field: Field) -> Query:
 
 
 def present_but_not(field: Field, condition: Query) -> Query:
-    """`!=`, `not in` and `not like`. A field that is missing, or not indexed, does not match."""
+    """Negate a condition for `!=`, `not in` and `not like`.
+
+    A field that is missing, or too large to be indexed, does not match.
+    """
     return And((exists(field), Not(Is(field, (terms.LARGE,))), Not(condition)))
 
 
@@ -58,7 +61,7 @@ def like(field: Field, pattern: str) -> Query:
     fixed = re.sub(r"\\(.)", r"\1", _PATTERN_START.findall(pattern)[0], flags=re.DOTALL)
     start = terms.TEXT + fixed.encode()[: limits.ORDERED_TEXT_BYTES].decode(errors="ignore")
     spans = [Span(start, start + terms.BEYOND)]
-    if fixed[:4].isdigit() or not fixed:  # It could match text that is a date.
+    if fixed[:4].isdigit() or not fixed:  # Dates in text are indexed as instants.
         spans.append(Span(terms.INSTANT, _after(terms.INSTANT)))
     return joined(Or, [Within(field, span, pattern) for span in spans])
 

@@ -1,4 +1,4 @@
-"""Fields: how a query names an attribute, a part of one, or a part of a node's structure."""
+"""Defines fields, by which a query names an attribute, a part of one, or a node's structure."""
 
 import re
 from dataclasses import dataclass
@@ -18,10 +18,13 @@ _FIELD_BYTES = 120
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """`key` is the field less its positions, as the index holds it.
+    """A field in a query.
 
-    A leaf's place is the positions that follow each name, joined by "/": the second label of
-    `omero.channels.label` is at "/[1]/". `place` is a LIKE pattern for them, or None for any.
+    `key` is the field without its list positions, as the index stores it.
+
+    An index row's place is the list positions that follow each name, joined by "/": the second
+    label of `omero.channels.label` is at "/[1]/". `place` is a LIKE pattern for that, or None to
+    match any.
     """
 
     key: str
@@ -42,5 +45,5 @@ def key_of(parent: str, name: str) -> str:
 
 
 def is_whole(key: str) -> bool:
-    """Whether a query can use `key` as it is. A long one is shortened in the index."""
+    """Whether a query can use `key` as it is. That is false of a long key that was shortened."""
     return key.isprintable()

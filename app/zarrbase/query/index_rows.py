@@ -1,4 +1,4 @@
-"""What the index holds of a value: a leaf for each scalar in it, and one for each word."""
+"""Turns a value into index rows: one for each scalar in it, and one for each word."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -15,43 +15,43 @@ from zarrbase.values.validation import Budget
 
 _LISTS = list, tuple, np.ndarray
 _SCALARS = frozenset((int, float, str, bool, type(None)))
-_LEAST_ROOM = 16
+_LEAST_ROWS = 16
 
-# field, term, place, and the whole text where the term does not spell it.
+# The field, the term, the place, and the full text if the term does not contain it.
 type IndexRow = tuple[str, str, str, str | None]
 
 
 def index_rows_of(field: str, value: Any, *, words: bool = True) -> list[IndexRow]:
-    """The leaves of one attribute or part of the structure."""
+    """Return the index rows of one attribute, or of one part of a node's structure."""
     walk = _Walk(words)
     walk.add(field, "", value, 1)
-    found = walk.leaves
+    found = walk.rows
     if len(found) > 1:
-        counts = Counter(leaf[0] for leaf in found)
+        counts = Counter(row[0] for row in found)
         found += [(name, terms.SEVERAL, "", None) for name, count in counts.items() if count > 1]
-    # Each attribute has its own leaf for a word, so that it can be changed alone.
+    # Each attribute has its own row for a word, so that it can be reindexed separately.
     return found + [(fields.WORDS.key, word, field, None) for word in walk.words]
 
 
 def room_in(attributes: dict[str, Any]) -> int | None:
-    """How heavy each of a node's plain attributes may be, or None if they all fit the index."""
+    """Return the limit on index rows for each attribute, or None if all fit in the index."""
     most = limits.INDEXED_NODE_ITEMS
-    if _weight(attributes, most) <= most:
+    if _estimate_rows(attributes, most) <= most:
         return None
-    return max(most >> (len(attributes) - 1).bit_length(), _LEAST_ROOM)
+    return max(most >> (len(attributes) - 1).bit_length(), _LEAST_ROWS)
 
 
 def fits(plain: Any, room: int | None) -> bool:
-    return room is None or _weight(plain, room) <= room
+    return room is None or _estimate_rows(plain, room) <= room
 
 
-def _weight(plain: Any, most: int) -> int:
-    """About how many leaves a plain value has, as far as just past `most`."""
+def _estimate_rows(plain: Any, most: int) -> int:
+    """Estimate the number of index rows for a plain value. Counting stops once past `most`."""
     if type(plain) is str:
         return 1 + len(plain) // 8 * (len(plain) <= limits.INDEXED_TEXT_CHARACTERS)
     if type(plain) not in (list, dict) or (type(plain) is list and _is_long(plain)):
         return 1
-    return _total(_weight, plain.values() if type(plain) is dict else plain, most)
+    return _total(_estimate_rows, plain.values() if type(plain) is dict else plain, most)
 
 
 def _is_long(items: Any) -> bool:
@@ -68,7 +68,7 @@ def _total(measure: Callable[[Any, int], int], parts: Iterable[Any], most: int) 
 
 class _Walk:
     def __init__(self, words: bool) -> None:
-        self.leaves: list[IndexRow] = []
+        self.rows: list[IndexRow] = []
         self.words: set[str] = set()
         self._takes_words = words
 
@@ -95,7 +95,7 @@ class _Walk:
             return
         else:
             term = terms.OTHER
-        self.leaves.append((field, term, place, whole))
+        self.rows.append((field, term, place, whole))
 
     def _add_members(self, field: str, place: str, members: dict[str, Any], depth: int) -> str:
         if depth >= limits.INDEXED_DEPTH:
@@ -105,10 +105,10 @@ class _Walk:
         return terms.OBJECT
 
     def _add_items(self, field: str, place: str, items: Any, depth: int) -> str:
-        """The list's own term, or SEVERAL if its items stand for it."""
+        """Index a list's items. Returns the list's own term, or SEVERAL if it needs no row."""
         if depth >= limits.INDEXED_DEPTH or _is_long(items):
             inner = _fields_in(field, place, items, depth + 1)
-            self.leaves += [(name, terms.LARGE, at, None) for name, at in inner.items()]
+            self.rows += [(name, terms.LARGE, at, None) for name, at in inner.items()]
             return terms.LARGE
         for index, item in enumerate(items):
             self.add(field, f"{place}[{index}]", item, depth + 1)
@@ -116,7 +116,7 @@ class _Walk:
 
 
 def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]:
-    """The fields inside a value that is not indexed, so that `exists` finds them."""
+    """Return the fields inside a value that is too large to index, so that `exists` finds them."""
     if type(value) is np.ndarray and value.dtype != object:
         value = [value.flat[0]] if value.size and value.dtype.names else []
     elif type(value) is np.void and value.dtype.names:
@@ -127,7 +127,7 @@ def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]
             inner = fields.key_of(field, name)
             found |= {inner: place + "/"} | _fields_in(inner, place + "/", member, depth + 1)
     elif isinstance(value, _LISTS) and depth < limits.INDEXED_DEPTH and np.iterable(value):
-        seen: set[str] = set()  # Most long lists are of like records.
+        seen: set[str] = set()  # Most long lists hold records with the same members.
         for item in () if _SCALARS.issuperset(map(type, value)) else value:
             if type(item) is dict and _SCALARS.issuperset(map(type, item.values())):
                 if seen.issuperset(item):
@@ -140,7 +140,7 @@ def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]
 
 
 def _count(value: Any, most: int) -> int:
-    """How many scalars `value` holds, as far as just past `most`. An empty container is one."""
+    """Count the scalars in `value`, stopping once past `most`. An empty container counts as one."""
     if type(value) is np.ndarray and value.dtype != object:
         each = _count(_simpler(value.flat[0]), most) if value.size and value.dtype.names else 1
         return max(value.size * each, len(value) if value.ndim else 1, 1)
@@ -155,13 +155,16 @@ def _count(value: Any, most: int) -> int:
 
 
 def as_meant(number: np.floating[Any]) -> float:
-    """A short float as it prints, so that `= 0.1` finds it, but with 2**30 left exact."""
+    """Convert a float16 or float32 to the float that it prints as, so that `= 0.1` finds it.
+
+    Integers up to 2**32 stay exact.
+    """
     exact = float(number)
     return exact if exact.is_integer() and abs(exact) <= 1 << 32 else float(str(number))
 
 
 def _simpler(value: Any) -> Any:
-    """The plain value that `value` is searched as, or `value` itself if there is none."""
+    """Return the plain value that `value` is indexed as, or `value` itself if there is none."""
     if isinstance(value, np.ndarray):
         return value[()]
     if isinstance(value, np.timedelta64) and np.isnat(value):

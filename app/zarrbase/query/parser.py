@@ -1,4 +1,4 @@
-"""Query text to query tree. docs/search.md describes the language."""
+"""Parses query text into a query tree. docs/search.md describes the language."""
 
 import math
 import re
@@ -48,7 +48,7 @@ _GRAMMAR = rf"""
     %ignore /\s+/
 """
 _CONSTANTS = {"true": terms.BOOLEAN + "1", "false": terms.BOOLEAN + "0", "null": terms.NULL}
-# What to ask for, by a token that would have done.
+# The wording of "expected ..." in a syntax error, for each token that the parser would accept.
 _EXPECTED = {
     "NUMBER": "a value, such as 4.2, 'text' or 2026-03-01",
     "TEXT": "text in quotes",
@@ -60,28 +60,31 @@ _EXPECTED = {
     "LPAR": "(",
 }
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
-_JOINT = re.compile(r"\(|\b(?:and|or|not)\b", re.IGNORECASE)
-_MOST_JOINTS = 10 * limits.QUERY_CONDITIONS
-_TOO_MANY = f"it is over the limit of {limits.QUERY_CONDITIONS} conditions"
+_CONNECTIVE = re.compile(r"\(|\b(?:and|or|not)\b", re.IGNORECASE)
+_MOST_CONNECTIVES = 10 * limits.QUERY_CONDITIONS
+_TOO_MANY = f"the query is over the limit of {limits.QUERY_CONDITIONS} conditions"
 _FIELD_END = "the end of the field; put an odd name in `backticks`"
 
 
-class _Fault(Exception):
+class _Invalid(Exception):
     def __init__(self, position: int | None, reason: str) -> None:
         self.position, self.reason = position or 0, reason
 
 
 def parse(text: str) -> Query:
-    """The empty query matches every node. Raises QueryError."""
-    # Parsing a long one would take seconds to find this out.
-    if len(text) > _MOST_JOINTS and len(_JOINT.findall(_QUOTED.sub("", text))) > _MOST_JOINTS:
+    """Parse a query. The empty query matches every node. Raises QueryError."""
+    # Count the operators first, since parsing a huge query would take seconds.
+    if (
+        len(text) > _MOST_CONNECTIVES
+        and len(_CONNECTIVE.findall(_QUOTED.sub("", text))) > _MOST_CONNECTIVES
+    ):
         raise QueryError.at(text, 0, _TOO_MANY)
     query: Query = _parse(text, "query")
     return query
 
 
 def parse_field(text: str) -> Field:
-    """Raises QueryError."""
+    """Parse the name of a field. Raises QueryError."""
     field: Field = _parse(text, "field")
     return field
 
@@ -91,8 +94,8 @@ def _parse(text: str, start: str) -> Any:
     parser: Any = _parser().parse_interactive(text, start)
     try:
         return parser.resume_parse()
-    except _Fault as fault:
-        raise QueryError.at(text, fault.position, fault.reason) from None
+    except _Invalid as error:
+        raise QueryError.at(text, error.position, error.reason) from None
     except (UnexpectedToken, UnexpectedCharacters) as error:
         is_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         position = len(text) if is_end else error.pos_in_stream or 0
@@ -143,7 +146,7 @@ class _Builder(Transformer[Token, Query]):
 
     def structure(self, name: Token, position: Token | None = None) -> Field:
         if name not in fields.STRUCTURE:
-            raise _Fault(name.start_pos, f"expected one of {' '.join(fields.STRUCTURE)}")
+            raise _Invalid(name.start_pos, f"expected one of {' '.join(fields.STRUCTURE)}")
         return Field(str(name), position and f"[{int(position[1:-1])}]%")
 
     def step(self, name: Token, *positions: Token) -> tuple[Token, str]:
@@ -151,7 +154,7 @@ class _Builder(Transformer[Token, Query]):
 
     def attribute(self, *steps: tuple[Token, str]) -> Field:
         if len(steps) + sum(at.count("[") for _, at in steps) > limits.INDEXED_DEPTH:
-            raise _Fault(
+            raise _Invalid(
                 steps[0][0].start_pos, f"fields are indexed to {limits.INDEXED_DEPTH} levels"
             )
         names = tuple(_unquoted(n) if n.type == "QUOTED_NAME" else str(n) for n, _ in steps)
@@ -160,12 +163,12 @@ class _Builder(Transformer[Token, Query]):
 
 
 def _bounded(query: Query) -> Query:
-    """Each part is checked as it is made, so that one past a limit is never built on."""
+    """Check a subquery against the size limits as soon as it is built, and return it."""
     count, depth = tree.size_of(query)
     if count > limits.QUERY_CONDITIONS:
-        raise _Fault(0, _TOO_MANY)
+        raise _Invalid(0, _TOO_MANY)
     if depth > limits.QUERY_DEPTH:
-        raise _Fault(0, f"it nests over the limit of {limits.QUERY_DEPTH} levels")
+        raise _Invalid(0, f"the query nests over the limit of {limits.QUERY_DEPTH} levels")
     return query
 
 
@@ -173,7 +176,7 @@ def _at(token: Token, make: Callable[[], Query]) -> Query:
     try:
         return make()
     except conditions.Meaningless as error:
-        raise _Fault(token.start_pos, str(error)) from None
+        raise _Invalid(token.start_pos, str(error)) from None
 
 
 def _unquoted(token: Token) -> str:
@@ -190,7 +193,7 @@ def _term(value: Token) -> str:
     else:
         term = terms.of_number(int(value) if re.fullmatch(r"[+-]?\d+", value) else float(value))
     if value.type == "INSTANT" and term[0] != terms.INSTANT:
-        raise _Fault(value.start_pos, "there is no such date or time")
+        raise _Invalid(value.start_pos, "there is no such date or time")
     if term == terms.LARGE:
-        raise _Fault(value.start_pos, "a value this large is not indexed")
+        raise _Invalid(value.start_pos, "a value this large is not indexed")
     return term

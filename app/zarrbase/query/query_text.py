@@ -1,4 +1,4 @@
-"""Writing query text: adding a condition to a query, and taking one out."""
+"""Builds and edits query text, for example to add or remove a condition."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _NON_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
 
 
 def literal(value: Any, kind: str) -> str:
-    """A facet's value as a query spells it."""
+    """Return a facet's value as a literal in the query language."""
     if kind == "text":
         return "'{}'".format(value.replace("'", "''"))
     if kind in ("boolean", "null"):
@@ -23,7 +23,10 @@ def literal(value: Any, kind: str) -> str:
 
 
 def as_words(text: str) -> str | None:
-    """A search for the words of `text`, with any `and` and `or`, if it has no sign of a query."""
+    """Turn plain words into a `text(...)` query, keeping any `and` and `or` between them.
+
+    Returns None if `text` looks like a query already, or has a part with no words.
+    """
     text = re.sub(r"""^(["'])([^"']*)\1$""", r"\2", text.strip())
     pieces = re.split(r"\s+(and|or)\s+", text, flags=re.IGNORECASE)
     if _QUERY_SIGNS.search(text) or not all(re.search(r"[^\W_]", piece) for piece in pieces):
@@ -33,7 +36,7 @@ def as_words(text: str) -> str | None:
 
 
 def bounded(text: str, field: str, low: str, high: str) -> str:
-    """The query with these bounds on a field, in place of its own. An empty one changes nothing."""
+    """Return the query with new bounds on `field`. An empty bound is left unchanged."""
     parts = parts_of(text)
     high += "T23:59:59.999999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", high) else ""  # A whole day.
     for start, end in ((f"{field} >= ", low), (f"{field} <= ", high)):
@@ -44,7 +47,7 @@ def bounded(text: str, field: str, low: str, high: str) -> str:
 
 
 def parts_of(text: str) -> list[str]:
-    """The conditions that a valid query joins with `and`."""
+    """Split a valid query into the conditions that it joins with `and` at the top level."""
     parts, start, depth = [], 0, 0
     for piece in _PIECES.finditer(text):
         word = piece[0].lower()
@@ -58,19 +61,19 @@ def parts_of(text: str) -> list[str]:
 
 
 def toggled(text: str, condition: str) -> str:
-    """The query without `condition` if it has it, and else with it."""
+    """Remove `condition` from the query if it is there, and otherwise add it."""
     parts = parts_of(text)
     rest = [part for part in parts if part != condition]
     return " and ".join(rest if condition in parts else [*parts, condition])
 
 
 def names_in(text: str) -> list[str]:
-    """The fields in a list with commas between."""
+    """Split a comma-separated list of fields, dropping duplicates."""
     return list(dict.fromkeys(filter(None, map(str.strip, _NAMES.findall(text)))))
 
 
 def attributes_in(query: Query) -> Iterator[str]:
-    """The fields that a query tests, less those of the structure and those too long to spell."""
+    """Yield the attribute fields that a query tests, except those with shortened keys."""
     if isinstance(query, Is | Within):
         if not query.field.key.startswith("@") and fields.is_whole(query.field.key):
             yield query.field.key

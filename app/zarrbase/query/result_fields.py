@@ -1,4 +1,4 @@
-"""The value of a field in a search's result, for showing."""
+"""Extracts the value of a field from a search result, for display."""
 
 import re
 from functools import lru_cache
@@ -17,9 +17,9 @@ _parse = lru_cache(maxsize=256)(parser.parse_field)
 
 
 def pick(node: dict[str, Any], name: str) -> Any:
-    """The plain value, a list if the field runs through one, or "" if there is none.
+    """Return a field's plain value: a list if the field passes through one, or "" if absent.
 
-    `name` is an attribute's own name, or a field. Raises QueryError.
+    `name` is an attribute's literal name, or a field. Raises QueryError.
     """
     attributes = Attributes(node["attributes"], node["types"])
     field = Field(name, None, (name,)) if name in attributes.plain else _field(name)
@@ -44,7 +44,7 @@ def pick(node: dict[str, Any], name: str) -> Any:
 
 
 def _field(name: str) -> Field:
-    """What is no field can only be the name of an attribute, such as `beam energy`."""
+    """Parse a field. Text that does not parse, such as `beam energy`, is an attribute's name."""
     try:
         return _parse(name)
     except QueryError:
@@ -58,7 +58,7 @@ def _flat(values: list[Any]) -> list[Any]:
 
 
 def as_printed(attributes: Attributes) -> Any:
-    """The plain values, but with a float32 0.1 as 0.1."""
+    """Return the plain values, with short floats as they print: a float32 0.1 becomes 0.1."""
 
     def printed(plain: Any, value: Any) -> Any:
         if isinstance(value, np.float16 | np.float32):

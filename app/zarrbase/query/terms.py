@@ -1,7 +1,7 @@
-"""A value as a term: text whose byte order is the value's order.
+"""Encodes values as terms: strings whose byte order matches the order of the values.
 
-The databases only ever compare terms, so they agree with each other. A term's first letter is its
-kind, and no comparison crosses kinds.
+Postgres and SQLite only ever compare terms, so they always agree. A term's first letter is its
+kind, and values of different kinds are never compared.
 """
 
 import hashlib
@@ -18,15 +18,15 @@ from zarrbase.values import times
 BOOLEAN, NUMBER, INSTANT, TEXT = "b", "d", "i", "s"
 UNSORTED = "t"  # The kinds from here on have no order.
 NAN, NULL, OBJECT, OTHER, LARGE = "u", "v", "w", "x", "y"
-SEVERAL = "z"  # Stands beside the values of a field that has more than one in a node.
+SEVERAL = "z"  # An extra row that marks a field with more than one value in a node.
 KIND_NAMES = {
     **{BOOLEAN: "boolean", NUMBER: "number", INSTANT: "instant", TEXT: "text", NAN: "number"},
     **{NULL: "null", OBJECT: "object", OTHER: "other", LARGE: "large"},
 }
-# Follows every term that starts with the text before it.
+# `prefix + BEYOND` sorts after every term that starts with `prefix`.
 BEYOND = "\U0010ffff" * 80
 
-_TEXT_BYTES = limits.ORDERED_TEXT_BYTES + 6  # Cutting at a character's end loses up to three.
+_TEXT_BYTES = limits.ORDERED_TEXT_BYTES + 6  # Truncating UTF-8 can lose up to three bytes.
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
@@ -40,7 +40,7 @@ _STROKED = str.maketrans("øłđħı", "oldhi")
 
 
 def of_number(number: float) -> str:
-    """Exact for integers and floats alike, so that 42 is 42.0 and 2**63 + 1 is not 2**63."""
+    """Return a number's term. It is exact: 42 equals 42.0, and 2**63 + 1 differs from 2**63."""
     if number != number:
         return NAN
     if type(number) is int and abs(number) > sys.float_info.max:
@@ -71,7 +71,7 @@ def of_instant(attoseconds: int) -> str:
 
 
 def instant_text(term: str) -> str:
-    """ISO 8601 in UTC."""
+    """Return an instant's term as ISO 8601 text in UTC."""
     seconds, fraction = divmod(int(term[1:], 16) - _INSTANT_ZERO, times.SECOND)
     days, seconds = divmod(seconds, 86_400)
     cycles, days = divmod(days, 146_097)  # The calendar repeats in 400 years.
@@ -82,7 +82,10 @@ def instant_text(term: str) -> str:
 
 
 def of_text(text: str) -> tuple[str, str | None]:
-    """The term, and the whole text if the term does not spell it. A date in text is an instant."""
+    """Return a text's term, and the full text if the term does not contain it.
+
+    Text that is a date is indexed as an instant.
+    """
     is_dated = len(text) >= 10 and text[4] == "-" == text[7]
     if is_dated and (attoseconds := times.instant(text)) is not None:
         return of_instant(attoseconds), text
@@ -93,7 +96,7 @@ def of_text(text: str) -> tuple[str, str | None]:
 
 
 def shortened(text: str, room: int) -> str:
-    """`text` itself if an index can hold it, and otherwise its start and its hash."""
+    """Return `text` if it is storable and fits in `room` bytes, or else its start and a hash."""
     if len(text) <= room and text.isascii() and "\x00" not in text:
         return text
     data = text.encode(errors="surrogatepass")
@@ -104,12 +107,15 @@ def shortened(text: str, room: int) -> str:
 
 
 def storable(text: str) -> str:
-    """`text` with each character that a database refuses replaced by its neighbour in order."""
+    """Replace each character that a database rejects with its neighbour in sort order."""
     return _UNSTORABLE.sub(lambda found: "\x01" if found[0] == "\x00" else "\ud7ff", text)
 
 
 def words_of(text: str) -> set[str]:
-    """The terms of the words in `text`, less case and accents. Each ideograph is a word."""
+    """Return the terms of the words in `text`, ignoring case and accents.
+
+    Each ideograph is a word.
+    """
     if text.isascii():
         words = _ASCII_WORD.findall(text.lower())
     else:

@@ -1,4 +1,4 @@
-"""A parsed query. Its values are terms already."""
+"""Defines the tree of a parsed query. Its values are already encoded as terms."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from zarrbase.query.fields import Field
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """The terms from `low`, and before `high`."""
+    """The range of terms from `low` up to, but not including, `high`."""
 
     low: str
     high: str
@@ -21,7 +21,7 @@ EVERY_TERM = Span("a", "~")
 
 @dataclass(frozen=True, slots=True)
 class Is:
-    """Some value of the field is one of these."""
+    """Matches a node if any value of the field is one of `terms`."""
 
     field: Field
     terms: tuple[str, ...]
@@ -29,7 +29,7 @@ class Is:
 
 @dataclass(frozen=True, slots=True)
 class Within:
-    """Some value of the field lies in the span, and matches the LIKE pattern if there is one."""
+    """Matches a node if any value of the field is in `span` and fits the pattern `like`, if set."""
 
     field: Field
     span: Span
@@ -43,14 +43,14 @@ class Not:
 
 @dataclass(frozen=True, slots=True)
 class And:
-    """With no parts, it matches every node."""
+    """Matches a node if all the parts do. With no parts, it matches every node."""
 
     parts: tuple[Query, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Or:
-    """With no parts, it matches nothing."""
+    """Matches a node if any part does. With no parts, it matches nothing."""
 
     parts: tuple[Query, ...]
 
@@ -64,7 +64,7 @@ def joined(kind: type[And] | type[Or], parts: list[Query]) -> Query:
 
 
 def size_of(query: Query) -> tuple[int, int]:
-    """How many conditions it has, and how deeply they nest."""
+    """Return the number of conditions in a query, and how deeply they nest."""
     if isinstance(query, Is | Within):
         return 1, 0
     sizes = [size_of(part) for part in ([query.part] if isinstance(query, Not) else query.parts)]

@@ -1,4 +1,4 @@
-"""Making, listing and revoking tokens and links."""
+"""Creates, lists and revokes tokens and share links."""
 
 import base64
 import hmac
@@ -42,9 +42,10 @@ _ANYONE = sa.select(users.c.id).limit(1)
 
 
 class TokenRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A token to make: by default the caller's, with all their rights, for good.
+    """A request for a token.
 
-    `expires` is how long it lasts, such as `30d`. A link can only read.
+    By default the token is the caller's, has all their rights, and never expires. `expires` is a
+    duration, such as `30d`. A share link (`is_link`) can only read.
     """
 
     user: str | None = None
@@ -56,16 +57,16 @@ class TokenRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: str = "") -> Issued:
-    """It never outlasts the token that makes it.
+    """Create a token or a share link, which expires no later than the caller's own token.
 
-    A repeated request gets the same secret, which is worked out from the caller's own and the
-    idempotency key, so that it need not be stored.
+    A repeated request gets the same secret. It is derived from the caller's secret and the
+    idempotency key, so it need not be stored.
     """
     caller, key = origin.author, origin.idempotency_key
     seed = f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
     caller.rights.require_own(user := wanted.user or caller.name)
     if wanted.is_link and user != caller.name:
-        raise InvalidError("a link is its maker's own, so it takes no user")
+        raise InvalidError("a share link belongs to its creator; leave out the user")
     if wanted.is_link:
         caller.rights.require(READ, keys.clean_path(wanted.path))
 
@@ -80,14 +81,17 @@ def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: 
 
 
 def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
-    """A user's tokens and links. By default, all that the caller may revoke."""
+    """List a user's tokens and share links. With no `user`, list all that the caller may revoke."""
     caller.rights.require_own(user or caller.name)
     with database.read() as connection:
         return _listed(connection, caller, user)
 
 
 def list_links(database: Database, caller: User, path: str) -> list[Token]:
-    """The links on `path`, above it and under it: the caller's, and those to its folders."""
+    """List the share links at, above or under `path`.
+
+    They are the caller's own, and those that overlap a folder that the caller administers.
+    """
     (rights := caller.rights).require_own(caller.name)
     rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
@@ -95,7 +99,7 @@ def list_links(database: Database, caller: User, path: str) -> list[Token]:
 
 
 def revoke(database: Database, origin: Origin, which: str) -> Token:
-    """End the token that has this id, or the caller's only one of this name."""
+    """Revoke a token by its id, or by its name if just one of the caller's tokens has that name."""
     caller = origin.author
     caller.rights.require_own(caller.name)
 
@@ -104,7 +108,7 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
         found = [t for t in known if t.id == which or (t.name, t.user) == (which, caller.name)]
         if not found:
             for link in (each for each in _links_to(connection, caller, "") if each.id == which):
-                caller.rights.require(ADMIN, link.path)  # It reaches past the caller's folder.
+                caller.rights.require(ADMIN, link.path)  # It covers more than the caller's folder.
             raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
         if len(found) > 1:
             raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
@@ -115,9 +119,9 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
 
 
 def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:
-    """Make the admin and its token unless there is a user already, and say whether it did.
+    """Create the first admin and a token unless a user exists, and return whether it did.
 
-    `keep` gets the secret before the commit, so a token that could not be kept is never made.
+    `keep` gets the secret before the commit, so no token is created if its secret cannot be saved.
     """
     if preset and not re.fullmatch(r"[!-~]+", preset):
         raise SetupError("ZARRBASE_ADMIN_TOKEN must be ASCII with no spaces")
@@ -129,7 +133,10 @@ def make_first_admin(database: Database, preset: str | None, keep: Callable[[str
 
 
 def recover(database: Database) -> str:
-    """A new token for the first admin, who is an admin again. It is for the server's shell."""
+    """Make the first admin an admin again, and return a new token for that user.
+
+    It checks no rights, so it is only for a command that runs on the server's machine.
+    """
     with database.write([principals.LOCK_KEY]) as connection:
         return _admin_token(connection, "recovered", None)
 
@@ -157,7 +164,7 @@ def _add(
     limits.check("the token's name", len(wanted.name), limits.TOKEN_NAME_CHARACTERS, "characters")
     if not wanted.name.isprintable():
         raise InvalidError("a token's name must be printable")
-    now = time_of(connection.value(_NOW))  # A link's time is compared with those of tags.
+    now = time_of(connection.value(_NOW))  # Tag times are compared with it, so use this clock.
     seconds = versions.seconds_in(wanted.expires or "forever", "an expiry")
     ends = [latest, None if seconds is None else now + timedelta(seconds=seconds)]
     expires = min(filter(None, ends), default=None)

@@ -1,4 +1,4 @@
-"""Giving a role on a folder, and taking it back."""
+"""Grants and revokes roles on folders."""
 
 import sqlalchemy as sa
 
@@ -11,11 +11,11 @@ from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.accounts import PUBLIC, ROLES, Grant, Role
 
-_IS_IT = (grants.c.principal_id == sa.bindparam("holder")) & (
+_MATCH = (grants.c.principal_id == sa.bindparam("holder")) & (
     grants.c.path == sa.bindparam("folder")
 )
-_DROP = grants.delete().where(_IS_IT).returning(grants.c.role)
-_CHANGE = grants.update().where(_IS_IT).values(role=sa.bindparam("level")).returning(grants.c.role)
+_DROP = grants.delete().where(_MATCH).returning(grants.c.role)
+_CHANGE = grants.update().where(_MATCH).values(role=sa.bindparam("level")).returning(grants.c.role)
 _ADD = grants.insert().values(
     principal_id=sa.bindparam("holder"),
     path=sa.bindparam("folder"),
@@ -29,42 +29,42 @@ _AROUND = (
 )
 
 
-def grant(database: Database, origin: Origin, holder: str, path: str, role: Role) -> Grant:
-    """It replaces the holder's own grant on that folder."""
-    wanted = Grant(holder, path := keys.clean_path(path), role)
+def grant(database: Database, origin: Origin, principal: str, path: str, role: Role) -> Grant:
+    """Give a principal a role on a folder, replacing its existing grant on that folder."""
+    wanted = Grant(principal, path := keys.clean_path(path), role)
 
     def work(connection: Connection) -> Grant:
-        if holder == PUBLIC and role != "read":
-            raise InvalidError(f"the public can be granted read, and not {role}")
-        put(connection, _id_of(connection, holder), path, ROLES.index(role))
+        if principal == PUBLIC and role != "read":
+            raise InvalidError(f"the public can only be granted read, not {role}")
+        put(connection, _id_of(connection, principal), path, ROLES.index(role))
         return wanted
 
     return principals.change(database, origin, wanted, Grant, work, path)
 
 
-def put(connection: Connection, holder: int, path: str, role: int) -> None:
-    if not connection.rows(_CHANGE, holder=holder, folder=path, level=role):
-        connection.run(_ADD, holder=holder, folder=path, level=role)
+def put(connection: Connection, principal: int, path: str, role: int) -> None:
+    if not connection.rows(_CHANGE, holder=principal, folder=path, level=role):
+        connection.run(_ADD, holder=principal, folder=path, level=role)
 
 
-def revoke(database: Database, origin: Origin, holder: str, path: str) -> Grant:
-    """Raises NotFoundError unless the holder has a grant on that very folder."""
+def revoke(database: Database, origin: Origin, principal: str, path: str) -> Grant:
+    """Remove a principal's grant on exactly this folder. Raises NotFoundError if there is none."""
     path = keys.clean_path(path)
 
     def work(connection: Connection) -> Grant:
-        role = connection.value(_DROP, holder=_id_of(connection, holder), folder=path)
+        role = connection.value(_DROP, holder=_id_of(connection, principal), folder=path)
         if role is None:
             raise NotFoundError(
-                f"{holder} has no grant on {path or '/'} itself; see `zarrbase grants` for those "
-                "above it and those of teams"
+                f"{principal} has no grant on {path or '/'} itself; see `zarrbase grants` for "
+                "those above it and those of teams"
             )
-        return Grant(holder, path, ROLES[role])
+        return Grant(principal, path, ROLES[role])
 
-    return principals.change(database, origin, ("revoke", holder, path), Grant, work, path)
+    return principals.change(database, origin, ("revoke", principal, path), Grant, work, path)
 
 
 def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:
-    """The grants on `path`, above it and under it, that bear on what the caller administers."""
+    """List the grants at, above or under `path` that affect folders the caller administers."""
     rights.require_member("the list of grants")
     rights.roots(path := keys.clean_path(path))
     own = [folder for folder, role in rights.roles.items() if role == ADMIN]
@@ -78,5 +78,5 @@ def list_grants(database: Database, rights: Rights, path: str) -> list[Grant]:
     return sorted(shown, key=lambda one: (one.path, one.holder))
 
 
-def _id_of(connection: Connection, holder: str) -> int:
-    return PUBLIC_ID if holder == PUBLIC else principals.id_of(connection, holder, "user", "team")
+def _id_of(connection: Connection, name: str) -> int:
+    return PUBLIC_ID if name == PUBLIC else principals.id_of(connection, name, "user", "team")

@@ -1,4 +1,4 @@
-"""Users and teams. They share one set of names."""
+"""Manages principals: users and teams, which share one namespace."""
 
 import re
 from collections.abc import Callable
@@ -19,12 +19,12 @@ type Kind = Literal["user", "team"]
 
 LOCK_KEY = "\x01\x01people"  # No key can lie in this folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9._@+-]{0,99}")
-_id, _holder = (sa.bindparam(name, type_=sa.Integer) for name in ("who", "holder"))
+_id, _principal = (sa.bindparam(name, type_=sa.Integer) for name in ("who", "holder"))
 _NAMED = sa.select(users.c.id, users.c.kind).where(users.c.name == sa.bindparam("called"))
 _ADD = users.insert().values(name=sa.bindparam("called"), kind=sa.bindparam("sort"))
 _SET_KIND = users.update().where(users.c.id == _id).values(kind=sa.bindparam("sort"))
-_JOIN = members.insert().values(user_id=_id, principal_id=_holder)
-_LEAVE = members.delete().where(members.c.user_id == _id, members.c.principal_id == _holder)
+_JOIN = members.insert().values(user_id=_id, principal_id=_principal)
+_LEAVE = members.delete().where(members.c.user_id == _id, members.c.principal_id == _principal)
 _FORGET = [
     transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
     tokens.delete().where(tokens.c.user_id == _id),
@@ -45,13 +45,14 @@ _AN_ADMIN = (
     .where(grants.c.path == "", grants.c.role == ADMIN)
     .limit(1)
 )
-_MAKER_MAY_READ = sa.exists().where(
+_CREATOR_MAY_READ = sa.exists().where(
     members.c.user_id == tokens.c.user_id,
     grants.c.principal_id == members.c.principal_id,
     is_within(tokens.c.path, grants.c.path),
 )
-# Or they would work again when their makers get a new grant.
-_DROP_DEAD_LINKS = tokens.delete().where(tokens.c.is_link, ~_MAKER_MAY_READ)
+# Delete share links whose creators can no longer read the folder. Otherwise a later grant would
+# revive them.
+_DROP_DEAD_SHARE_LINKS = tokens.delete().where(tokens.c.is_link, ~_CREATOR_MAY_READ)
 
 
 def change[T](
@@ -62,19 +63,22 @@ def change[T](
     work: Callable[[Connection], T],
     path: str = "",
 ) -> T:
-    """A change by an admin of `path`. It is undone if it leaves the catalog with no admin."""
+    """Run `work` once, as a change to accounts that needs the admin role on `path`.
+
+    The change is rolled back if it leaves the catalog with no admin.
+    """
     if (rights := origin.author.rights).is_guest:
         rights.require(ADMIN, path)
 
     def checked(connection: Connection) -> T:
-        rights.require(ADMIN, path)  # Not for a repeat, since the first may have given it up.
-        # Before, too, for any link that was made as its maker lost the grant.
-        connection.run(_DROP_DEAD_LINKS)
+        rights.require(ADMIN, path)  # A retry skips this: the change may have ended the role.
+        # Also run it first, for a share link that was created just as its creator lost the grant.
+        connection.run(_DROP_DEAD_SHARE_LINKS)
         result = work(connection)
-        connection.run(_DROP_DEAD_LINKS)
+        connection.run(_DROP_DEAD_SHARE_LINKS)
         if connection.value(_AN_ADMIN) is None:
             raise InvalidError(
-                "that would leave no admin of the whole catalog; grant another first"
+                "that would leave no admin of the whole catalog; add another admin first"
             )
         return result
 
@@ -82,7 +86,11 @@ def change[T](
 
 
 def create(database: Database, origin: Origin, kind: Kind, name: str) -> None:
-    """Raises ExistsError. A user who was removed comes back, with no tokens or grants."""
+    """Create a user or a team.
+
+    Raises ExistsError if the name is taken. A removed user can be created again, and has no tokens
+    or grants.
+    """
     change(database, origin, ("create", kind, name), int, lambda c: add(c, kind, name))
 
 
@@ -100,13 +108,13 @@ def add(connection: Connection, kind: Kind, name: str) -> int:
     else:
         connection.run(_ADD, called=name, sort=kind)
     number = id_of(connection, name, kind)
-    for holder in (number, PUBLIC_ID) if kind == "user" else ():
-        connection.run(_JOIN, who=number, holder=holder)
+    for principal in (number, PUBLIC_ID) if kind == "user" else ():
+        connection.run(_JOIN, who=number, holder=principal)
     return number
 
 
 def remove(database: Database, origin: Origin, kind: Kind, name: str) -> None:
-    """Its tokens and grants end. A user's name stays in the history."""
+    """Remove a user or a team, with its tokens and grants. A user's name stays in the history."""
 
     def work(connection: Connection) -> None:
         number = id_of(connection, name, kind)
@@ -140,14 +148,14 @@ def find(connection: Connection, name: str, *kinds: Kind) -> int | None:
 
 
 def id_of(connection: Connection, name: str, *kinds: Kind) -> int:
-    """Raises NotFoundError."""
+    """Return the id of the principal with this name. Raises NotFoundError."""
     if (number := find(connection, name, *kinds)) is None:
         raise NotFoundError(f"there is no {' or '.join(kinds)} {name[:120]!r}")
     return number
 
 
 def _listed(database: Database, rights: Rights, kind: Kind) -> dict[str, list[str]]:
-    rights.require_member("the list of people")
+    rights.require_member("the list of users and teams")
     with database.read() as connection:
         found = {name: list[str]() for (name,) in sorted(connection.rows(_ALL, sort=kind))}
         for user, team in sorted(connection.rows(_MEMBERSHIPS)):

@@ -1,4 +1,7 @@
-"""Browsers' sessions, and the tickets that start one. Each stands for a token, and ends with it."""
+"""Manages browser sessions, and the one-time tickets in sign-in links.
+
+Each session or ticket refers to a token, and stops working when that token does.
+"""
 
 import secrets
 from collections.abc import Callable
@@ -18,29 +21,29 @@ from zarrbase.errors import AuthenticationError
 type Start = Callable[[Database, str], str]
 
 _IS_LIVE = sessions.c.expires > sa.func.clock_timestamp()
-_IS_IT = sessions.c.hash == sa.bindparam("hash")
+_IS_SESSION = sessions.c.hash == sa.bindparam("hash")
 _ADD = sessions.insert().values({name: sa.bindparam(name) for name in sessions.c.keys()})  # noqa: SIM118
 _TOKEN = sa.select(sessions.c.token_hash).where(
-    _IS_IT, _IS_LIVE, sessions.c.is_ticket == sa.bindparam("ticket")
+    _IS_SESSION, _IS_LIVE, sessions.c.is_ticket == sa.bindparam("ticket")
 )
-_DROP = sessions.delete().where(_IS_IT).returning(sessions.c.hash)
+_DROP = sessions.delete().where(_IS_SESSION).returning(sessions.c.hash)
 _DROP_ENDED = sessions.delete().where(~_IS_LIVE)
 
 
 def issue_ticket(database: Database, user: User) -> str:
-    """A secret for a URL, which `start_by_ticket` takes once."""
+    """Return the secret for a sign-in link. `start_by_ticket` accepts it once."""
     user.rights.require_member("a sign-in link")
     return _add(database, user, timedelta(minutes=limits.TICKET_MINUTES), is_ticket=True)
 
 
 def start(database: Database, token: str) -> str:
-    """The secret of a new session. Raises AuthenticationError."""
+    """Start a session for a token, and return the session's secret. Raises AuthenticationError."""
     return _start(database, hash_of(token))
 
 
 def start_by_ticket(database: Database, ticket: str) -> str:
-    """As `start`."""
-    token_hash = _token_behind(database, ticket, is_ticket=True)
+    """Exchange a ticket for a new session's secret. Raises AuthenticationError."""
+    token_hash = _token_hash_of(database, ticket, is_ticket=True)
     if token_hash is None or not end(database, ticket):
         raise AuthenticationError(
             "this sign-in link has been used or has expired; `zarrbase web` prints a new one"
@@ -49,15 +52,15 @@ def start_by_ticket(database: Database, ticket: str) -> str:
 
 
 def user_of(database: Database, secret: str) -> User | None:
-    """None if the session or its token has ended."""
+    """Return a session's user, or None if the session or its token has ended."""
     with suppress(AuthenticationError):
-        if token_hash := _token_behind(database, secret, is_ticket=False):
+        if token_hash := _token_hash_of(database, secret, is_ticket=False):
             return authentication.user_of_token(database, token_hash)
     return None
 
 
 def end(database: Database, secret: str) -> bool:
-    """Whether it was this call that ended it."""
+    """Delete a session or a ticket, and return whether it still existed."""
     with database.write([principals.LOCK_KEY]) as connection:
         return bool(connection.rows(_DROP, hash=hash_of(secret)))
 
@@ -67,7 +70,7 @@ def _start(database: Database, token_hash: bytes) -> str:
     return _add(database, user, timedelta(days=limits.SESSION_DAYS), is_ticket=False)
 
 
-def _token_behind(database: Database, secret: str, *, is_ticket: bool) -> bytes | None:
+def _token_hash_of(database: Database, secret: str, *, is_ticket: bool) -> bytes | None:
     with database.read() as connection:
         found: bytes | None = connection.value(_TOKEN, hash=hash_of(secret), ticket=is_ticket)
     return found

@@ -1,1 +1,1 @@
-"""Who a token belongs to, and what it may do."""
+"""Authentication and authorization: whose a token is, and what it may do."""

@@ -1,4 +1,4 @@
-"""Who may do what. Every decision on access is made here."""
+"""Makes every access decision."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +14,13 @@ _NOTHING = -1
 
 @dataclass(frozen=True, slots=True)
 class Rights:
-    """What one token may do: the role that is `granted` on each folder, within its own bounds.
+    """What one token may do.
 
-    A guest has no token, or has a link. Each of its folders has been `shared` since some time.
+    `granted` maps folders to the user's roles. The token limits them to the folder `within` and to
+    the role `most`.
+
+    A guest is a caller with no token, or with a share link. `shared` lists the guest's folders,
+    each with the time when it was shared.
     """
 
     name: str
@@ -44,18 +48,25 @@ class Rights:
         return self.can(READ, path) or any(keys.is_within(root, path) for root in self.roles)
 
     def sees_tag(self, path: str, made: datetime) -> bool:
-        """A tag from before the sharing, or from above, may keep data that was never shared."""
+        """Whether the caller may see a tag on `path` that was created at the time `made`.
+
+        A guest may not see a tag that is older than the sharing, or is on a folder above the shared
+        one, since it may keep data that was never shared.
+        """
         return not self.is_guest or any(
             keys.is_within(path, folder) and made >= since for folder, since in self.shared
         )
 
     def require(self, role: int, path: str) -> None:
-        """Raise AccessError, which does not say whether anything is there."""
+        """Raise AccessError unless the caller has `role` on `path`.
+
+        The error does not reveal whether anything exists there.
+        """
         if not self.can(role, path):
             raise self._refusal(role, path)
 
     def require_keys(self, role: int, wanted: Collection[str]) -> list[str]:
-        """As `require`, for each key. Returns folders with that role which hold them all."""
+        """Require `role` for every key, and return folders with that role that contain them all."""
         if wanted and self.can(role, folder := keys.common_folder(wanted)):
             return [folder]
         folders = sorted(set(map(keys.parent_of, wanted)))
@@ -65,18 +76,24 @@ class Rights:
 
     def require_writer(self) -> None:
         if self.most < WRITE or max(self.granted.values(), default=_NOTHING) < WRITE:
-            raise self._kind(f"{self._subject} may not write anywhere")
+            raise self._error(f"{self._subject} may not write anywhere")
 
     def require_member(self, what: str) -> None:
-        """What was deleted or changed before a folder was shown to guests is not for them."""
+        """Raise AccessError for a guest.
+
+        Guests must not see, for example, what was deleted or changed before a folder was shared.
+        """
         if self.is_guest:
-            raise self._kind(f"{what} needs a user's token")
+            raise self._error(f"{what} needs a user's token")
 
     def require_own(self, user: str) -> None:
-        """For tokens. One that is narrowed must not make one that is not."""
-        self.require_member("working with tokens")
+        """Raise AccessError unless the caller may manage the tokens of `user`.
+
+        A scoped token may not, since it could create a token with more rights than its own.
+        """
+        self.require_member("managing tokens")
         if self.is_scoped:
-            raise AccessError("this token is narrowed, so it cannot work with tokens")
+            raise AccessError("a scoped token cannot manage tokens; use your main token")
         if user != self.name:
             self.require(ADMIN, "")
 
@@ -96,7 +113,7 @@ class Rights:
         return found
 
     def grant_behind(self, role: int, path: str) -> str:
-        """The folder whose grant gives this role on `path`."""
+        """Return the topmost folder whose grant gives `role` on `path`."""
         return next(p for p in keys.lineage_of(path) if self.granted.get(p, _NOTHING) >= role)
 
     def _role(self, path: str) -> int:
@@ -110,11 +127,11 @@ class Rights:
     def _subject(self) -> str:
         return "a request with no token" if self.name == PUBLIC else self.name
 
-    def _kind(self, message: str) -> AccessError:
+    def _error(self, message: str) -> AccessError:
         return (AuthenticationError if self.name == PUBLIC else AccessError)(message)
 
     def _refusal(self, role: int, path: str) -> AccessError:
         lack = f"{self._subject} lacks the role {ROLES[role]} on {path or '/'}"
         if not self.is_guest and replace(self, within="", most=ADMIN).can(role, path):
-            return AccessError(f"{lack} with this token, which is narrowed")
-        return self._kind(f"{lack}; an admin of that folder can grant it")
+            return AccessError(f"{lack} with this scoped token; use your main token")
+        return self._error(f"{lack}; an admin of that folder can grant it")

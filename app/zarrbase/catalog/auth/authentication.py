@@ -1,4 +1,4 @@
-"""Finding the holder of a token, and their rights. Only the tokens' hashes are stored."""
+"""Looks up the user and the rights for a token. Only the hashes of tokens are stored."""
 
 import hashlib
 from collections.abc import Collection
@@ -16,15 +16,15 @@ from zarrbase.errors import AuthenticationError
 from zarrbase.formats.wire.accounts import PUBLIC
 
 IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timestamp())
-_IS_IT = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
+_IS_TOKEN = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
 _IS_HELD = grants.c.principal_id == members.c.principal_id
-_HOLDER = (
+_USER_AND_GRANTS = (
     sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link", "created"])
     .add_columns(*grants.c["path", "role"])
     .join_from(tokens, users)
     .join(members, members.c.user_id == users.c.id)
     .outerjoin(grants, _IS_HELD)
-    .where(_IS_IT)
+    .where(_IS_TOKEN)
 )
 _PUBLIC = sa.select(grants.c.path, grants.c.since).where(grants.c.principal_id == PUBLIC_ID)
 _STILL_HELD = (
@@ -34,10 +34,11 @@ _STILL_HELD = (
     .where(Among(grants.c.path, sa.bindparam("grants")))
     .scalar_subquery()
 )
-# The holder of a token, or NULL if it or a grant has gone. The parameters are from `User.proof`.
+# The id of a token's user, or NULL if the token or a required grant no longer exists. `User.proof`
+# gives the parameters.
 TOKEN_USER_ID = (
     sa.select(tokens.c.user_id)
-    .where(_IS_IT, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
+    .where(_IS_TOKEN, sa.bindparam("grant_count", type_=sa.Integer) == _STILL_HELD)
     .scalar_subquery()
 )
 
@@ -48,10 +49,13 @@ class User:
     name: str
     token_hash: bytes = field(repr=False)
     rights: Rights
-    is_cached: bool = False  # The rights may be a little old, so a read must prove them.
+    is_cached: bool = False  # Cached rights may be stale, so a read must recheck them.
 
     def proof(self, role: int, folders: Collection[str]) -> dict[str, Any]:
-        """What this role in these folders rests on."""
+        """Return the parameters with which TOKEN_USER_ID rechecks `role` on `folders`.
+
+        They name the token, and the grants that give the role.
+        """
         held = sorted({self.rights.grant_behind(role, folder) for folder in folders})
         return {
             "hash": self.token_hash,
@@ -62,7 +66,10 @@ class User:
 
 
 def authenticate(database: Database, secret: str | None) -> User:
-    """The holder of `secret` or else the public, looked up anew. Raises AuthenticationError."""
+    """Return the user for `secret`, or the public if there is no secret.
+
+    Nothing is cached. Raises AuthenticationError.
+    """
     if secret:
         return user_of_token(database, hash_of(secret))
     if shared := _public_folders(database):
@@ -73,9 +80,9 @@ def authenticate(database: Database, secret: str | None) -> User:
 
 @ttl_cache(maxsize=1024, ttl=2)
 def authenticate_writer(database: Database, secret: str | None) -> User:
-    """Someone who could write up to two seconds ago, to spare a run of writes a round trip each.
+    """Return a user who may write, cached for two seconds to save each write a round trip.
 
-    It is only for work that ends in a revision, which checks its token and grants for itself.
+    Use it only for work that ends in a revision, which rechecks the token and the grants.
     """
     user = authenticate(database, secret)
     user.rights.require_writer()
@@ -84,22 +91,32 @@ def authenticate_writer(database: Database, secret: str | None) -> User:
 
 @ttl_cache(maxsize=1024, ttl=2)
 def authenticate_reader(database: Database, secret: str) -> User:
-    """As `authenticate_writer`, for work that reads only through `scopes.open_tree`, which checks for itself."""
+    """Return the user for `secret`, cached for two seconds.
+
+    Use it only for work that reads through `scopes.open_tree`, which rechecks the token and the
+    grants.
+    """
     return replace(user_of_token(database, hash_of(secret)), is_cached=True)
 
 
 def user_of_token(database: Database, token_hash: bytes, is_link: bool = False) -> User:
-    """Only a link's secret counts in a URL, and only there."""
+    """Return the user for a token's hash.
+
+    Raises AuthenticationError.
+
+    `is_link` says that the secret came from a share link's URL. A share link's secret is valid only
+    there, and no other token is.
+    """
     with database.read() as connection:
-        rows = connection.rows(_HOLDER, hash=token_hash)
+        rows = connection.rows(_USER_AND_GRANTS, hash=token_hash)
     if not rows or bool(rows[0][4]) != is_link:
-        what = "link" if is_link else "token"
-        raise AuthenticationError(f"the server does not know this {what}; it may have ended")
+        what = "share link" if is_link else "token"
+        raise AuthenticationError(f"this {what} is unknown, expired or revoked; ask for a new one")
     user_id, name, within, most = rows[0][:4]
     held = sorted(row[6:] for row in rows if row[6] is not None)
-    granted: dict[str, int] = dict(held)  # The best role comes last.
+    granted: dict[str, int] = dict(held)  # The highest role sorts last, so it wins.
     shared = [(within, time_of(rows[0][5])), *_public_folders(database)] if is_link else []
-    rights = Rights("this link" if is_link else name, granted, within, most, is_link, shared)
+    rights = Rights("this share link" if is_link else name, granted, within, most, is_link, shared)
     return User(user_id, name, token_hash, rights)
 
 

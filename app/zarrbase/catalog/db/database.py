@@ -1,4 +1,4 @@
-"""What the catalog needs of a database, and the one place where driver errors become ours."""
+"""Defines the catalog's database interface, and is the one place that translates driver errors."""
 
 import time
 from abc import ABC, abstractmethod
@@ -26,19 +26,19 @@ _DIALECTS: dict[str, type[Database]] = {}
 
 
 class Among(FunctionElement[bool]):
-    """`Among(column, parameter)`: an index finds the column's value in a list from `as_list`."""
+    """`Among(column, parameter)` tests, by index, that the column is in a list from `as_list`."""
 
     inherit_cache = True
 
 
 class Spread(FunctionElement[bool]):
-    """As Among, for a value that no index holds: the list is hashed, and each row tested."""
+    """Tests membership like `Among`, for a value with no index, by hashing the list."""
 
     inherit_cache = True
 
 
 class StagedAmong(FunctionElement[bool]):
-    """`StagedAmong(transaction, keys)`: the row of `staged_entries` is for one of these keys."""
+    """`StagedAmong(transaction, keys)` selects a transaction's staged rows for these keys."""
 
     inherit_cache = True
 
@@ -54,7 +54,7 @@ def _membership(element: FunctionElement[bool], compiler: SQLCompiler, **options
 
 
 class ThisRevision(FunctionElement[int]):
-    """The id of the revision that this transaction has added, with no round trip to learn it."""
+    """The id of the revision that this SQL transaction added. Using it saves a round trip."""
 
     inherit_cache = True
     type = sa.BigInteger()
@@ -72,28 +72,32 @@ class ConstraintError(ConflictError):
 
 
 def as_list(items: Collection[str]) -> str:
-    """Any number of texts as one parameter."""
+    """Encode any number of strings as one JSON parameter."""
     return msgspec.json.encode(list(items)).decode()
 
 
 def is_under(key: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-    """`key` lies in the folder whose parameters come from `bounds_of`."""
+    """Build the condition that `key` is in a folder. `bounds_of` gives the parameters."""
     return sa.and_(key >= sa.bindparam("low"), key < sa.bindparam("high"))
 
 
 def is_within(path: sa.ColumnElement[str], folder: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-    """As `keys.is_within`, for two columns."""
+    """Build the SQL equivalent of `keys.is_within` for two columns."""
     return (folder == "") | (path == folder) | ((path > folder + "/") & (path < folder + "0"))
 
 
 def bounds_of(path: str) -> dict[str, str]:
+    """Return the parameters `low` and `high`, which bound the keys under `path`."""
     # "0" follows "/". No key is long enough to reach the root's upper bound.
     high = path + "0" if path else "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
     return {"low": keys.prefix_of(path), "high": high}
 
 
 def is_around(folder: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-    """`folder` is at, above or under the one whose parameters come from `surroundings_of`."""
+    """Build the condition that `folder` is at, above or under a path.
+
+    `surroundings_of` gives the parameters.
+    """
     return Among(folder, sa.bindparam("paths")) | is_under(folder)
 
 
@@ -102,12 +106,12 @@ def surroundings_of(path: str) -> dict[str, str]:
 
 
 def time_text(instant: datetime) -> str:
-    """An instant as a parameter. SQLite compares it as text."""
+    """Format a time as a parameter, in UTC, since SQLite compares times as text."""
     return instant.astimezone(UTC).isoformat(" ", "microseconds")
 
 
 def time_of(value: datetime | str) -> datetime:
-    """An instant from a result. SQLite gives text, in UTC."""
+    """Convert a time from a result row to a UTC datetime. SQLite returns times as text."""
     instant = datetime.fromisoformat(value) if isinstance(value, str) else value
     return instant.astimezone(UTC) if instant.tzinfo else instant.replace(tzinfo=UTC)
 
@@ -123,7 +127,7 @@ class _Compiled:
 
 
 class Promise:
-    """The rows of a statement that has been sent. Asking for them waits for it."""
+    """The pending result of a statement that has been sent. Reading `rows` waits for it."""
 
     def __init__(self, cursor: Any) -> None:
         self._cursor = cursor
@@ -155,16 +159,20 @@ class Connection:
         return cursor
 
     def abandon(self) -> None:
-        """An error's traceback can keep an unread cursor, which would stop SQLite's next commit."""
+        """Close every cursor after an error.
+
+        A traceback can keep an unread cursor alive, which would block SQLite's next commit.
+        """
         for cursor in self._cursors:
             cursor.close()
 
     def later(self, statement: sa.ClauseElement, **parameters: Any) -> Promise:
-        """As `rows` within a write, with no wait. The promise outlives the write."""
+        """Send a statement within a write, without waiting. Its rows stay readable afterwards."""
         self._promised.append(Promise(self.run(statement, **parameters)))
         return self._promised[-1]
 
     def keep_promises(self) -> list[list[Row]]:
+        """Fetch the rows of every promise, so that they outlive the connection."""
         return [promise.rows for promise in self._promised]
 
     def rows(self, statement: sa.ClauseElement, **parameters: Any) -> list[Row]:
@@ -177,7 +185,7 @@ class Connection:
 
 
 class Database(ABC):
-    """A pool of connections in autocommit mode. Transactions are begun by hand."""
+    """A pool of connections in autocommit mode. Transactions are begun explicitly."""
 
     def __init__(self, engine: sa.Engine) -> None:
         _DIALECTS[engine.dialect.name] = type(self)
@@ -198,7 +206,8 @@ class Database(ABC):
                 raise
             finally:
                 if self.is_broken(connection.driver):
-                    # The others will have been cut too, as when Postgres restarts.
+                    # The pool's other connections are probably broken too, as after a Postgres
+                    # restart.
                     pooled.invalidate()
                     self.close()
                 else:
@@ -206,7 +215,7 @@ class Database(ABC):
 
     @contextmanager
     def setup(self) -> Iterator[sa.Connection]:
-        """A transaction of SQLAlchemy's own, for migrations. One server at a time has it."""
+        """Open a SQLAlchemy transaction for migrations. Only one server at a time can hold it."""
         try:
             with self.translated_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql(self.setup_sql)
@@ -219,7 +228,7 @@ class Database(ABC):
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
-        """SQLAlchemy's own connection, for whole tables. It streams rows, all from one moment."""
+        """Open a SQLAlchemy connection that streams whole tables from one consistent snapshot."""
         with self.translated_errors(), self.engine.connect() as connection, ExitStack() as exits:
             connection.exec_driver_sql(self.snapshot_sql)
             # A result that is not read to its end would keep the snapshot open.
@@ -230,7 +239,10 @@ class Database(ABC):
 
     @contextmanager
     def maintenance(self, patience: float = 0) -> Iterator[None]:
-        """While it is held, no one else drops history or deletes a blob. Raises BusyError."""
+        """Hold the maintenance lock, so that no one else drops history or deletes a blob.
+
+        Raises BusyError if the lock is not free within `patience` seconds.
+        """
         deadline = time.monotonic() + patience
         while True:
             with self._try_maintenance() as is_held:
@@ -273,31 +285,40 @@ class Database(ABC):
 
     @abstractmethod
     def search(self) -> AbstractContextManager[Connection]:
-        """As `read`, but work past the time limit for a query raises LimitError."""
+        """Open a connection for a search. Exceeding the query time limit raises LimitError."""
 
     @abstractmethod
     def like(self, pattern: str) -> tuple[str, str]:
-        """The operator and pattern that match as LIKE does: by case, with a backslash to escape."""
+        """Return this dialect's operator and pattern for a case-sensitive LIKE.
+
+        In `pattern`, a backslash is the escape character.
+        """
 
     @abstractmethod
     def insert_texts(self, connection: Connection, table: sa.Table, rows: Sequence[Row]) -> None:
-        """Insert rows of text. They replace those with the same key if `table.info` says so."""
+        """Insert rows of text.
+
+        If `table.info["replaces"]` is set, replace rows with the same key.
+        """
 
     @abstractmethod
     def write(self, lock_keys: Collection[str]) -> AbstractContextManager[Connection]:
-        """A transaction during which no one else writes the claimed keys, or under the paths."""
+        """Open a write transaction that excludes other writers at or under the lock keys."""
 
     @abstractmethod
     def put_rows(
         self, connection: Connection, table: sa.Table, rows: Sequence[dict[str, Any]]
     ) -> None:
-        """Insert or replace rows; those of `entries` as ThisRevision. JSON is given as text."""
+        """Insert or replace rows, whose JSON columns are given as text.
+
+        Rows of `entries` get ThisRevision as their revision.
+        """
 
     @abstractmethod
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
-        """Outwait the writes under `path` that have begun, without holding up any others.
+        """Wait for the writes in progress under `path` to end, without blocking new ones.
 
-        True means that those begun anywhere have ended.
+        Returns True if the writes that were in progress elsewhere have ended too.
         """
 
     @abstractmethod
@@ -305,11 +326,11 @@ class Database(ABC):
 
     @abstractmethod
     def confirm_maintenance(self) -> None:
-        """For the holder of `upkeep`. Raises UnavailableError if it has been lost."""
+        """Raise UnavailableError if the caller has lost the maintenance lock that it took."""
 
     @abstractmethod
     def names(self, chunks: str) -> list[str]:
-        """Texts that another copy of it would not have, if it were given the same `chunks`."""
+        """Return strings that tell this database from a copy of it that uses the same `chunks`."""
 
     @abstractmethod
     def verify(self) -> None:
@@ -317,15 +338,15 @@ class Database(ABC):
 
     @abstractmethod
     def scrub(self) -> None:
-        """Remove deleted rows from the database's files, as far as that can be done live."""
+        """Erase deleted rows from the database's files, as far as is possible while serving."""
 
     @abstractmethod
     def after_loading(self, connection: sa.Connection, revision: int) -> None:
-        """Make new ids follow those of rows that were copied in, and new revisions this one."""
+        """Reset the id sequences after rows were copied in. New revisions follow `revision`."""
 
     @abstractmethod
     def is_broken(self, driver: Any) -> bool: ...
 
     @abstractmethod
     def translate(self, error: BaseException | None) -> ZarrbaseError | None:
-        """Our error for a failure of the database, or None for anything else."""
+        """Return the zarrbase error for a database failure, or None for any other exception."""

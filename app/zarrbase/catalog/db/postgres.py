@@ -1,4 +1,4 @@
-"""All that is particular to Postgres."""
+"""Implements the database interface for Postgres."""
 
 import logging
 import threading
@@ -28,13 +28,13 @@ from zarrbase.formats import keys
 from zarrbase.formats.checksums import digest
 
 _CONNECTIONS, _SEARCH_CONNECTIONS = 16, 4
-_MOST_WRITERS = 12  # So that writers who wait for one lock leave connections for readers.
+_MOST_WRITERS = 12  # Writers that wait for a lock must leave some connections for readers.
 # Postgres has room for 64 locks per connection by default.
-_MOST_CLAIMS, _MOST_LOCKS = 32, 64
+_MOST_LOCK_KEYS, _MOST_LOCKS = 32, 64
 _DEEPEST_LOCK = 16
 
-# These overrule whatever the database or its user has been given as defaults.
-# Every query here has an index. A plan prepared while a table was small would go on scanning it.
+# These settings override any defaults of the database or its user. Sequential scans are off because
+# every query has an index, and a plan prepared while a table was small would keep scanning it.
 _SETTINGS = """
     SET statement_timeout = 0; SET lock_timeout = 0;
     SELECT set_config(name, '0', false) FROM pg_settings
@@ -71,15 +71,15 @@ _WRITERS = sa.text("""
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND pid <> pg_backend_pid()
 """)
-# Locks with two numbers are apart from those of writers, which have one.
+# Advisory locks with two-number keys cannot collide with writers' locks, which have one number.
 _TRY_MAINTENANCE = sa.text("SELECT pg_try_advisory_lock(0, 1)")
 _END_MAINTENANCE = sa.text("SELECT pg_advisory_unlock(0, 1)")
-_STILL_THERE = sa.text("SELECT 1")
+_PING = sa.text("SELECT 1")
 _IDENTITY = sa.text("""
     SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
     WHERE datname = current_database()
 """)
-# Without these, a connection to a machine that has gone would wait for two hours.
+# Without these options, a connection to a dead machine would hang for two hours.
 _CONNECTING = {
     "application_name": "zarrbase",
     "connect_timeout": "10",
@@ -87,7 +87,7 @@ _CONNECTING = {
     "keepalives_interval": "10",
     "keepalives_count": "3",
 }
-# A session that was ended, and a server that has become a standby.
+# These count as outages too: a session that Postgres ended, and a server that became a standby.
 _OUTAGES = (
     psycopg.OperationalError,
     psycopg.errors.IdleInTransactionSessionTimeout,
@@ -110,8 +110,8 @@ class Postgres(Database):
     placeholder = "%({})s"
     among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
     spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
-    # A probe for each key. With ANY, a plan made while the table was small would filter all of the
-    # transaction's rows.
+    # This probes the index once for each key. With `key = ANY(...)`, a plan made while the table
+    # was small would filter all of the transaction's rows.
     staged_among = """ctid = ANY(ARRAY(
         SELECT (SELECT s.ctid FROM staged_entries AS s WHERE s.transaction_id = {} AND s.key = k)
         FROM json_array_elements_text(CAST({} AS json)) AS k
@@ -121,7 +121,7 @@ class Postgres(Database):
 
     def __init__(self, url: sa.URL) -> None:
         engine = _engine(url, _CONNECTIONS, _SETTINGS)
-        # Slow searches then hold up only each other.
+        # Searches have their own pool, so slow ones delay only each other.
         own = _SEARCH_SETTINGS.format(seconds=limits.QUERY_SECONDS)
         self._searches = _engine(url, _SEARCH_CONNECTIONS, f"{_SETTINGS}; {own}")
         # psycopg warns of each statement that a pipeline skips after an error, which we handle.
@@ -134,7 +134,7 @@ class Postgres(Database):
 
     @contextmanager
     def write(self, lock_keys: Collection[str]) -> Iterator[Connection]:
-        # Everyone locks in the order of the numbers, so writers cannot deadlock.
+        # Every writer takes its locks in numeric order, so writers cannot deadlock.
         locks = msgspec.json.encode(sorted(_locks(lock_keys).items())).decode()
         with self._queue_for(locks), self._writers, self.read() as connection:
             with connection.driver.pipeline():
@@ -145,7 +145,10 @@ class Postgres(Database):
             connection.keep_promises()
 
     def _queue_for(self, locks: str) -> threading.Lock:
-        """Writers of one thing wait for each other here, where they hold no connection."""
+        """Return the in-process lock on which writers that need the same locks wait.
+
+        A writer that waits there holds no connection.
+        """
         with self._queues_lock:
             return self._queues.setdefault(locks, threading.Lock())
 
@@ -205,9 +208,10 @@ class Postgres(Database):
                 connection.run(_END_MAINTENANCE)
 
     def confirm_maintenance(self) -> None:
-        # A restart ends the lock with its session, while the pool goes on with new ones.
+        # A Postgres restart ends the lock's session, while the pool carries on with new
+        # connections.
         if self._maintainer is not None:
-            self._maintainer.rows(_STILL_THERE)
+            self._maintainer.rows(_PING)
 
     def names(self, chunks: str) -> list[str]:
         with self.read() as connection:
@@ -217,7 +221,7 @@ class Postgres(Database):
         pass  # With data checksums, each read of a page verifies it.
 
     def scrub(self) -> None:
-        pass  # Only VACUUM FULL does, and it would stop the catalog.
+        pass  # Only VACUUM FULL erases deleted rows, and it would block the catalog.
 
     def after_loading(self, connection: sa.Connection, revision: int) -> None:
         connection.exec_driver_sql("SELECT setval('users_id_seq', max(id)) FROM users")
@@ -241,7 +245,7 @@ class Postgres(Database):
 
 
 def _or_replace(table: sa.Table) -> str:
-    """The end of an INSERT that replaces the row with the same key."""
+    """Return the ON CONFLICT clause that makes an INSERT replace the row with the same key."""
     others = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
     return f" ON CONFLICT ({', '.join(table.primary_key.columns.keys())}) DO UPDATE SET {others}"
 
@@ -289,12 +293,16 @@ def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
 
 
 def _locks(lock_keys: Collection[str]) -> dict[int, bool]:
-    """Whether each lock is exclusive: yes for a claim, no for the folders above it."""
-    claimed = {"/".join(claim.split("/")[:_DEEPEST_LOCK]) for claim in lock_keys}
-    if len(claimed) > _MOST_CLAIMS or len(paths := _lineages(claimed)) > _MOST_LOCKS:
-        paths = _lineages(claimed := {keys.common_folder(claimed)})
-    return {digest(path.encode()): path in claimed for path in paths}
+    """Map the id of each advisory lock that a write needs to whether it is exclusive.
+
+    A lock key is locked exclusively, and the folders above it are shared. If that would take too
+    many locks, the keys' common folder is locked instead.
+    """
+    exclusive = {"/".join(key.split("/")[:_DEEPEST_LOCK]) for key in lock_keys}
+    if len(exclusive) > _MOST_LOCK_KEYS or len(paths := _lineages(exclusive)) > _MOST_LOCKS:
+        paths = _lineages(exclusive := {keys.common_folder(exclusive)})
+    return {digest(path.encode()): path in exclusive for path in paths}
 
 
 def _lineages(lock_keys: set[str]) -> set[str]:
-    return {path for claim in lock_keys for path in keys.lineage_of(claim)}
+    return {path for key in lock_keys for path in keys.lineage_of(key)}

@@ -1,4 +1,4 @@
-"""The tables as queries see them. Only migrations make them; a test holds the two together."""
+"""Declares the tables for queries. Migrations create them, and a test checks that both agree."""
 
 from typing import Any
 
@@ -14,9 +14,10 @@ TIME = sa.DateTime(timezone=True)
 # Indexes keep the names that their tables once had, since SQLite cannot rename an index.
 metadata = sa.MetaData()
 
-# One row. `chunks` is where the storage was last seen with `storage_id`, which no copy shares.
-# Every revision from `retention_cutoff` on is kept. `retention` is in seconds, or NULL for ever.
-# gc has thinned the runs of partial writes up to the revision `thinned`.
+# This table has one row. `storage_id` identifies the chunk storage, and no copy of the catalog
+# shares it. `chunks` is where that storage was last seen. Every revision from `retention_cutoff` on
+# is kept. `retention` is in seconds, or NULL for ever. gc has thinned the runs of partial writes up
+# to the revision `thinned`.
 catalog = sa.Table(
     "catalog",
     metadata,
@@ -29,7 +30,7 @@ catalog = sa.Table(
     sa.Column("thinned", sa.BigInteger),
 )
 
-# Users and teams. A user who is `removed` stays, as an author.
+# Principals: users and teams. A removed user keeps a row of kind `removed`, as an author.
 users = sa.Table(
     "users",
     metadata,
@@ -37,9 +38,9 @@ users = sa.Table(
     sa.Column("name", sa.Text, nullable=False, unique=True),
     sa.Column("kind", sa.Text, nullable=False),
 )
-PUBLIC_ID = 0  # The holder of what is granted to everyone.
+PUBLIC_ID = 0  # The principal for grants to everyone.
 
-# Whose grants a user has: their own, the public's, and those of their teams.
+# The principals whose grants a user has: the user, the public, and the user's teams.
 members = sa.Table(
     "members",
     metadata,
@@ -47,7 +48,8 @@ members = sa.Table(
     sa.Column("principal_id", sa.Integer, primary_key=True),
 )
 
-# A `role` is a place in formats.people.ROLES. The holder has had some role there `since` then.
+# `role` is an index into formats.wire.accounts.ROLES. `since` is when the principal first got a
+# role on `path`.
 grants = sa.Table(
     "grants",
     metadata,
@@ -57,7 +59,8 @@ grants = sa.Table(
     sa.Column("since", TIME),
 )
 
-# `path` and `role` bound what a token gives of its user's rights. They never change.
+# `path` and `role` limit a token to a part of its user's rights. They never change. A share link is
+# a token with `is_link` set.
 tokens = sa.Table(
     "tokens",
     metadata,
@@ -72,7 +75,7 @@ tokens = sa.Table(
     sa.Column("expires", TIME),
 )
 
-# A browser that is signed in with a token, or a ticket that will sign one in.
+# A browser session for a token, or a ticket: the one-time secret in a sign-in link.
 sessions = sa.Table(
     "sessions",
     metadata,
@@ -82,9 +85,9 @@ sessions = sa.Table(
     sa.Column("expires", TIME, nullable=False),
 )
 
-# `author_id` has no foreign key: checking it would make every write lock the author's row.
-# The keys that it changed lie from `first_key` to `last_key`. A plain write has no `action`.
-# Revisions with one `call` are the batches of one assignment to an array.
+# `author_id` has no foreign key: checking it would make every write lock the author's row. The keys
+# that a revision changed lie between `first_key` and `last_key`. A plain write has no `action`.
+# Revisions with the same `call` are the batches of one assignment to an array.
 revisions = sa.Table(
     "revisions",
     metadata,
@@ -115,7 +118,7 @@ _partial_index(
 
 
 def _value_columns() -> list[sa.Column[Any]]:
-    """A value is either bytes in a blob, or a document's text with its attribute types."""
+    """Return the columns of a value: bytes in a blob, or a document's text and attribute types."""
     return [
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
@@ -132,7 +135,10 @@ def _value_columns() -> list[sa.Column[Any]]:
 
 
 def is_own_blob(table: sa.Table) -> sa.ColumnElement[bool]:
-    """The row has bytes in the chunk storage. A linked file's path sorts before any blob's name."""
+    """Build the condition that a row's bytes are in the chunk storage, not in a linked file.
+
+    A linked file's path starts with "/", which sorts before every blob name.
+    """
     return table.c.blob >= sa.literal_column("'0'")
 
 
@@ -151,8 +157,9 @@ entries = sa.Table(
 IS_DOCUMENT = entries.c.text.is_not(None)
 _partial_index("entries_documents", IS_DOCUMENT, entries.c.key)
 
-# Each value that was present from `revision` until `replaced_by`. If that was a partial write or a
-# resize, which left the rest of the value as it was, `amended_in` is the path of its array.
+# Each past value, which was current from `revision` until `replaced_by`. If it was replaced by a
+# partial write or a resize, which left the rest of the value unchanged, `amended_in` is the path of
+# its array.
 past_entries = sa.Table(
     "past_entries",
     metadata,
@@ -164,7 +171,7 @@ past_entries = sa.Table(
 _partial_index("past_documents", past_entries.c.text.is_not(None), *past_entries.primary_key)
 _partial_index("past_amended", past_entries.c.amended_in.is_not(None), past_entries.c.replaced_by)
 
-# The array at `path` cannot be read from the revision `since`, until just before `until`.
+# Gaps left by thinning: the array at `path` cannot be read in the revisions [`since`, `until`).
 thinnings = sa.Table(
     "thinnings",
     metadata,
@@ -185,8 +192,8 @@ deletions = sa.Table(
     sa.Column("undone_by", sa.BigInteger),
 )
 
-# A tag keeps the keys that start with `low`, its path and a slash, at its revision.
-# It was `renewed` when someone last made the same tag again.
+# A tag keeps the keys that start with `low` (its path and a slash) as they were at its revision.
+# `renewed` is when someone last created the same tag again.
 tags = sa.Table(
     "tags",
     metadata,
@@ -202,8 +209,8 @@ tags = sa.Table(
     sa.Index("tags_by_name", "name", "path"),
 )
 
-# A purge took what lay at `path` from the revision `since`, until just before `until`.
-# With an empty path, these are the numbers that a recovery skipped.
+# A purge erased the data at `path` in the revisions [`since`, `until`). A row with an empty path
+# marks revision numbers that a recovery skipped.
 erasures = sa.Table(
     "erasures",
     metadata,
@@ -212,7 +219,7 @@ erasures = sa.Table(
     sa.Column("until", sa.BigInteger, nullable=False, index=True),
 )
 
-# A transaction reads the revision `base`. One that has ended without a commit waits for gc.
+# A transaction reads the revision `base`. One that ended without a commit stays until gc runs.
 transactions = sa.Table(
     "transactions",
     metadata,
@@ -235,8 +242,8 @@ stagings = sa.Table(
     sa.Column("time", TIME, nullable=False),
 )
 
-# The reply to each write that makes no revision, so that a repeated one is applied once.
-# A purge of `path` takes it too.
+# The reply to each write that makes no revision, so that a repeated request is applied once. A
+# purge of `path` deletes the receipt too.
 receipts = sa.Table(
     "receipts",
     metadata,
@@ -246,7 +253,7 @@ receipts = sa.Table(
     sa.Column("time", TIME, nullable=False),
 )
 
-# What a transaction has written. A deleted "key" that ends in a slash is a folder that it cleared.
+# The uncommitted writes of transactions. A deleted `key` that ends in a slash is a cleared folder.
 staged_entries = sa.Table(
     "staged_entries",
     metadata,
@@ -258,7 +265,8 @@ staged_entries = sa.Table(
 )
 VALUE_TABLES = entries, past_entries, staged_entries
 
-# A blob still holds bytes of keys in this range whose rows have gone. A purge looks for them.
+# Each row says that a blob still holds bytes of deleted rows in this range of keys. A purge uses it
+# to find the blobs that it must rewrite.
 dead_ranges = sa.Table(
     "dead_ranges",
     metadata,
@@ -268,7 +276,7 @@ dead_ranges = sa.Table(
     sa.Index("ix_remains_blob", "blob"),
 )
 
-# Blobs that are being deleted, or have been. No upload into one is published.
+# Blobs that are being deleted, or have been. A write whose bytes are in one of them is rejected.
 pending_deletes = sa.Table(
     "pending_deletes",
     metadata,
@@ -277,7 +285,8 @@ pending_deletes = sa.Table(
     sa.Column("time", TIME, nullable=False),
 )
 
-# What a search shows of each node. `summary` and `attributes` are the members of a JSON object.
+# What a search result shows of each node. `summary` and `attributes` are JSON object members,
+# without the braces.
 node_summaries = sa.Table(
     "node_summaries",
     metadata,
@@ -289,7 +298,8 @@ node_summaries = sa.Table(
     info={"replaces": True},
 )
 
-# A row for each scalar and word of each node; see query/index_rows.py. `owner` is the attribute.
+# The search index: a row for each scalar and word of each node; see query/index_rows.py. `owner` is
+# the attribute that the row comes from.
 index_rows = sa.Table(
     "index_rows",
     metadata,
@@ -301,7 +311,8 @@ index_rows = sa.Table(
     sa.Column("owner", KEY, nullable=False),
     sqlite_with_rowid=False,
 )
-# True of every leaf. Only a statement that says so may use the index, which keeps probes off it.
+# This is true of every row. The index below is partial on it, so only a statement that repeats it
+# can use that index, and probes by path stay on the primary key.
 BY_VALUE = "place <> '-'"
 sa.Index(
     "leaves_by_value",

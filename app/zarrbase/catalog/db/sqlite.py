@@ -1,4 +1,4 @@
-"""All that is particular to SQLite."""
+"""Implements the database interface for SQLite."""
 
 import fcntl
 import os
@@ -31,7 +31,7 @@ from zarrbase.errors import (
 
 _OLDEST = 3, 38  # For the operator ->>.
 _BUSY_SECONDS = 120
-# Each connection has its own, so only the one writer gets a large one. In KiB.
+# Page cache sizes in KiB. Each connection has its own cache, so only the writer gets a large one.
 _CACHE, _WRITERS_CACHE = "PRAGMA cache_size = -2000", "PRAGMA cache_size = -32000"
 _THIS_REVISION = "(SELECT max(id) FROM revisions)"  # There is one writer at a time.
 _WILDCARDS = {"%": "*", "_": "?"}
@@ -59,9 +59,10 @@ class SQLite(Database):
                 path.touch(mode=0o600)
         except OSError as error:
             raise SetupError(f"cannot make the database {path}: {error.strerror}") from error
-        # A backup may lie where it cannot be written. With no log beside it, it cannot change.
-        self._is_frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-        if self._is_frozen:
+        # A backup may be on read-only storage. If it has no WAL file, it can be opened as
+        # immutable.
+        self._immutable = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+        if self._immutable:
             url = url.set(
                 database=path.absolute().as_uri(), query={"immutable": "1", "uri": "true"}
             )
@@ -77,33 +78,33 @@ class SQLite(Database):
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine)
         self._writing = threading.Lock()
-        self._turnstile: BinaryIO | None = None
+        self._lock_file: BinaryIO | None = None
 
     def close(self) -> None:
         super().close()
         with self._writing:
-            if self._turnstile is not None:
-                self._turnstile.close()
-                self._turnstile = None
+            if self._lock_file is not None:
+                self._lock_file.close()
+                self._lock_file = None
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """One writer or checkpoint at a time, in any process.
+    def _writer_lock(self) -> Iterator[None]:
+        """Hold the lock that admits one writer or checkpoint at a time, across processes.
 
-        SQLite's own waiting polls, so a writer could starve. And before version 3.51.3, a
+        SQLite's own busy handler polls, so a writer could starve. Also, before SQLite 3.51.3, a
         checkpoint that races another connection's write can lose a commit.
         """
         with self._writing:
-            self._turnstile = self._turnstile or Path(f"{self._path}-writer").open("ab")  # noqa: SIM115
-            fcntl.flock(self._turnstile, fcntl.LOCK_EX)
+            self._lock_file = self._lock_file or Path(f"{self._path}-writer").open("ab")  # noqa: SIM115
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX)
             try:
                 yield
             finally:
-                fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+                fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
     @contextmanager
     def write(self, lock_keys: Collection[str]) -> Iterator[Connection]:
-        with self._turn(), self.read() as connection:
+        with self._writer_lock(), self.read() as connection:
             connection.driver.execute(_WRITERS_CACHE)
             try:
                 connection.driver.execute("BEGIN IMMEDIATE")
@@ -143,11 +144,11 @@ class SQLite(Database):
         connection.driver.executemany(sql, (tuple(map(row.get, names)) for row in rows))
 
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
-        return True  # A write that is under way began after all that have been committed.
+        return True  # Writes are serial, so one in progress is later than every committed revision.
 
     @contextmanager
     def _try_maintenance(self) -> Iterator[bool]:
-        if self._is_frozen:
+        if self._immutable:
             yield True
             return
         lock = FileLock(f"{self._path}-upkeep", blocking=False)
@@ -159,10 +160,11 @@ class SQLite(Database):
             lock.release()
 
     def confirm_maintenance(self) -> None:
-        pass  # A file's lock lasts as long as its process.
+        pass  # A file lock lasts as long as its process.
 
     def names(self, chunks: str) -> list[str]:
-        # The second stays when a data folder is moved, copied or mounted as a whole.
+        # The relative path stays the same when a data folder is moved, copied or mounted as a
+        # whole.
         beside = [os.path.relpath(self._path, os.path.realpath(chunks))] if chunks[0] == "/" else []
         return [str(self._path), *beside]
 
@@ -176,8 +178,8 @@ class SQLite(Database):
         return CorruptionError(f"the database is damaged ({how}); recover it from a backup")
 
     def scrub(self) -> None:
-        with self._turn(), self.read() as connection:
-            # It holds up writers while it waits for readers, so it does not wait long.
+        with self._writer_lock(), self.read() as connection:
+            # The checkpoint blocks writers while it waits for readers, so keep the wait short.
             connection.driver.execute("PRAGMA busy_timeout = 2000")
             try:
                 connection.driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -210,7 +212,7 @@ class SQLite(Database):
 
 @cache
 def _put_rows(table: sa.Table) -> tuple[str, list[str]]:
-    """The statement, and the columns that are its parameters."""
+    """Return the REPLACE statement for `table`, and the columns that are its parameters."""
     given = {"revision": _THIS_REVISION} if table is schema.entries else {}
     names = table.c.keys()
     values = ", ".join(given.get(name, "?") for name in names)
@@ -224,9 +226,9 @@ def _configure(driver: sqlite3.Connection, _record: object) -> None:
         "PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864;"
         f"{_CACHE}; PRAGMA secure_delete = ON"
     )
-    # Damaged text then fails its checksum, which names its key.
+    # Invalid UTF-8 then fails the checksum rather than the decoding, so the error names the key.
     driver.text_factory = methodcaller("decode", "utf-8", "replace")
-    # The functions of Postgres that shared statements call.
+    # Define the Postgres functions that statements for both dialects call.
     driver.create_function("strpos", 2, lambda text, part: text.find(part) + 1, deterministic=True)
     driver.create_function(
         "clock_timestamp", 0, lambda: datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")

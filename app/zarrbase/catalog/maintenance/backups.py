@@ -1,4 +1,7 @@
-"""A backup is a data folder: a SQLite database and its chunks, whatever the catalog runs on."""
+"""Backs up and recovers catalogs.
+
+A backup is a data folder with a SQLite database and its chunks, whatever the catalog runs on.
+"""
 
 import os
 import shutil
@@ -32,14 +35,14 @@ class _Label(msgspec.Struct):
 
     storage_id: str
     revision: int = 0
-    is_sound: bool = False  # If not, the next backup takes none of its blobs on trust.
+    is_sound: bool = False  # If False, the next backup verifies the blobs that are already there.
 
 
 @dataclass(frozen=True, slots=True)
 class Copied:
-    """The latest revision in a copy, and the check of the blobs that were copied to it.
+    """The result of a backup or a recovery: its latest revision, and the check of its blobs.
 
-    It has no revision if damage was found, and an earlier backup was kept in its place.
+    `revision` is None if damage was found, so that the earlier backup was kept instead.
     """
 
     revision: int | None
@@ -47,13 +50,15 @@ class Copied:
 
 
 def back_up(catalog: Catalog, folder: Path, patience: float) -> Copied:
-    """Copy a live catalog as it is at one moment. Raises SetupError.
+    """Copy a consistent snapshot of a live catalog to `folder`.
 
-    An earlier backup in `folder` is brought up to date, and stays whole until the new one is.
+    Raises SetupError.
+
+    An earlier backup in `folder` is updated, and stays usable until the new one is complete.
     """
     place = Settings(folder)
     with catalog.database.maintenance(patience):
-        label = _claim(place, (own := lifecycle.check_storage(catalog)).storage_id)
+        label = _prepare_folder(place, (own := lifecycle.check_storage(catalog)).storage_id)
         if _latest(catalog.database) < label.revision:
             raise SetupError(f"{place.folder} is newer than the catalog; back up to a new folder")
         storage = Directory(place.folder / "chunks")
@@ -87,7 +92,7 @@ def recover(folder: Path, target: Settings) -> Copied:
     """
     if not (place := Settings(folder)).embedded.is_file():
         raise SetupError(
-            f"{place.folder} is no backup and no data folder: it has no catalog.sqlite"
+            f"{place.folder} is not a backup or a data folder: it has no catalog.sqlite"
         )
     with (
         place.existing(may_be_older=True) as source,
@@ -118,7 +123,7 @@ def recover(folder: Path, target: Settings) -> Copied:
             paired = Pairing(own.id, storage_id, new.storage.location)
             catalog_copy.copy_rows(reading, new.database, paired, is_fork=not is_in_place)
         if is_in_place:
-            # Or the old database's gc would take the new one's blobs for abandoned.
+            # Otherwise the old database's gc would delete the new one's blobs as abandoned.
             lifecycle.unpair(source.database, new.database.name)
             blobs.write_owner(new.storage, lifecycle.names_of(new))
         return Copied(_latest(new.database), checked)
@@ -126,10 +131,13 @@ def recover(folder: Path, target: Settings) -> Copied:
 
 @contextmanager
 def _between_writes(database: Database) -> Iterator[sa.Connection]:
-    """A snapshot that has every revision up to its latest, though they commit in any order."""
+    """Open a snapshot that has every revision up to its latest.
+
+    Revisions can commit out of order, so the snapshot is taken while no one writes.
+    """
     with database.snapshot() as snapshot:
         with expiry.alone(database):
-            snapshot.scalar(scopes.LATEST)  # Its first statement fixes what it sees.
+            snapshot.scalar(scopes.LATEST)  # A snapshot is fixed by its first statement.
         yield snapshot
 
 
@@ -146,8 +154,8 @@ def _upgraded(place: Settings, database: Database) -> Iterator[Database]:
             yield copy
 
 
-def _claim(place: Settings, storage_id: str) -> _Label:
-    """The label of the backup that may be replaced in this folder."""
+def _prepare_folder(place: Settings, storage_id: str) -> _Label:
+    """Check that a backup may be written to this folder, and return its label, new or existing."""
     blobs.make_private_folder(place.folder)
     try:
         label = msgspec.json.decode((place.folder / _LABEL).read_bytes(), type=_Label)
@@ -155,20 +163,20 @@ def _claim(place: Settings, storage_id: str) -> _Label:
         if any(
             path.name not in ("lost+found", f"{_LABEL}.partial") for path in place.folder.iterdir()
         ):
-            raise SetupError(f"{place.folder} is not empty, and is no backup") from None
+            raise SetupError(f"{place.folder} is not a backup; choose an empty folder") from None
         _write_label(place, label := _Label(storage_id))
     if label.storage_id != storage_id:
         raise SetupError(f"{place.folder} is a backup of another catalog, or of another copy of it")
     if place.embedded.exists():
         with closing(lifecycle.open_database(sqlite_url(place.embedded))) as earlier:
             if _latest(earlier) > label.revision:
-                raise SetupError(f"{place.folder} has been written to since it was a backup")
+                raise SetupError(f"{place.folder} has been written to; back up to a new folder")
             _check_unused(place, earlier)
     return label
 
 
 def _check_unused(place: Settings, database: Database) -> None:
-    database.close()  # The last connection to close takes the log file with it.
+    database.close()  # Closing the last connection removes the WAL file.
     if Path(f"{place.embedded}-wal").exists():
         raise SetupError(f"{place.embedded} is in use; stop its server first")
 

@@ -1,4 +1,4 @@
-"""Going through the bytes that rows refer to, in the order in which they lie."""
+"""Scans the values that rows refer to, in the order of their blobs and offsets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,8 +15,11 @@ _PLACE = ("blob", "blob_offset", "size", "checksum")
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
-    """A row, by its table and its primary key. A present row has neither of the last two."""
+class RowRef:
+    """Identifies a row by its table and primary key.
+
+    `replaced_by` is set only for a past row, and `transaction_id` only for a staged one.
+    """
 
     table: sa.Table
     key: str
@@ -27,14 +30,14 @@ class Holder:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """Some bytes, and the rows that share them."""
+    """A value's location in a blob, and the rows that refer to it."""
 
     location: Location
-    holders: list[Holder]
+    refs: list[RowRef]
 
     @property
     def part(self) -> Part:
-        return Part(self.holders[0].key, self.location, range(self.location.size))
+        return Part(self.refs[0].key, self.location, range(self.location.size))
 
 
 def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -> Iterator[Value]:
@@ -48,8 +51,8 @@ def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -
     found = trees.union(rows(*numbered) for numbered in enumerate(schema.VALUE_TABLES))
     ordered = snapshot.execute(sa.select(found).order_by(*found.c[_PLACE]))
     for place, same in groupby(ordered, lambda row: row[:4]):
-        holders = [Holder(schema.VALUE_TABLES[row[-1]], *row[4:-1]) for row in same]
-        yield Value(Location(*place), holders)
+        refs = [RowRef(schema.VALUE_TABLES[row[-1]], *row[4:-1]) for row in same]
+        yield Value(Location(*place), refs)
 
 
 def by_blob(found: Iterator[Value]) -> Iterator[tuple[str, list[Value]]]:

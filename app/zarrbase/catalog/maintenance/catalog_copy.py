@@ -1,4 +1,4 @@
-"""Copying a catalog's rows to another database of either kind, and its blobs to other storage."""
+"""Copies a catalog's rows to another database of either kind, and its blobs to other storage."""
 
 from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -25,16 +25,16 @@ _BLOB = attrgetter("location.blob")
 _BLOBS_AT_ONCE = 8
 _LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
 _LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
-# The catalog's own row is merged, and the others hold only work under way.
+# These tables are not copied: `catalog` is updated in place, and the rest hold transient state.
 _LEFT_OUT = {"catalog", "pending_deletes", "sessions", "receipts"}
 _LEFT_OUT |= {"transactions", "stagings", "staged_entries"}
 _TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
 
 
 def copy_rows(reading: sa.Connection, target: Database, paired: Pairing, is_fork: bool) -> None:
-    """Replace the target's rows with those of a snapshot, all or none.
+    """Atomically replace the target's rows with those of a snapshot.
 
-    It `is_fork` if the original may go on, or has gone on, to make revisions that the copy lacks.
+    Set `is_fork` if the original may make, or has made, revisions that the copy lacks.
     """
     with target.setup() as writing:
         own = reading.execute(
@@ -61,9 +61,10 @@ def copy_rows(reading: sa.Connection, target: Database, paired: Pairing, is_fork
 def copy_blobs(
     database: Database, source: Storage, target: Storage, is_trusted: bool
 ) -> tuple[Checked, list[str]]:
-    """Copy the blobs that `database` refers to, unless the target has them, and verify the copies.
+    """Copy the blobs that `database` refers to and the target lacks, and verify the copies.
 
-    What the target has is verified too, unless it `is_trusted`. Also returns its unused blobs.
+    Blobs that the target already has are verified too, unless `is_trusted`. Returns the result of
+    the verification, and the names of the target's unused blobs.
     """
     present, checked = {blob.name: blob.size for blob in target.blobs()}, Checked()
     with database.snapshot() as snapshot, ThreadPoolExecutor(_BLOBS_AT_ONCE) as pool:
@@ -83,7 +84,7 @@ def copy_blobs(
         sizes = {name: max(value.location.end for value in held) for name, held in blobs}
         wanted = {name for name, size in sizes.items() if present.get(name, -1) < size}
         wanted.update(() if is_trusted else [*damaged(target, sizes.keys() - wanted, Checked())])
-        # What an earlier backup has of a blob must not give way to damage.
+        # Never overwrite an earlier backup's copy of a blob with a damaged one.
         wanted.difference_update([*damaged(source, wanted & present.keys(), checked)])
         for some in batched(sorted(wanted), 100 * _BLOBS_AT_ONCE, strict=False):
             list(pool.map(lambda name: _copy(source, target, name, sizes[name]), some))
@@ -93,9 +94,9 @@ def copy_blobs(
 
 
 def _skip_revisions(connection: sa.Connection) -> None:
-    """Set aside more numbers than the original, or an earlier copy, can have used by now.
+    """Skip more revision numbers than the original, or an earlier copy, can have used by now.
 
-    A reader that is pinned to one of them then gets an error, and never other data.
+    A reader that is pinned to one of those numbers then gets an error, rather than different data.
     """
     latest = sa.select(*schema.revisions.c["id", "time"]).order_by(schema.revisions.c.id.desc())
     number, time = connection.execute(latest.limit(1)).first() or (0, datetime.now(UTC))
@@ -114,7 +115,7 @@ def _parameters(table: sa.Table, row: sa.Row[*tuple[Any, ...]]) -> dict[str, Any
 
 
 def _copy(source: Storage, target: Storage, name: str, size: int) -> None:
-    """What the source lacks is left out, for the verification to find."""
+    """Copy one blob. Bytes that the source lacks are skipped, and the verification reports them."""
     writer, last = target.create(name), list[memoryview]()
     try:
         for start in range(0, size, ROUND_BYTES):

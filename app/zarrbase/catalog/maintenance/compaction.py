@@ -1,8 +1,10 @@
-"""Deleting blobs, once what is still wanted has been moved out. The caller holds the maintenance lock.
+"""Deletes blobs after moving their live values out.
 
-A blob is pending_deletes first, which keeps uploads from publishing into it. A new reference to it can
-then only be a copy of an old one, so a snapshot that shows none, taken after all earlier writers
-have ended, proves that there will be none.
+The caller holds the maintenance lock.
+
+A blob is first recorded as a pending delete, which stops uploads from publishing into it. After
+that, a new reference to the blob can only be a copy of an existing one. So if a snapshot taken
+after all earlier writers have ended shows no reference, there will never be one.
 """
 
 from collections.abc import Iterable
@@ -27,7 +29,7 @@ _BLOBS = sa.bindparam("blobs", type_=sa.Text)
 _WAITING = sa.select(pending_deletes.c.blob).where(~pending_deletes.c.deleted)
 _USED = sa.union(*(sa.select(t.c.blob).where(t.c.blob.in_(_WAITING)) for t in schema.VALUE_TABLES))
 _FORGET = pending_deletes.delete().where(Among(pending_deletes.c.blob, _BLOBS))
-_CONDEMN = pending_deletes.insert().values(
+_ADD_PENDING = pending_deletes.insert().values(
     blob=sa.bindparam("name"), deleted=sa.false(), time=sa.func.clock_timestamp()
 )
 _DONE = [
@@ -45,13 +47,16 @@ _REPOINT = {
 
 
 def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
-    """Delete these blobs, and any that a crash left pending_deletes. Returns why some had to stay."""
+    """Delete these blobs, and any pending deletes that a crash left.
+
+    Returns the reason for each blob that could not be deleted.
+    """
     database = catalog.database
     for some in batched(blobs, _ROWS_PER_WRITE, strict=False):
         with expiry.alone(database) as connection:
             connection.run(_FORGET, blobs=as_list(some))
             for name in some:
-                connection.run(_CONDEMN, name=name)
+                connection.run(_ADD_PENDING, name=name)
     with database.read() as connection:
         waiting = {name for (name,) in connection.rows(_WAITING)}
     damaged: dict[str, str] = {}
@@ -64,7 +69,7 @@ def reclaim(catalog: Catalog, blobs: Iterable[str]) -> dict[str, str]:
 
 
 def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
-    """Returns the others."""
+    """Delete the blobs in `waiting` that no row refers to, and return the rest."""
     database = catalog.database
     catalog.storage.stop_appending()
     with expiry.alone(database):
@@ -80,7 +85,7 @@ def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
 
 
 def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
-    """Move the values in pending_deletes blobs to new ones, as many as there is room for."""
+    """Move the values out of the blobs that are pending deletion, as far as free space allows."""
     mover = _Mover(catalog)
     try:
         with catalog.database.snapshot() as snapshot:
@@ -99,7 +104,7 @@ def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
 
 class _Mover:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._packer = catalog, Packer(catalog.storage, is_upkeep=True)
+        self._catalog, self._packer = catalog, Packer(catalog.storage, is_maintenance=True)
         self._moved: list[tuple[Value, Location]] = []
         self._bytes, self.has_flushed = 0, False
 
@@ -121,17 +126,13 @@ class _Mover:
 
     def flush(self) -> None:
         self._packer.finish()
-        rows = ((holder, v.location, new) for v, new in self._moved for holder in v.holders)
+        rows = ((ref, v.location, new) for v, new in self._moved for ref in v.refs)
         for some in batched(rows, _ROWS_PER_WRITE, strict=False):
             with expiry.alone(self._catalog.database) as connection:
-                for holder, old, new in some:
-                    own = {
-                        f"own_{c.name}": getattr(holder, c.name) for c in holder.table.primary_key
-                    }
+                for ref, old, new in some:
+                    own = {f"own_{c.name}": getattr(ref, c.name) for c in ref.table.primary_key}
                     own |= {"old": old.blob, "old_offset": old.offset, "old_size": old.size}
-                    connection.run(
-                        _REPOINT[holder.table], new=new.blob, new_offset=new.offset, **own
-                    )
+                    connection.run(_REPOINT[ref.table], new=new.blob, new_offset=new.offset, **own)
         self._moved, self._bytes, self.has_flushed = [], 0, True
 
     def abandon(self) -> None:

@@ -1,4 +1,4 @@
-"""Dropping the rows that are past their retention. The caller holds the maintenance lock."""
+"""Drops the rows that are past their retention. The caller holds the maintenance lock."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,14 +29,14 @@ from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.formats import versions
 
 _ROWS_PER_WRITE = 20_000
-LOCK_KEY = "\x01upkeep"  # For writes that no other writer can meet.
+LOCK_KEY = "\x01upkeep"  # For maintenance writes that cannot conflict with other writers.
 
 _CUTOFF = sa.bindparam("new_cutoff", type_=sa.BigInteger)
 _past = past_entries.c
 
 
 def is_tagged(*conditions: trees.Condition) -> trees.Condition:
-    """A tag keeps this past row. Only the tags of folders above it are probed for."""
+    """Build the condition that a tag keeps a past row. It probes only the folders above it."""
     lengths = sa.select(sa.func.length(tags.c.low).label("n")).distinct()
     folders = lengths.cte(nesting=True).prefix_with("MATERIALIZED")
     one = sa.literal_column("1", sa.Integer)
@@ -51,9 +51,12 @@ def is_tagged(*conditions: trees.Condition) -> trees.Condition:
 
 
 def _is_read_by_a_transaction() -> trees.Condition:
-    """It reads its own folder, and at its commit looks at the nodes above."""
+    """Build the condition that an open transaction needs a past row.
+
+    A transaction reads its own folder, and its commit checks the nodes above that folder.
+    """
     own = transactions.c
-    # What is left of a key when the characters of its names are trimmed off is its folder.
+    # Trimming every character but "/" from the end of a key leaves its folder.
     folder = sa.func.rtrim(_past.key, sa.func.replace(_past.key, "/", ""), type_=sa.Text)
     is_above = sa.func.substr(own.path + "/", 1, sa.func.length(folder)) == folder
     reader = sa.select(own.base).where(
@@ -86,8 +89,9 @@ _DROP_ENDED = [
     *(t.delete().where(t.c.transaction_id.in_(_ended)) for t in (staged_entries, stagings)),
     transactions.delete().where(transactions.c.ended),
 ]
-# A revision outlasts retention for a while, so that a late copy of its request is still known, and
-# for as long as the view `nodes` needs its time, or a transaction must learn of it at its commit.
+# A revision's row is kept past the retention cutoff for a while, so that a delayed retry of its
+# request is still recognised. It also stays while the view `nodes` needs its time, or while a
+# transaction must see it at its commit.
 _first_base = sa.select(sa.func.min(transactions.c.base)).scalar_subquery()
 _unused = sa.except_(
     sa.select(revisions.c.id).where(
@@ -100,7 +104,7 @@ _unused = sa.except_(
 _DROP_RECORDS = [
     deletions.delete().where(deletions.c.revision <= _CUTOFF),
     thinnings.delete().where(thinnings.c.until <= _CUTOFF),
-    # A purge follows moves, however old.
+    # Moves are kept for ever, since a purge follows them however old they are.
     revisions.delete().where(
         revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
     ),
@@ -110,7 +114,7 @@ _DROP_RECORDS = [
 
 
 def parse_retention(text: str) -> int | None:
-    """Seconds, or None for ever. Raises InvalidError."""
+    """Parse a retention into seconds, or None for ever. Raises InvalidError."""
     return versions.seconds_in(text, "a retention")
 
 
@@ -126,18 +130,22 @@ def set_retention(database: Database, seconds: int | None) -> None:
 
 
 def next_cutoff(connection: Connection, seconds: int | None) -> int:
-    """The oldest revision that must stay whole."""
+    """Return the next retention cutoff: the oldest revision that must stay fully readable."""
     cutoff: int = connection.value(CUTOFF)
     if seconds is None:
         return cutoff
     oldest = time_text(datetime.now(UTC) - timedelta(seconds=seconds))
-    # The database's clock made the times, and may be ahead of this one.
+    # Revision times come from the database's clock, which may be ahead of this one. So a retention
+    # of 0 takes the latest revision.
     wanted: int = connection.value(scopes.AT_TIME if seconds else scopes.LATEST, time=oldest) or 0
     return max(cutoff, wanted)
 
 
 def expire(database: Database, seconds: int | None) -> tuple[int, int]:
-    """Drop what is older than `seconds`. Returns the cutoff, and how many versions went."""
+    """Drop history older than `seconds`.
+
+    Returns the retention cutoff, and the number of past values dropped.
+    """
     known = {"idle_since": time_text(idle_since())}
     with alone(database) as connection:
         connection.run(_END_IDLE, **known)
@@ -166,9 +174,10 @@ def drop_ended_transactions(database: Database) -> None:
 
 @contextmanager
 def alone(database: Database) -> Iterator[Connection]:
-    """A short write with no other beside it, so that every earlier one has ended."""
+    """Open a short write that excludes all other writers, so every earlier write has ended."""
     with database.read() as connection:
-        # Or new writers would queue behind this one for as long as the slowest of these takes.
+        # Wait before locking, or new writers would queue behind this one until the slowest current
+        # writer ends.
         database.wait_for_writers(connection, "")
     with database.write([""]) as connection:
         database.confirm_maintenance()

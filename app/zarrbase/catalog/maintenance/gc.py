@@ -1,4 +1,4 @@
-"""gc: reclaiming expired history, abandoned uploads and mostly dead blobs."""
+"""Runs garbage collection, which reclaims expired history, abandoned uploads and sparse blobs."""
 
 import time
 from collections.abc import Iterator
@@ -25,14 +25,14 @@ from zarrbase.catalog.read import trees
 from zarrbase.catalog.versions.open_transactions import IS_ALIVE, idle_since
 from zarrbase.formats.wire.reports import Collected
 
-# The server collects once in each span of the retention, within these bounds.
+# The server runs gc once per retention period, with the interval clamped to these bounds.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 10, 6 * 3600
 _THINNING_SECONDS = 15 * 60  # While there are partial writes to thin.
 _ABANDONED_SECONDS = (limits.UPLOAD_HOURS + 1) * 3600
 
 
 def _survey() -> sa.Select[str, int, int, int]:
-    """For each blob: how many values are wanted, their bytes, and how many others it has held."""
+    """Select, for each blob, the count and bytes of its live values, and a count of dead ones."""
     zero, one = (sa.literal_column(digit, sa.BigInteger) for digit in "01")
 
     def rows(table: sa.Table, is_wanted: trees.Condition) -> sa.Select[*tuple[Any, ...]]:
@@ -68,7 +68,7 @@ def collect(
     database = catalog.database
     seconds = expiry.retention(database) if retention is None else expiry.parse_retention(retention)
     with database.maintenance(patience):
-        # To another catalog's storage, every blob would look abandoned.
+        # If the storage were another catalog's, every blob would look abandoned.
         lifecycle.check_ownership(catalog)
         if dry_run:
             with database.read() as connection:
@@ -83,17 +83,17 @@ def collect(
         thinned = (
             partial_writes.Thinned() if seconds is None else partial_writes.thin(database, dry_run)
         )
-        doomed = list(_doomed(catalog, cutoff, thinned.blobs))
-        problems = {} if dry_run else compaction.reclaim(catalog, (b.name for b, _ in doomed))
+        garbage = list(_garbage(catalog, cutoff, thinned.blobs))
+        problems = {} if dry_run else compaction.reclaim(catalog, (b.name for b, _ in garbage))
         with database.read() as connection:
             held = holds.find(connection, cutoff)
-    compacted = sum(kept is not None for _, kept in doomed)
-    freed = sum(blob.size - (kept or 0) for blob, kept in doomed)
+    compacted = sum(kept is not None for _, kept in garbage)
+    freed = sum(blob.size - (kept or 0) for blob, kept in garbage)
     if dry_run:
         freed += thinned.bytes
     versions += thinned.versions
     return Collected(
-        cutoff, versions, len(doomed) - compacted, compacted, freed, [*problems.values()], held
+        cutoff, versions, len(garbage) - compacted, compacted, freed, [*problems.values()], held
     )
 
 
@@ -106,8 +106,8 @@ def seconds_until_due(database: Database) -> float:
     return max(span, _SHORTEST_SECONDS) - (datetime.now(UTC) - time_of(collected)).total_seconds()
 
 
-def _doomed(catalog: Catalog, cutoff: int, thinned: set[str]) -> Iterator[tuple[Blob, int | None]]:
-    """The blobs worth deleting, each with the bytes to move out, or None if it has no value."""
+def _garbage(catalog: Catalog, cutoff: int, thinned: set[str]) -> Iterator[tuple[Blob, int | None]]:
+    """Yield each blob worth deleting, with the size of its live values, or None if it has none."""
     old = time.time() - _ABANDONED_SECONDS
     with catalog.database.snapshot() as snapshot:
         known = {"new_cutoff": cutoff, "idle_since": idle_since()}
@@ -118,6 +118,6 @@ def _doomed(catalog: Catalog, cutoff: int, thinned: set[str]) -> Iterator[tuple[
                 row = next(surveyed, None)
             wanted, kept, dead = map(int, row[1:]) if row and row[0] == blob.name else (0, 0, 0)
             is_sparse = kept < blob.size * (0.9 if blob.name in thinned else 0.5)
-            # In a fresh blob, bytes that no row has ever had may be an upload under way.
+            # In a recent blob, bytes that no row has ever referred to may be an upload in progress.
             if (dead or blob.modified < old) and (not wanted or is_sparse):
                 yield blob, kept if wanted else None

@@ -1,4 +1,4 @@
-"""Reporting what tags and open transactions keep from gc."""
+"""Reports the data that tags and open transactions keep from gc."""
 
 from collections.abc import Iterator
 
@@ -26,7 +26,7 @@ _OLD_TAGS = (
 
 
 def find(connection: Connection, cutoff: int) -> list[Hold]:
-    """Each folder whose tags keep old versions, and each open transaction, the largest first."""
+    """List the folders whose tags keep expired values, and the open transactions, largest first."""
     found = [*_of_tags(connection, cutoff), *_of_transactions(connection, cutoff)]
     return sorted(found, key=lambda hold: (-hold.bytes, hold.path))
 

@@ -1,4 +1,4 @@
-"""Verifying that every row has its bytes, and that they match its checksum."""
+"""Verifies that every row's bytes exist and match its checksum."""
 
 from collections.abc import Iterable, Iterator
 from itertools import batched
@@ -18,7 +18,7 @@ from zarrbase.errors import CorruptionError
 from zarrbase.formats.wire.reports import Checked, Damage
 
 _MOST_PROBLEMS = 1000
-_LINKS = sa.select(
+_LINKED_FILES = sa.select(
     *schema.entries.c["key", "revision", "blob", "blob_offset", "size", "checksum"]
 ).where(~schema.is_own_blob(schema.entries))
 _STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), strict=True))
@@ -27,12 +27,12 @@ _STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), stri
 def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checked:
     """Read the values, and add the outcome to `checked`."""
     for some in batched(found, 500, strict=False):
-        checked.versions += sum(len(value.holders) for value in some)
+        checked.versions += sum(len(value.refs) for value in some)
         checked.bytes += sum(value.location.size for value in some)
         for value, error in _damaged(storage, some):
-            for holder in value.holders:
-                message = holder.key + str(error).removeprefix(value.part.key)
-                _note(checked, holder.table, holder.key, holder.revision, message)
+            for ref in value.refs:
+                message = ref.key + str(error).removeprefix(value.part.key)
+                _note(checked, ref.table, ref.key, ref.revision, message)
     return checked
 
 
@@ -59,14 +59,15 @@ def _note(checked: Checked, table: sa.Table, key: str, revision: int, message: s
 
 
 def check(catalog: Catalog, patience: float) -> Checked:
-    """Read everything that is kept, the history too. Raises BusyError."""
+    """Read and verify everything that is kept, including the history. Raises BusyError."""
     checked = Checked()
-    # With the lock, a blob that is missing has not just been compacted.
+    # The maintenance lock stops gc, so a missing blob is damage and not a recent compaction.
     with catalog.database.maintenance(patience), catalog.database.snapshot() as snapshot:
         lifecycle.check_storage(catalog)
         verify_documents(checked, snapshot)
-        # A link in the history is expected to go stale.
-        for key, revision, *place in snapshot.execute(_LINKS):
+        # Only present linked files are checked, since those in the history are expected to go
+        # stale.
+        for key, revision, *place in snapshot.execute(_LINKED_FILES):
             checked.versions += 1
             try:
                 linked_files.verify(key, Location(*place))

@@ -1,4 +1,4 @@
-"""Telling apart the datasets that have occupied one path, one after another."""
+"""Distinguishes the datasets that have occupied one path at different times."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -34,10 +34,11 @@ _A_SURVIVOR = (
 def spans_of_last(
     connection: Connection, path: str, since: int, until: int
 ) -> Iterator[tuple[int, int]]:
-    """When `path` held the data that the revision `until` moved away, going back to `since`.
+    """Yield the revision spans in which `path` held the data that the revision `until` moved away.
 
-    One occupant ends and the next begins at a revision that no key under `path` outlasted. Only a
-    restore makes an earlier one the same data.
+    The search goes back as far as `since`. One dataset ends and the next begins at a revision that
+    no key under `path` survived. An earlier span counts as the same data only if a restore brought
+    it back.
     """
     bounds, own_keys = bounds_of(path), nodes.document_keys(path)
     rows = connection.rows(_NODES, since=since, until=until, **bounds)

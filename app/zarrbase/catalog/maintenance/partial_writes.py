@@ -1,8 +1,11 @@
-"""Dropping the middle of a run of partial writes. The caller holds the maintenance lock.
+"""Thins runs of partial writes.
 
-An instrument that fills a shard frame by frame stores the whole shard each time. Of such a run,
-only the versions at its ends and those that something pins are kept. The version before a gap is
-stretched across it, so that the history shows one change, and `thinnings` forbids reading the gap.
+The caller holds the maintenance lock.
+
+An instrument that fills a shard frame by frame stores the whole shard each time. Of such a run, gc
+keeps only the first and last versions, and any that are pinned, as by a tag or a transaction. The
+version before a gap is extended across it, so that the history shows one change, and a row in
+`thinnings` forbids reading the gap.
 """
 
 from bisect import bisect_left
@@ -27,7 +30,11 @@ _PAUSE = timedelta(minutes=limits.RUN_PAUSE_MINUTES)
 
 @dataclass(frozen=True, slots=True)
 class _Version:
-    """`span` is when it came and went, if one author did both within a run."""
+    """A past value of a key.
+
+    `span` holds the times when it was written and replaced. It is set only if the same author
+    replaced it with a partial write, and with no long pause.
+    """
 
     key: str
     revision: int
@@ -112,7 +119,7 @@ def thin(database: Database, dry_run: bool) -> Thinned:
             first = min(version.revision for version in versions)
             changes = connection.rows(_OTHER_CHANGES, first=first - 1, **bounds_of(array))
         pins = {revision - back for (revision,) in changes for back in (0, 1)}
-        # No tag can be made and no transaction begun between the look at them and the dropping.
+        # With writers excluded, no tag or transaction can appear between this check and the drop.
         with database.read() if dry_run else expiry.alone(database) as connection:
             pins.update(tag.revision for tag in tags.around(connection, array))
             pins.update(base for (base,) in connection.rows(_BASES))
@@ -168,7 +175,7 @@ def _version(
 
 
 def _middle_of(versions: Iterator[_Version]) -> Iterator[_Version]:
-    """Of one key's versions, those that a partial write made and another soon replaced."""
+    """Yield the versions of one key that one partial write made and another soon replaced."""
     previous, amendments = None, 0
     for version in versions:
         is_made_so = previous and previous.is_amended and previous.replaced_by == version.revision
@@ -208,7 +215,7 @@ def _drop(connection: Connection, array: str, versions: list[_Version]) -> None:
 
 
 def _merged(versions: list[_Version]) -> list[list[int]]:
-    """The spans of revisions in which any of them was present."""
+    """Return the merged spans of revisions in which any of `versions` was current."""
     spans: list[list[int]] = []
     for since, until in sorted((v.revision, v.replaced_by) for v in versions):
         if spans and since <= spans[-1][1]:

@@ -1,4 +1,4 @@
-"""Where a folder's data has been, which tags keep it, and where else it is now."""
+"""Traces a folder's data for a purge: its former paths, the tags that keep it, and its copies."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -25,7 +25,7 @@ MOVES = sa.select(*revisions.c["id", "source", "path"]).where(revisions.c.action
 
 @dataclass(frozen=True, slots=True)
 class Residence:
-    """The data was at `path` from one revision, until another took it away."""
+    """A period in which the data was at `path`: the revisions [`since`, `until`)."""
 
     path: str
     since: int = 0
@@ -37,7 +37,10 @@ class Residence:
 
 
 def _is_the_same(table: sa.Table) -> trees.Condition:
-    """A row is a node, or has bytes, that has been in the folder from `own_low` to `own_high`."""
+    """Build the condition that a row is the same data as some row of a folder, past or present.
+
+    That means the same node identity or the same bytes. `own_low` and `own_high` bound the folder.
+    """
 
     def own(name: str) -> sa.Select[*tuple[Any, ...]]:
         def inside(other: sa.Table) -> trees.Condition:
@@ -66,23 +69,23 @@ _SURVIVORS = sa.select(entries.c.key).where(_is_the_same(entries)).order_by(entr
 
 
 def residences_of(connection: Connection, path: str) -> list[Residence]:
-    """`path` itself, and where what lies there was before it was moved there."""
+    """Return the residence at `path`, and the earlier ones of data that was moved there."""
     moves = connection.rows(MOVES)
     arrivals = sorted((target + "/", number, source) for number, source, target in moves)
     departures = defaultdict[str, list[tuple[int, str]]](list)
     for number, source, target in moves:
         departures[source].append((number, target))
 
-    def into(stay: Residence) -> Iterator[tuple[int, str, str]]:
+    def into(period: Residence) -> Iterator[tuple[int, str, str]]:
         for low, high in [
-            *((f"{p}/", f"{p}/\0") for p in keys.ancestors_of(stay.path)),
-            stay.bounds.values(),
+            *((f"{p}/", f"{p}/\0") for p in keys.ancestors_of(period.path)),
+            period.bounds.values(),
         ]:
             for target, number, source in arrivals[
                 bisect_left(arrivals, (low,)) : bisect_left(arrivals, (high,))
             ]:
-                if stay.since <= number < stay.until:
-                    here = max(target[:-1], stay.path, key=len)
+                if period.since <= number < period.until:
+                    here = max(target[:-1], period.path, key=len)
                     yield number, here, source + here[len(target) - 1 :]
 
     def leaving(place: str) -> list[tuple[int, str]]:
@@ -90,13 +93,13 @@ def residences_of(connection: Connection, path: str) -> list[Residence]:
 
     found, waiting = {Residence(path): None}, [Residence(path)]
     while waiting:
-        stay = waiting.pop()
-        for number, here, before in into(stay):
+        period = waiting.pop()
+        for number, here, before in into(period):
             later = min(
-                (move for move in leaving(here) if number < move[0] < stay.until), default=None
+                (move for move in leaving(here) if number < move[0] < period.until), default=None
             )
-            # What only passed through is alive elsewhere, and so is its earlier history.
-            if later is None or keys.is_within(later[1], stay.path):
+            # Skip data that only passed through: it lives on elsewhere, with its earlier history.
+            if later is None or keys.is_within(later[1], period.path):
                 since = max((n for n, _ in leaving(before) if n < number), default=0)
                 for span in occupancy.spans_of_last(connection, before, since, number):
                     if (earlier := Residence(before, *span)) not in found:
@@ -105,13 +108,13 @@ def residences_of(connection: Connection, path: str) -> list[Residence]:
     return list(found)
 
 
-def tags_of(connection: Connection, path: str, stay: Residence) -> tuple[list[Tag], list[Tag]]:
-    """The tags that keep the data during a stay, and those that keep only other data there."""
+def tags_of(connection: Connection, path: str, period: Residence) -> tuple[list[Tag], list[Tag]]:
+    """Return the tags that keep the data during a residence, and those that keep other data."""
     ours, others = list[Tag](), list[Tag]()
-    for tag in tags.around(connection, stay.path):
-        then, shared = trees.past(connection, tag.revision), max(tag.path, stay.path, key=len)
-        if stay.since <= tag.revision < stay.until and not listings.is_empty(then, shared):
-            is_ours = stay.until == ALWAYS or then.rows(
+    for tag in tags.around(connection, period.path):
+        then, shared = trees.past(connection, tag.revision), max(tag.path, period.path, key=len)
+        if period.since <= tag.revision < period.until and not listings.is_empty(then, shared):
+            is_ours = period.until == ALWAYS or then.rows(
                 _the_same, **_own(path), **bounds_of(shared)
             )
             (ours if is_ours else others).append(tag)
@@ -119,7 +122,10 @@ def tags_of(connection: Connection, path: str, stay: Residence) -> tuple[list[Ta
 
 
 def survivors(connection: Connection, path: str) -> list[str]:
-    """The topmost folders elsewhere that have its nodes or its bytes now, by a copy or a move."""
+    """Return the topmost other folders that now have the nodes or bytes of `path`.
+
+    They got them by a copy or a move.
+    """
     found = {keys.parent_of(key) for (key,) in connection.run(_SURVIVORS, **_own(path))}
     outside = {folder for folder in found if not keys.is_within(folder, path)}
     return sorted(f for f in outside if outside.isdisjoint(keys.ancestors_of(f)))[:_MOST_SURVIVORS]

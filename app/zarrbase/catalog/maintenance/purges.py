@@ -1,4 +1,4 @@
-"""Erasing a folder or a key for good: its values, its history and its bytes."""
+"""Purges a folder or a key: permanently erases its values, its history and its bytes."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -67,7 +67,7 @@ _ERASE = [
         _is_within(schema.thinnings.c.path), _during(schema.thinnings.c.until)
     ),
     schema.receipts.delete().where(_is_within(schema.receipts.c.path)),
-    # The names of keys and the messages may tell as much as the values.
+    # Key names and messages can be as sensitive as the values, so blank them too.
     log.update()
     .where(log.c.first_key >= sa.bindparam("low"), log.c.last_key <= sa.bindparam("high"))
     .where(_during(log.c.id), sa.func.coalesce(log.c.action, "") != "purge")
@@ -88,28 +88,34 @@ _BLOBS = sa.select(dead_ranges.c.blob).where(
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
-    """A stay, with the tags that keep its data, and those that keep other data at its path."""
+class _Site:
+    """A residence to erase, with the tags that keep its data, and the tags to spare.
 
-    stay: Residence
+    A spared tag keeps only other data at the same path.
+    """
+
+    period: Residence
     kept_by: list[Tag]
     spared: list[Tag]
 
     @property
     def parameters(self) -> dict[str, Any]:
-        stay, spared = self.stay, as_list([f"{tag.path}\n{tag.name}" for tag in self.spared])
+        period, spared = self.period, as_list([f"{tag.path}\n{tag.name}" for tag in self.spared])
         return {
-            "folder": stay.path,
-            "from_": stay.since,
-            "to": stay.until,
+            "folder": period.path,
+            "from_": period.since,
+            "to": period.until,
             "spared": spared,
-            **stay.bounds,
+            **period.bounds,
         }
 
 
 def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run: bool) -> Purged:
-    """Raises ConflictError if a tag keeps any of it, unless `with_tags`. It is safe to repeat."""
-    origin.author.rights.require(ADMIN, "")  # It follows moves, and names copies, anywhere.
+    """Permanently erase `path` and its history.
+
+    It is safe to repeat. Raises ConflictError if a tag keeps any of the data, unless `with_tags`.
+    """
+    origin.author.rights.require(ADMIN, "")  # A purge reaches moves and copies in any folder.
     database = catalog.database
     if not (path := keys.clean_path(path)) or keys.is_metadata_key(path):
         raise InvalidError(f"give the path of a node or a folder to purge, not {path!r}")
@@ -121,48 +127,48 @@ def purge(catalog: Catalog, origin: Origin, path: str, with_tags: bool, dry_run:
         with database.read() as connection:
             earlier = revisions.made_before(connection, origin, ("purge", path))
             if earlier is not None and not connection.rows(
-                _BLOBS, **_Place(Residence(path), [], []).parameters
+                _BLOBS, **_Site(Residence(path), [], []).parameters
             ):
                 return Purged(earlier, 0, 0, [], [], [])
-            marks = _marks(connection)
-            found, places = _survey(connection, path)
+            seen = _moves_and_tags(connection)
+            found, sites = _survey(connection, path)
 
         def work(draft: Draft) -> None:
-            # The survey holds up no writer, so it is made again if it may be out of date.
-            is_current = _marks(draft.connection) == marks
+            # The survey ran without blocking writers, so repeat it if a move or a tag has changed.
+            is_current = _moves_and_tags(draft.connection) == seen
             _erase(
-                draft, path, places if is_current else _survey(draft.connection, path)[1], with_tags
+                draft, path, sites if is_current else _survey(draft.connection, path)[1], with_tags
             )
 
         plan = Plan(keys=[path], folders=[path], action="purge", path=path)
         revision = revisions.commit(database, origin, plan, ("purge", path), work, [""])
-        _reclaim(catalog, path, places)
+        _reclaim(catalog, path, sites)
     return replace(found, revision=revision)
 
 
-def _marks(connection: Connection) -> tuple[list[Any], list[Any]]:
+def _moves_and_tags(connection: Connection) -> tuple[list[Any], list[Any]]:
     return sorted(connection.rows(path_history.MOVES)), sorted(connection.rows(_TAGS))
 
 
-def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Place]]:
+def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Site]]:
     if array := moves.array_above(Tree(connection), path):
         raise InvalidError(f"{path} is a part of the array {array}; purge that as a whole")
-    stays = path_history.residences_of(connection, path)
-    places = [_Place(stay, *path_history.tags_of(connection, path, stay)) for stay in stays]
-    sizes = [connection.rows(s, **place.parameters)[0] for place in places for s in _SIZES]
+    periods = path_history.residences_of(connection, path)
+    sites = [_Site(period, *path_history.tags_of(connection, path, period)) for period in periods]
+    sizes = [connection.rows(s, **site.parameters)[0] for site in sites for s in _SIZES]
     versions, size = (sum(int(n or 0) for n in column) for column in zip(*sizes, strict=True))
-    if not (versions or any(connection.rows(s, **places[0].parameters) for s in (_BLOBS, _STAGED))):
+    if not (versions or any(connection.rows(s, **sites[0].parameters) for s in (_BLOBS, _STAGED))):
         raise NoNodeError(f"there is nothing at {path!r}, now or in the history")
-    kept_by = list(dict.fromkeys(tag for place in places for tag in place.kept_by))
-    former = sorted({stay.path for stay in stays if not keys.is_within(stay.path, path)})
+    kept_by = list(dict.fromkeys(tag for site in sites for tag in site.kept_by))
+    former = sorted({period.path for period in periods if not keys.is_within(period.path, path)})
     return Purged(
         None, versions, size, kept_by, former, path_history.survivors(connection, path)
-    ), places
+    ), sites
 
 
-def _erase(draft: Draft, path: str, places: list[_Place], with_tags: bool) -> None:
+def _erase(draft: Draft, path: str, sites: list[_Site], with_tags: bool) -> None:
     kept_by = dict.fromkeys(
-        f"{t.name!r} on {t.path or '/'}" for place in places for t in place.kept_by
+        f"{t.name!r} on {t.path or '/'}" for site in sites for t in site.kept_by
     )
     if kept_by and not with_tags:
         raise ConflictError(
@@ -170,25 +176,27 @@ def _erase(draft: Draft, path: str, places: list[_Place], with_tags: bool) -> No
             "pass tags=True, or --tags"
         )
     connection = draft.connection
-    for place in places:
+    for site in sites:
         for statement in _ERASE:
-            connection.run(statement, **place.parameters)
-        # A reader of these revisions must not take what is missing for fill values.
-        spared, stay = sorted(tag.revision for tag in place.spared), place.stay
-        for before, until in pairwise([stay.since - 1, *spared, min(stay.until, draft.revision)]):
-            connection.run(_NOTE_ERASURE, folder=stay.path, from_=before + 1, to=until)
-    connection.run(_END_TRANSACTIONS, **places[0].parameters)
+            connection.run(statement, **site.parameters)
+        # Record the erasure, so that a reader of these revisions gets an error, not fill values.
+        spared, period = sorted(tag.revision for tag in site.spared), site.period
+        for before, until in pairwise(
+            [period.since - 1, *spared, min(period.until, draft.revision)]
+        ):
+            connection.run(_NOTE_ERASURE, folder=period.path, from_=before + 1, to=until)
+    connection.run(_END_TRANSACTIONS, **sites[0].parameters)
     search_index.drop_folder(draft, path)
 
 
-def _reclaim(catalog: Catalog, path: str, places: list[_Place]) -> None:
+def _reclaim(catalog: Catalog, path: str, sites: list[_Site]) -> None:
     expiry.drop_ended_transactions(catalog.database)
     with catalog.database.read() as connection:
-        blobs = {row[0] for place in places for row in connection.rows(_BLOBS, **place.parameters)}
+        blobs = {row[0] for site in sites for row in connection.rows(_BLOBS, **site.parameters)}
     problems = compaction.reclaim(catalog, sorted(blobs))
     catalog.database.scrub()
     if left := [problem for blob, problem in problems.items() if blob in blobs]:
         raise CorruptionError(
-            f"{path} has gone from the catalog, but some of its bytes share a blob that cannot be "
-            f"rewritten: {left[0]}. Deal with that, and purge again."
+            f"{path} is gone from the catalog, but some of its bytes share a blob that cannot be "
+            f"rewritten: {left[0]}. Fix that, then purge again."
         )

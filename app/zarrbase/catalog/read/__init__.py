@@ -1,1 +1,1 @@
-"""Reads of keys in the present, in a past version or in a transaction."""
+"""Reads keys in the present, in a past version or in a transaction."""

@@ -1,4 +1,4 @@
-"""Naming who got there first."""
+"""Builds a ConflictError that names the other writer."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, merges
 from zarrbase.formats.metadata.merges import MergeConflict
 
-# The search for the edit that changed a field gives up after this much.
+# Limits on the search through a document's history for the edit that changed a field.
 _MOST_VERSIONS, _MOST_BYTES = 2000, 64 << 20
 
 _KEY = sa.bindparam("key", type_=sa.Text)
@@ -32,15 +32,17 @@ _AUTHOR = (
 )
 
 
-def blame(connection: Connection, key: str, clash: MergeConflict) -> ConflictError:
-    """The error for a clash in the document at `key`, with the author of the other change."""
+def blame(connection: Connection, key: str, conflict: MergeConflict) -> ConflictError:
+    """Build the error for a merge conflict at `key`, naming the author of the other change."""
 
     def aspect(identity: int | None, text: str | None) -> object:
         content = json.loads(text or "{}")
-        if clash.attribute is None:
-            return content.get("shape") if clash.verb == "resized" else identity
+        if conflict.attribute is None:
+            return content.get("shape") if conflict.verb == "resized" else identity
         attributes = documents.attributes_in(key, content)
-        return clash.attribute in attributes and merges.fingerprint(attributes[clash.attribute])
+        return conflict.attribute in attributes and merges.fingerprint(
+            attributes[conflict.attribute]
+        )
 
     present = connection.rows(_PRESENT, key=key)
     revision, identity, text = present[0] if present else (None, None, None)
@@ -52,17 +54,18 @@ def blame(connection: Connection, key: str, clash: MergeConflict) -> ConflictErr
             revision = replaced_by
             break
         revision = made
-    return by(connection, revision, keys.parent_of(key), clash)
+    return by(connection, revision, keys.parent_of(key), conflict)
 
 
 def by(
-    connection: Connection, revision: int | None, path: str, clash: MergeConflict
+    connection: Connection, revision: int | None, path: str, conflict: MergeConflict
 ) -> ConflictError:
-    return clash.error(path, *author_of(connection, revision))
+    """Build the error for a merge conflict with a known revision."""
+    return conflict.error(path, *author_of(connection, revision))
 
 
 def author_of(connection: Connection, revision: int | None) -> tuple[str | None, str]:
-    """Who made a revision, and words that say when."""
+    """Return a revision's author, and a phrase for error messages that says when it was made."""
     for name, time in connection.rows(_AUTHOR, revision=revision):
         return name, f" at {time_of(time).isoformat(timespec='seconds')} (revision {revision})"
     return None, ""

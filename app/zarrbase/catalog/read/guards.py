@@ -1,4 +1,8 @@
-"""Refusing a chunk that would undo what its writer has not seen, or that lies outside its array."""
+"""Checks the guards of chunk writes.
+
+A guard rejects a chunk that would overwrite changes its writer has not seen, or that lies outside
+its array.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -14,20 +18,22 @@ from zarrbase.formats.wire import guards
 from zarrbase.formats.wire.batch import Guard
 from zarrbase.formats.wire.guards import ArrayState
 
-# The checksum and the state of each array's document, as this process last saw it. An entry is
-# used only while the database has that checksum and identity.
+# Caches the checksum and the state of each array's document. An entry is used only while the
+# database still has that checksum and identity.
 _arrays = LRUCache[tuple[Database, str], tuple[int, ArrayState]](10_000)
 _lock = threading.Lock()
 
 
 def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]) -> None:
-    """Raise ConflictError. `at` gives the rows of the key and of the guard's node."""
+    """Raise ConflictError if `guard` fails. `at` looks up the rows of the chunk and its array."""
     node, present, path = at(guard.node), at(key), keys.parent_of(guard.node)
     array = state_of(tree, node) if node and node.is_document else None
-    if clash := guards.conflict_with(guard, array):
+    if conflict := guards.conflict_with(guard, array):
         is_public = tree.sources is PRESENT
         raise (
-            conflicts.blame(tree.connection, guard.node, clash) if is_public else clash.error(path)
+            conflicts.blame(tree.connection, guard.node, conflict)
+            if is_public
+            else conflict.error(path)
         )
     if guards.is_stale(guard, array, present.checksum if present else None):
         author, _ = conflicts.author_of(tree.connection, present.revision if present else None)
@@ -49,7 +55,11 @@ def state_of(tree: Tree, node: Stored) -> ArrayState:
 
 
 def sufficient_document(database: Database, given: Sequence[Guard]) -> tuple[str, int, int] | None:
-    """The key, identity and checksum of one document under which all the guards surely hold."""
+    """Return the key, identity and checksum of a cached document that satisfies all the guards.
+
+    While that document is unchanged, the guards hold whatever the chunks contain. Returns None if
+    no such document is cached.
+    """
     node = given[0].node
     with _lock:
         checksum, array = _arrays.get((database, node), (None, None))

@@ -1,4 +1,4 @@
-"""Finding the values of keys."""
+"""Looks up the values of keys, and renders documents for each view."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -22,16 +22,16 @@ from zarrbase.formats.metadata import consolidated, documents, portable
 from zarrbase.formats.wire.batch import STRICT_VIEWS, Array, Gone, View
 from zarrbase.values import jsontext
 
-_PLACE = ("key", "blob", "blob_offset", "size", "checksum")
-_OUTLINE = (*_PLACE, "kind", "consolidated", "provenance", "revision", "identity")
+_LOCATION = ("key", "blob", "blob_offset", "size", "checksum")
+_OUTLINE = (*_LOCATION, "kind", "consolidated", "provenance", "revision", "identity")
 _IDENTITY, _CHECKSUM = map(_OUTLINE.index, ("identity", "checksum"))
 _ANYWHERE = sa.select(
-    trees.rows_of(tuple(map(Source, schema.VALUE_TABLES)), _PLACE, trees.is_listed)
+    trees.rows_of(tuple(map(Source, schema.VALUE_TABLES)), _LOCATION, trees.is_listed)
 )
 
 
 def _values(sources: Sources) -> sa.ClauseElement:
-    """The rows of `keys`, with no text for those that are also among `unread`."""
+    """Select the rows of `keys`, leaving out the text of nodes that are also in `unread`."""
     row = trees.rows_of(sources, [*_OUTLINE, "text", "types"], trees.is_listed).c
     is_unread = row.kind.is_not(None) & Spread(row.key, sa.bindparam("unread"))
     texts = (sa.case((is_unread, sa.null()), else_=row[n]).label(n) for n in ("text", "types"))
@@ -39,7 +39,7 @@ def _values(sources: Sources) -> sa.ClauseElement:
 
 
 def _members(sources: Sources) -> sa.ClauseElement:
-    """The documents under a path in one snapshot, or none if there are too many."""
+    """Select the documents under a path in one snapshot, or none if they exceed the limits."""
     most_documents = 2 * consolidated.MOST_NODES  # A v2 node has two.
     found = trees.first_of(
         sources, ["key", "kind", "size"], trees.is_document_inside, most_documents + 1
@@ -51,7 +51,7 @@ def _members(sources: Sources) -> sa.ClauseElement:
             sa.func.sum(found.c.size) <= consolidated.MOST_BYTES,
         )
     ).scalar_subquery()
-    # An empty range, where a filter would make SQLite scan the documents to discard each.
+    # Use an empty range: with a filter, SQLite would scan the documents just to discard them.
     high = sa.case((is_small, sa.bindparam("high")), else_="")
     members = trees.rows_of(
         sources,
@@ -69,9 +69,9 @@ class Value:
     checksum: int
     content: bytes | Location
     revision: int
-    # `content` includes the documents of other keys, which `checksum` does not cover.
+    # True if `content` embeds the documents of other keys, which `checksum` does not cover.
     consolidated: bool = False
-    facts: dict[str, Any] | None = None  # What this view tells of it; see `batch.Found`.
+    facts: dict[str, Any] | None = None  # Extra details for this view; see `batch.Found`.
 
     @property
     def size(self) -> int:
@@ -91,10 +91,13 @@ def find(database: Database, scope: Scope, wanted: Collection[str], view: View) 
 def find_within(
     database: Database, scope: Scope, wanted: Collection[str], view: View, arrays: Collection[Array]
 ) -> tuple[dict[str, Value], list[Gone]]:
-    """As `find`, and those of the `arrays` that had gone at the same moment."""
+    """Return the values as `find` does, and which `arrays` were removed, replaced or resized.
+
+    Both come from the same snapshot.
+    """
     names = {keys.check_key(key) for key in wanted}
     unread = {documents.check_document_key(array.node) for array in arrays} - names
-    # A .zmetadata is made, not stored, and stands wherever a .zgroup does.
+    # A .zmetadata is generated on demand, not stored. One exists wherever a .zgroup does.
     makers = {
         keys.join(keys.parent_of(key), keys.ZGROUP): key
         for key in names
@@ -116,14 +119,15 @@ def find_within(
                 values[key] = made
                 check_documents(size := size + made.size)
         nodes = {row[0]: row for row in rows} if arrays else {}
-        fates = (_fate(tree, scope, array, nodes.get(array.node)) for array in set(arrays))
-        return values, [gone for gone in fates if gone]
+        checked = (_check_array(tree, scope, array, nodes.get(array.node)) for array in set(arrays))
+        return values, [gone for gone in checked if gone]
 
 
-def _fate(tree: Tree, scope: Scope, array: Array, row: Row | None) -> Gone | None:
+def _check_array(tree: Tree, scope: Scope, array: Array, row: Row | None) -> Gone | None:
+    """Return what happened to `array`, or None if it is still as the reader expects."""
     identity = row and row[_IDENTITY]
     if row is None or identity != array.identity:
-        return overwrites.fate_of(tree, scope.user.rights, array, identity is not None)
+        return overwrites.describe_gone(tree, scope.user.rights, array, identity is not None)
     if array.reach is None and array.grid is None:
         return None
     state = guards.known_state(tree, array.node, array.identity, row[_CHECKSUM])
@@ -141,12 +145,12 @@ def _zmetadata(tree: Tree, key: str, view: View) -> Value | None:
 
 
 def check_documents(size: int) -> None:
-    """A reply's documents are held in memory, where its other values stream."""
+    """Enforce the size limit on a reply's documents, which are held in memory and not streamed."""
     limits.check("the metadata in the reply", size, limits.METADATA_BYTES)
 
 
 def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memoryview]]:
-    """The bytes of `parts` in rounds, wherever gc has put them since they were found."""
+    """Yield the bytes of `parts` in rounds, following any that gc has moved since the lookup."""
 
     def locate(lost: list[Part]) -> list[Location]:
         places: dict[tuple[str, int, int], list[Location]] = {}
@@ -194,7 +198,7 @@ def _value(
 def _inline(
     tree: Tree, key: str, view: View, was_consolidated: bool
 ) -> tuple[str | None, list[consolidated.Member]]:
-    """What a v3 group shows as its `consolidated_metadata` in this view, and the members in it."""
+    """Return a v3 group's `consolidated_metadata` for this view, and the members that it lists."""
     if view in ("snapshot", "shared") or (view == "plain" and was_consolidated):
         members = _members_of(tree, keys.parent_of(key), view)
         if text := consolidated.inline(members):
@@ -208,14 +212,14 @@ def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     if tree.sources is trees.PAST and retention.thinned(
         tree.connection, tree.parameters["as_of"], path
     ):
-        return []  # Read one by one, only the thinned arrays fail.
+        return []  # The client then reads node by node, and only the thinned arrays fail.
     try:
         return [
             consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view), node)
             for key, kind, text, types, checksum, node in tree.rows(_members, **bounds_of(path))
         ]
     except CorruptionError:
-        return []  # Read one by one, the sound nodes still open.
+        return []  # The client then reads node by node, and the undamaged nodes still open.
 
 
 def _shown(key: str, text: str, types: str | None, checksum: int, view: View) -> str:

@@ -1,4 +1,4 @@
-"""Listing keys and folders. Each page costs in proportion to its own length."""
+"""Lists keys and folders. The cost of a page is proportional to its length."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ PAGE_BYTES = 16 * limits.MIB  # A page of JSON texts ends early once it is this 
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """Within a transaction, a key that it has written has the revision 0."""
+    """A key in a listing. Within a transaction, a key that it has written has the revision 0."""
 
     key: str
     size: int
@@ -32,7 +32,7 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class Child:
-    """A key and a folder may have the same name."""
+    """A key or a folder in a listing. A key and a folder may have the same name."""
 
     name: str
     type: Literal["key", "folder"]
@@ -40,7 +40,7 @@ class Child:
 
 @dataclass(frozen=True, slots=True)
 class Page[T]:
-    """`next` is the value of `after` for the following page, or null on the last."""
+    """A page of results. `next` is the `after` for the following page, or null on the last."""
 
     items: list[T]
     next: str | None
@@ -54,13 +54,16 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class UsageWithHistory(Usage):
-    """`history_bytes` are those of the replaced and deleted versions that are kept."""
+    """Usage with `history_bytes`, the size of the replaced and deleted values that are kept."""
 
     history_bytes: int
 
 
 def _history_bytes() -> sa.Select[int]:
-    """A chunk that a restore has brought back shares its bytes with its earlier versions."""
+    """Select the size of the past values in a folder.
+
+    A restored chunk shares its bytes with its earlier versions, so those are not counted.
+    """
     past, now = past_entries.c, entries.c
     place = past["blob", "blob_offset"]
     is_present = sa.exists().where(now.key == past.key, *(now[c.name] == c for c in place))
@@ -88,7 +91,7 @@ def _first_keys(sources: Sources) -> sa.ClauseElement:
 
 
 def _walk(source: Source, number: int) -> sa.Select[str]:
-    """The first key of each child: one index probe apiece, which jumps over the child before."""
+    """Select the first key of each child, with one index probe that skips the previous child."""
 
     def first_from(low: sa.ColumnElement[str]) -> sa.ScalarSelect[str]:
         key = source.table.c.key
@@ -128,9 +131,10 @@ def list_keys(database: Database, scope: Scope, path: str, after: str, limit: in
 def list_children(
     database: Database, scope: Scope, path: str, after: str, limit: int
 ) -> Page[Child]:
-    """The keys and folders directly in `path`. `after` is a name, with "/" for a folder.
+    """List the keys and folders directly in `path`.
 
-    Of a folder that may not be read, only those that lead to one that may.
+    `after` is a name, with a trailing "/" for a folder. If the caller may not read `path`, only the
+    folders that lead to a readable one are listed.
     """
     if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
         with open_tree(database, scope, path, is_deep=False) as tree:
@@ -154,7 +158,7 @@ def usage(database: Database, scope: Scope, path: str) -> Usage:
 
 
 def usage_with_history(database: Database, scope: Scope, path: str) -> Usage:
-    """As `usage`. Guests learn nothing of the history."""
+    """Return `usage` with the size of the history, which is left out for guests."""
     found, rights = usage(database, scope, path), scope.user.rights
     if rights.is_guest:
         return found
@@ -201,7 +205,7 @@ def is_empty(tree: Tree, path: str) -> bool:
 
 
 def revision_in(cursor: str) -> int:
-    """The number in a page's `after`, or if that is empty, one past all revisions."""
+    """Parse a page's `after` as a revision. An empty one gives a number past every revision."""
     if not re.fullmatch(r"[0-9]{0,18}", cursor):
         raise InvalidError("after must be the `next` of the page before")
     return int(cursor or 1 << 62)

@@ -1,4 +1,4 @@
-"""Finding what became of an array that a reader still has open."""
+"""Finds out what happened to an array that a reader still has open."""
 
 import sqlalchemy as sa
 
@@ -20,10 +20,12 @@ _REMOVAL = (
 )
 
 
-def fate_of(tree: Tree, rights: Rights, array: Array, is_replaced: bool) -> Gone:
-    """It names the array's last revision if the array, or a group above it, was overwritten.
+def describe_gone(tree: Tree, rights: Rights, array: Array, is_replaced: bool) -> Gone:
+    """Describe an array that has been deleted or replaced.
 
-    A transaction keeps no earlier states of its own, and guests may not read the history.
+    The result has the array's last revision if the array, or a group above it, was overwritten.
+    That is left out in a transaction, which keeps no earlier states of its own, and for guests, who
+    may not read the history.
     """
     if tree.sources is PRESENT and not rights.is_guest:
         found = tree.connection.rows(_REMOVAL, node=array.node, identity=array.identity)

@@ -1,4 +1,4 @@
-"""Whether what a folder held in some revision can still be read, and if not, why."""
+"""Checks whether a folder can still be read at a past revision, and explains why if it cannot."""
 
 from collections.abc import Collection
 
@@ -44,9 +44,9 @@ _THINNED = sa.union_all(
 def check_kept(
     connection: Connection, revision: int, path: str, wanted: Collection[str] = ()
 ) -> None:
-    """Raise ExpiredError unless all that lay under `path` at `revision` is kept.
+    """Raise ExpiredError unless everything under `path` at `revision` is still kept.
 
-    With `wanted` keys or paths, arrays that lie elsewhere under `path` may have been thinned.
+    If `wanted` keys or paths are given, purges and thinning elsewhere under `path` are ignored.
     """
     if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
         raise too_old(connection, f"revision {revision}")
@@ -55,7 +55,7 @@ def check_kept(
         if not wanted or any(keys.is_within(name, array) for name in wanted):
             raise ExpiredError(
                 f"revision {revision} lies within a run of partial writes to {array or '/'}, of "
-                f"which only the ends are kept; use revision {since - 1} or {until}"
+                f"which only the first and last are kept; use revision {since - 1} or {until}"
             )
 
 
@@ -69,7 +69,7 @@ def is_kept(connection: Connection, revision: int, path: str, wanted: Collection
 
 def check_not_erased(connection: Connection, revision: int, wanted: Collection[str]) -> None:
     erased = {path for (path,) in connection.rows(_ERASED, as_of=revision)}
-    if "" in erased:  # No purge takes the root.
+    if "" in erased:  # The root cannot be purged, so this marks a recovery.
         raise ExpiredError(
             f"revision {revision} is later than the backup from which this catalog was recovered"
         )
@@ -79,7 +79,7 @@ def check_not_erased(connection: Connection, revision: int, wanted: Collection[s
 
 
 def thinned(connection: Connection, revision: int, path: str) -> list[tuple[str, int, int]]:
-    """The arrays at, above or under `path` that lack this revision, each with the span it lacks."""
+    """Return (path, since, until) for each array around `path` with a thinned gap at `revision`."""
     return connection.rows(_THINNED, as_of=revision, **surroundings_of(path))
 
 

@@ -1,4 +1,4 @@
-"""Which tree a request means, and whether that tree can be read whole."""
+"""Resolves which tree a request reads, and checks that it is permitted and still complete."""
 
 import threading
 from collections.abc import Collection, Iterator
@@ -41,11 +41,12 @@ _COVERING = sa.select(tags.c.revision, tags.c.path, TAGGED_AT).where(_COVERS)
 _NAMED_TAGS = _COVERING.where(_IS_NAMED).order_by(tags.c.path.desc())
 _TAGS_AT = _COVERING.where(tags.c.revision == trees.AS_OF)
 _ANY_TAG = sa.select(tags.c.path).where(_IS_NAMED).order_by(tags.c.path).limit(1)
-# A revision may have changed keys under the folder whose parameters come from `bounds_of`.
+# True if a revision may have changed keys in a folder. `bounds_of` gives the parameters.
 OVERLAPS = sa.and_(
     revisions.c.last_key >= sa.bindparam("low"), revisions.c.first_key < sa.bindparam("high")
 )
-# Before the cutoff, the revision that changed a folder may have been dropped.
+# Before the retention cutoff this cannot be known, since gc may have dropped the revision that
+# changed the folder.
 _IS_UNTOUCHED = sa.select(
     (retention.CUTOFF.scalar_subquery() <= trees.AS_OF)
     & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
@@ -67,14 +68,15 @@ _TRANSACTION = sa.select(
     *transactions.c["path", "base", "message", "ended"],
 ).where(transactions.c.id == trees.TRANSACTION, transactions.c.author_id == sa.bindparam("user"))
 
-# Up to which revision every write under a path is known to have ended. That never goes back.
+# For each path, the revision up to which every write under it is known to have ended. That stays
+# true, so it can be cached.
 _settled = LRUCache[tuple[Database, str], int](10_000)
 _settled_lock = threading.Lock()
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """The present, unless it names a moment or one of the user's transactions."""
+    """Who is reading, and what: the present, a version (`as_of`), or one of their transactions."""
 
     user: User
     as_of: str | None = None
@@ -97,11 +99,11 @@ def open_tree(
     wanted: Collection[str] = (),
     is_deep: bool = True,
 ) -> Iterator[Tree]:
-    """The tree for reading under `folder`, or just the `wanted` keys there.
+    """Open the tree for reading under `folder`, or for reading only the `wanted` keys there.
 
-    A reading that is not `is_deep` looks at the folder's children, and into none of them.
-    Raises AccessError, NoVersionError or ExpiredError. It is checked again afterwards, so that rows
-    which went during the reading are not missed.
+    With `is_deep=False`, the read looks at the folder's children but not inside them. Raises
+    AccessError, NoVersionError or ExpiredError. The tree is checked on exit too, so rows that were
+    dropped during the read cause an error rather than an incomplete result.
     """
     rights = scope.user.rights
     if wanted:
@@ -124,8 +126,8 @@ def open_tree(
                 retention.check_not_erased(connection, base, wanted or [folder])
         elif scope.as_of is not None:
             revision = resolve(connection, rights, scope.as_of, folder)
-            if rights.is_guest and not _is_shown(connection, rights, revision, folder):
-                rights.require_member("reading the past, except by a tag made while it was shared,")
+            if rights.is_guest and not _guest_may_read(connection, rights, revision, folder):
+                rights.require_member("reading a past version with no shared tag")
             try:
                 yield trees.past(connection, revision)
             finally:
@@ -139,14 +141,20 @@ def open_tree(
 
 
 def pin(database: Database, rights: Rights, as_of: str | None, path: str) -> int:
-    """The revision for a moment, or the latest. What it holds under `path` will never change."""
+    """Return the revision for a version, or the latest revision if `as_of` is None.
+
+    The contents of `path` at that revision will never change.
+    """
     rights.require(READ, path := keys.clean_path(path))
     with database.read() as connection:
         return resolve(connection, rights, as_of, path)
 
 
 def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str) -> int:
-    """As `pin`. It waits for writers, so the caller must not be one."""
+    """Resolve a version to a revision, as `pin` does but with no check of the read role.
+
+    It waits for writers, so do not call it inside a write.
+    """
     match None if as_of is None else versions.parse(as_of):
         case None:
             revision: int = connection.value(LATEST)
@@ -161,12 +169,15 @@ def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str
 
 
 def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
-    """Whether any key under `path` changed after one revision, up to another."""
+    """Whether any key under `path` changed in the revisions (`first`, `last`]."""
     return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
 
 
-def _is_shown(connection: Connection, rights: Rights, revision: int, path: str) -> bool:
-    """To guests: the folder is still as it was, or has a tag at this revision that they may see."""
+def _guest_may_read(connection: Connection, rights: Rights, revision: int, path: str) -> bool:
+    """Whether a guest may read `path` at `revision`.
+
+    They may if the folder has not changed since, or has a tag at that revision that they may see.
+    """
     if connection.value(_IS_UNTOUCHED, as_of=revision, **bounds_of(path)):
         return True
     found = connection.rows(_TAGS_AT, as_of=revision, paths=as_list(keys.lineage_of(path)))
@@ -178,25 +189,28 @@ def find_transaction(connection: Connection, scope: Scope) -> Transaction:
     for row in connection.rows(_TRANSACTION, transaction=scope.transaction, user=scope.user.id):
         return Transaction(*row)
     raise ExpiredError(
-        "the transaction has ended, or is not yours; one ends with its block, after "
+        "the transaction has ended, or is not yours; a transaction ends with its block, after "
         f"{limits.IDLE_TRANSACTION_DAYS} days without a write, by a purge, and when an admin "
         "aborts it"
     )
 
 
 def open_transaction(connection: Connection, scope: Scope, folder: str | None) -> Transaction:
-    """Raises ExpiredError if it has ended, and InvalidError if `folder` is not in it."""
+    """Return the scope's transaction.
+
+    Raises ExpiredError if it has ended, and InvalidError if `folder` is outside it.
+    """
     found = find_transaction(connection, scope)
     if found.ended:
         raise ExpiredError(f"the transaction at {found.path or '/'} has ended, and stored nothing")
     if folder is not None and not keys.is_within(folder, found.path):
-        raise InvalidError(f"the transaction covers {found.path}, and not {folder or '/'}")
+        raise InvalidError(f"{folder or '/'} is outside the transaction, which covers {found.path}")
     return found
 
 
 def _at_time(connection: Connection, time: datetime) -> int:
     if time > datetime.now(UTC) + _CLOCK_SKEW:
-        raise NoVersionError(f"{time.isoformat()} has not come yet")
+        raise NoVersionError(f"{time.isoformat()} is in the future; give an earlier time")
     try:
         revision: int | None = connection.value(AT_TIME, time=time_text(time))
     except OverflowError:
@@ -219,7 +233,10 @@ def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int
 
 
 def _settle(connection: Connection, revision: int, path: str) -> None:
-    """A write with a lower number may still be under way, since commits land in any order."""
+    """Wait until every write under `path` up to `revision` has ended.
+
+    Revisions can commit out of order, so one with a lower number may still be in progress.
+    """
     database = connection.database
     with _settled_lock:
         if any(_settled.get((database, above), -1) >= revision for above in keys.lineage_of(path)):

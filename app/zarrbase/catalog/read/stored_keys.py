@@ -1,4 +1,4 @@
-"""Looking at stored keys, and loading their documents only when they are needed."""
+"""Looks up the rows of keys, and loads their documents only when they are needed."""
 
 import threading
 from collections.abc import Collection, Iterator
@@ -19,13 +19,13 @@ from zarrbase.formats import checksums
 from zarrbase.formats.metadata import documents
 from zarrbase.formats.metadata.documents import Document
 
-# Postgres stores one slice of documents while the next is worked out.
+# Documents are handled in slices, so that Postgres stores one while the next is prepared.
 SLICE = 250
 _SLICE_BYTES = 16 * limits.MIB
 _OUTLINE = ("key", "revision", "size", "checksum", "kind", "consolidated", "identity", "provenance")
 
-# Large documents as parsed, so that reading their attributes one by one does not parse each time.
-# One is used only while the database says that its revision is the present one.
+# Caches large parsed documents, so that reading attributes one by one does not parse each time. An
+# entry is used only while the database still has its revision and checksum.
 _parsed = LRUCache[tuple[Database, str, int, int], Document](
     128 * limits.MIB, lambda d: len(d.text)
 )
@@ -34,7 +34,7 @@ _parsed_lock = threading.Lock()
 
 @dataclass(slots=True)
 class Stored:
-    """A key's row. `text` and `types` come with it only if they are short."""
+    """A key's row. `text` and `types` are fetched with it only if the document is small."""
 
     key: str
     revision: int
@@ -51,12 +51,15 @@ class Stored:
 
     @staticmethod
     def of(row: dict[str, Any], document: Document | None) -> Stored:
-        """For a row that is about to be written."""
+        """Build a Stored from a row that is about to be written."""
         outline: Any = map(row.get, _OUTLINE)
         return Stored(*outline, document is not None, loaded=document)  # type: ignore[misc,call-arg]
 
     def document(self, tree: Tree) -> Document:
-        """The caller must not change it. Within a write, call this before replacing the row."""
+        """Return the parsed document, which the caller must not modify.
+
+        Within a write, call this before replacing the row.
+        """
         if self.loaded is None and self.text is not None:
             text = verified(self.key, self.text, self.types, self.checksum)
             self.loaded = documents.from_stored(self.key, text, self.types, self.consolidated)
@@ -97,7 +100,7 @@ def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
 
 
 def verified(key: str, text: str, types: str | None, checksum: int) -> str:
-    """A document's text. Raises CorruptionError."""
+    """Verify a document's checksum, and return its text. Raises CorruptionError."""
     large_documents.check(len(text))
     if checksums.of_document(text, types) != checksum:
         raise CorruptionError(f"{key} is damaged: its text in the database fails the checksum")

@@ -1,4 +1,7 @@
-"""The tree of keys as it is, as it was, or as a transaction has it. Each is a union of sources."""
+"""Builds queries over the tree of keys: the present, a past version, or a transaction's view.
+
+Each of these trees is a union of sources, so one query serves all three.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,11 +22,11 @@ type Sources = tuple["Source", ...]
 AS_OF = sa.bindparam("as_of", type_=sa.BigInteger)
 TRANSACTION = sa.bindparam("transaction", type_=sa.Text)
 IS_STAGED_AND_LISTED = StagedAmong(TRANSACTION, sa.bindparam("keys"))
-_HOLDER = sa.select(TOKEN_USER_ID.label("holder"))
+_TOKEN_USER = sa.select(TOKEN_USER_ID.label("holder"))
 
 
 class StaleRights(AccessError):
-    """Look the user up again, and repeat the read."""
+    """The cached rights are out of date. Look the user up again, and repeat the read."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,7 +45,8 @@ class Source:
 
 def _unless_staged(source: Source) -> Source:
     staged = staged_entries.alias()
-    # As a scalar it is a probe for each row, where a planner might hash all that is staged.
+    # A scalar subquery forces one probe for each row. Otherwise the planner might hash every staged
+    # row.
     hit = sa.select(staged.c.deleted).where(
         staged.c.transaction_id == TRANSACTION, staged.c.key == source.table.c.key
     )
@@ -71,7 +75,7 @@ class Tree:
     unproven: dict[str, Any] = field(default_factory=dict)  # A `User.proof`, until it is checked.
 
     def run(self, build: Callable[[Sources], sa.ClauseElement], **parameters: Any) -> Any:
-        """`build` is called once for each kind of tree."""
+        """Run the statement that `build` makes. `build` is called once for each kind of tree."""
         statement = _built(build, self.sources)
         return self.connection.run(statement, **self.parameters, **parameters)
 
@@ -79,7 +83,10 @@ class Tree:
         return list(self.run(build, **parameters).fetchall())
 
     def proven_rows(self, build: Callable[[Sources], sa.ClauseElement], **given: Any) -> list[Row]:
-        """As `rows` in no order, with `prove` in the same statement. No first column is NULL."""
+        """Return the rows of a statement, and recheck cached rights in the same round trip.
+
+        The rows are unordered, and their first column must never be NULL. Raises StaleRights.
+        """
         if not self.unproven:
             return self.rows(build, **given)
         rows = self.rows(_proving(build), **self.unproven, **given)
@@ -87,12 +94,12 @@ class Tree:
         return [row[1:] for row in rows if row[1] is not None]
 
     def prove(self) -> None:
-        """Raise StaleRights if the reader's token or a grant that it needs has gone."""
+        """Raise StaleRights if the reader's token, or a grant that it needs, no longer exists."""
         if self.unproven:
-            self._accept(self.connection.value(_HOLDER, **self.unproven))
+            self._accept(self.connection.value(_TOKEN_USER, **self.unproven))
 
-    def _accept(self, holder: int | None) -> None:
-        if holder is None:
+    def _accept(self, user: int | None) -> None:
+        if user is None:
             raise StaleRights
         self.unproven.clear()
 
@@ -126,7 +133,7 @@ def union(selects: Iterable[sa.Select[*tuple[Any, ...]]]) -> sa.Subquery:
 
 
 def is_listed(table: sa.Table) -> Condition:
-    """The key is in the parameter `keys`, from `as_list`."""
+    """Build the condition that the key is in the parameter `keys`, a list from `as_list`."""
     return Among(table.c.key, sa.bindparam("keys"))
 
 
@@ -140,11 +147,11 @@ def is_document_inside(table: sa.Table) -> Condition:
 
 @cache
 def _proving(build: Callable[[Sources], Any]) -> Callable[[Sources], sa.ClauseElement]:
-    def with_holder(sources: Sources) -> sa.ClauseElement:
-        holder, found = _HOLDER.subquery(), build(sources).subquery()
-        return sa.select(holder, found).outerjoin_from(holder, found, sa.true())
+    def with_user(sources: Sources) -> sa.ClauseElement:
+        user, found = _TOKEN_USER.subquery(), build(sources).subquery()
+        return sa.select(user, found).outerjoin_from(user, found, sa.true())
 
-    return with_holder
+    return with_user
 
 
 @cache

@@ -1,1 +1,4 @@
-"""The search index: keeping it, and answering from it. See docs/architecture.md."""
+"""Answers searches from the index, which write/search_index.py maintains.
+
+See docs/architecture.md.
+"""

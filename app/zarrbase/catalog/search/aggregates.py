@@ -1,4 +1,4 @@
-"""Counts and facets of the matches, and the fields in use."""
+"""Computes the count and the facets of a query's matches, and lists the fields in use."""
 
 import math
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Extent:
 
 @dataclass(frozen=True, slots=True)
 class Facet:
-    """The commonest values of a field, out of `distinct`, and the extents of all."""
+    """A field's commonest values, its number of distinct values, and the range of all of them."""
 
     values: list[Bucket]
     distinct: int
@@ -97,7 +97,7 @@ def fields_in_use(
 def telling_fields(
     database: Database, rights: Rights, text: str, under: str, most: int
 ) -> list[str]:
-    """The attributes that would best divide the matches, going by the first of them."""
+    """Suggest the attributes that would make the best facets, from a sample of the matches."""
     query, roots = parser.parse(text), rights.roots(keys.clean_path(under))
     with database.search() as connection:
         ranks = Finder(connection, query, roots, Order.parse(""), None).find(_SAMPLE)
@@ -109,7 +109,7 @@ def telling_fields(
             AND l.term < '{terms.OBJECT}' AND substr(l.field, 1, 1) <> '@' GROUP BY l.field
         """)
     ranked = sorted(
-        # Values that repeat divide best, then those with a range. Free text does not.
+        # Repeated values make the best facets, then varied ones. Free text is left out.
         (-nodes * (3 if 1 < values <= nodes / 2 else 2 if values > 1 else 1), name)
         for name, nodes, values, last in rows
         if fields.is_whole(name) and (last[0] != terms.TEXT or values <= max(nodes / 2, 8))
@@ -126,15 +126,13 @@ def _pairs_under(connection: Connection, roots: Roots, after: str, most: int) ->
 
 
 def _pairs_anywhere(connection: Connection, roots: Roots, after: str, most: int) -> list[Row]:
-    """One probe for each pair, which jumps over the index_rows of the pair before."""
+    """List the (field, kind) pairs in the whole index, with one probe for each pair."""
     sql = Statement(connection, roots)
 
     def first_past(field: str, kind: str) -> str:
         later = f"(w.field, w.term) > ({field}, {kind} || {sql.bind(terms.BEYOND)})"
-        index_rows = (
-            f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND {later} ORDER BY w.field, w.term"
-        )
-        return f"(SELECT substr(w.term, 1, 1) || w.field {index_rows} LIMIT 1)"
+        source = f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND {later} ORDER BY w.field, w.term"
+        return f"(SELECT substr(w.term, 1, 1) || w.field {source} LIMIT 1)"
 
     parts = "substr(pair, 2)", "substr(pair, 1, 1)"
     return sql.rows(f"""
@@ -150,17 +148,17 @@ def _facet_rows(
 ) -> list[Row]:
     if scans == []:
         return []
-    index_rows = f"index_rows l WHERE l.{schema.BY_VALUE}"
+    source = f"index_rows l WHERE l.{schema.BY_VALUE}"
     if scans is not None:
         matches = f"{sql.matches(scans, query)} LIMIT {1 << 62}"
-        index_rows = f"({matches}) m CROSS JOIN index_rows l WHERE l.path = m.path"
+        source = f"({matches}) m CROSS JOIN index_rows l WHERE l.path = m.path"
     extents = (
         f"SELECT '{kind}', min(term), max(term), 0 FROM counted WHERE substr(term, 1, 1) = '{kind}'"
         for kind in (terms.NUMBER, terms.INSTANT)
     )
     return sql.rows(f"""
         WITH counted AS (
-            SELECT l.term, min(l.whole) AS whole, count(DISTINCT l.path) AS nodes FROM {index_rows}
+            SELECT l.term, min(l.whole) AS whole, count(DISTINCT l.path) AS nodes FROM {source}
             AND {sql.is_of("l", field)} AND l.term < '{terms.OBJECT}' GROUP BY l.term)
         SELECT * FROM (
             SELECT 'value', term, whole, nodes FROM counted ORDER BY 4 DESC, 2 LIMIT {limit}) top

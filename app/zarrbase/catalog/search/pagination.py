@@ -1,8 +1,8 @@
-"""A page of matches in order.
+"""Finds a page of matches in sort order.
 
-Few candidates are gathered and sorted. Many are met by walking an index that is in the wanted
-order, until the page is full. The two take turns under a growing budget, so a search costs a small
-multiple of whichever is the cheaper.
+If there are few candidates, they are all fetched and sorted. If there are many, an index that is
+already in the wanted order is walked until the page is full. The two strategies alternate under a
+growing budget, so a search costs a small multiple of the cheaper one.
 """
 
 import base64
@@ -23,8 +23,8 @@ from zarrbase.query.tree import Is, Query, Span
 type Rank = tuple[str, str]
 
 _SORTED = Span(terms.BOOLEAN, terms.UNSORTED)
-# A walk that passes rows of other folders may go this much further, as those need no probe.
-_HIDDEN = 8
+# A walk that passes rows of other folders gets this many times the budget, as those need no probe.
+_SKIP_FACTOR = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +39,12 @@ class Order:
 
     @property
     def missing(self) -> str:
-        """The term of a node that has no value to sort by, which comes last."""
+        """The term of a node with no value in the sort field. Such nodes come last."""
         return "" if self.descending else "~"
 
     @property
     def divide(self) -> str:
-        """A term between those of the nodes that have a value, and `missing`."""
+        """A term that sorts after the nodes that have a value, and before `missing`."""
         return "a" if self.descending else "}"
 
     @property
@@ -115,12 +115,15 @@ class Finder:
         return Statement(self._connection, self._under)
 
     def _term(self, sql: Statement) -> str:
-        """The term that the node at `w.path` sorts by: its least value, or else its greatest."""
+        """Return SQL for the sort term of the node at `w.path`.
+
+        That is its least value, or its greatest if the order is descending.
+        """
         missing = sql.bind(self._order.missing)
         if self._by_path:
             return f"CAST({missing} AS text)"
-        index_rows = f"{sql.index_rows_of(self._order.field)} AND l.term < '{terms.UNSORTED}'"
-        first = f"SELECT l.term {index_rows} ORDER BY 1 {self._order.direction} LIMIT 1"
+        source = f"{sql.index_rows_of(self._order.field)} AND l.term < '{terms.UNSORTED}'"
+        first = f"SELECT l.term {source} ORDER BY 1 {self._order.direction} LIMIT 1"
         return f"coalesce(({first}), {missing})"
 
     def _gather(self, scans: list[Scan], limit: int) -> list[Rank]:
@@ -135,9 +138,12 @@ class Finder:
         return sql.rows(f"SELECT w.term, w.path FROM ({ranked}) w WHERE {later} {sort}")
 
     def _walk(self, counts: Counts, budget: int, limit: int) -> tuple[list[Rank], bool]:
-        """Pass about `budget` rows. Gives the matches, and whether that was the last of them.
+        """Walk about `budget` index rows.
 
-        A statement has one bound for each end of its walk, or the database may use the wrong one.
+        Returns the matches, and whether the walk is complete.
+
+        Each statement has only one bound for each end of its walk. Given two, the database may use
+        the wrong one for the index scan.
         """
         if self._by_path or self._is_at(self._order.missing, self._order.divide):
             ranks, end = self._walk_paths(counts, budget, limit)
@@ -164,7 +170,7 @@ class Finder:
             return f"{sql.anywhere(scan)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY w.path {order.direction}"
-        budget *= _HIDDEN if len(self._under) > 1 else 1
+        budget *= _SKIP_FACTOR if len(self._under) > 1 else 1
         edge = sql.rows(f"SELECT w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         sql = self._statement()
         tests = [sql.condition(self._query)]
@@ -192,7 +198,7 @@ class Finder:
             return f"{sql.by_value(order.field.key)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY 1 {order.direction}, 2 {order.direction}"
-        budget *= 1 if self._under == [""] else _HIDDEN
+        budget *= 1 if self._under == [""] else _SKIP_FACTOR
         edges = sql.rows(f"SELECT w.term, w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         edge = edges[0] if edges else None
         sql = self._statement()
@@ -201,7 +207,7 @@ class Finder:
         return sql.rows(f"{found} {sort} LIMIT {limit}"), edge
 
     def _own_spans(self) -> list[Span]:
-        """The spans that the query demands of the field that it sorts by."""
+        """Return the spans that the query requires of the sort field."""
         return [
             Span(min(c.terms), max(c.terms) + "\x01") if isinstance(c, Is) else c.span
             for c in self._required
@@ -209,6 +215,10 @@ class Finder:
         ]
 
     def _span(self, counts: Counts) -> Span:
-        """Where the matches' terms lie. A list can match by one value and sort by another."""
+        """Return the span that contains the sort terms of all matches.
+
+        The query narrows it only if the field has no lists, since a list can match by one value and
+        sort by another.
+        """
         has_lists = counts[planner.several_of(self._order.field)]
         return reduce(Span.__and__, [] if has_lists else self._own_spans(), _SORTED)

@@ -1,4 +1,4 @@
-"""Choosing where to start a search, by counting.
+"""Chooses the index scans that start a search, by counting their rows.
 
 Neither database has statistics that tell a rare term from a common one in a new catalog. So each
 possible scan is counted, up to a budget that grows until some plan fits in it.
@@ -23,14 +23,14 @@ type Counts = dict[Scan, int]
 
 @dataclass(frozen=True, slots=True)
 class _Union:
-    """Every match is in one of the parts."""
+    """A cover that needs all its parts: every match is in at least one of them."""
 
     parts: list[Cover]
 
 
 @dataclass(frozen=True, slots=True)
 class _Choice:
-    """Every match is in each of the parts."""
+    """A cover that needs any one of its parts: each of them contains every match."""
 
     parts: list[Cover]
 
@@ -39,11 +39,12 @@ type Cover = Scan | _Union | _Choice
 
 
 def cover_of(query: Query) -> Cover:
+    """Return the query's cover: the alternative sets of scans that contain every match."""
     return _Choice([_cover(query), EVERY_NODE])
 
 
 def several_of(field: Field) -> Scan:
-    """The nodes that have more than one value in `field`."""
+    """Return the scan of the nodes that have more than one value in `field`."""
     return Scan(field.key, (terms.SEVERAL,))
 
 
@@ -62,7 +63,7 @@ def scans_in(cover: Cover) -> Iterator[Scan]:
 
 
 def count(connection: Connection, under: Roots, scans: list[Scan], budget: int) -> Counts:
-    """The rows in each scan, as far as `budget`."""
+    """Count the rows in each scan, stopping at `budget`."""
     counts: Counts = {}
     for some in batched(dict.fromkeys(scans), 100, strict=False):
         sql = Statement(connection, under)
@@ -106,7 +107,11 @@ def _cover(query: Query) -> Cover:
 
 
 def _between(query: And) -> Iterator[Cover]:
-    """`4 < t and t < 5` needs one value between, unless a list meets each half with another."""
+    """Yield covers that combine several bounds on one field into one scan.
+
+    `4 < t and t < 5` needs a value between the bounds, unless `t` is a list that meets each bound
+    with a different value. So the nodes with several values are scanned too.
+    """
     spans: dict[Field, list[Span]] = {}
     for condition in required(query):
         if isinstance(condition, Within):

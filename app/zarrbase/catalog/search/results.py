@@ -1,4 +1,4 @@
-"""Searching and browsing. A node is given as JSON text, mostly spliced from its card."""
+"""Returns nodes for searching and browsing, as JSON text spliced from their node summaries."""
 
 import json
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _SUMMARIES = sa.select(
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    """`attributes` names those to return; None means all."""
+    """A search request. `attributes` names the attributes to return, and None means all."""
 
     query: str = ""
     under: str = ""
@@ -43,7 +43,7 @@ class Search:
 
 
 def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
-    """Raises QueryError."""
+    """Return a page of the matching nodes. Raises QueryError."""
     query, order = parser.parse(asked.query), Order.parse(asked.sort)
     position = order.rank_in(asked.after) if asked.after else None
     with database.search() as connection:
@@ -57,7 +57,7 @@ def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
 
 
 def describe(database: Database, rights: Rights, path: str, attributes: list[str] | None) -> str:
-    """One node, or a folder that is none. Raises NoNodeError."""
+    """Return the JSON for one node, or for a plain folder. Raises NoNodeError."""
     roots = rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
         [node] = _describe(connection, [path], attributes) if roots == [path] else [None]
@@ -83,7 +83,7 @@ def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: i
 def _describe(
     connection: Connection, paths: Sequence[str], attributes: list[str] | None
 ) -> list[str | None]:
-    """An item for each path, or None if it is no node, for as many as fit in a page."""
+    """Return the JSON for each path, or None if it is not a node. Stops when the page is full."""
     found = (
         {row[0]: row[1:] for row in connection.rows(_SUMMARIES, paths=as_list(paths))}
         if paths
@@ -105,7 +105,7 @@ def _describe(
 
 
 def _names(attributes: list[str]) -> list[str]:
-    """Each is an attribute's name, or a field within one."""
+    """Return the attribute names to fetch. Each input is a name, or a field within an attribute."""
     names = list(attributes)
     for text in attributes:
         with suppress(QueryError):

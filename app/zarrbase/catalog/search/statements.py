@@ -1,7 +1,10 @@
-"""SQL for queries. Every name and value of a user's is a parameter.
+"""Builds the SQL for searches.
 
-It is put together as text, since SQLAlchemy would take longer to compile a query than the database
-takes to run it. Each shape index_rows the database's planner one way to run it.
+Every name and value from a user is bound as a parameter.
+
+The SQL is assembled as text, since SQLAlchemy would take longer to compile a query than the
+database takes to run it. Each statement is shaped to leave the database's planner only one way to
+run it.
 """
 
 from dataclasses import dataclass
@@ -18,7 +21,10 @@ type Roots = list[str]  # From `Rights.roots`.
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    """A run of the index by value: a span or some terms of a field. With no field, every node."""
+    """A range of the by-value index: a span or some terms of a field.
+
+    With no field, it covers every node.
+    """
 
     field: str | None = None
     terms: Span | tuple[str, ...] = ()
@@ -35,7 +41,7 @@ def scan_of(condition: Is | Within) -> Scan:
 
 
 def _split(query: Query, scans: list[Scan]) -> tuple[list[Is | Within], Query]:
-    """The alternatives of `query` that the scans themselves can answer, and the rest of it."""
+    """Split `query` into the alternatives that the scans answer by themselves, and the rest."""
     parts = query.parts if isinstance(query, And) else (query,)
     for part in parts:
         options = part.parts if isinstance(part, Or) else (part,)
@@ -63,7 +69,7 @@ class Statement:
         return self._database.placeholder.format(name)
 
     def is_under(self, path: str) -> str:
-        """A test of each row, which no index serves."""
+        """Return a per-row test that `path` is in the searched folders. It uses no index."""
         if len(self._under) < 2:
             return self.is_near(f"({path} || '')")
         by_length: dict[int, list[str]] = {}
@@ -76,7 +82,7 @@ class Statement:
         return f"({' OR '.join(tests)})"
 
     def is_near(self, path: str) -> str:
-        """One range that an index can use. It is exact for one folder, and else spans them all."""
+        """Return an indexable range test: exact for one folder, and a superset for several."""
         start, end = self.ends(path)
         if self._under in ([], [""]):
             return start
@@ -93,7 +99,7 @@ class Statement:
         return [f"{path} >= {low}", f"{path} < {high}"]
 
     def all_of(self, table: str) -> str:
-        """FROM and WHERE for the rows `w` of these nodes in a table, a folder at a time."""
+        """Return FROM and WHERE for the searched nodes' rows `w` in `table`, folder by folder."""
         if len(self._under) < 2:
             return f"FROM {table} w WHERE {self.is_near('w.path')}"
         folders = self._database.listed.format(self.bind(as_list(self._under)), "r")
@@ -101,14 +107,14 @@ class Statement:
         return f"FROM {folders} CROSS JOIN {table} w WHERE w.path >= r.value AND {inside}"
 
     def source(self, scan: Scan) -> str:
-        """FROM and WHERE for a scan's rows, which have a `path`. Some may be of other nodes."""
+        """Return FROM and WHERE for a scan's rows `w`. Some may be outside the searched folders."""
         if scan.field is None:
             return self.all_of("node_summaries")
         within = self.is_near("w.path") if scan.is_in_path_order else "TRUE"
         return f"{self.anywhere(scan)} AND {within}"
 
     def anywhere(self, scan: Scan) -> str:
-        """As `source`, in all folders."""
+        """Return FROM and WHERE for a scan's rows `w` in all folders."""
         if scan.field is None:
             return "FROM node_summaries w WHERE TRUE"
         return f"{self.by_value(scan.field)} AND {self._has_terms('w.term', scan.terms)}"
@@ -117,7 +123,7 @@ class Statement:
         return f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
 
     def matches(self, scans: list[Scan], query: Query) -> str:
-        """A SELECT of the paths that match, given scans that hold them all."""
+        """Return a SELECT of the matching paths, given scans that contain every match."""
         answered, rest = _split(query, scans)
         sources = [f"{self.source(scan_of(c))}{self._details('w', c)}" for c in answered]
         union = " UNION ".join(
@@ -127,16 +133,16 @@ class Statement:
         return f"SELECT w.path FROM ({union} LIMIT {1 << 62}) w WHERE {self.condition(rest)}"
 
     def condition(self, query: Query) -> str:
-        """Whether the node at `w.path` matches, found by probing the index by path."""
+        """Return a test that the node at `w.path` matches, which probes the index by path."""
         return f"{self.is_under('w.path')} AND {self._condition(query)}"
 
     def index_rows_of(self, field: Field) -> str:
-        """FROM and WHERE for the index_rows `l` of a field in the node at `w.path`."""
+        """Return FROM and WHERE for the index rows `l` of a field in the node at `w.path`."""
         return f"FROM index_rows l WHERE l.path = w.path AND {self.is_of('l', field)}"
 
-    def is_of(self, leaf: str, field: Field) -> str:
-        placed = f" AND {self._like(f'{leaf}.place', field.place)}" if field.place else ""
-        return f"{leaf}.field = {self.bind(field.key)}{placed}"
+    def is_of(self, alias: str, field: Field) -> str:
+        placed = f" AND {self._like(f'{alias}.place', field.place)}" if field.place else ""
+        return f"{alias}.field = {self.bind(field.key)}{placed}"
 
     def _condition(self, query: Query) -> str:
         match query:
@@ -151,17 +157,17 @@ class Statement:
                 test = self._has_terms("l.term" if len(terms) == 1 else "(l.term || '')", terms)
             case Within(_, span):
                 test = self._has_terms("l.term", span)
-        index_rows = (
+        source = (
             f"{self.index_rows_of(Field(query.field.key))} AND {test}{self._details('l', query)}"
         )
         # As EXISTS, Postgres could turn this into a scan of the whole field.
-        return f"((SELECT 1 {index_rows} LIMIT 1) IS NOT NULL)"
+        return f"((SELECT 1 {source} LIMIT 1) IS NOT NULL)"
 
-    def _details(self, leaf: str, condition: Is | Within) -> str:
-        """What a condition asks of a leaf beyond its field and term."""
-        tests = [(f"{leaf}.place", condition.field.place)]
+    def _details(self, alias: str, condition: Is | Within) -> str:
+        """Return the tests of an index row beyond its field and term: its place, and any LIKE."""
+        tests = [(f"{alias}.place", condition.field.place)]
         if isinstance(condition, Within):
-            tests.append((f"coalesce({leaf}.whole, substr({leaf}.term, 2))", condition.like))
+            tests.append((f"coalesce({alias}.whole, substr({alias}.term, 2))", condition.like))
         return "".join(f" AND {self._like(text, like)}" for text, like in tests if like is not None)
 
     def _has_terms(self, term: str, terms: Span | tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Refusing to restore a variable into a dataset whose dimensions have other sizes by now."""
+"""Refuses to restore a variable into a dataset whose dimensions have since changed size."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -12,18 +12,22 @@ from zarrbase.errors import ConflictError, CorruptionError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 
-type Sizes = dict[str, int]  # Of an array's dimensions, by their names.
+type Sizes = dict[str, int]  # The size of each of an array's dimensions, by name.
 
-_MOST_CHILDREN = 1000  # A larger group is a collection, and no dataset.
+_MOST_CHILDREN = 1000  # A larger group is treated as a collection, not as a dataset.
 
 
-def check(now: Tree, then: Tree, group: str, is_coming: Callable[[str], bool]) -> None:
-    """Raise ConflictError if xarray could open `group` now and then, and could not afterwards."""
+def check(now: Tree, then: Tree, group: str, is_restored: Callable[[str], bool]) -> None:
+    """Raise ConflictError if a restore would leave `group` with inconsistent dimension sizes.
+
+    xarray could not open such a group. `is_restored` says which arrays come from `then`. A
+    dimension that is already inconsistent in `now` or in `then` is ignored.
+    """
     if moves.kind_of(now, group) != "group":
         return
     old, new = _arrays_in(then, group), _arrays_in(now, group)
-    after = [sizes for path, sizes in old.items() if is_coming(path)]
-    after += [sizes for path, sizes in new.items() if not is_coming(path)]
+    after = [sizes for path, sizes in old.items() if is_restored(path)]
+    after += [sizes for path, sizes in new.items() if not is_restored(path)]
     for name in sorted(_conflicts(after) - _conflicts(old.values()) - _conflicts(new.values())):
         raise ConflictError(
             f"the dimension {name!r} of {group or '/'} has another size now, so the dataset could "
@@ -43,14 +47,14 @@ def _arrays_in(tree: Tree, group: str) -> dict[str, Sizes]:
     paths = [] if page.next else [keys.join(group, child.name) for child in page.items]
     rows, found = stored_keys.find(tree, [key for p in paths for key in nodes.document_keys(p)]), {}
     for row in sorted((row for row in rows.values() if row.kind == "array"), key=lambda r: r.key):
-        with suppress(CorruptionError):  # A restore is how a damaged document is mended.
+        with suppress(CorruptionError):  # A restore is how a damaged document is repaired.
             found[keys.parent_of(row.key)] = _sizes_of(tree, row, rows)
     return found
 
 
 def _sizes_of(tree: Tree, row: Stored, rows: Mapping[str, Stored]) -> Sizes:
-    holder = rows.get(keys.join(keys.parent_of(row.key), keys.ZATTRS))
-    attributes = holder.document(tree).content if holder and holder.is_document else {}
+    zattrs = rows.get(keys.join(keys.parent_of(row.key), keys.ZATTRS))
+    attributes = zattrs.document(tree).content if zattrs and zattrs.is_document else {}
     names, content = attributes.get(nodes.V2_DIMENSIONS), row.document(tree).content
     array = nodes.outline(keys.name_of(row.key), "array", content, names)
     return {n: size for n, size in zip(array.dims or (), array.shape or (), strict=False) if n}

@@ -1,4 +1,4 @@
-"""Working out which present data stands in the way of a restore, and whose it is."""
+"""Finds the present data that a restore must move to the trash, and who wrote it."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -20,9 +20,10 @@ type KeyRange = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Displacement:
-    """The folders that go to the trash first, and the ranges of keys to leave as they are.
+    """How a restore treats the present data.
 
-    The `bare_groups` hold only other groups. The old ones replace them, and their children stay.
+    `displaced` folders go to the trash first, and `untouched` key ranges stay as they are.
+    `bare_groups` contain only other groups: the old groups replace them, and their children stay.
     """
 
     displaced: list[str]
@@ -53,7 +54,7 @@ def _authors(sources: Sources) -> sa.ClauseElement:
 _ARRIVALS = sa.select(revisions.c.path).where(
     revisions.c.id > trees.AS_OF, revisions.c.action.is_not(None), revisions.c.source.is_not(None)
 )
-# The keys that held other bytes then than they do now.
+# The keys whose bytes at `as_of` differ from their present bytes.
 _CHANGED = (
     sa.select(entries.c.key)
     .join_from(entries, past_entries, past_entries.c.key == entries.c.key)
@@ -64,15 +65,15 @@ _CHANGED = (
 
 
 def for_return(now: Tree, then: Tree, path: str) -> Displacement:
-    """To make `path` exactly as it was: every node that has been made since gives way."""
+    """Plan a return of `path` to its exact earlier state: every node made since is displaced."""
     new = _nodes_in(now, path)
     return Displacement(_topmost(new.keys() - _same(then, _nodes_in(then, path), new)))
 
 
 def for_undo(now: Tree, then: Tree, path: str) -> Displacement:
-    """To undo a deletion: only what would mix with the deleted data gives way.
+    """Plan the undoing of a deletion: only what would mix with the deleted data is displaced.
 
-    Nodes that are back already stay as they are now.
+    Nodes that have already been restored stay as they are now.
     """
     if listings.is_empty(now, path):
         return Displacement([])
@@ -113,7 +114,10 @@ def describe(tree: Tree, path: str) -> Displaced:
 
 
 def _same(then: Tree, old: dict[str, _NodeIdentity], new: dict[str, _NodeIdentity]) -> set[str]:
-    """A copy has its original's identity, so what has been copied or moved here since is new."""
+    """Return the paths that hold the same node now as they did then.
+
+    A copy has its original's identity, so anything copied or moved here since is counted as new.
+    """
     arrived = {target for (target,) in then.connection.rows(_ARRIVALS, **then.parameters)}
     alike = (folder for folder, node in new.items() if old.get(folder) == node)
     return {folder for folder in alike if arrived.isdisjoint(keys.lineage_of(folder))}
@@ -126,8 +130,11 @@ def _nodes_in_the_way(
     new: dict[str, _NodeIdentity],
     back: Collection[str],
 ) -> Iterator[str]:
-    """A group that has arrays or attributes of its own is a dataset, and goes or comes whole."""
-    old_holders, new_holders = (
+    """Yield the paths whose present data would mix with the restored data.
+
+    A group with arrays or attributes of its own is a dataset, and is displaced or restored whole.
+    """
+    old_datasets, new_datasets = (
         {keys.parent_of(p) for p, node in tree.items() if p and node.kind == "array"}
         for tree in (old, new)
     )
@@ -136,13 +143,13 @@ def _nodes_in_the_way(
             continue
         if node.kind == "array":
             parent = keys.parent_of(folder)
-            joins_dataset = parent in old and parent in old_holders and parent not in back
+            joins_dataset = parent in old and parent in old_datasets and parent not in back
             if joins_dataset or not listings.is_empty(then, folder):
                 yield folder
         elif folder in old and (
             old[folder].kind == "array"
-            or folder in old_holders
-            or folder in new_holders
+            or folder in old_datasets
+            or folder in new_datasets
             or _has_attributes(now, folder)
         ):
             yield folder
@@ -152,7 +159,7 @@ def _nodes_in_the_way(
 
 
 def _nodes_in(tree: Tree, path: str) -> dict[str, _NodeIdentity]:
-    """v3 hides v2, whose keys sort first."""
+    """Return the nodes under `path`. Where both formats exist, v3 wins, as its key sorts last."""
     rows = tree.run(_nodes, **bounds_of(path))
     return {keys.parent_of(key): _NodeIdentity(kind, identity) for key, kind, identity in rows}
 

@@ -1,4 +1,4 @@
-"""Who changed what under a path, and when. It is worked out from the rows that are kept."""
+"""Lists who changed what under a path, and when, by deriving it from the rows that are kept."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -22,8 +22,8 @@ from zarrbase.formats.metadata import differences, documents
 from zarrbase.formats.metadata.differences import DocumentVersion
 from zarrbase.values import jsontext
 
-_MOST_DOCUMENTS, _MOST_CHANGES = 200, 1000  # Shown of one revision.
-_MOST_REVISIONS = 100_000  # Looked at for one page.
+_MOST_DOCUMENTS, _MOST_CHANGES = 200, 1000  # The most that one revision's event shows.
+_MOST_REVISIONS = 100_000  # The most that are examined for one page.
 _MOST_SCANS = 200
 _PAUSE = timedelta(minutes=1)
 
@@ -45,7 +45,10 @@ class _Revision:
 
 @dataclass(frozen=True, slots=True)
 class _Tally:
-    """What was done to some keys. `replaced` is the latest revision whose rows were replaced."""
+    """Totals of the changes to some keys.
+
+    `replaced` is the latest revision whose rows were replaced.
+    """
 
     written: int
     deleted: int
@@ -94,8 +97,8 @@ _REVISIONS = (
     .order_by(revisions.c.id.desc())
     .limit(sa.bindparam("limit"))
 )
-# The columns that say when a row came, and the one that says when it went.
-_CAME, _WENT = (entries.c.revision, past_entries.c.revision), past_entries.c.replaced_by
+# The columns with the revision that added a row, and the column with the one that removed it.
+_ADDED, _REMOVED = (entries.c.revision, past_entries.c.revision), past_entries.c.replaced_by
 
 
 def _tallies() -> sa.Select[*tuple[Any, ...]]:
@@ -104,7 +107,7 @@ def _tallies() -> sa.Select[*tuple[Any, ...]]:
     first, last = (sa.bindparam(name, type_=sa.BigInteger) for name in ("first", "last"))
 
     def touches(when: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
-        row, came = when.table.c, when is not _WENT
+        row, came = when.table.c, when is not _REMOVED
         return sa.select(
             row.key,
             when.label("number"),
@@ -114,7 +117,7 @@ def _tallies() -> sa.Select[*tuple[Any, ...]]:
             (zero if came else row.revision).label("replaced"),
         ).where(trees.is_inside(when.table), when.between(first, last))
 
-    touch = trees.union(map(touches, (*_CAME, _WENT))).c
+    touch = trees.union(map(touches, (*_ADDED, _REMOVED))).c
     most = (sa.func.max(touch[name]).label(name) for name in ("came", "size", "replaced"))
     each = touch["number", "is_document", "key"]
     key = sa.select(*each, *most).group_by(*each).subquery().c
@@ -129,7 +132,7 @@ def _tallies() -> sa.Select[*tuple[Any, ...]]:
 
 def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
     number = sa.bindparam("revision", type_=sa.BigInteger)
-    later = {past_entries.c.revision: (number < _WENT,)}  # Which the index can test.
+    later = {past_entries.c.revision: (number < _REMOVED,)}  # The index can test this.
     sources = (trees.Source(c.table, (c == number, *later.get(c, ()))) for c in columns)
     names = ["key", "text", "checksum", "types", "identity"]
     found = trees.first_of(tuple(sources), names, trees.is_document_inside, _MOST_DOCUMENTS)
@@ -137,24 +140,24 @@ def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
 
 
 def _of_one_key(table: sa.Table, *conditions: trees.Condition) -> sa.Select[*tuple[Any, ...]]:
-    """Its first row that fits, which spares a look at all the other versions of a busy node."""
+    """Select one key's first matching document row, without scanning its other versions."""
     rows = sa.select(*table.c["key", "text", "checksum", "types", "identity", "revision"])
     rows = rows.where(table.c.key == sa.bindparam("low"), *conditions)
     found = rows.order_by(*table.primary_key).limit(1).subquery()
     return sa.select(found).where(found.c.text.is_not(None))
 
 
-_TALLIES, _OF_MANY = _tallies(), (_versions(_WENT), _versions(*_CAME))
+_TALLIES, _OF_MANY = _tallies(), (_versions(_REMOVED), _versions(*_ADDED))
 _number = sa.bindparam("revision", type_=sa.BigInteger)
-_later = trees.union([_of_one_key(entries), _of_one_key(past_entries, _number < _WENT)])
+_later = trees.union([_of_one_key(entries), _of_one_key(past_entries, _number < _REMOVED)])
 _OF_ONE = (
-    _of_one_key(past_entries, _number == _WENT),
+    _of_one_key(past_entries, _number == _REMOVED),
     sa.select(_later).where(_later.c.revision == _number),
 )
 
 
 def list_events(database: Database, rights: Rights, path: str, after: str, limit: int) -> Page[str]:
-    """What happened at and under `path`, the latest first. An event is given as JSON text."""
+    """List the events at and under `path`, the latest first, each as JSON text."""
     rights.require_member("the history")
     path, events, size = keys.clean_path(path), list[str](), 0
     roots = rights.roots(path)
@@ -173,7 +176,10 @@ def list_events(database: Database, rights: Rights, path: str, after: str, limit
 def _runs(
     connection: Connection, rights: Rights, roots: list[str], path: str, before: int, limit: int
 ) -> Iterator[_Run | int]:
-    """The runs before a revision. A number says where to go on, after the work of one page."""
+    """Yield the runs before the revision `before`, the latest first.
+
+    If the work limit for one page is reached, the last item is the revision number to resume from.
+    """
     window, seen, stretch = limit + 1, 0, list[_Run]()
     while seen < _MOST_REVISIONS:
         rows = connection.rows(_REVISIONS, before=before, limit=window, **bounds_of(path))
@@ -202,7 +208,11 @@ def _runs(
 
 
 def _joined(stretch: list[_Run]) -> Iterator[_Run]:
-    """A rewrite is kept apart from what it rewrote, so that it can be undone alone."""
+    """Merge consecutive chunk writes into runs.
+
+    A write that overwrites chunks of the run before it stays separate, so that it can be undone
+    alone.
+    """
     calls = _merged(
         stretch[::-1], lambda a, b, _: a.last.call == b.first.call and bool(a.last.call)
     )
@@ -223,11 +233,14 @@ def _merged(runs: list[_Run], belong: Callable[[_Run, _Run, _Tally], bool]) -> l
 def _tally(
     connection: Connection, path: str, found: list[_Revision]
 ) -> dict[tuple[int, int], _Tally]:
-    """By revision, for chunks and for documents. Only the keys that they span are scanned."""
+    """Tally the changes under `path` by (revision, is_document).
+
+    Only the key ranges that the revisions span are scanned.
+    """
     low, high = bounds_of(path).values()
     spans: list[list[str]] = []
     ends = [(r.first_key, r.last_key) for r in found]
-    # An edit of attributes names a v3 key before it knows the node's format.
+    # An attribute edit records the v3 key before it knows the node's format, so scan .zattrs too.
     edited = {a for a, b in ends if a == b and keys.name_of(a) == keys.ZARR_JSON}
     ends += [(key, key) for key in (keys.join(keys.parent_of(a), keys.ZATTRS) for a in edited)]
     cut = ((max(a, low), min(b + "\x01", high)) for a, b in ends)
@@ -266,7 +279,7 @@ def _event(
         "time": last.time.isoformat(),
         "action": last.action or "write",
         **{name: getattr(last, name) for name in ("author", "message", "as_of")},
-        # The other end of a move or a copy may be hidden.
+        # The caller may not be allowed to see the other end of a move or a copy.
         **{
             name: path if path is None or rights.sees(path) else None for name, path in ends.items()
         },
@@ -277,7 +290,7 @@ def _event(
 
 
 def _before(connection: Connection, roots: list[str], revision: int) -> int:
-    """A revision that ends a thinned run stands for all of it."""
+    """Return the revision just before `revision`, or before the thinned gap that it ends."""
     gaps = (gap for root in roots for gap in retention.thinned(connection, revision - 1, root))
     return min((since for _, since, until in gaps if until == revision), default=revision) - 1
 
@@ -300,7 +313,7 @@ def _changes(
                     stored_keys.verified(key, text, types, checksum)
                     found[key] = DocumentVersion(documents.from_stored(key, text, types), identity)
                 except CorruptionError:
-                    damaged.add(key)  # The history is how one finds a sound version to restore.
+                    damaged.add(key)  # Carry on: users need the history to find a good version.
     shown = sorted((old.keys() | new.keys()) - damaged)[:_MOST_DOCUMENTS]
     pairs = {key: (old.get(key), new.get(key)) for key in shown}
     changes = list(differences.between(pairs, revision.action not in ("move", "copy")))

@@ -1,4 +1,4 @@
-"""Moving, copying and deleting whole folders, each as one revision."""
+"""Moves, copies and deletes whole folders, each as one revision."""
 
 from zarrbase import limits
 from zarrbase.catalog.auth.access import READ
@@ -14,14 +14,17 @@ from zarrbase.formats.metadata import nodes
 
 
 def move(database: Database, origin: Origin, source: str, target: str) -> int:
-    """Raises NoNodeError if `source` is empty, and ExistsError if `target` is not."""
+    """Move a folder, and return the revision.
+
+    Raises NoNodeError if `source` is empty, and ExistsError if `target` is not.
+    """
     source, target = apart(source, target)
 
     def work(draft: Draft) -> None:
         if array := array_above(draft.tree, source):
             raise InvalidError(f"{source} is a part of the array {array}; move that as a whole")
         _copy(draft, draft.tree, source, target)
-        revisions.FOLDER.run(draft.connection, **bounds_of(source))  # Not into the trash.
+        revisions.FOLDER.run(draft.connection, **bounds_of(source))  # This bypasses the trash.
         search_index.drop_folder(draft, source)
 
     plan = Plan(folders=[source, target], action="move", path=target, source=source)
@@ -29,7 +32,10 @@ def move(database: Database, origin: Origin, source: str, target: str) -> int:
 
 
 def copy(database: Database, origin: Origin, source: str, target: str, as_of: str | None) -> int:
-    """As `move`, but the source stays, and may be taken from the past."""
+    """Copy a folder from the present or from the version `as_of`.
+
+    Raises the same errors as `move`.
+    """
     source, target = apart(source, target)
     (rights := origin.author.rights).require(READ, source)
     revision = None if as_of is None else scopes.pin(database, rights, as_of, source)
@@ -71,7 +77,7 @@ def kind_of(tree: Tree, path: str) -> str | None:
 
 
 def array_above(tree: Tree, path: str) -> str | None:
-    """The array that `path` lies inside, with "/" for the root."""
+    """Return the path of the array that contains `path` ("/" for the root), or None."""
     above = keys.ancestors_of(path)
     rows = stored_keys.find(tree, [key for folder in above for key in nodes.document_keys(folder)])
     return next((folder or "/" for folder in above if _kind_in(rows, folder) == "array"), None)
@@ -83,10 +89,10 @@ def _kind_in(rows: dict[str, stored_keys.Stored], path: str) -> str | None:
 
 
 def apart(source: str, target: str) -> tuple[str, str]:
-    """Both as clean paths. Raises InvalidError if the target lies in the source."""
+    """Return both paths, cleaned. Raises InvalidError if the target is inside the source."""
     source, target = keys.clean_path(source), keys.clean_path(target)
     if keys.is_within(target, source):
-        raise InvalidError(f"{source or '/'} cannot be put in itself, at {target or '/'}")
+        raise InvalidError(f"{source or '/'} cannot be put inside itself, at {target or '/'}")
     return source, target
 
 

@@ -1,4 +1,4 @@
-"""Listing the transactions that are open, such as one whose process was killed."""
+"""Lists open transactions, such as one whose process was killed."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -33,7 +33,7 @@ _OPEN = (
 
 
 def idle_since() -> datetime:
-    """A transaction that has not written since then has expired."""
+    """Return the idle deadline: a transaction that has not written since then has expired."""
     return datetime.now(UTC) - timedelta(days=limits.IDLE_TRANSACTION_DAYS)
 
 
@@ -56,7 +56,7 @@ def every(connection: Connection) -> list[OpenTransaction]:
 
 
 def list_open(database: Database, rights: Rights, path: str) -> list[OpenTransaction]:
-    """Those on `path`, above it and under it that the caller may abort, the oldest first."""
+    """List the transactions at, above or under `path` that the caller may abort, oldest first."""
     rights.require_member("the list of transactions")
     rights.roots(path := keys.clean_path(path))
     with database.read() as connection:

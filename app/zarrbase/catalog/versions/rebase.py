@@ -1,4 +1,4 @@
-"""Committing a transaction when others have written since it began."""
+"""Rebases a transaction at its commit, when others have written since it began."""
 
 import sqlalchemy as sa
 
@@ -18,7 +18,7 @@ from zarrbase.formats.metadata.merges import MergeConflict
 
 
 def _changed_values(table: sa.Table, revision: sa.Column[int]) -> sa.Select[str, int]:
-    """A staged value that is no document, at a key that another revision has changed."""
+    """Select one staged non-document key that another revision has changed since the base."""
     return (
         sa.select(table.c.key, revision)
         .join_from(staged_entries, table, table.c.key == staged_entries.c.key)
@@ -46,7 +46,7 @@ _STAGED_INSIDE = (
 
 
 def check(ours: Tree, path: str, cleared: set[str]) -> None:
-    """Raise ConflictError for the changes of others that no merging of documents can take in."""
+    """Raise ConflictError if others made changes that merging documents cannot resolve."""
     connection, known = ours.connection, ours.parameters
     above = as_list(
         [key for folder in keys.ancestors_of(path) for key in nodes.document_keys(folder)]
@@ -61,7 +61,11 @@ def check(ours: Tree, path: str, cleared: set[str]) -> None:
 
 
 def _check_node(ours: Tree, key: str) -> None:
-    """Others have changed the node's document. That matters if it has lost what was written in."""
+    """Check a node whose document others have changed.
+
+    It is a conflict if the transaction wrote inside the node and the node was removed or replaced,
+    or if it wrote chunks and the array has shrunk.
+    """
     connection, folder = ours.connection, bounds_of(keys.parent_of(key))
     if not (staged := connection.rows(_STAGED_INSIDE, **ours.parameters, **folder)):
         return
@@ -79,13 +83,13 @@ def _check_node(ours: Tree, key: str) -> None:
 
 
 def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dict[str, Change]:
-    """The staged documents that others have changed too, with both changes."""
+    """Merge each staged document that others have changed too, and return the merged changes."""
     then = trees.past(draft.connection, base)
     old, changes = stored_keys.find(then, rows), {}
     for key, theirs in writer.look(draft, rows).items():
         is_new = theirs.revision > base and theirs.revision != draft.revision
         if is_new and key not in rows and theirs.kind:
-            # Another kind of node, or one of the other format, stands where ours was to be made.
+            # Someone created a node of another kind or format where this transaction creates one.
             own = (rows.get(other) for other in nodes.document_keys(keys.parent_of(key)))
             if any(row and row.kind and row.key not in old for row in own):
                 raise conflicts.blame(draft.connection, key, MergeConflict("created"))
@@ -99,13 +103,13 @@ def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dic
                     mine.document(ours),
                     theirs.document(draft.tree),
                 )
-            except MergeConflict as clash:
-                raise _blame(draft.connection, theirs, clash) from None
+            except MergeConflict as conflict:
+                raise _blame(draft.connection, theirs, conflict) from None
             changes[key] = Change(key, merged, identity=theirs.identity, provenance=mine.provenance)
     return changes
 
 
-def _blame(connection: Connection, theirs: Stored, clash: MergeConflict) -> ConflictError:
-    if clash.verb == "changed" and clash.attribute is None:
-        return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), clash)
-    return conflicts.blame(connection, theirs.key, clash)
+def _blame(connection: Connection, theirs: Stored, conflict: MergeConflict) -> ConflictError:
+    if conflict.verb == "changed" and conflict.attribute is None:
+        return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), conflict)
+    return conflicts.blame(connection, theirs.key, conflict)

@@ -1,4 +1,4 @@
-"""Undoing a deletion, and returning a folder to an earlier moment."""
+"""Undoes a deletion, or returns a folder to an earlier version."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -35,10 +35,12 @@ _TRASHED = sa.select(deletions.c.path).where(
 
 @dataclass(frozen=True, slots=True)
 class Restore:
-    """With `as_of`, `path` returns to that moment. Without, a `deletion` of it is undone, by
-    default the latest. `to` puts the old data at a free path instead.
+    """A request to restore `path`.
 
-    It is refused if anything at `path` has changed since the revision `seen`.
+    With `as_of`, the path returns to that version. Without it, the deletion in the revision
+    `deletion` is undone, by default the latest. `to` puts the old data at an unused path instead.
+
+    The restore is refused if anything at `path` has changed since the revision `seen`.
     """
 
     path: str
@@ -59,35 +61,38 @@ class RestoreResult:
 def restore(
     database: Database, origin: Origin, asked: Restore, dry_run: bool = False
 ) -> RestoreResult:
-    """Raises NotFoundError if there is nothing to restore, and ExistsError if `to` is taken."""
+    """Restore a folder as one revision, or with `dry_run` only report what it would displace.
+
+    Raises NotFoundError if there is nothing to restore, and ExistsError if `to` is taken.
+    """
     (rights := origin.author.rights).require(WRITE, path := keys.clean_path(asked.path))
     to = path if asked.to is None else keys.clean_path(asked.to)
     asked = replace(asked, path=path, to=None if to == path else moves.apart(path, to)[1])
     rights.require(WRITE, to)
     with database.read() as connection:
         if not dry_run and (made := revisions.made_before(connection, origin, asked)) is not None:
-            return _outcome(connection, path, made)
-        moment = asked.as_of
-        if moment is None:
-            moment = str((asked.deletion or trash.last_deletion(connection, path)) - 1)
-        revision = scopes.resolve(connection, rights, moment, path)
+            return _result(connection, path, made)
+        version = asked.as_of
+        if version is None:
+            version = str((asked.deletion or trash.last_deletion(connection, path)) - 1)
+        revision = scopes.resolve(connection, rights, version, path)
         now, then = Tree(connection), trees.past(connection, revision)
         if dry_run:
-            room = _make_plan(now, then, asked)
+            effects = _check_and_plan(now, then, asked)
             return RestoreResult(
-                None, [displacement.describe(now, folder) for folder in room.displaced]
+                None, [displacement.describe(now, folder) for folder in effects.displaced]
             )
         groups = () if asked.to else _missing_groups(now, then, path)
         missing = [key for key in groups if rights.can(WRITE, keys.parent_of(key))]
         above = keys.common_folder([*missing, f"{path}/"])
         if missing and not retention.is_kept(connection, revision, above, missing):
-            missing = []  # Only a tag keeps the folder.
+            missing = []  # A tag keeps the folder, but not the groups above it.
 
     def work(draft: Draft) -> None:
         then = trees.past(draft.connection, revision)
-        room = _make_plan(draft.tree, then, asked)
+        effects = _check_and_plan(draft.tree, then, asked)
         if asked.to is None:
-            _put_back(draft, asked, revision, room, missing)
+            _put_back(draft, asked, revision, effects, missing)
         else:
             copy_rows.copy_folder(draft, then, path, to, bounds_of(path))
         retention.check_kept(draft.connection, revision, path)
@@ -96,7 +101,7 @@ def restore(
     plan = replace(Plan.of_folder("restore", to, revision), keys=missing, source=asked.to and path)
     made = revisions.commit(database, origin, plan, asked, work)
     with database.read() as connection:
-        return _outcome(connection, path, made)
+        return _result(connection, path, made)
 
 
 def restorable(database: Database, path: str, wanted: Iterable[int]) -> set[int]:
@@ -106,56 +111,56 @@ def restorable(database: Database, path: str, wanted: Iterable[int]) -> set[int]
         return {n for n in kept if not listings.is_empty(trees.past(connection, n), path)}
 
 
-def _make_plan(now: Tree, then: Tree, asked: Restore) -> Displacement:
-    """Raises if the restore cannot be made."""
+def _check_and_plan(now: Tree, then: Tree, asked: Restore) -> Displacement:
+    """Check that the restore is possible, and return what it displaces."""
     connection, path, revision = now.connection, asked.path, then.parameters["as_of"]
     retention.check_kept(connection, revision, path)
     if listings.is_empty(then, path):
         raise NotFoundError(f"there was nothing at {path!r} in revision {revision}")
     array = None if asked.to else moves.array_above(now, path)
     if array or moves.array_above(then, path):
-        where = f"the array {array}" if array else "an array that has gone"
+        where = f"the array {array}" if array else "an array that no longer exists"
         raise InvalidError(f"{path} lies inside {where}; restore that as a whole")
     if asked.to is not None:
         moves.check_free(now, path, asked.to)
         return Displacement([])
     if asked.seen is not None and scopes.has_changed(connection, path, asked.seen, 1 << 62):
-        raise ConflictError(f"{path or '/'} has changed since you looked, so it was left alone")
+        raise ConflictError(f"{path or '/'} has changed since you looked; reload it and try again")
     if path and moves.kind_of(then, path) == "array":
         dimensions.check(now, then, keys.parent_of(path), path.__eq__)
-    find_room = displacement.for_undo if asked.as_of is None else displacement.for_return
-    return find_room(now, then, path)
+    find = displacement.for_undo if asked.as_of is None else displacement.for_return
+    return find(now, then, path)
 
 
 def _put_back(
-    draft: Draft, asked: Restore, revision: int, room: Displacement, groups: list[str]
+    draft: Draft, asked: Restore, revision: int, effects: Displacement, groups: list[str]
 ) -> None:
     connection, path, then = draft.connection, asked.path, trees.past(draft.connection, revision)
-    for folder in room.displaced:
+    for folder in effects.displaced:
         writer.clear(draft, folder)
-    for folder in room.bare_groups:
+    for folder in effects.bare_groups:
         writer.look_and_apply(draft, [Change(key, None) for key in nodes.document_keys(folder)])
     source, rows = (_COLLIDING, _COLLIDING_ROWS) if asked.as_of is None else (_NEWER, _NEWER_ROWS)
     old, in_the_way = (trees.past(connection, revision, (s,)) for s in (trees.REPLACED, source))
-    for bounds in _gaps(path, room.untouched):
+    for bounds in _gaps(path, effects.untouched):
         copy_rows.delete_documents(draft, in_the_way, bounds)
         rows.run(connection, as_of=revision, **bounds)
         copy_rows.copy_folder(draft, old, path, path, bounds)
-    # Without the groups above it, zarr would not find it from there.
+    # Restore missing parent groups too, or zarr could not reach the folder from above.
     missing = _missing_groups(draft.tree, then, path).items()
     writer.look_and_apply(
         draft, [copy_rows.change_for(row, then, key) for key, row in missing if key in groups]
     )
 
 
-def _outcome(connection: Connection, path: str, revision: int) -> RestoreResult:
+def _result(connection: Connection, path: str, revision: int) -> RestoreResult:
     before = trees.past(connection, revision - 1)
     trashed = connection.rows(_TRASHED, revision=revision, path=path, high=bounds_of(path)["high"])
     return RestoreResult(revision, [displacement.describe(before, f) for (f,) in sorted(trashed)])
 
 
 def _gaps(path: str, ranges: list[KeyRange]) -> Iterator[dict[str, str]]:
-    """The bounds of what lies under `path`, and in none of the ranges."""
+    """Yield the bounds of the key ranges under `path` that lie outside all of `ranges`."""
     low, high = bounds_of(path).values()
     for start, end in [*sorted(ranges), (high, high)]:
         if low < start:
@@ -164,7 +169,7 @@ def _gaps(path: str, ranges: list[KeyRange]) -> Iterator[dict[str, str]]:
 
 
 def _missing_groups(now: Tree, then: Tree, path: str) -> dict[str, Stored]:
-    """The documents of the groups that were above `path`, where there is none now."""
+    """Return the documents of the groups that were above `path` then, and are missing now."""
     wanted = [key for folder in keys.ancestors_of(path) for key in nodes.document_keys(folder)]
     taken = set(map(keys.parent_of, stored_keys.find(now, wanted)))
     found = stored_keys.find(then, wanted).items()

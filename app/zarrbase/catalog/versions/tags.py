@@ -1,4 +1,4 @@
-"""A tag names a folder as it was in one revision, and keeps it for good."""
+"""Manages tags. A tag names a folder at one revision, and keeps that version from gc."""
 
 from dataclasses import replace
 from itertools import starmap
@@ -23,13 +23,13 @@ from zarrbase.errors import ExistsError, NoNodeError, NotFoundError
 from zarrbase.formats import keys, versions
 from zarrbase.formats.wire.reports import Tag
 
-_IS_IT = sa.and_(tags.c.path == sa.bindparam("folder"), tags.c.name == sa.bindparam("tag"))
+_IS_TAG = sa.and_(tags.c.path == sa.bindparam("folder"), tags.c.name == sa.bindparam("tag"))
 _TAGS = sa.select(
     *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
 ).join_from(tags, users, users.c.id == tags.c.author_id)
-_ONE = _TAGS.where(_IS_IT)
+_ONE = _TAGS.where(_IS_TAG)
 _IS_AROUND = is_around(tags.c.path)
-_NAMESAKES = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
+_SAME_NAME = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
 _TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
 _AROUND = (
     _TAGS.where(_IS_AROUND)
@@ -41,21 +41,23 @@ _ADD = tags.insert().values(
     {name: sa.bindparam(name) for name in tags.c.keys() if name != "renewed"}  # noqa: SIM118
     | {"time": sa.func.clock_timestamp()}
 )
-_RENEW = tags.update().where(_IS_IT).values(renewed=sa.func.clock_timestamp())
-_DELETE = tags.delete().where(_IS_IT)
+_RENEW = tags.update().where(_IS_TAG).values(renewed=sa.func.clock_timestamp())
+_DELETE = tags.delete().where(_IS_TAG)
 
 
 def add(database: Database, origin: Origin, path: str, name: str, as_of: str | None) -> Tag:
-    """Raises ExistsError if the folder has this tag for other contents."""
+    """Tag a folder at a version. Raises ExistsError if the name is in use for other contents."""
     path, name = keys.clean_path(path), versions.check_tag_name(name)
     (rights := origin.author.rights).require(WRITE, path)
     revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
 
     def work(connection: Connection) -> Tag:
-        # gc moves the cutoff while no one writes, so it cannot miss a tag that passed the check.
+        # gc moves the retention cutoff while no one writes, so it cannot miss a tag that passed
+        # this check.
         retention.check_kept(connection, revision, path)
-        # One above or below serves the same keys, so it would seem to have moved too.
-        for other in starmap(_tag, connection.rows(_NAMESAKES, tag=name, **surroundings_of(path))):
+        # A tag of this name above or below covers some of the same keys. If their contents
+        # differed, the tag would appear to have moved.
+        for other in starmap(_tag, connection.rows(_SAME_NAME, tag=name, **surroundings_of(path))):
             shared = max(path, other.path, key=len)
             if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
                 raise ExistsError(
@@ -69,7 +71,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
             connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
         else:
             connection.run(_RENEW, folder=path, tag=name)  # So that guests see it from now on.
-        return _having(connection, path, name)
+        return _get(connection, path, name)
 
     return idempotency.once(
         database, origin, f"\x01{name}", ("tag", path, name, as_of), Tag, work, path
@@ -77,12 +79,12 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
 
 
 def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
-    """What only this tag kept goes with the next gc. Raises NotFoundError."""
+    """Delete a tag. The next gc drops the data that only it kept. Raises NotFoundError."""
     path, name = keys.clean_path(path), versions.check_tag_name(name)
     (rights := origin.author.rights).require(WRITE, path)
 
     def work(connection: Connection) -> Tag:
-        if (found := _having(connection, path, name)).author != rights.name:
+        if (found := _get(connection, path, name)).author != rights.name:
             rights.require(ADMIN, path)
         connection.run(_DELETE, folder=path, tag=name)
         return found
@@ -94,8 +96,8 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
     """The tags on `path`, above it and under it."""
     roots = rights.roots(keys.clean_path(path))
     with database.read() as connection:
-        seen = {tag for root in roots for tag in _seen(connection, rights, root, after, limit + 1)}
-    # A tag from above serves the caller's folder, but its message may speak of others.
+        seen = {tag for root in roots for tag in _shown(connection, rights, root, after, limit + 1)}
+    # A tag above the caller's folder applies to it, but its message may describe other folders.
     shown = (tag if rights.can(READ, tag.path) else replace(tag, message=None) for tag in seen)
     found = sorted(shown, key=lambda tag: (tag.path, tag.name))
     last = found[limit - 1] if len(found) > limit else None
@@ -111,7 +113,7 @@ def around(connection: Connection, path: str, after: str = "", limit: int = 1 <<
     ]
 
 
-def _seen(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
+def _shown(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
     if not rights.is_guest:
         return around(connection, path, after, limit)
     times = connection.rows(_TIMES, **surroundings_of(path))
@@ -121,7 +123,7 @@ def _seen(connection: Connection, rights: Rights, path: str, after: str, limit: 
     return [tag for tag in around(connection, path, after) if (tag.path, tag.name) in shown]
 
 
-def _having(connection: Connection, path: str, name: str) -> Tag:
+def _get(connection: Connection, path: str, name: str) -> Tag:
     if (found := _find(connection, path, name)) is None:
         raise NotFoundError(f"{path or '/'} has no tag {name!r}")
     return found

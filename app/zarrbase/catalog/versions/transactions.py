@@ -1,4 +1,7 @@
-"""A transaction reads one revision and its own writes, and publishes those all at once."""
+"""Begins, commits and aborts transactions.
+
+A transaction reads one revision plus its own writes, and publishes those writes atomically.
+"""
 
 import secrets
 from dataclasses import dataclass, replace
@@ -20,13 +23,17 @@ from zarrbase.catalog.write.stage import CLEARED, IS_STAGED
 from zarrbase.errors import ExpiredError, UnavailableError
 from zarrbase.formats import keys
 
-# With the keys of a folder this small, a client can tell by itself that a key is absent.
+# For a folder this small, the client gets all the keys, and can tell locally that one is absent.
 _MOST_KEYS = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class NewTransaction:
-    """`keys` are all those under the path in the revision `base`, or null if there are many."""
+    """A transaction that has begun.
+
+    `keys` lists all the keys under its path in the revision `base`, or is null if there are too
+    many or the transaction was resumed.
+    """
 
     transaction: str
     base: int
@@ -41,12 +48,12 @@ _TO_RESUME = sa.select(transactions.c.id, transactions.c.base).where(
     ~transactions.c.ended,
     *(transactions.c[name] == sa.bindparam(name) for name in ("path", "author_id", "resume")),
 )
-_IS_IT = transactions.c.id == TRANSACTION
-_OWNER = sa.select(transactions.c.path, transactions.c.author_id).where(_IS_IT)
-_END = transactions.update().where(_IS_IT).values(ended=sa.true())
+_IS_TRANSACTION = transactions.c.id == TRANSACTION
+_OWNER = sa.select(transactions.c.path, transactions.c.author_id).where(_IS_TRANSACTION)
+_END = transactions.update().where(_IS_TRANSACTION).values(ended=sa.true())
 _FORGET = [
     *(t.delete().where(t.c.transaction_id == TRANSACTION) for t in (staged_entries, stagings)),
-    transactions.delete().where(_IS_IT),
+    transactions.delete().where(_IS_TRANSACTION),
 ]
 _CLEARED = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.kind == CLEARED)
 # The keys that were deleted or given bytes, and those of them that hold a document now.
@@ -69,7 +76,7 @@ _LOST_DOCUMENTS = _PLAIN.where(
     .is_not(None)
 )
 
-_RIVAL = (
+_CONCURRENT_WRITE = (
     sa.select(log.c.id)
     .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, scopes.OVERLAPS)
     .limit(1)
@@ -79,7 +86,7 @@ _RIVAL = (
 def begin(
     database: Database, origin: Origin, path: str, resume: str | None = None
 ) -> NewTransaction:
-    """Begin a transaction, or go on with the user's open one that has this path and `resume`."""
+    """Begin a transaction, or resume the user's open one with the same `path` and `resume`."""
     path, transaction = keys.clean_path(path), secrets.token_hex(16)
     origin.author.rights.require(WRITE, path)
     given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
@@ -89,15 +96,15 @@ def begin(
             return NewTransaction(earlier, base, None)
 
     def work(connection: Connection) -> tuple[str, int]:
-        # gc moves the cutoff while no one writes, and keeps what open transactions read.
+        # gc moves the retention cutoff while no one writes, and keeps what open transactions read.
         if latest < connection.value(retention.CUTOFF):
-            raise UnavailableError("the transaction met a gc as it began; send it again")
+            raise UnavailableError("gc ran while the transaction was starting; try again")
         connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
         return transaction, latest
 
     latest = scopes.pin(database, origin.author.rights, None, path)
-    claim = stage.lock_key_of(f" {origin.idempotency_key or transaction}")
-    name, base = idempotency.once(database, origin, claim, ("begin", path), tuple[str, int], work)
+    lock = stage.lock_key_of(f" {origin.idempotency_key or transaction}")
+    name, base = idempotency.once(database, origin, lock, ("begin", path), tuple[str, int], work)
     with database.read() as connection:
         page = listings.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
     return NewTransaction(name, base, None if page.next else [item.key for item in page.items])
@@ -117,7 +124,7 @@ def abort(database: Database, origin: Origin) -> int | None:
 
 
 def commit(database: Database, origin: Origin) -> int:
-    """Publish the origin's transaction, once however often it is asked. Raises ConflictError."""
+    """Publish the origin's transaction. It is safe to repeat. Raises ConflictError."""
     transaction = str(origin.transaction)
     once = Origin(origin.author, transaction)
     with database.read() as connection:
@@ -131,15 +138,15 @@ def commit(database: Database, origin: Origin) -> int:
 
     def work(draft: Draft) -> None:
         connection = draft.connection
-        folders, rivals, lost = (
+        folders, concurrent, lost = (
             connection.later(statement, **known, **bounds_of(path))
-            for statement in (_CLEARED, _RIVAL, _LOST_DOCUMENTS)
+            for statement in (_CLEARED, _CONCURRENT_WRITE, _LOST_DOCUMENTS)
         )
         scopes.open_transaction(connection, origin.scope, path)
         ours = Tree(connection, (trees.STAGED,), known)
         cleared = {key.removesuffix("/") for (key,) in folders.rows}
         overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
-        if is_contested := bool(rivals.rows):
+        if needs_rebase := bool(concurrent.rows):
             rebase.check(ours, path, cleared)
         for folder in sorted(cleared):  # Outer ones first, so that the trash lists only those.
             writer.clear(draft, folder)
@@ -150,7 +157,7 @@ def commit(database: Database, origin: Origin) -> int:
         for names in stored_keys.document_keys(ours, bounds_of(path)):
             rows = stored_keys.find(ours, names)
             changes = {key: copy_rows.change_for(row, ours, key) for key, row in rows.items()}
-            if is_contested:
+            if needs_rebase:
                 changes |= rebase.rebased(draft, ours, found.base, rows)
             writer.look_and_apply(draft, list(changes.values()))
         copy_rows.copy_bytes(ours, path, path, bounds_of(path))

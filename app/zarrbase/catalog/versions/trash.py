@@ -1,4 +1,4 @@
-"""The trash: the deletions that can be undone."""
+"""Tracks the trash: the deletions that can be undone."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,7 +31,7 @@ _REVISION = sa.bindparam("revision", type_=sa.BigInteger)
 
 
 def _undone_by(path: sa.ColumnElement[str]) -> sa.ColumnElement[int]:
-    """The revision that brought back what this deletion took from `path`, there or elsewhere."""
+    """Select the revision that restored what a deletion removed from `path`, to any place."""
     other = log.alias()
     restored = sa.func.coalesce(other.c.source, other.c.path)
     restore = (
@@ -58,7 +58,7 @@ def _trash(where: trees.Condition) -> sa.Select[str, int, datetime, str, int, in
 
 
 def _missing(deleted: trees.Condition, same: sa.Column[int]) -> sa.Select[str]:
-    """One of the deleted rows for which the present has no row with the same key and `same`."""
+    """Select one deleted row that has no present row with the same key and column `same`."""
     past = past_entries.c
     twin = sa.select(entries.c[same.name]).where(entries.c.key == past.key).scalar_subquery()
     return (
@@ -129,9 +129,9 @@ def last_deletion(connection: Connection, path: str) -> int:
 
 
 def forget_what_is_back(draft: Draft, path: str, is_restore: bool = False) -> None:
-    """Take out of the trash each deletion around `path` whose values are all there again.
+    """Remove from the trash each deletion around `path` whose values are all present again.
 
-    After a restore, it is enough that its nodes are, in any state.
+    After a restore, it is enough that its nodes are present, in any state.
     """
     connection = draft.connection
     for folder, revision in connection.rows(_OPEN, **surroundings_of(path)):
@@ -148,7 +148,11 @@ def _is_back(connection: Connection, path: str, deletion: int, by_nodes: bool = 
 def _parts(
     connection: Connection, rights: Rights, item: Deletion, roots: list[str]
 ) -> Iterator[Deletion]:
-    """The deletion if it touched the roots, or if it may not be read, what it took from each."""
+    """Yield what the caller may see of a deletion.
+
+    If they may read its folder, that is the deletion itself, provided that it touched `roots`.
+    Otherwise it is the part that was deleted from each root.
+    """
     if rights.can(READ, item.path):
         is_inside = any(keys.is_within(item.path, root) for root in roots)
         if is_inside or _had_keys(connection, roots[0], item.as_of):

@@ -1,1 +1,1 @@
-"""Writes of keys. Each one becomes a revision, or is staged in a transaction."""
+"""Writes keys. Each write becomes a revision, or is staged in a transaction."""

@@ -1,4 +1,4 @@
-"""A change to a key, and what a run of them comes to, given what is there."""
+"""Defines a change to a key, and computes the result of applying changes to the stored rows."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from zarrbase.formats.wire.ranges import Precondition
 
 type Target = Draft | Stage
 
-_V2_RIVALS = {keys.ZARRAY: keys.ZGROUP, keys.ZGROUP: keys.ZARRAY}
+_OTHER_V2_KIND = {keys.ZARRAY: keys.ZGROUP, keys.ZGROUP: keys.ZARRAY}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,27 +33,27 @@ class Change:
     value: Location | Document | None
     only_if_absent: bool = False
     precondition: Precondition | None = None
-    # Set for a writer that knows nothing of types: how it was shown the document that it rewrites.
+    # Set if the writer knows nothing of attribute types: the view in which it read the document.
     plain_view: View | None = None
     edit: Edit | None = None
     guard: Guard | None = None
     typed: Collection[str] = ()  # The attributes whose types an edit's writer knows.
-    identity: int | None = None  # Set for a node that comes from elsewhere in the catalog.
-    provenance: str | None = None  # If None, a document keeps the one that it has.
+    identity: int | None = None  # Set for a node that is moved, copied, restored or committed.
+    provenance: str | None = None  # If None, the document keeps its existing provenance.
 
     @property
     def is_plain(self) -> bool:
-        """Whether it sets or deletes bytes, on no condition but its guard."""
+        """Whether this sets or deletes non-metadata bytes, with no condition but its guard."""
         return not (self.only_if_absent or self.precondition or keys.is_metadata_key(self.key))
 
     @property
     def is_blind(self) -> bool:
-        """Whether the outcome is the same whatever the key holds."""
+        """Whether this can be applied without reading the key's current row."""
         return self.is_plain and not (self.guard and self.guard.needs_a_look)
 
 
 class Outcome:
-    """What a run of changes comes to, worked out before anything is written."""
+    """The result of a series of changes, computed before anything is written."""
 
     def __init__(self, target: Target, before: Mapping[str, Stored]) -> None:
         self._target, self._before = target, before
@@ -62,7 +62,7 @@ class Outcome:
         self.joined: dict[str, int] = {}
 
     def add(self, change: Change, row: Row | None) -> Row | None:
-        """Take a change and its row. Returns the row as it will be stored."""
+        """Apply a change and its row, and return the row as it will be stored."""
         present = self._at(change.key)
         if change.guard is not None:
             guards.check(self._target.tree, change.key, change.guard, self._at)
@@ -77,7 +77,7 @@ class Outcome:
             except CorruptionError:
                 if change.edit:
                     raise
-                old = None  # Writing it whole is how it is mended.
+                old = None  # Overwriting a damaged document is how it is repaired.
             new = self._merged(change, change.edit, old, document)
             if change.edit and old and _is_same(old, new):
                 return row
@@ -95,7 +95,7 @@ class Outcome:
         self.written[change.key] = row
         self._state[change.key] = new_row = Stored.of(row, document) if row else None
         if new_row and new_row.kind == "array":
-            guards.state_of(self._target.tree, new_row)  # Its chunks are likely to follow.
+            guards.state_of(self._target.tree, new_row)  # Cache it, as chunk writes tend to follow.
         return row
 
     def edit_of(self, path: str) -> search_index.NodeChange:
@@ -109,7 +109,10 @@ class Outcome:
             return search_index.NodeChange(path, None, node, was_damaged=True)
 
     def _note_amended(self, row: Row, array: str) -> None:
-        """Unless this write has replaced the whole value already. See upkeep/thinning.py."""
+        """Mark a row as a partial write, unless this write already replaced the whole value.
+
+        maintenance/partial_writes.py uses the mark.
+        """
         if row["key"] not in self.written or "amended_in" in (self.written[row["key"]] or ()):
             row["amended_in"] = array
 
@@ -122,14 +125,14 @@ class Outcome:
             is_plain = old and old.types and change.plain_view
             return carry_types(old, new, change.plain_view == "plain") if old and is_plain else new
         path, at_fault = keys.parent_of(change.key), change.key
-        makers = [change.key]
+        node_keys = [change.key]
         if keys.name_of(change.key) == keys.ZATTRS:
-            makers = [keys.join(path, name) for name in (keys.ZARRAY, keys.ZGROUP)]
-        node = next((row for key in makers if (row := self._at(key)) and row.kind), None)
+            node_keys = [keys.join(path, name) for name in (keys.ZARRAY, keys.ZGROUP)]
+        node = next((row for key in node_keys if (row := self._at(key)) and row.kind), None)
         try:
-            rival = keys.join(path, _V2_RIVALS.get(keys.name_of(change.key), change.key))
-            if edit.creates and keys.name_of(change.key) in _V2_RIVALS and self._at(rival):
-                at_fault = rival
+            other = keys.join(path, _OTHER_V2_KIND.get(keys.name_of(change.key), change.key))
+            if edit.creates and keys.name_of(change.key) in _OTHER_V2_KIND and self._at(other):
+                at_fault = other
                 raise MergeConflict("created")
             if edit.creates and (node is None or node.identity == edit.identity):
                 return new
@@ -137,10 +140,10 @@ class Outcome:
                 at_fault = node.key if node else change.key
                 raise MergeConflict("replaced" if node else "deleted or moved")
             merged = merges.merge(old, new, edit, change.typed)
-        except MergeConflict as clash:
+        except MergeConflict as conflict:
             if isinstance(self._target, Stage):
-                raise clash.error(path, "another handle in this transaction") from None
-            raise conflicts.blame(self._target.connection, at_fault, clash) from None
+                raise conflict.error(path, "another handle in this transaction") from None
+            raise conflicts.blame(self._target.connection, at_fault, conflict) from None
         if edit.creates and node.identity is not None:
             self.joined[path] = node.identity
         return merged

@@ -1,4 +1,4 @@
-"""Putting the rows of one tree into the present. No chunk's bytes are touched."""
+"""Copies rows from any tree into the present, without touching the bytes of chunks."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def _long_keys(sources: Sources) -> sa.ClauseElement:
 
 
 def copy_folder(draft: Draft, tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
-    """Give each key within `bounds`, under `source`, a twin under `target` where there is none."""
+    """Copy each key within `bounds` from `source` to `target`. The new keys must be unused."""
     skip, prefix = len(keys.prefix_of(source)), keys.prefix_of(target)
     if (growth := len(prefix.encode()) - len(keys.prefix_of(source).encode())) > 0:
         characters = (limits.KEY_BYTES - growth) // 4
@@ -50,13 +50,13 @@ def copy_folder(draft: Draft, tree: Tree, source: str, target: str, bounds: dict
 
 
 def change_for(row: Stored, tree: Tree, key: str) -> Change:
-    """Puts a document of `tree` at `key`, as the same node."""
+    """Return the change that puts a document of `tree` at `key`, keeping its node's identity."""
     document = replace(row.document(tree), key=key) if key != row.key else row.document(tree)
     return Change(key, document, identity=row.identity, provenance=row.provenance)
 
 
 def copy_bytes(tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
-    """As `copy_folder`, for the values that are not documents."""
+    """Copy the rows that are not documents within `bounds` from `source` to `target`."""
     start, prefix = len(keys.prefix_of(source)) + 1, keys.prefix_of(target)
     tree.run(_insert_bytes, start=start, prefix=prefix, **bounds)
 

@@ -1,4 +1,4 @@
-"""A row's bytes outlast it in a shared blob. A note of them lets a purge find them there."""
+"""Records dead ranges: the bytes that deleted rows leave in a blob, which a purge must find."""
 
 import sqlalchemy as sa
 
@@ -7,7 +7,7 @@ from zarrbase.catalog.read.trees import Condition
 
 
 def note_dead_ranges(table: sa.Table, *conditions: Condition) -> sa.Insert:
-    """The statement to run before these rows are deleted for good."""
+    """Build the statement that records the rows' dead ranges. Run it before deleting the rows."""
     key, blob = table.c.key, table.c.blob
     found = sa.select(blob, sa.func.min(key), sa.func.max(key))
     return dead_ranges.insert().from_select(

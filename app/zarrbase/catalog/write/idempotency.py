@@ -1,4 +1,4 @@
-"""Applying a write once, where it makes no revision that could tell of it."""
+"""Makes writes idempotent when they create no revision, by storing their replies as receipts."""
 
 from collections.abc import Callable
 
@@ -19,15 +19,18 @@ _ADD = receipts.insert().values(
 def once[T](
     database: Database,
     origin: Origin,
-    claim: str,
+    lock_key: str,
     fingerprint: object,
     shape: type[T],
     work: Callable[[Connection], T],
     path: str | None = None,
 ) -> T:
-    """Do `work` as a write, or give what an earlier attempt gave. That must hold no secret."""
+    """Run `work` as a write, or return the stored result of an earlier attempt.
+
+    The result is stored in the database, so it must not contain a secret.
+    """
     request = origin.request(fingerprint)
-    with database.write([claim]) as connection:
+    with database.write([lock_key]) as connection:
         if request and (reply := connection.value(_FIND, request=request)):
             return msgspec.json.decode(reply, type=shape)
         result = work(connection)

@@ -1,4 +1,4 @@
-"""Pointing keys at files that stay where they are."""
+"""Writes keys that refer to linked files, which stay in place outside the chunk storage."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ from zarrbase.formats import keys
 
 
 def link(catalog: Catalog, origin: Origin, files: Mapping[str, str]) -> int | None:
-    """Link each key to a file, all or none. A link that is up to date is left as it is."""
+    """Point each key at a linked file, atomically. Keys that are up to date are left unchanged."""
     origin.author.rights.require(ADMIN, "")
     limits.check("the batch", len(files), limits.BATCH_KEYS, "keys")
     for key in filter(keys.is_metadata_key, map(keys.check_key, files)):

@@ -1,4 +1,4 @@
-"""Documents and their attributes, with types."""
+"""Reads and writes metadata documents and their typed attributes."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -32,7 +32,7 @@ def _fetch_many(sources: Sources) -> sa.ClauseElement:
 
 @dataclass(frozen=True, slots=True)
 class NodeRef:
-    """An array or a group. Where a path has both formats and none is chosen, v3 is meant."""
+    """Names an array or a group. If both formats exist and `zarr_format` is None, v3 is used."""
 
     path: str
     zarr_format: int | None = None
@@ -45,7 +45,7 @@ def store_documents(
     fingerprint: object,
     make: Callable[[str], Document],
 ) -> int | None:
-    """Replace the documents at the keys by what `make` gives, all or none. Returns the revision."""
+    """Atomically replace each key's document with `make(key)`, and return the revision."""
     limits.check("the batch", len(wanted), limits.BATCH_KEYS, "keys")
     by_node: dict[str, list[str]] = {}
     for key in wanted:
@@ -56,7 +56,8 @@ def store_documents(
             made = [make(key) for own in some for key in own]
             yield [Change(d.key, d) for d in made], list(map(document_row, made))
 
-    # One slice is made before any lock is held, and each other while Postgres stores the last.
+    # The first slice is prepared before any lock is held, and each later one while Postgres stores
+    # the previous one.
     slices = prepared()
     first = list(islice(slices, 1))
 
@@ -78,7 +79,7 @@ def load_text(database: Database, scope: Scope, key: str) -> tuple[str, str | No
 
 
 def load_document(database: Database, scope: Scope, key: str) -> Document:
-    """The caller must not change it. Raises NotFoundError."""
+    """Return the document at `key`, which the caller must not modify. Raises NotFoundError."""
     with open_tree(
         database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
     ) as tree:
@@ -103,9 +104,9 @@ def load_documents(database: Database, scope: Scope, wanted: Sequence[str]) -> l
 
 
 def load_attributes(database: Database, scope: Scope, node: NodeRef) -> Attributes:
-    """The caller must not change them. Raises NotFoundError if there is no such node."""
+    """Return a node's attributes, which the caller must not modify. Raises NotFoundError."""
     with open_tree(database, scope, keys.clean_path(node.path), is_deep=False) as tree:
-        return _holder(tree, node)[0].attributes
+        return _attrs_document(tree, node)[0].attributes
 
 
 def change_attributes(
@@ -115,7 +116,7 @@ def change_attributes(
     fingerprint: object,
     change: Callable[[Attributes], Attributes],
 ) -> int | None:
-    """Apply `change` to a node's attributes, with no write between. Returns the revision."""
+    """Atomically apply `change` to a node's attributes, and return the revision."""
 
     def changed(old: Document) -> tuple[Document, Document, Row]:
         return old, (new := old.replacing(change(old.attributes))), document_row(new)
@@ -127,20 +128,23 @@ def change_attributes(
             with open_tree(
                 database, origin.scope, keys.clean_path(node.path), is_deep=False
             ) as tree:
-                seen = _holder(tree, node)[0]
+                seen = _attrs_document(tree, node)[0]
             early = changed(seen)
 
     def apply(target: Target) -> None:
-        old, before = _holder(target.tree, node)
+        old, before = _attrs_document(target.tree, node)
         _, new, row = early if early and early[0] is old else changed(old)
         writer.apply(target, before, [Change(new.key, new)], [row])
 
-    plan = Plan([keys.join(keys.clean_path(node.path), keys.ZARR_JSON)])  # It stands for v2 too.
+    plan = Plan([keys.join(keys.clean_path(node.path), keys.ZARR_JSON)])  # Its lock covers v2 too.
     return writer.write(database, origin, plan, (node, fingerprint), apply)
 
 
-def _holder(tree: Tree, node: NodeRef) -> tuple[Document, dict[str, Stored]]:
-    """The document with a node's attributes, which a v2 node may lack, and the node's rows."""
+def _attrs_document(tree: Tree, node: NodeRef) -> tuple[Document, dict[str, Stored]]:
+    """Return the document with a node's attributes, and the node's rows.
+
+    A v2 node with no .zattrs gets an empty document.
+    """
     path = keys.clean_path(node.path)
     rows = stored_keys.find(tree, nodes.document_keys(path))
     found = nodes.sources(path, {key: row.kind for key, row in rows.items()}, node.zarr_format)

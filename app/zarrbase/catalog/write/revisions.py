@@ -1,4 +1,4 @@
-"""Every write is one revision, and keeps the rows that it replaces."""
+"""Commits a write as one revision, and moves the rows that it replaces to the history."""
 
 import hashlib
 from collections import defaultdict
@@ -31,11 +31,11 @@ from zarrbase.formats import keys
 
 type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
 
-THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Worked out once, not for each row.
+THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Evaluated once, not for each row.
 
 
 class Removal:
-    """The statements that move some rows of `entries` to the past."""
+    """The statements that move some rows of `entries` to `past_entries`."""
 
     def __init__(self, condition: trees.Condition) -> None:
         names = ["key", *schema.VALUE_COLUMNS]
@@ -66,8 +66,8 @@ _NOTE_AMENDED = (
     .where(trees.is_listed(past_entries), past_entries.c.replaced_by == THIS_REVISION)
     .values(amended_in=sa.bindparam("array"))
 )
-_IS_CONDEMNED = sa.exists().where(Among(pending_deletes.c.blob, sa.bindparam("blobs")))
-_CONDEMNED = sa.select(_IS_CONDEMNED)
+_IS_PENDING_DELETE = sa.exists().where(Among(pending_deletes.c.blob, sa.bindparam("blobs")))
+_ANY_PENDING_DELETE = sa.select(_IS_PENDING_DELETE)
 _identity = sa.bindparam("identity", type_=sa.BigInteger)
 _HAS_NODE = _identity.is_(None) | sa.exists().where(
     entries.c.key == sa.bindparam("node"),
@@ -87,10 +87,11 @@ _GIVEN = (
 )
 _ADD_REVISION = (
     revisions.insert()
-    # A NULL author fails the write, which spares these checks a round trip of their own.
+    # If a check fails, the author is NULL and the insert violates a constraint. So the checks need
+    # no round trip of their own.
     .values(
         time=sa.func.clock_timestamp(),
-        author_id=sa.case((~_IS_CONDEMNED & _HAS_NODE, TOKEN_USER_ID)),
+        author_id=sa.case((~_IS_PENDING_DELETE & _HAS_NODE, TOKEN_USER_ID)),
     )
     .values({name: sa.bindparam(name) for name in _GIVEN})
     .returning(revisions.c.id, revisions.c.time)
@@ -99,10 +100,10 @@ _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindpar
 
 
 class DeletedBlobError(UnavailableError):
-    """An upload went into a blob that gc or a purge has taken since."""
+    """An upload went into a blob that gc or a purge has since marked for deletion."""
 
     def __init__(self) -> None:
-        super().__init__("the upload met a gc or a purge, and nothing was stored; send it again")
+        super().__init__("gc or a purge deleted the upload before it was stored; send it again")
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +120,10 @@ class Origin:
         return Scope(self.author, None, self.transaction)
 
     def request(self, fingerprint: object) -> bytes | None:
-        """The `repr` of `fingerprint` tells apart different writes that reuse a key."""
+        """Return the hash that identifies this write, or None if it has no idempotency key.
+
+        The `repr` of `fingerprint` distinguishes different writes that reuse a key.
+        """
         if self.idempotency_key is None:
             return None
         identity = repr((self.author.id, self.idempotency_key, fingerprint))
@@ -128,10 +132,10 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """What a write may change: some keys, and all that lies under some folders.
+    """Declares what a write may change: some keys, and everything under some folders.
 
-    `blobs` hold the bytes that it uploaded, and it `consults` some other keys. The rest is what the
-    history says of it.
+    `blobs` hold the bytes that it uploaded, and `consults` lists other keys that it reads. The
+    fields from `action` to `call` are recorded in the history.
     """
 
     keys: Collection[str] = ()
@@ -150,7 +154,7 @@ class Plan:
         return Plan(folders=[path], action=action, path=path, as_of=as_of)
 
     def check(self, rights: Rights) -> list[str]:
-        """Raise AccessError, or return folders that may be written and that hold all of it."""
+        """Return writable folders that contain everything in the plan. Raises AccessError."""
         rights.require_writer()
         rights.require_keys(READ, self.consults)
         return rights.require_keys(WRITE, [*self.keys, *map(keys.prefix_of, self.folders)])
@@ -166,7 +170,7 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A revision in the making. It may archive each key once."""
+    """A revision that is being written. It may archive each key only once."""
 
     tree: Tree
     author: str
@@ -182,16 +186,16 @@ class Draft:
 
     @property
     def time(self) -> str:
-        """In ISO 8601."""
+        """The revision's time, in ISO 8601."""
         return str(self.added.rows[0][1])
 
     def archive(self, replaced: Collection[str]) -> None:
-        """Keep the present rows of keys that are about to be put or deleted."""
+        """Copy to `past_entries` the current rows of keys that are about to be put or deleted."""
         if replaced:
             self.connection.run(_KEYS.archive, keys=as_list(replaced))
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
-        """The keys of rows that have an `amended_in` must have been archived."""
+        """Insert or replace rows. The key of a row with `amended_in` must be archived first."""
         if rows:
             self.connection.database.put_rows(self.connection, entries, rows)
         amended = defaultdict[str, list[str]](list)
@@ -210,7 +214,7 @@ class Draft:
 
 
 def lock_key_of(key: str) -> str:
-    """What a writer of `key` locks. The documents of one node share a lock."""
+    """Return the lock key for a write to `key`. The documents of one node share a lock key."""
     return keys.join(keys.parent_of(key), keys.ZARR_JSON) if keys.is_metadata_key(key) else key
 
 
@@ -222,9 +226,10 @@ def commit(
     apply: Callable[[Draft], None],
     also_locked: Collection[str] = (),
 ) -> int:
-    """Run `apply` as one revision and return its number, unless this write has been made before.
+    """Run `apply` as one revision, and return its number.
 
-    A write that changes nothing is recorded too, or a late copy of it could undo a later write.
+    A repeated request returns the revision of the first attempt. A write that changes nothing is
+    recorded too, since otherwise a delayed retry of it could undo a later write.
     """
     try:
         proof = origin.author.proof(WRITE, plan.check(origin.author.rights))
@@ -239,7 +244,7 @@ def commit(
     described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
     try:
         with database.write({*plan.lock_keys, *also_locked}) as connection:
-            # Numbered under the locks, so the revisions of a key are in the order of their commits.
+            # The revision is numbered under the locks, so a key's revisions are in commit order.
             added = connection.later(_ADD_REVISION, blobs=as_list(plan.blobs), **proof, **described)
             apply(Draft(Tree(connection), origin.author.name, added))
         return int(added.rows[0][0])
@@ -255,7 +260,10 @@ def commit(
 
 
 def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:
-    """The origin's rights may be a little old. Raises AccessError if those of now fall short."""
+    """Recheck the plan against current rights, as the origin's may be cached.
+
+    Raises AccessError.
+    """
     author = user_of_token(database, origin.author.token_hash)
     return author.proof(WRITE, plan.check(author.rights))
 
@@ -267,7 +275,7 @@ def made_before(connection: Connection, origin: Origin, fingerprint: object) -> 
 
 
 def check_blobs(connection: Connection, blobs: Collection[str]) -> None:
-    if blobs and connection.value(_CONDEMNED, blobs=as_list(blobs)):
+    if blobs and connection.value(_ANY_PENDING_DELETE, blobs=as_list(blobs)):
         raise DeletedBlobError
 
 

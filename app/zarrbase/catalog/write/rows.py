@@ -1,4 +1,4 @@
-"""A value as a row of `entries`."""
+"""Converts a value to a row of `entries`."""
 
 from typing import Any
 
@@ -8,13 +8,13 @@ from zarrbase.formats import checksums
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.values import jsontext
 
-_SHORT_BYTES = 64  # A member this short is always copied.
+_SHORT_BYTES = 64  # A member this short is always copied to the JSON columns.
 
 type Row = dict[str, Any]
 
 
 def row_of(key: str, value: Location | Document | None, is_staged: bool = False) -> Row | None:
-    """A row that is staged in a transaction has no copies for SQL."""
+    """Return the row for a value, or None for a delete. A staged row omits the JSON columns."""
     if not isinstance(value, Document):
         return None if value is None else _bytes_row(key, value)
     return _record(value) if is_staged else document_row(value)
@@ -63,7 +63,10 @@ def _bytes_row(key: str, at: Location) -> Row:
 
 
 def _small(members: dict[str, Any]) -> str:
-    """A member that is too large is null. JSONB takes 16 bytes for a number, and 256 MB in all."""
+    """Return the members as JSON for a SQL column, with null for any that is too large.
+
+    JSONB takes 16 bytes for each number, and holds at most 256 MB.
+    """
     kept, room = {}, limits.SQL_DOCUMENT_BYTES
     for name, value in members.items():
         size = _size(value, most := min(limits.SQL_VALUE_BYTES, max(room, _SHORT_BYTES)))
@@ -72,7 +75,10 @@ def _small(members: dict[str, Any]) -> str:
 
 
 def _size(value: Any, most: int) -> int:
-    """That of its JSON, or anything over `most`."""
+    """Return the length of a value's JSON, or any number over `most` if it is longer.
+
+    Numbers, booleans and null count as 0.
+    """
     if not isinstance(value, str | list | dict):
         return 0
     return len(value) if len(value) > most else len(jsontext.dumps(value))

@@ -1,4 +1,4 @@
-"""Keeping the index in step, within the writing transaction and for changed attributes only."""
+"""Updates the search index within the writing transaction, for changed attributes only."""
 
 import json
 import threading
@@ -24,10 +24,10 @@ from zarrbase.query.index_rows import IndexRow, fits, index_rows_of, room_in
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
-# Longer attributes are not copied to the card; a search that shows them reads the document.
+# Longer attributes are not copied to the node summary; a search that shows them reads the document.
 _SUMMARY_BYTES = 16 << 10
 NO_ATTRIBUTES = '"attributes":{},"types":{}'
-# The owners of the index_rows that no attribute owns.
+# The `owner` values of index rows that do not come from an attribute.
 _PLACE, _OUTLINE, _STAMP = "@place", "@outline", "@stamp"
 
 _paths = sa.bindparam("paths", type_=sa.Text)
@@ -44,23 +44,26 @@ _DROP_UNDER = [
 
 @dataclass(frozen=True, slots=True)
 class NodeDocuments:
-    """A node's documents. In v3 they are one and the same, and in v2 the second may be absent."""
+    """A node's structure document and attributes document.
+
+    In v3 they are the same document. In v2 the attributes document may be absent.
+    """
 
     structure: Document
-    holder: Document | None
+    attrs_doc: Document | None
 
     @property
     def attributes(self) -> Attributes:
-        return self.holder.attributes if self.holder else Attributes({})
+        return self.attrs_doc.attributes if self.attrs_doc else Attributes({})
 
     @property
     def room(self) -> int | None:
-        is_long = self.holder and len(self.holder.text) > 2 * limits.INDEXED_NODE_ITEMS
+        is_long = self.attrs_doc and len(self.attrs_doc.text) > 2 * limits.INDEXED_NODE_ITEMS
         return room_in(self.attributes.plain) if is_long else None
 
     @property
     def outline_key(self) -> tuple[str, str, str, str]:
-        """All that its outline depends on."""
+        """Everything that the node's outline depends on, for use as a cache key."""
         name = keys.name_of(self.structure.key)
         dims = self.attributes.plain.get(nodes.V2_DIMENSIONS) if name == keys.ZARRAY else None
         spelled = "null" if dims is None else jsontext.dumps(dims)
@@ -72,7 +75,7 @@ class NodeChange:
     path: str
     old: NodeDocuments | None
     new: NodeDocuments | None
-    was_damaged: bool = False  # So all its rows must go, whatever they are.
+    was_damaged: bool = False  # The old document is unreadable, so drop all the node's rows.
 
 
 @dataclass(slots=True)
@@ -87,7 +90,7 @@ class _Work:
 
 
 def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
-    """Record that nodes have been made, changed or deleted. Their paths must be claimed."""
+    """Index nodes that were created, changed or deleted. The write must hold their lock keys."""
     connection = draft.connection
     for some in batched(edits, SLICE, strict=False):
         stamp, work = _stamp(draft), _Work()
@@ -101,7 +104,7 @@ def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
 
 
 def drop_folder(draft: Draft, path: str) -> None:
-    """Forget the node at `path` and all those under it."""
+    """Remove the node at `path`, and all nodes under it, from the index."""
     for statement in _DROP_UNDER:
         draft.connection.run(statement, **bounds_of(path))
     _drop(draft, [path])
@@ -112,7 +115,7 @@ def _drop(draft: Draft, paths: list[str]) -> None:
         draft.connection.run(statement, paths=as_list(paths))
 
 
-type _Part = tuple[str, list[IndexRow]]  # Members of a card, as JSON, and their index_rows.
+type _Part = tuple[str, list[IndexRow]]  # JSON members of a node summary, and their index rows.
 
 
 def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
@@ -141,17 +144,17 @@ def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
         work.kept.append(path)
         owners = added.keys() | {fields.key_of("", name) for name in changed}
         work.owned += [f"{path}\x01{owner}" for owner in owners]
-    work.index_rows += [(path, *leaf, owner) for owner, found in added.items() for leaf in found]
-    holder = new.holder.key if new.holder else None
+    work.index_rows += [(path, *row, owner) for owner, found in added.items() for row in found]
+    attrs_doc = new.attrs_doc.key if new.attrs_doc else None
     work.node_summaries.append(
-        (path, new.structure.key, holder, f"{outline[0]},{stamp[0]}", _copy(new.holder))
+        (path, new.structure.key, attrs_doc, f"{outline[0]},{stamp[0]}", _copy(new.attrs_doc))
     )
 
 
 # Most arrays share their structure with many others.
 @cached(LRUCache(1 << 20, lambda part: part[2]), lock=threading.Lock())
 def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[IndexRow], int]:
-    """A part, and its weight in the cache."""
+    """Return the summary members and index rows of a node's structure, and a size for the cache."""
     parts: dict[str, Any] = asdict(
         nodes.outline(name, kind, json.loads(structure), json.loads(dims))
     )
@@ -160,10 +163,10 @@ def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list
         "ndim": None if parts["shape"] is None else len(parts["shape"]),
     }
     found = [
-        leaf
+        row
         for part, value in searched.items()
         if value is not None
-        for leaf in index_rows_of(f"@{part}", value, words=False)
+        for row in index_rows_of(f"@{part}", value, words=False)
     ]
     return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found, len(structure) + len(dims)
 
@@ -174,9 +177,9 @@ def _stamp(draft: Draft) -> _Part:
     return jsontext.dumps({"modified": modified, "author": author})[1:-1], found
 
 
-def _copy(holder: Document | None) -> str | None:
-    if holder is None:
+def _copy(source: Document | None) -> str | None:
+    if source is None:
         return NO_ATTRIBUTES
-    if len(holder.text) > _SUMMARY_BYTES:
+    if len(source.text) > _SUMMARY_BYTES:
         return None
-    return f'"attributes":{jsontext.strict(holder.attributes_text)},"types":{holder.types_text}'
+    return f'"attributes":{jsontext.strict(source.attributes_text)},"types":{source.types_text}'

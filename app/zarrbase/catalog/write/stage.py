@@ -1,4 +1,4 @@
-"""Writing within a transaction: the rows are put aside, and no one else sees them."""
+"""Stages the writes of a transaction in `staged_entries`, where no one else sees them."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -24,7 +24,8 @@ _NO_VALUE = {"deleted": True, "size": 0, "checksum": 0}
 _NOTE_KEYS = note_dead_ranges(staged_entries, trees.IS_STAGED_AND_LISTED)
 _NOTE_FOLDER = note_dead_ranges(staged_entries, IS_STAGED, trees.is_inside(staged_entries))
 _DROP_FOLDER = staged_entries.delete().where(IS_STAGED, trees.is_inside(staged_entries))
-# The keys whose whole values the transaction has replaced, whatever it does to them next.
+# The keys whose whole values the transaction has replaced. A later partial write does not make them
+# count as amended.
 _REPLACED = sa.select(staged_entries.c.key).where(
     trees.IS_STAGED_AND_LISTED, staged_entries.c.amended_in.is_(None)
 )
@@ -48,7 +49,7 @@ _HAS_REQUEST = sa.select(stagings.c.time).where(
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """As a Draft, for one request within a transaction."""
+    """The target of one request's writes within a transaction. It is the counterpart of Draft."""
 
     tree: Tree
 
@@ -81,7 +82,10 @@ class Stage:
 
 
 def lock_key_of(transaction: str) -> str:
-    """A folder in which no key can lie, so that a transaction's writers wait for no others."""
+    """Return a transaction's lock key.
+
+    No real key can lie in this folder, so the transaction's writers never wait for other writers.
+    """
     return f"\x01{transaction}"
 
 
@@ -96,7 +100,7 @@ def stage(
     transaction = str(origin.transaction)
     plan.check(user_of_token(database, origin.author.token_hash).rights)
     asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
-    lock_keys = {keys.join(lock_key_of(transaction), claim) for claim in plan.lock_keys}
+    lock_keys = {keys.join(lock_key_of(transaction), key) for key in plan.lock_keys}
     folder = keys.common_folder([*plan.keys, *map(keys.prefix_of, plan.folders)])
     with database.write(lock_keys or [lock_key_of(transaction)]) as connection:
         if connection.value(_HAS_REQUEST, **asked) is None:

@@ -1,4 +1,4 @@
-"""Taking in values as they arrive: bytes go to blobs first, then one revision publishes them."""
+"""Receives uploaded values: their bytes stream into blobs, then one revision publishes them."""
 
 import json
 import time
@@ -39,12 +39,15 @@ class _Intake:
     def start(self, key: str, announced: int) -> None:
         self._key, self._size = keys.check_key(key), 0
         self._metadata = bytearray() if keys.is_metadata_key(key) else None
-        self._check_room(announced)
+        self._check_size(announced)
         if self._metadata is None:
             self.packer.expect(announced)
 
     def adopt(self, write: batch.Write, upload: batch.Upload) -> Change:
-        """In place of `start`, `take` and `end`."""
+        """Accept a value that the client uploaded to the bucket.
+
+        It replaces `start`, `take` and `end`.
+        """
         if keys.is_metadata_key(key := keys.check_key(write.key)):
             raise InvalidError(f"{key} is a document's key, so its bytes must be in the batch")
         large_documents.keep_here()
@@ -53,7 +56,7 @@ class _Intake:
         )
 
     def take(self, piece: memoryview) -> None:
-        self._check_room(len(piece))
+        self._check_size(len(piece))
         self._size += len(piece)
         if self._metadata is None:
             self.packer.write(piece)
@@ -66,7 +69,7 @@ class _Intake:
         if self._metadata is not None:
             document = documents.parse(key, self._metadata, self._budget)
             if document is not None and keys.name_of(key) == keys.ZMETADATA:
-                return Change(key, None)  # A snapshot that a client made would go stale.
+                return Change(key, None)  # A client's consolidated metadata would go stale.
             if document is not None:
                 return Change(key, document, plain_view=self._view)
             self.packer.write(memoryview(self._metadata))
@@ -83,7 +86,7 @@ class _Intake:
             self._catalog.storage.stop_appending()
             raise
 
-    def _check_room(self, more: int) -> None:
+    def _check_size(self, more: int) -> None:
         if self._metadata is None:
             limits.check(self._key, self._size + more, limits.VALUE_BYTES)
         else:
@@ -93,7 +96,10 @@ class _Intake:
 
 
 class ValueUpload:
-    """One value, whose end is the end of the request. Call `feed`, then `publish` or `abandon`."""
+    """Receives one value, which is the whole request body.
+
+    Call `feed`, then `publish` or `abandon`.
+    """
 
     def __init__(self, catalog: Catalog, key: str, announced: int, condition: Precondition) -> None:
         self._condition = condition
@@ -113,7 +119,7 @@ class ValueUpload:
 
 
 class BatchUpload:
-    """The body of a batch write. Used as ValueUpload is."""
+    """Receives the body of a batch write. Call `feed`, then `publish` or `abandon`."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._intake = _Intake(catalog, "stored")
@@ -145,7 +151,7 @@ class BatchUpload:
         self._intake.packer.abandon()
 
     def _read_header(self, piece: bytes) -> bytes:
-        """Whatever part of `piece` follows the header."""
+        """Buffer `piece`, parse the header once it is complete, and return the bytes after it."""
         self._start += piece
         large_documents.check(int.from_bytes(self._start[: batch.LENGTH.size], "little"))
         if (found := batch.split_write_request(self._start)) is None:
@@ -192,7 +198,7 @@ class BatchUpload:
     def _described(self, change: Change, write: batch.Write) -> Change:
         if not isinstance(change.value, documents.Document):
             raise InvalidError(
-                f"{write.key} is no document, so it takes no edit, types or provenance"
+                f"{write.key} is not a document, so it cannot have an edit, types or provenance"
             )
         if write.types is None:
             return replace(change, edit=write.edit)

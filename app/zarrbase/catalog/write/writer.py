@@ -1,4 +1,4 @@
-"""Setting and deleting keys, as a revision or within a transaction."""
+"""Sets and deletes keys, as a revision or within a transaction."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,21 +18,22 @@ from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 
-_NODES_AT_ONCE = 32  # Postgres stores these while the next are worked out.
+_NODES_AT_ONCE = 32  # Postgres stores this many nodes while the next ones are prepared.
 
 
 @dataclass(frozen=True, slots=True)
 class Clearing:
-    """Deletes a folder, in its turn among the changes of a transaction."""
+    """A step that deletes a folder, in order with the other changes of a transaction."""
 
     path: str
 
 
 @dataclass(frozen=True, slots=True)
 class Published:
-    """A revision, unless it is in a transaction, and the checksum of what each change stored.
+    """The result of a write: its revision (None in a transaction), and each change's checksum.
 
-    `joined` has the identity of each node that an edit set out to create, and found there.
+    `joined` maps the path of each node that an edit meant to create, but found already there, to
+    that node's identity.
     """
 
     revision: int | None
@@ -47,7 +48,10 @@ def write(
     fingerprint: object,
     work: Callable[[Target], None],
 ) -> int | None:
-    """Do `work` as a revision and return its number, or else within the origin's transaction."""
+    """Run `work` as a revision and return its number.
+
+    In a transaction, stage the work and return None.
+    """
     if origin.transaction is None:
         return revisions.commit(database, origin, plan, fingerprint, work)
     stage.stage(database, origin, plan, fingerprint, work)
@@ -55,9 +59,9 @@ def write(
 
 
 def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearing]) -> Published:
-    """Make the changes in order, all or none. Their bytes must be durable already.
+    """Apply the changes in order, atomically.
 
-    Raises ConflictError.
+    Their bytes must already be durable. Raises ConflictError.
     """
     changes = [step for step in steps if isinstance(step, Change)]
     folders = [step.path for step in steps if isinstance(step, Clearing)]
@@ -76,26 +80,30 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
     attempt = partial(write, database, origin, fingerprint=(fingerprint, folders))
     is_usual = origin.transaction is None and all(change.is_plain for change in changes)
     if is_usual and guarded and (node := guards.sufficient_document(database, guarded)):
-        # Its array is checked along with its revision, and looked at only if that fails.
+        # Fast path: the revision's own statement checks that the array's document is unchanged. The
+        # document is read only if that fails.
         written = dict(zip(plan.keys, rows, strict=True))
         with suppress(ConstraintError):
             revision = attempt(
                 replace(plan, node=node), work=lambda t: _store(t, written, set(written))
             )
     if revision is None:
-        revision = attempt(plan, work=lambda target: joined.update(_take(target, steps, rows)))
+        revision = attempt(plan, work=lambda target: joined.update(_run_steps(target, steps, rows)))
     return Published(revision, [row["checksum"] if row else None for row in rows], joined)
 
 
-def _take(
+def _run_steps(
     target: Target, steps: Sequence[Change | Clearing], rows: list[Row | None]
 ) -> dict[str, int]:
-    """As `apply`, with a look first. `rows` are those of the changes among the steps."""
+    """Look up the rows that the steps need, and apply the steps in order.
+
+    `rows` has one entry for each Change among the steps. Returns the joined nodes, as `apply` does.
+    """
     start, joined = 0, dict[str, int]()
     for _, group in groupby(steps, type):
         some = list(group)
         if changes := [step for step in some if isinstance(step, Change)]:
-            # Plain chunks need no look at what is there, so their revision is one round trip.
+            # Plain chunks need no lookup of their rows, so their revision is one round trip.
             wanted = {c.key for c in changes if not c.is_blind} | {
                 c.guard.node for c in changes if c.guard
             }
@@ -108,7 +116,7 @@ def _take(
 
 
 def _store(target: Target, written: dict[str, Row | None], replaced: set[str]) -> None:
-    """`replaced` are the keys that may have a row."""
+    """Archive, put and delete rows. `replaced` lists the keys that may already have a row."""
     target.archive(replaced)
     target.put([row for row in written.values() if row is not None])
     target.delete([key for key in replaced if written[key] is None])
@@ -127,7 +135,7 @@ def clear(target: Target, path: str) -> None:
 
 
 def look(target: Target, wanted: Iterable[str]) -> dict[str, Stored]:
-    """The rows of keys, and of all the documents of any node that one of them belongs to."""
+    """Return the rows of the keys. For a metadata key, include all the documents of its node."""
     names = set(wanted)
     for path in {keys.parent_of(key) for key in names if keys.is_metadata_key(key)}:
         names.update(nodes.document_keys(path))
@@ -135,7 +143,7 @@ def look(target: Target, wanted: Iterable[str]) -> dict[str, Stored]:
 
 
 def look_and_apply(target: Target, changes: Sequence[Change]) -> None:
-    """For changes to different keys."""
+    """Look up the current rows and apply the changes, which must be to distinct keys."""
     before, by_node = look(target, (c.key for c in changes)), dict[str, list[Change]]()
     for change in changes:
         by_node.setdefault(keys.parent_of(change.key), []).append(change)
@@ -147,10 +155,10 @@ def look_and_apply(target: Target, changes: Sequence[Change]) -> None:
 def apply(
     target: Target, before: Mapping[str, Stored], changes: Sequence[Change], rows: list[Row | None]
 ) -> dict[str, int]:
-    """Make changes, whose rows are given, within a write that has claimed their keys.
+    """Apply changes and their rows, within a write that holds their lock keys.
 
-    `before` comes from a `look` at those keys, or at least at those whose changes are not blind.
-    Returns the nodes that were joined, as in Published.
+    `before` is the result of `look` for those keys, or at least for those whose changes are not
+    blind. Returns the joined nodes, as in `Published.joined`.
     """
     outcome = Outcome(target, before)
     for index, change in enumerate(changes):
@@ -162,7 +170,8 @@ def apply(
     )
     # The old documents are loaded here, before their rows are replaced.
     edits = [outcome.edit_of(path) for path in paths] if isinstance(target, Draft) else []
-    # A transaction notes the delete of an absent chunk too, or its commit would miss a rival.
+    # A transaction records the delete of an absent chunk too. Otherwise its commit would miss a
+    # conflict with someone who wrote that chunk.
     replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_plain}
     _store(target, written, replaced)
     if isinstance(target, Draft):
