@@ -1,4 +1,4 @@
-"""The error tree, grouped by what the caller does next. Each class has a stable code."""
+"""zarrbase's exceptions, grouped by what the caller should do next. Each has a stable code."""
 
 import json
 from typing import Any, ClassVar
@@ -7,7 +7,11 @@ _BY_CODE: dict[str, type[ZarrbaseError]] = {}
 
 
 class ZarrbaseError(Exception):
-    """The base of every error that zarrbase raises."""
+    """The base class of every error that zarrbase raises.
+
+    `code` is a stable name for the kind of error, the same as in the HTTP API, and `status` is its
+    HTTP status. An error with the code `internal` is an unexpected fault; look in the server's log.
+    """
 
     code: ClassVar[str] = "internal"
     status: ClassVar[int] = 500
@@ -20,14 +24,14 @@ class ZarrbaseError(Exception):
         return Exception.__str__(self)
 
     def to_json(self) -> bytes:
-        """The error as the API sends it."""
+        """Return the error as the JSON body that the HTTP API sends."""
         return json.dumps(
             {"error": {"code": self.code, "message": str(self), **vars(self)}}
         ).encode()
 
     @staticmethod
     def from_json(body: bytes) -> ZarrbaseError:
-        """The inverse of `to_json`. A code from a newer server gives the base class."""
+        """Rebuild an error from the JSON of `to_json`. An unknown code gives the base class."""
         error = dict(json.loads(body)["error"])
         made = _BY_CODE.get(error.pop("code"), ZarrbaseError)(error.pop("message"))
         vars(made).update(error)
@@ -35,32 +39,36 @@ class ZarrbaseError(Exception):
 
 
 class InvalidError(ZarrbaseError, ValueError):
-    """The request is wrong. Nothing was stored; correct it."""
+    """The request is wrong, and nothing was stored. Correct it. This is also a `ValueError`."""
 
     code = "invalid"
     status = 400
 
 
 class InvalidKeyError(InvalidError):
-    """A key or path cannot be stored."""
+    """A key or a path is malformed, so it cannot be stored."""
 
     code = "invalid_key"
 
 
 class InvalidValueError(InvalidError, TypeError):
-    """A value cannot be an attribute, or does not fit its declared type."""
+    """A value cannot be stored, or does not fit its declared type. This is also a `TypeError`."""
 
     code = "invalid_value"
 
 
 class QueryError(InvalidError):
-    """A query or a field is wrong at the character `position`, counted from 0."""
+    """A search query or a field name is wrong.
+
+    `position` is the index of the character at fault, counted from 0.
+    """
 
     code = "query"
     position = 0
 
     @staticmethod
     def at(text: str, position: int, reason: str) -> QueryError:
+        """Build an error whose message quotes `text` and points at `position` with a caret."""
         start = max(position - 50, 0)
         shown = "".join(c if c.isprintable() else " " for c in text[start : position + 30])
         error = QueryError(
@@ -71,55 +79,67 @@ class QueryError(InvalidError):
 
 
 class MediaTypeError(InvalidError):
-    """The body's Content-Type or Content-Encoding is not one that the URL takes."""
+    """The URL does not accept the request's `Content-Type` or `Content-Encoding`."""
 
     code = "unsupported_media_type"
     status = 415
 
 
 class NotAcceptableError(InvalidError):
-    """The Accept header allows no form that the URL can give."""
+    """The request's `Accept` header allows none of the encodings that the URL can return."""
 
     code = "not_acceptable"
     status = 406
 
 
 class RouteError(InvalidError):
-    """The API has no such URL. It is no NotFoundError, which zarr would take for an absent key."""
+    """The HTTP API has no such URL.
+
+    This is not a `NotFoundError`, because zarr would take that for an absent key.
+    """
 
     code = "no_route"
     status = 404
 
 
 class MethodError(InvalidError):
-    """The URL does not take this HTTP method."""
+    """The URL does not accept this HTTP method."""
 
     code = "method_not_allowed"
     status = 405
 
 
 class LimitError(InvalidError):
-    """The request is past a stated limit."""
+    """The request exceeds a limit, such as the length of a key or the size of a document.
+
+    The message names the limit, and docs/reference.md lists them all. Nothing was stored.
+    """
 
     code = "limit"
     status = 413
 
 
 class UploadError(InvalidError):
-    """What was sent straight to the bucket is missing or damaged. Send the bytes themselves."""
+    """A value that was uploaded straight to the bucket is missing or damaged.
+
+    Send its bytes through the server instead. The Python client does that by itself.
+    """
 
     code = "bad_upload"
 
 
 class RangeError(InvalidError):
-    """An HTTP range lies outside the value."""
+    """The byte range of an HTTP request lies outside the value."""
 
     code = "range"
     status = 416
 
 
 class NotFoundError(ZarrbaseError, KeyError):
-    """The key or attribute does not exist."""
+    """The key, attribute, node, tag, user or other named thing does not exist.
+
+    This is also a `KeyError`.
+    """
 
     code = "not_found"
     status = 404
@@ -132,9 +152,11 @@ class NoNodeError(NotFoundError):
 
 
 class ExpiredError(ZarrbaseError):
-    """The history or the transaction is past what is kept.
+    """The version that was asked for is no longer kept, or the transaction has ended.
 
-    It is no KeyError, which zarr would take for an absent node.
+    A version is gone once it is older than the retention cutoff, has been purged, or lies within a
+    thinned run of partial writes. Tag a version to keep it. This is not a `KeyError`, because zarr
+    would take that for an absent node.
     """
 
     code = "expired"
@@ -142,13 +164,17 @@ class ExpiredError(ZarrbaseError):
 
 
 class NoVersionError(InvalidError):
-    """There is no such tag or revision."""
+    """`as_of` names a tag or a revision that does not exist."""
 
     code = "no_moment"
 
 
 class AccessError(ZarrbaseError):
-    """The caller may not do this."""
+    """The caller is not allowed to do this.
+
+    The code is `forbidden` if they lack the role, and `unauthenticated` if the token is missing,
+    unknown, revoked or expired. A path that they may not read raises this whether or not it exists.
+    """
 
     code = "forbidden"
     status = 403
@@ -162,10 +188,14 @@ class AuthenticationError(AccessError):
 
 
 class ConflictError(ZarrbaseError):
-    """Someone else changed the data first. Nothing was stored; read again.
+    """Someone else changed the data first, so nothing was stored. Open it again and retry.
 
-    Where they are known, it has the node's `path`, the attribute or "shape" as its `field`, and the
-    other `author`. It has a `chunk` if that was rewritten, so that reading it again is enough.
+    `path` is the node, `field` is the attribute's name or `"shape"`, and `author` is the other
+    writer. `chunk` is set if a chunk was rewritten, in which case reading that chunk again is
+    enough. Each is None where it is not known.
+
+    A name that is taken (code `exists`) and maintenance that is already running (code `busy`) raise
+    this too.
     """
 
     code = "conflict"
@@ -177,13 +207,13 @@ class ConflictError(ZarrbaseError):
 
 
 class ExistsError(ConflictError):
-    """The path or the tag's name is taken."""
+    """The path, or the name of a tag, a user or a team, is already taken."""
 
     code = "exists"
 
 
 class BusyError(ConflictError):
-    """A gc, a purge, a check or a backup is running, and only one runs at a time."""
+    """Other maintenance is running. Only one gc, purge, check or backup runs at a time."""
 
     code = "busy"
 
@@ -196,7 +226,7 @@ class PreconditionError(ConflictError):
 
 
 class IncompleteError(ZarrbaseError):
-    """An import, an export or a migration left something out. Its `report` says what and why."""
+    """An import, an export or a migration left something out. `report` says what and why."""
 
     code = "incomplete"
     report: Any = None
@@ -210,7 +240,7 @@ class UnavailableError(ZarrbaseError):
 
 
 class StorageFullError(ZarrbaseError):
-    """The server has no room. Nothing was stored; tell its operator."""
+    """The server has run out of space, and nothing was stored. Tell its operator."""
 
     code = "storage_full"
     status = 507

@@ -1,1 +1,1 @@
-"""The Python client."""
+"""The Python client: the catalog, the zarr Store, typed attributes and xarray support."""

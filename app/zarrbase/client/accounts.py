@@ -1,4 +1,4 @@
-"""A catalog's users, teams, grants and tokens. See docs/sharing.md."""
+"""The methods of `Catalog` that manage users, teams, grants and tokens. See docs/sharing.md."""
 
 from datetime import timedelta
 from typing import Any
@@ -13,61 +13,110 @@ from zarrbase.formats import keys, versions
 from zarrbase.formats.wire.accounts import Grant, Identity, Issued, Person, Role, Team, Token
 
 
-class People:
-    """The part of Catalog that is about access. A call that is not allowed raises AccessError."""
+class Accounts:
+    """The base class of `Catalog` that manages who may read and write each folder.
+
+    The roles are `"read"`, `"write"` and `"admin"`, and each includes those before it. Every method
+    raises `AccessError` if your token does not allow the call.
+    """
 
     endpoint: Endpoint
 
     def whoami(self) -> Identity:
-        """The token's user, and its roles by folder."""
+        """Return your user's name as `user`, and your token's role on each folder as `roles`."""
         return msgspec.convert(self._ask("GET", "/whoami"), Identity)
 
     def users(self) -> list[Person]:
+        """List all users, each with a `name` and their `teams`. Anyone with a token may call it."""
         return msgspec.convert(self._ask("GET", "/users")["items"], list[Person])
 
     def create_user(self, name: str) -> None:
-        """Raises ConflictError if the name is taken."""
+        """Add a user, who starts with no tokens and no grants. Needs `admin` on the root.
+
+        A name has up to 100 of `a-z`, `0-9` and `._@+-`, and starts with a letter or a digit.
+        Raises `InvalidError` for any other name, and `ConflictError` if a user or a team has it.
+        """
         run(http.post(self.endpoint, "/users", name=name))
 
     def remove_user(self, name: str) -> None:
-        """End their tokens, links and grants. Their data stays, and their name in the history."""
+        """Remove a user, with their tokens, share links and grants. Needs `admin` on the root.
+
+        Their data stays, and so does their name in the history. Raises `NotFoundError` if there is
+        no such user, and `InvalidError` if that would leave the catalog with no admin.
+        """
         self._ask("DELETE", _route("users", name))
 
     def teams(self) -> list[Team]:
+        """List all teams, each with a `name` and its `members`. Anyone with a token may call it."""
         return msgspec.convert(self._ask("GET", "/teams")["items"], list[Team])
 
     def create_team(self, name: str) -> None:
+        """Add an empty team. Needs `admin` on the root.
+
+        Teams are named as users are. Raises `ConflictError` if a user or a team has the name.
+        """
         run(http.post(self.endpoint, "/teams", name=name))
 
     def remove_team(self, name: str) -> None:
+        """Remove a team and its grants. Needs `admin` on the root.
+
+        Its members remain users. Raises `NotFoundError` if there is no such team.
+        """
         self._ask("DELETE", _route("teams", name))
 
     def add_member(self, team: str, user: str) -> None:
+        """Add a user to a team, which gives them the team's roles. Needs `admin` on the root.
+
+        Raises `NotFoundError` if the team or the user does not exist.
+        """
         self._ask("PUT", _route("teams", team, user))
 
     def remove_member(self, team: str, user: str) -> None:
+        """Take a user out of a team. Needs `admin` on the root.
+
+        Raises `NotFoundError` if the team or the user does not exist.
+        """
         self._ask("DELETE", _route("teams", team, user))
 
     def grants(self, path: str = "") -> list[Grant]:
-        """The grants on `path`, above it and under it."""
+        """List the grants on `path`, above it and under it, each with `holder`, `path` and `role`.
+
+        You see only the grants that affect a folder on which you have `admin`.
+        """
         found = self._ask("GET", "/grants", path=keys.clean_path(path))
         return msgspec.convert(found["items"], list[Grant])
 
     def grant(self, holder: str, path: str, role: Role) -> None:
-        """Give a user, a team or "public" a role on `path` and all below it."""
+        """Give a role on `path` and on everything below it. Needs `admin` on `path`.
+
+        `holder` is the name of a user or a team, or `"public"` for anyone who can reach the server.
+        The grant replaces any that they had on that same folder. Raises `NotFoundError` for an
+        unknown name, and `InvalidError` if the public is given a role other than `"read"`.
+        """
         run(http.post(self.endpoint, "/grants", holder=holder, path=path, role=role))
 
     def revoke(self, holder: str, path: str) -> None:
-        """Take back the holder's grant on `path`. Raises KeyError if there is none."""
+        """Remove the grant that a user, a team or `"public"` has on `path`. Needs `admin` there.
+
+        Grants on other folders, and those of a user's teams, stay. Raises `NotFoundError` if
+        `holder` has no grant on exactly that folder.
+        """
         self._ask("DELETE", "/grants", holder=holder, path=keys.clean_path(path))
 
     def tokens(self, user: str | None = None) -> list[Token]:
-        """A user's tokens and links. By default, all that you may revoke."""
+        """List the tokens and share links of `user`, or by default all that you may revoke.
+
+        Each has an `id`, `name`, `user`, `path`, `role`, `is_link`, `created` and `expires`. Its
+        secret is never listed.
+        """
         found = self._ask("GET", "/tokens", **({"user": user} if user else {}))
         return msgspec.convert(found["items"], list[Token])
 
     def links(self, path: str = "") -> list[Token]:
-        """The links on `path`, above it and under it: your own, and for its admins everyone's."""
+        """List the share links on `path`, above it and under it, in the same form as `tokens`.
+
+        You see your own, and everyone's that reach a folder on which you have `admin`.
+        """
         found = self._ask("GET", "/share-links", path=keys.clean_path(path))
         return msgspec.convert(found["items"], list[Token])
 
@@ -80,21 +129,42 @@ class People:
         role: Role = "admin",
         expires: str | timedelta | None = None,
     ) -> str:
-        """The secret of a new token. It can do what its user can under `path`, up to `role`."""
+        """Create a token and return its secret, which cannot be shown again.
+
+        The token can do what `user` can do under `path`, up to `role`. `user` is you by default,
+        and naming anyone else needs `admin` on the root. `name` is a label by which to recognise
+        and revoke the token. `expires` is its lifetime, as a `timedelta` or as text such as `"90d"`
+        or `"12h"`. It expires no later than the token that created it.
+
+        A scoped token, which is one limited by `path` or `role`, cannot create, list or revoke
+        tokens.
+        """
         return self._issue(expires, user=user, name=name, path=path, role=role)
 
     def share(self, path: str, *, name: str = "", expires: str | timedelta | None = None) -> str:
-        """A URL at which anyone can read `path` as plain Zarr, until `revoke_token` ends it."""
+        """Create a share link: a URL at which anyone can read `path` as plain Zarr, with no token.
+
+        It is for tools that cannot send a header, such as Neuroglancer. `name` and `expires` are as
+        in `create_token`. The share link works until it expires, `revoke_token` ends it, or you
+        lose access to `path`.
+        """
         return (
             f"{self.endpoint.url}/share/{self._issue(expires, name=name, path=path, is_link=True)}"
         )
 
     def revoke_token(self, id_or_name: str) -> Token:
-        """End a token or a link at once. Raises KeyError."""
+        """Revoke a token or a share link with immediate effect, and return its description.
+
+        `id_or_name` is an `id` from `tokens`, or the name of one of your own. Raises
+        `NotFoundError` if none matches, and `InvalidError` if several have that name.
+        """
         return msgspec.convert(self._ask("DELETE", "/tokens", id=id_or_name), Token)
 
     def sign_in_link(self, path: str = "") -> str:
-        """A URL that opens the web catalog at `path` as you. It works once, within an hour."""
+        """Return a sign-in link: a URL that opens the web catalog at `path`, signed in as you.
+
+        It works once, within an hour.
+        """
         query = {"ticket": run(http.post(self.endpoint, "/tickets"))["ticket"]}
         query |= {"next": f"/browse/{quote(path)}"} if (path := keys.clean_path(path)) else {}
         return f"{self.endpoint.url}/sign-in?{urlencode(query)}"
@@ -111,5 +181,5 @@ class People:
 
 
 def _route(kind: str, *names: str) -> str:
-    """A slash in a name must not lead to another route."""
+    """Join names into a route. Slashes are replaced, so a name cannot lead to another route."""
     return "/".join(["", kind, *(name.replace("/", " ") or " " for name in names)])

@@ -1,4 +1,4 @@
-"""A node's attributes, with their types."""
+"""`Attributes`, a mapping that reads and writes a node's attributes with their exact types."""
 
 import copy
 import sys
@@ -27,13 +27,21 @@ from zarrbase.values import typed
 if TYPE_CHECKING:
     import zarr
 
-type Mirror = Callable[[Mapping[str, Any], Iterable[str] | None], None]
+type OnChange = Callable[[Mapping[str, Any], Iterable[str] | None], None]
 
 
 class Attributes(MutableMapping[str, Any]):
-    """What goes in comes out, in value and in type. Each operation is one request to the server.
+    """The attributes of an array or group, as a mutable mapping that keeps each value's type.
 
-    Raises KeyError for a missing attribute, and InvalidError for a value that cannot be stored.
+    Get one from `zarrbase.attrs(node)` or `Catalog.attrs(path)`. Values may be Python or numpy
+    scalars, times, bytes, numpy arrays, or dicts, lists and tuples of those.
+
+    Nothing is cached: every call goes to the server. Setting one attribute leaves the others alone.
+    A value that you read is a copy, so to change a part of it, assign it again.
+
+    Raises `KeyError` for a missing attribute, and `NotFoundError` (also a `KeyError`) if the node
+    does not exist. Raises `InvalidError` for a value that cannot be stored, or for a write to a
+    read-only mapping.
     """
 
     def __init__(
@@ -43,32 +51,35 @@ class Attributes(MutableMapping[str, Any]):
         *,
         zarr_format: int | None = None,
         read_only: bool = False,
-        mirror: Mirror | None = None,
+        on_change: OnChange | None = None,
     ) -> None:
         self._channel = channel
         self._path = keys.clean_path(path)
         self._query: dict[str, str | int] = {"zarr_format": zarr_format} if zarr_format else {}
         self._read_only = read_only
-        self._tell_handle = mirror
-        self._copy: _Copy | None = None
+        self._on_change = on_change
+        self._bulk: _BulkRead | None = None
 
     def __repr__(self) -> str:
         return f"<zarrbase attributes of {self._path or '/'}: {self.asdict()!r}>"
 
     def asdict(self) -> dict[str, Any]:
-        """All the attributes as they are at one moment."""
+        """Return all the attributes as a dict, read atomically in one request."""
         return dict(self._call("GET", "attributes")["attributes"])
 
     def __getitem__(self, name: str) -> Any:
-        if self._copy is not None and self._copy.includes(name, _caller()):
-            return self._copy.take(name, self.asdict)
-        self._copy = None
+        if self._bulk is not None and self._bulk.includes(name, _call_site()):
+            return self._bulk.take(name, self.asdict)
+        self._bulk = None
         if not isinstance(name, str):
             raise KeyError(name)
         return self._call("GET", "attribute", name)["value"]
 
     def get(self, name: str, default: Any = None) -> Any:
-        """As for a dict, except that a missing node is an error and not a missing attribute."""
+        """Return the attribute `name`, or `default` if the node has no such attribute.
+
+        Raises `NotFoundError` if the node itself does not exist.
+        """
         try:
             return self[name]
         except NoNodeError:
@@ -77,6 +88,10 @@ class Attributes(MutableMapping[str, Any]):
             return default
 
     def pop(self, name: str, *default: Any) -> Any:
+        """Remove the attribute `name` and return its value, in separate requests.
+
+        If there is no such attribute, returns `default` if it is given, or raises `KeyError`.
+        """
         if default and name not in self:
             return default[0]
         return super().pop(name)
@@ -92,24 +107,28 @@ class Attributes(MutableMapping[str, Any]):
         if not isinstance(name, str):
             raise KeyError(name)
         self._call("DELETE", "attribute", name)
-        self._mirror({}, [name])
+        self._notify({}, [name])
 
     def update(self, other: Any = (), /, **more: Any) -> None:
-        """Set several attributes at once: all of them, or none."""
+        """Set several attributes atomically. Takes the same arguments as `dict.update`."""
         self.patch(dict(other, **more))
 
     def patch(self, values: Mapping[str, Any], remove: Iterable[str] = ()) -> None:
-        """Set `values` and remove those of the names in `remove` that exist, all at once."""
+        """Set `values` and remove the attributes named in `remove`, in one atomic request.
+
+        Names in `remove` that do not exist are ignored.
+        """
         removed = [remove] if isinstance(remove, str) else list(remove)
         self._call("PATCH", "attributes", message={"attributes": values, "remove": removed})
-        self._mirror(values, removed)
+        self._notify(values, removed)
 
     def put(self, values: Mapping[str, Any]) -> None:
-        """Replace all the attributes at once."""
+        """Replace all the attributes with `values`, in one atomic request."""
         self._call("PUT", "attributes", message={"attributes": values})
-        self._mirror(values, None)
+        self._notify(values, None)
 
     def clear(self) -> None:
+        """Remove all the attributes, in one atomic request."""
         self.put({})
 
     def __iter__(self) -> Iterator[str]:
@@ -119,14 +138,17 @@ class Attributes(MutableMapping[str, Any]):
         return len(self._names())
 
     def keys(self) -> KeysView[str]:
+        """Return the attributes' present names, without fetching their values."""
         names = self._names()
-        self._copy = _Copy(names, _caller())
+        self._bulk = _BulkRead(names, _call_site())
         return dict.fromkeys(names).keys()
 
     def items(self) -> ItemsView[str, Any]:
+        """Return the present `(name, value)` pairs, read atomically in one request."""
         return self.asdict().items()
 
     def values(self) -> ValuesView[Any]:
+        """Return the attributes' present values, read atomically in one request."""
         return self.asdict().values()
 
     def _names(self) -> list[str]:
@@ -151,29 +173,29 @@ class Attributes(MutableMapping[str, Any]):
         async def call() -> dict[str, Any]:
             if method == "GET":
                 return await send(await self._channel.ready())
-            holders = [keys.join(self._path, name) for name in (keys.ZARR_JSON, keys.ZATTRS)]
-            return await self._channel.change(holders, send)
+            written = [keys.join(self._path, name) for name in (keys.ZARR_JSON, keys.ZATTRS)]
+            return await self._channel.change(written, send)
 
         return run(call())
 
-    def _mirror(self, values: Mapping[str, Any], removed: list[str] | None) -> None:
-        if self._tell_handle is not None:
-            self._tell_handle(copy.deepcopy(typed.Attributes.of(values).plain), removed)
+    def _notify(self, values: Mapping[str, Any], removed: list[str] | None) -> None:
+        if self._on_change is not None:
+            self._on_change(copy.deepcopy(typed.Attributes.of(values).plain), removed)
 
 
-class _Copy:
-    """Lets `dict(attributes)` take two requests, where it would take one for each name.
+class _BulkRead:
+    """Lets `dict(attributes)` take two requests, instead of one for each name.
 
-    `dict`, `update` and `**` call `keys` and then look up each name, all within one instruction of
-    their caller. Only those lookups share a fetch; any other goes to the server.
+    `dict`, `update` and `**` call `keys` and then look up each name, all within one bytecode
+    instruction of their caller. Only those lookups share a fetch; any other goes to the server.
     """
 
     def __init__(self, names: list[str], caller: tuple[int, int]) -> None:
-        self._names, self._caller = set(names), caller
+        self._names, self._call_site = set(names), caller
         self._values: dict[str, Any] | None = None
 
     def includes(self, name: str, caller: tuple[int, int]) -> bool:
-        return caller == self._caller and name in self._names
+        return caller == self._call_site and name in self._names
 
     def take(self, name: str, fetch: Callable[[], dict[str, Any]]) -> Any:
         self._names.remove(name)
@@ -182,7 +204,8 @@ class _Copy:
         return self._values.pop(name)
 
 
-def _caller() -> tuple[int, int]:
+def _call_site() -> tuple[int, int]:
+    """Identify the frame and the bytecode instruction that called the mapping's method."""
     frame = sys._getframe(2)
     return id(frame), frame.f_lasti
 
@@ -190,7 +213,12 @@ def _caller() -> tuple[int, int]:
 def attrs(
     node: zarr.Array[Any] | zarr.Group | zarr.AsyncArray[Any] | zarr.AsyncGroup,
 ) -> Attributes:
-    """The typed attributes of an array or group that was opened on a zarrbase Store."""
+    """Return the attributes of a zarr array or group, as a mapping that keeps each value's type.
+
+    zarr's own `node.attrs` refuses values such as `np.float32`. A change made through this mapping
+    also shows in `node.attrs`, in its plain JSON form. Raises `InvalidError` unless `node` was
+    opened directly on a zarrbase `Store`.
+    """
     from zarrbase.client.store import handle_state
     from zarrbase.client.store.store import Store
 
@@ -202,5 +230,5 @@ def attrs(
         keys.join(store.path, node.path),
         zarr_format=node.metadata.zarr_format,
         read_only=store.read_only,
-        mirror=partial(handle_state.mirror, node),
+        on_change=partial(handle_state.update_attributes, node),
     )

@@ -1,4 +1,4 @@
-"""The events of the history, with their typed values."""
+"""The events that `Catalog.history` returns."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,11 +9,13 @@ from zarrbase.values.typed import Attributes
 
 @dataclass(frozen=True)
 class Change:
-    """One change to the node at `path`.
+    """One change to the array or group at `path`, as listed in `Event.changes`.
 
-    Its `kind` is `created`, `deleted`, `replaced` or `resized`, or for an `attribute`, `added`,
-    `changed` or `removed`. `old` and `new` are typed values or shapes, None where there is none,
-    and `...` for a value that is too long to list.
+    For the node itself, `kind` is `"created"`, `"deleted"`, `"replaced"` or `"resized"`. For an
+    attribute, `attribute` is its name and `kind` is `"added"`, `"changed"` or `"removed"`.
+
+    `old` and `new` are the attribute's values with their types, or the shapes for a resize. Each is
+    None where there is no value, and `...` for a value of more than 64 KiB.
     """
 
     path: str
@@ -25,7 +27,11 @@ class Change:
 
 @dataclass(frozen=True)
 class Chunks:
-    """How many keys that are no documents were written and deleted, all under `path`."""
+    """A summary of an event's changes to chunks and to any other keys that are not metadata.
+
+    `written` and `deleted` count the keys, which all lie under `path`. `bytes` is the size of what
+    was written.
+    """
 
     path: str
     written: int
@@ -35,10 +41,18 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Event:
-    """One revision, or a run of them that only wrote chunks. `as_of=before` reads what it changed.
+    """One entry of the history: a revision, or a run of revisions that only wrote chunks.
 
-    `action` is `write`, `delete`, `move`, `copy`, `restore`, `transaction` or `purge`. All but the
-    first have a `path`, and some a `source` or an `as_of`. `has_more` means that `changes` is cut.
+    `revision`, `time`, `author` and `message` say which, when, who and why. `before` is the
+    revision just before the event: pass it as `as_of` to read the data as it was.
+
+    `action` is `"write"`, `"delete"`, `"move"`, `"copy"`, `"restore"`, `"transaction"` or
+    `"purge"`. All but a write have the `path` that they acted on. Where they apply, `source` is the
+    path that the data came from, and `as_of` is the revision that it came from.
+
+    `changes` lists the changes to nodes and attributes. `has_more` is true if that list was cut
+    short; ask about a narrower path to see the rest. `chunks` summarises the changes to chunks, or
+    is None if there were none.
     """
 
     revision: int
@@ -56,6 +70,7 @@ class Event:
 
     @staticmethod
     def of(item: dict[str, Any]) -> Event:
+        """Build an event from one of the JSON items of `Catalog.history_json`."""
         changes = [
             Change(**change | {side: _value(change, side) for side in ("old", "new")})
             for change in item["changes"]
@@ -66,6 +81,7 @@ class Event:
 
 
 def _value(change: dict[str, Any], side: str) -> Any:
+    """Decode the `old` or `new` side of a change. A value that the server omitted gives `...`."""
     if (shown := change[side]) is None or "omitted" in shown:
         return shown and ...
     if change["kind"] == "resized":

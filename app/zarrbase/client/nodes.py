@@ -1,4 +1,4 @@
-"""A node as searching and browsing give it."""
+"""`Node`, the description of an array, group or folder that searching and browsing return."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,9 +11,11 @@ from zarrbase.values.typed import Attributes
 
 @dataclass(frozen=True)
 class Node:
-    """An array, a group or a bare folder, as it was when it was found.
+    """A description of an array, a group or a plain folder, as it was when it was found.
 
-    A part that it lacks, such as a group's shape, is None. `json` is the API's own item.
+    `Catalog.search`, `Catalog.ls` and `Catalog.node` return these. To read the data, open
+    `lab.store(node.path)` with zarr or xarray. A property that does not apply, such as a group's
+    `shape`, is None. `json` is the item as the HTTP API sent it.
     """
 
     json: dict[str, Any] = field(hash=False)
@@ -24,57 +26,70 @@ class Node:
 
     @property
     def path(self) -> str:
+        """The path from the catalog's root, such as `"xrd/run1"`. The root's own is `""`."""
         return str(self.json["path"])
 
     @property
     def name(self) -> str:
+        """The last part of the path, such as `"run1"`."""
         return keys.name_of(self.path)
 
     @property
     def kind(self) -> str:
-        """`array`, `group` or `folder`."""
+        """`"array"`, `"group"`, or `"folder"` for a folder with no Zarr metadata of its own."""
         return str(self.json["kind"])
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
-        """The attributes that were asked for, with their types."""
+        """The attributes that were fetched with the node, with their types.
+
+        This is a plain dict, so changing it stores nothing. Use `Catalog.attrs` to edit.
+        """
         plain = self.json["attributes"]
         return Attributes(plain, self.json["types"]).values()
 
     @property
     def format(self) -> int | None:
+        """The Zarr format, 2 or 3."""
         return self.json.get("format")
 
     @property
     def dtype(self) -> str | None:
-        """The data type's Zarr v3 name, also for a v2 array."""
+        """The Zarr v3 name of an array's data type, such as `"float32"`, also for a v2 array."""
         return self.json.get("dtype")
 
     @property
     def shape(self) -> tuple[int, ...] | None:
+        """An array's length along each dimension."""
         return self._tuple("shape")
 
     @property
     def chunks(self) -> tuple[int, ...] | None:
-        """The shape of a stored chunk, which is a shard if the array has them."""
+        """The shape of an array's stored chunks. For a sharded array, that is a shard's shape."""
         return self._tuple("chunks")
 
     @property
     def dims(self) -> tuple[str | None, ...] | None:
+        """The names of an array's dimensions. Zarr v2 takes them from `_ARRAY_DIMENSIONS`."""
         return self._tuple("dims")
 
     @property
     def codecs(self) -> tuple[str, ...] | None:
+        """The names of an array's codecs, including those inside shards.
+
+        For Zarr v2, these are the filters and the compressor.
+        """
         return self._tuple("codecs")
 
     @property
     def modified(self) -> datetime | None:
-        """When its metadata was last written."""
+        """When the node's metadata was last written. Writing chunks does not count."""
         text = self.json.get("modified")
         return datetime.fromisoformat(text) if text else None
 
     @property
     def author(self) -> str | None:
+        """The user who last wrote the node's metadata."""
         return self.json.get("author")
 
     def _tuple(self, name: str) -> tuple[Any, ...] | None:

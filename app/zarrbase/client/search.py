@@ -1,4 +1,4 @@
-"""The results of a search."""
+"""The results of `Catalog.search`: matching nodes, pages, counts and facets."""
 
 import json
 import sys
@@ -17,12 +17,15 @@ from zarrbase.client.transport.event_loops import blocking, each_blocking
 from zarrbase.errors import InvalidError
 
 # The first page is short, so that it comes quickly.
-_FIRST_PAGE, _LONGEST_PAGE = 100, 3200
+_FIRST_PAGE_SIZE, _MAX_PAGE_SIZE = 100, 3200
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
-    """`next` is the `after` of the following page, or None on the last."""
+    """One page of a search's matching `nodes`.
+
+    `next` is the cursor to pass as `after` to get the following page, or None on the last page.
+    """
 
     nodes: list[Node]
     next: str | None
@@ -30,9 +33,12 @@ class Page:
 
 @dataclass(frozen=True, slots=True)
 class Facet:
-    """The commonest `values` of a field, each with its count of nodes, out of `distinct`.
+    """A summary of one field's values over all the matches of a search.
 
-    `min` and `max` are of its numbers, or of its instants if it has no numbers.
+    `values` lists the most common values, as pairs of a value and the number of nodes that have it.
+    `distinct` is the number of different values. `min` and `max` are the extremes of the field's
+    numbers, or of its times if it has no numbers, or None if it has neither. Times are
+    `np.datetime64` values in UTC.
     """
 
     values: list[tuple[Any, int]]
@@ -42,7 +48,14 @@ class Facet:
 
 
 class Results:
-    """The nodes that match. Iterating follows the pages; each use asks the server afresh."""
+    """The nodes that match a search, as `Catalog.search` returns them.
+
+    Iterate with `for` or `async for` to get each `Node`; pages are fetched as they are needed. The
+    object is false if nothing matches. Nothing is cached, so each use asks the server again, and
+    raises `QueryError` if the query is wrong.
+
+    `page`, `count` and `facets` block. Each has an async form whose name ends in `_async`.
+    """
 
     def __init__(
         self,
@@ -52,7 +65,7 @@ class Results:
         limit: int | None,
     ) -> None:
         if limit is not None and limit < 0:
-            raise InvalidError(f"limit cannot be {limit}")
+            raise InvalidError(f"limit must be None or a count from 0, not {limit}")
         self._endpoint, self._matching, self._options = endpoint, dict(matching), dict(options)
         self._limit = limit
 
@@ -70,17 +83,24 @@ class Results:
     def __bool__(self) -> bool:
         return self._limit != 0 and bool(self.page(1).nodes)
 
-    async def page_async(self, size: int = _FIRST_PAGE, after: str | None = None) -> Page:
-        """Up to `size` nodes that follow the cursor `after`."""
+    async def page_async(self, size: int = _FIRST_PAGE_SIZE, after: str | None = None) -> Page:
+        """Return a `Page` of up to `size` matches, whatever the search's `limit`.
+
+        `after` is the previous page's `next`, or None for the first page. Paging gives each match
+        once even while others write, unless that node's own sort value changes.
+        """
         found = await self._post("/search", {**self._options, "limit": size, "after": after})
         return Page(list(map(Node, found["items"])), found["next"])
 
     async def count_async(self) -> int:
-        """How many nodes match, whatever the search's `limit`."""
+        """Return the number of matching nodes, whatever the search's `limit`."""
         return int((await self._post("/search/count", {}))["count"])
 
     async def facets_async(self, *fields: str, limit: int = 20) -> dict[str, Facet]:
-        """A summary of each field over all the matches, with up to `limit` of its values."""
+        """Summarise each of `fields` over all the matches, as a dict from field to `Facet`.
+
+        `limit` is the most values to list for each field.
+        """
         found = await self._post("/search/facets", {"fields": fields, "limit": limit})
         return {name: _facet(facet) for name, facet in found["facets"].items()}
 
@@ -90,12 +110,12 @@ class Results:
 
     async def _pages(self) -> AsyncIterator[list[Node]]:
         left = sys.maxsize if self._limit is None else self._limit
-        size, after = _FIRST_PAGE if self._limit is None else _LONGEST_PAGE, None
+        size, after = _FIRST_PAGE_SIZE if self._limit is None else _MAX_PAGE_SIZE, None
         while left:
             page = await self.page_async(min(size, left), after)
             yield page.nodes
             left = left - len(page.nodes) if page.next else 0
-            size, after = min(2 * size, _LONGEST_PAGE), page.next
+            size, after = min(2 * size, _MAX_PAGE_SIZE), page.next
 
     async def _post(self, route: str, members: Mapping[str, Any]) -> Any:
         body = json.dumps({**self._matching, **members}).encode()
@@ -115,6 +135,7 @@ def _facet(facet: dict[str, Any]) -> Facet:
 
 
 def _value(plain: Any, kind: str) -> Any:
+    """Decode a facet's value. A time, or a number that JSON cannot hold, arrives as text."""
     if not isinstance(plain, str) or kind == "text":
         return plain
     if kind == "number":

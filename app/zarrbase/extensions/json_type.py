@@ -1,4 +1,4 @@
-"""The `json` data type. To zarr, an element is its JSON text."""
+"""The `json` data type for zarr-python. zarr holds each element as its JSON text."""
 
 import json
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from zarr.errors import DataTypeValidationError
 
 from zarrbase.errors import InvalidValueError
 
-_OWN_CODEC = "zarr.codecs.vlen_utf8.VLenUTF8Codec"
+_ZARR_CODEC = "zarr.codecs.vlen_utf8.VLenUTF8Codec"
 _CHECKED_CODEC = "zarrbase.extensions.interleaved.CheckedVLenUTF8Codec"
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
-def _plain(value: object) -> Any:
+def _numpy_to_python(value: object) -> Any:
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufUTO":
         return value.tolist()
     raise TypeError(f"{type(value).__name__} has no JSON form")
@@ -28,31 +28,31 @@ def _plain(value: object) -> Any:
 
 def _check_keys(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
-        raise ValueError("two of its keys are the same as text")
+        raise ValueError("two keys of a dict become the same JSON string")
 
 
 _KEY_CHECKER = json.JSONDecoder(object_pairs_hook=_check_keys)
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 _ENCODER = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_numpy_to_python
 )
 
 
 def to_text(value: object) -> str:
-    """Raises InvalidValueError for a value that JSON cannot hold."""
+    """Encode a value as JSON text. Raises `InvalidValueError` if JSON cannot hold it."""
     try:
         if "{" in (text := _ENCODER.encode(value)):
             _KEY_CHECKER.decode(text)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidValueError(
-            f"this {type(value).__name__} cannot be an element: {error}"
+            f"this {type(value).__name__} cannot be an element of a json array: {error}"
         ) from None
-    # UTF-8 cannot hold a lone surrogate, and its escape means the same.
+    # UTF-8 cannot hold a lone surrogate, so write the equivalent JSON escape.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def from_text(text: str) -> Any:
-    """Raises InvalidValueError unless `text` is strict JSON."""
+    """Decode an element's text. Raises `InvalidValueError` unless it is strict JSON."""
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
@@ -64,28 +64,32 @@ def from_text(text: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Json(ZDType[np.dtypes.StringDType, str], HasObjectCodec):  # type: ignore[type-var]
+    """The Zarr v3 data type `json`, whose in-memory form is numpy's variable-length string."""
+
     dtype_cls = np.dtypes.StringDType  # type: ignore[assignment]
     _zarr_v3_name: ClassVar[Literal["json"]] = "json"
     object_codec_id: ClassVar[str] = "vlen-utf8"
 
     def __post_init__(self) -> None:
-        # zarr's own codec stores any text. Ours gives way to it for every other data type.
-        if zarr.config.get("codecs").get("vlen-utf8") == _OWN_CODEC:
+        # zarr's own codec stores any text, so register one that checks for JSON. It defers to
+        # zarr's codec for every other data type.
+        if zarr.config.get("codecs").get("vlen-utf8") == _ZARR_CODEC:
             zarr.config.set({"codecs.vlen-utf8": _CHECKED_CODEC})
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
-        return type(self), ()  # A shard that is unpickled after it looks its codecs up by name.
+        # Unpickling runs `__post_init__`, since a shard unpickled later finds codecs by name.
+        return type(self), ()
 
     @classmethod
     def from_native_dtype(cls, dtype: Any) -> Self:
         raise DataTypeValidationError(f"{dtype} is not json, which must be asked for by name")
 
     def to_native_dtype(self) -> np.dtypes.StringDType:
-        return np.dtypes.StringDType(coerce=False)  # Or a dict would become its repr.
+        return np.dtypes.StringDType(coerce=False)  # Coercion would store a dict's repr.
 
     @classmethod
     def _from_json_v2(cls, data: Any) -> Self:
-        raise DataTypeValidationError("json is a data type of Zarr v3")
+        raise DataTypeValidationError("the json data type needs zarr_format=3")
 
     @classmethod
     def _from_json_v3(cls, data: Any) -> Self:
@@ -95,7 +99,7 @@ class Json(ZDType[np.dtypes.StringDType, str], HasObjectCodec):  # type: ignore[
 
     def to_json(self, zarr_format: Any) -> Any:
         if zarr_format != 3:
-            raise ValueError("json is a data type of Zarr v3")
+            raise ValueError("the json data type needs zarr_format=3")
         return self._zarr_v3_name
 
     def _check_scalar(self, data: object) -> bool:

@@ -1,4 +1,4 @@
-"""Reading and writing a json array's elements as Python values."""
+"""Reads and writes the elements of a `json` array as Python values instead of JSON text."""
 
 from typing import Any
 
@@ -13,9 +13,16 @@ from zarrbase.extensions.json_type import Json, from_text, to_text
 
 
 class JsonValues:
-    """It is indexed as its `array` is. One element is its value, and several are an object array.
+    """A view of a zarr array of the `json` data type, whose elements are Python values.
 
-    To set several, give lists nested as deeply as the selection, or one value that is no list.
+    Get one from `json_values` or `create_json_array`. Index it as you would the zarr array, which
+    is its `array`. Reading one element gives its value, and reading several gives a numpy object
+    array. To set several, assign lists nested as deeply as the selection, or one value that is not
+    a list, which is then repeated.
+
+    Assigning raises `InvalidError` if the lists do not have the selection's shape, or for a value
+    that JSON cannot hold, such as NaN or bytes. As in Python's `json`, a tuple becomes a list and a
+    numeric key becomes text.
     """
 
     def __init__(self, array: zarr.Array[Any]) -> None:
@@ -31,10 +38,12 @@ class JsonValues:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the zarr array."""
         return self.array.shape
 
     @property
     def fill_value(self) -> Any:
+        """The Python value of an element that has never been written."""
         return from_text(self.array.fill_value)
 
     def __getitem__(self, selection: Any) -> Any:
@@ -49,13 +58,17 @@ class JsonValues:
         self.array[selection] = _texts(value, shape)
 
     def append(self, values: Any) -> None:
-        """Add rows along the first axis."""
+        """Grow the array along its first axis by the list of rows `values`.
+
+        In a one-dimensional array, each row is one element. Raises `InvalidError` if `values` is
+        not a list, or if the rows do not match the array's other dimensions.
+        """
         if not _is_list(values):
             raise InvalidValueError("append takes a list of rows")
         self.array.append(_texts(values, (len(values), *self.shape[1:])))
 
     def _shape_of(self, selection: Any) -> tuple[int, ...]:
-        """zarr and NumPy differ where a list stands among other indexes."""
+        """Return a selection's shape. With a list among the indexes, zarr differs from numpy."""
         if isinstance(selection, tuple) and any(map(_is_list, selection)):
             blank = zarr.zeros(self.shape, chunks=self.shape, dtype="bool")
             return tuple(np.shape(blank[selection]))
@@ -63,14 +76,26 @@ class JsonValues:
 
 
 def json_values(array: zarr.Array[Any]) -> JsonValues:
-    """The elements of an array of the json data type, as dicts, lists, numbers, text and None."""
+    """Wrap a zarr array of the `json` data type, to read and write its elements as Python values.
+
+    Returns a `JsonValues`, whose elements are dicts, lists, numbers, text, booleans or None. zarr
+    alone would give each element's JSON text. Raises `InvalidError` for any other data type.
+    """
     return JsonValues(array)
 
 
 def create_json_array(store: Any, *, fill_value: Any = None, **options: Any) -> JsonValues:
-    """As `zarr.create_array`, for the json data type and in any store. `fill_value` is a value."""
+    """Create a zarr array of the `json` data type, and return it as a `JsonValues`.
+
+    `store` is any store or path that zarr accepts, and needs no zarrbase server. `options` are
+    those of `zarr.create_array`, such as `shape` and `chunks`, but not `dtype`. `fill_value` is a
+    Python value, not JSON text.
+
+    Raises `InvalidError` for Zarr v2, for a `bytes` or `vlen-bytes` serializer, or for a
+    `fill_value` that JSON cannot hold.
+    """
     if options.get("zarr_format", 3) != 3:
-        raise InvalidError("json is a data type of Zarr v3")
+        raise InvalidError("the json data type needs zarr_format=3")
     given = options.get("serializer", "auto")
     described = given.to_dict() if isinstance(given, BaseCodec) else given
     if (name := described["name"] if isinstance(described, dict) else given) in (
@@ -90,9 +115,10 @@ def _is_list(value: object) -> bool:
 
 
 def _texts(value: Any, shape: tuple[int, ...]) -> Array:
+    """Encode nested lists of values as an array of JSON text with this shape."""
     items = [value]
     for length in shape:
         if not all(_is_list(item) and len(item) == length for item in items):
-            raise InvalidValueError(f"the selection has the shape {shape}, and the lists do not")
+            raise InvalidValueError(f"nest the lists to match the selection's shape, {shape}")
         items = [inner for item in items for inner in item]
     return np.array(list(map(to_text, items)), Json().to_native_dtype()).reshape(shape)

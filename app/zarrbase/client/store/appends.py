@@ -1,9 +1,9 @@
-"""An append by xarray's own `to_zarr` grows all its variables at once, or none.
+"""Makes an append by xarray's own `to_zarr` grow all its variables at once, or none.
 
 xarray saves the group's attributes, and then opens, resizes and writes one variable after another.
 Two such appends would interleave. So the first save also grows every variable, which reserves the
-same positions in each. xarray is then shown each variable as it was, and its resize finds the work
-done.
+same positions in each. xarray is then shown each variable's old metadata, and its resize is skipped
+because the server already has that shape.
 """
 
 import asyncio
@@ -29,12 +29,17 @@ type Documents = dict[str, Fetched | None]
 
 @dataclass(eq=False)
 class Reservation:
-    """The variables' documents as they were, and the `shapes` that xarray has yet to ask for."""
+    """The positions that one append has reserved.
+
+    `documents` has each variable's metadata from before the append, by path. `shapes` has the new
+    shapes that xarray has yet to ask for.
+    """
 
     documents: dict[str, Documents]
     shapes: dict[str, list[int]]
 
     def covers_resize(self, path: str, shape: list[int] | None) -> bool:
+        """Consume the reservation for `path`, and return whether it made this resize already."""
         self.documents.pop(path, None)
         if (reserved := self.shapes.pop(path, None)) not in (None, shape):
             raise ConflictError(f"xarray resized {path} to {shape}, where {reserved} was expected")
@@ -44,9 +49,10 @@ class Reservation:
 async def reserve(
     channel: Channel, group: Base, append: Append, edit: Sequence[Put]
 ) -> Reservation:
-    """Store the group's `edit` and the grown variables together. Raises ConflictError.
+    """Store the group's `edit` and grow its variables, in one atomic write.
 
-    If another append comes first, this one goes after it.
+    If another append gets in first, this one retries and goes after it. Any other conflict raises
+    ConflictError.
     """
     lengths = {keys.join(group.path, name): length for name, length in append.lengths.items()}
     for attempt in count():
@@ -80,7 +86,7 @@ def _dimensions(base: Base) -> list[str | None]:
 
 def _resized(base: Base, shape: list[int]) -> Put:
     content = base.contents[base.name] | {"shape": shape}
-    if nodes.name_of(content.get("chunk_grid")) == "rectilinear":  # It grows with its array.
+    if nodes.name_of(content.get("chunk_grid")) == "rectilinear":  # This grid grows with its array.
         content["chunk_grid"] = base.array_metadata().update_shape(shape).chunk_grid.to_dict()
     text = json.dumps(content, indent=zarr.config.get("json_indent")).encode()
     put = Put.of(keys.join(base.path, base.name), "set", text)

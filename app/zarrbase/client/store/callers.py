@@ -1,9 +1,11 @@
-"""Who is saving a document. This is the only module that inspects zarr's or xarray's stack frames.
+"""Works out which zarr or xarray operation is calling the Store, by reading their stack frames.
 
-zarr writes a node's whole document for any change, and passes nothing that says which handle it is
-from or what was changed. The frames that wait for the call say both. They are recognised by the
-types of their variables and by the names of public functions, and they are only read. A caller
-that is not recognised gets the cautious treatment, which keeps other people's edits or raises.
+zarr writes a node's whole document for any change, and does not say which handle it comes from or
+what was changed. The frames that are waiting for the call show both. They are recognised by the
+types of their variables and by the names of public functions, and are never modified. A caller that
+is not recognised is treated cautiously: its save keeps other people's edits or raises.
+
+This is the only module that inspects zarr's or xarray's frames.
 """
 
 import asyncio
@@ -25,25 +27,29 @@ from zarrbase.client.transport.event_loops import is_on_zarrs_thread
 from zarrbase.formats import keys
 
 _HANDLES = AsyncArray, AsyncGroup, Array, Group
-# The parts of zarr that only pass a call on, which may be the user's own.
+# The modules of zarr that only pass a call on, which may have come from the user's own code.
 _RELAYS = ("storage", "abc", "experimental", "testing", "core.sync", "core.common")
 
 
 @dataclass(frozen=True, slots=True)
 class Append:
-    """xarray is adding `lengths[name]` along `dimension` to the variables of a group."""
+    """An xarray append that adds `lengths[name]` along `dimension` to each variable of a group."""
 
     dimension: str
     lengths: dict[str, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Saver:
-    """One saving of a node's `documents` by zarr. It has no `handle` if that was not recognised.
+class SaveIntent:
+    """What zarr means by one save of a node's `documents`.
 
-    `names` are the attributes that the user assigned or deleted, or None for all of them. If it
-    `only_adds`, those that the documents lack are not meant to go. `call` is the task of the
-    blocking zarr function that creates the node, if only zarr's code runs in it.
+    `handle` is the array or group that is saving, or None if it was not recognised. `is_edit` tells
+    a change to an existing node from its creation. `clears_outside` means that a resize also
+    deletes the chunks outside the new shape.
+
+    `names` are the attributes that the user assigned or deleted, or None for all of them. With
+    `only_adds`, attributes that the documents lack must be kept. `call` is the task of the blocking
+    zarr function that creates the node, if only zarr's code runs in that task.
     """
 
     documents: dict[str, Buffer]
@@ -58,41 +64,44 @@ class Saver:
     consolidates: bool = False
 
 
-def saver(name: str, value: Buffer) -> Saver | None:
-    """The saving that `value` is the document `name` of, or None for the user's own `set`."""
+def save_intent(name: str, value: Buffer) -> SaveIntent | None:
+    """Describe the save that is writing `value` as the document `name`.
+
+    Returns None if the user called `Store.set` themselves.
+    """
     frames, top = _async_frames()
-    if not any(map(_is_at_work, frames)):
+    if not any(map(_is_node_logic, frames)):
         is_traced = not is_on_zarrs_thread() or _package(frames[-1]) == "zarr"
-        return None if is_traced else Saver({name: value})
-    found = (v for v in _variables(filter(_is_at_work, frames)) if type(v) is dict)
+        return None if is_traced else SaveIntent({name: value})
+    found = (v for v in _variables(filter(_is_node_logic, frames)) if type(v) is dict)
     documents = next((v for v in found if _is_same(v.get(name), value)), None)
     if documents is None or (handle := _handle_at(frames, name)) is None:
-        return Saver(documents or {name: value})
+        return SaveIntent(documents or {name: value})
     if not (methods := _methods_of(handle, frames)):
-        outer = dropwhile(lambda frame: not _is_at_work(frame), frames)
+        outer = dropwhile(lambda frame: not _is_node_logic(frame), frames)
         is_blocking = is_on_zarrs_thread() and all(_package(f) == "zarr" for f in outer)
-        return Saver(documents, handle, call=top if is_blocking else None)
+        return SaveIntent(documents, handle, call=top if is_blocking else None)
     if "update_attributes_async" in methods:
-        return Saver(documents, handle, True, names=None)
+        return SaveIntent(documents, handle, True, names=None)
     if "update_attributes" in methods:
-        return _attribute_saver(documents, handle, methods["update_attributes"], frames[-1])
+        return _attribute_intent(documents, handle, methods["update_attributes"], frames[-1])
     if any(frame.f_code.co_name == "consolidate_metadata" for frame in frames):
-        return Saver(documents, handle, True, consolidates=True)
+        return SaveIntent(documents, handle, True, consolidates=True)
     clears = methods.get("resize", {}).get("delete_outside_chunks", False)
-    return Saver(documents, handle, True, "resize" in methods or "append" in methods, clears)
+    return SaveIntent(documents, handle, True, "resize" in methods or "append" in methods, clears)
 
 
 def deleting_array() -> tuple[Any, object] | None:
-    """The array that asks for this delete, and the shape that it is being resized to, if any."""
+    """Return the array that is deleting a key, with its new shape if it is being resized."""
     frames, _ = _async_frames()
-    for handle in _variables(filter(_is_at_work, frames)):
+    for handle in _variables(filter(_is_node_logic, frames)):
         if isinstance(handle, AsyncArray):
             return handle, _methods_of(handle, frames).get("resize", {}).get("new_shape")
     return None
 
 
 def is_requiring_group() -> bool:
-    """Whether zarr has found a group missing, and is looking once more before it saves it."""
+    """Return whether zarr is making its last check before it creates a missing, required group."""
     frames = {frame.f_code.co_name: frame for frame in _stack(sys._getframe())}
     if "ensure_no_existing_node" not in frames:
         return False
@@ -101,7 +110,7 @@ def is_requiring_group() -> bool:
 
 
 def is_xarray_consolidating() -> bool:
-    """Whether this call is for consolidated metadata that xarray will save, and never read."""
+    """Return whether this call builds consolidated metadata that xarray saves and never reads."""
     if not any(f.f_code.co_name == "consolidate_metadata" for f in _stack(sys._getframe())):
         return False
     outside = (f for f in _blocked_frames(_async_frames()[0][-1]) if _package(f) != "zarr")
@@ -109,25 +118,29 @@ def is_xarray_consolidating() -> bool:
 
 
 def appending_group() -> Any:
-    """The group whose variables xarray is storing, if this call is a part of that."""
+    """Return the group whose variables xarray is storing, if this call is a part of that."""
     storing = _xarray_call(_blocked_frames(_async_frames()[0][-1]), "store")
     return getattr(storing.get("self"), "zarr_group", None)
 
 
-def _attribute_saver(
+def _attribute_intent(
     documents: dict[str, Buffer], handle: Any, arguments: dict[str, Any], top: FrameType
-) -> Saver:
-    """`attrs` passes all the attributes on. Which one was meant shows in the thread that waits."""
+) -> SaveIntent:
+    """Describe a save by `update_attributes`.
+
+    zarr's `attrs` mapping passes on all the attributes. The name that the user assigned is found in
+    the frames of the thread that is blocked on the call.
+    """
     blocked = _blocked_frames(top)
     assigned: frozenset[str] | None = frozenset(arguments.get("new_attributes", ()))
     for frame in blocked:
         if _package(frame) != "zarr":
             only_adds = assigned is None and _package(frame) == "xarray"
             appending = _append_in(blocked) if only_adds else None
-            return Saver(documents, handle, True, False, False, assigned, only_adds, appending)
+            return SaveIntent(documents, handle, True, False, False, assigned, only_adds, appending)
         if isinstance((local := frame.f_locals).get("self"), Attributes):
             assigned = frozenset([local["key"]]) if "key" in local else None
-    return Saver(documents, handle, True, names=assigned)
+    return SaveIntent(documents, handle, True, names=assigned)
 
 
 def _append_in(blocked: list[FrameType]) -> Append | None:
@@ -144,17 +157,17 @@ def _append_in(blocked: list[FrameType]) -> Append | None:
 
 
 def _xarray_call(blocked: list[FrameType], name: str) -> dict[str, Any]:
-    """The variables of the innermost of xarray's functions that has this name."""
+    """Return the local variables of the innermost xarray function that has this name."""
     found = (f.f_locals for f in blocked if f.f_code.co_name == name and _package(f) == "xarray")
     return next(found, {})
 
 
 def _handle_at(frames: list[FrameType], name: str) -> Any:
-    """The handle whose own document is being saved, and not that of a parent or a source."""
+    """Return the handle whose own document is being saved, and not a parent or a source."""
     places: list[StorePath] = []
     for frame in (frame for frame in frames if _package(frame) == "zarr"):
         for value in frame.f_locals.values():
-            if isinstance(value, StorePath) and not _is_at_work(frame):
+            if isinstance(value, StorePath) and not _is_node_logic(frame):
                 places.append(value)
             elif isinstance(value, _HANDLES):
                 own = value.store_path.store, keys.join(value.store_path.path, name)
@@ -164,13 +177,16 @@ def _handle_at(frames: list[FrameType], name: str) -> Any:
 
 
 def _methods_of(handle: Any, frames: list[FrameType]) -> dict[str, dict[str, Any]]:
-    """The variables of each of its methods that is running, by the method's name."""
-    calls = ((frame.f_code.co_name, frame.f_locals) for frame in frames if _is_at_work(frame))
+    """Return the local variables of each running method of `handle`, by the method's name."""
+    calls = ((frame.f_code.co_name, frame.f_locals) for frame in frames if _is_node_logic(frame))
     return {name: local for name, local in calls if local.get("self") is handle}
 
 
 def _async_frames() -> tuple[list[FrameType], asyncio.Task[Any] | None]:
-    """Those of this task and of the tasks that wait for it, from the inside out; and the last."""
+    """Return the frames of this task and of those that await it, innermost first.
+
+    The second result is the outermost task.
+    """
     frames, task, graph = list[FrameType](), None, asyncio.capture_call_graph()
     while graph is not None:
         frames += (entry.frame for entry in graph.call_stack)
@@ -180,7 +196,7 @@ def _async_frames() -> tuple[list[FrameType], asyncio.Task[Any] | None]:
 
 
 def _blocked_frames(top: FrameType) -> list[FrameType]:
-    """Those of the thread that gave zarr's loop the coroutine which `top` runs."""
+    """Return the frames of the thread that is blocked on the coroutine which `top` is running."""
     wanted = {id(v) for v in top.f_locals.values() if iscoroutine(v)}
     for innermost in sys._current_frames().values() if wanted else ():
         near = (f for f in islice(_stack(innermost), 12) if f.f_globals is top.f_globals)
@@ -201,7 +217,7 @@ def _variables(frames: Iterable[FrameType]) -> Iterator[Any]:
 
 
 def _is_same(found: object, value: Buffer) -> bool:
-    """A wrapper may have copied the value."""
+    """Compare by content too, since a wrapper store may have copied the value."""
     return isinstance(found, Buffer) and (found is value or found == value)
 
 
@@ -209,7 +225,8 @@ def _package(frame: FrameType | None) -> str:
     return str(frame and frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_at_work(frame: FrameType) -> bool:
+def _is_node_logic(frame: FrameType) -> bool:
+    """Return whether the frame is in zarr's array and group logic, and not in one of `_RELAYS`."""
     return _works_on_nodes(str(frame.f_globals.get("__name__")))
 
 

@@ -1,7 +1,7 @@
-"""Keeps one array that zarr cannot open from closing its whole group.
+"""Drops consolidated metadata if one member would stop zarr from opening the whole group.
 
 zarr parses every member of a consolidated group when it opens the group, and fails on the first
-that it does not understand. Which those are depends on the codecs installed here.
+that it does not understand. Which members those are depends on the codecs installed here.
 """
 
 import json
@@ -16,18 +16,21 @@ from zarrbase.formats.metadata import consolidated, documents
 
 
 def usable(key: str, data: bytes) -> bytes | None:
-    """A value that holds consolidated metadata, or the same without it if zarr would refuse it."""
+    """Return `data` if zarr can parse all its consolidated members.
+
+    Otherwise, return a v3 document without the members, or None in place of a v2 `.zmetadata`.
+    """
     if keys.name_of(key) == keys.ZMETADATA:
         members = json.loads(data)["metadata"].items()
         nodes = (node for key, node in members if keys.name_of(key) != keys.ZATTRS)
-        return data if _all_open(nodes, 2) else None
-    if _all_open(json.loads(data)[documents.CONSOLIDATED]["metadata"].values(), 3):
+        return data if _can_parse_all(nodes, 2) else None
+    if _can_parse_all(json.loads(data)[documents.CONSOLIDATED]["metadata"].values(), 3):
         return data
     return consolidated.attach(data.decode(), consolidated.UNLISTED).encode()
 
 
-def _all_open(nodes: Iterable[dict[str, Any]], zarr_format: int) -> bool:
-    # Most arrays of a tree share their structure, so few are parsed twice.
+def _can_parse_all(nodes: Iterable[dict[str, Any]], zarr_format: int) -> bool:
+    # Most arrays of a tree share their structure, so parse each distinct structure only once.
     distinct = {repr(documents.without(node, "attributes")): node for node in nodes}
     try:
         for node in distinct.values():

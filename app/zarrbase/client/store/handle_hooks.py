@@ -1,7 +1,7 @@
-"""Seeing the handles that zarr makes, in the results of its tasks.
+"""Reports the handles that zarr creates, by watching the results of its asyncio tasks.
 
-zarr tells a codec pipeline that an array is being opened, but not at which path, and tells nobody
-of a group. A blocking call is a task, though, and its result holds the handles.
+zarr tells a codec pipeline that an array is being opened, but not at which path, and has no hook at
+all for a group. But each blocking call runs as a task, and that task's result holds the handles.
 """
 
 import asyncio
@@ -21,19 +21,19 @@ _is_listing = ContextVar("zarrbase is listing", default=False)
 
 
 def watch_this_task(listener: Listener) -> None:
-    """ChunkCall `listener` with each handle that the running task returns."""
+    """Call `listener` with each handle that the running task returns."""
     if is_on_zarrs_thread():
         _watch(filter(None, [asyncio.current_task()]), listener)
 
 
 def watch_listing(listener: Listener) -> None:
-    """As `watch_this_task`, for one that lists a group and is about to open each member."""
+    """Watch the running task, which is listing a group and is about to open each member."""
     _is_listing.set(True)
     watch_this_task(listener)
 
 
 def watch_callers(listener: Listener) -> None:
-    """As `watch_this_task`, for whichever task waits for this one."""
+    """Call `listener` with each handle that a task which may be waiting for this one returns."""
     # A listing has a task for each member, and watching them all would take quadratic time.
     if is_on_zarrs_thread() and not _is_listing.get():
         _watch(asyncio.all_tasks(), listener)
@@ -42,11 +42,11 @@ def watch_callers(listener: Listener) -> None:
 def _watch(tasks: Iterable[asyncio.Task[Any]], listener: Listener) -> None:
     for task in tasks:
         if task not in _listeners:
-            task.add_done_callback(_tell)
+            task.add_done_callback(_notify_listeners)
         _listeners.setdefault(task, set()).add(listener)
 
 
-def _tell(task: asyncio.Task[Any]) -> None:
+def _notify_listeners(task: asyncio.Task[Any]) -> None:
     listeners = _listeners.pop(task)
     result = None if task.cancelled() or task.exception() else task.result()
     # `members` gives pairs of a name and a handle.

@@ -1,4 +1,4 @@
-"""What one zarr handle has seen and done. It is kept on the handle, and pickled with it."""
+"""Tracks what each zarr handle has read and written. The state is kept and pickled with it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from zarr.core.common import parse_shapelike
 from zarr.storage import StorePath
 
-from zarrbase.client.store.merge_base import Base, Memory
+from zarrbase.client.store.merge_base import Base, ReadCache
 from zarrbase.client.store.pipeline import registry
 from zarrbase.formats.metadata import merges
 from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fingerprint, prints_of
@@ -15,36 +15,39 @@ from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fin
 if TYPE_CHECKING:
     from zarrbase.client.store.appends import Reservation
 
-# The fingerprints of values by those of their names, with None for an absent attribute.
+# Attribute hashes (the hash of a name to the hash of its value), with None for an absent attribute.
 type Values = dict[int, int | None]
 
-_NAME = "_zarrbase_record"
+_STATE_ATTRIBUTE = "_zarrbase_record"
 
 
 @dataclass(slots=True)
-class Record:
-    """`stored` is what it has written since its base, which may still be one of `candidates`.
+class HandleState:
+    """One handle's merge base, and the edits that it has made since.
 
-    After a conflict it still holds the `refused` values. `unsure` ones may have been stored.
-    `left_out` has the keys of the chunks that a resize between two shapes is about to delete.
+    Until `base` is known, it may be any of `candidates`. `stored` has the attributes that the
+    handle has written since its base. `refused` has those that met a conflict, which the handle
+    still holds. `unconfirmed` has those of a write whose outcome is unknown. `deferred` has the
+    keys of the chunks that a resize is about to delete, by the old and the new shape.
     """
 
     base: Base | None = None
     candidates: list[Base] = field(default_factory=list)
     stored: Values = field(default_factory=dict)
     refused: Values = field(default_factory=dict)
-    unsure: Values = field(default_factory=dict)
-    left_out: dict[tuple[tuple[int, ...], ...], set[str]] = field(default_factory=dict)
+    unconfirmed: Values = field(default_factory=dict)
+    deferred: dict[tuple[tuple[int, ...], ...], set[str]] = field(default_factory=dict)
     reservation: Reservation | None = None
 
     def rebase(
-        self, path: str, now: Base | None, metadata: Any, changed: set[int] | None, memory: Memory
+        self, path: str, now: Base | None, metadata: Any, changed: set[int] | None, cache: ReadCache
     ) -> Base:
-        """Take the node as it is `now`, for a handle whose base is not known. Raises ConflictError.
+        """Use the node as it is `now` as the base of a handle whose own base is unknown.
 
-        Attributes other than the `changed` ones count as seen with the handle's own values.
+        Attributes other than the `changed` ones count as seen with the handle's own values. Raises
+        ConflictError if the node has been deleted, moved or replaced.
         """
-        if now is None or not now.has_layout_of(metadata) or memory.rules_out(path, now):
+        if now is None or not now.has_layout_of(metadata) or cache.rules_out(path, now):
             raise MergeConflict("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
             held = prints_of(metadata.attributes)
@@ -53,66 +56,73 @@ class Record:
         self.base = now
         return now
 
-    def hold_back(self, old: Any, new: Any, key: str) -> None:
-        self.left_out.setdefault((tuple(old), parse_shapelike(new)), set()).add(key)
+    def defer_delete(self, old: Any, new: Any, key: str) -> None:
+        self.deferred.setdefault((tuple(old), parse_shapelike(new)), set()).add(key)
 
-    def take_held_back(self, old: Any, new: Any) -> list[str]:
-        """Those of other shapes are from a resize that was cancelled."""
-        held, self.left_out = self.left_out, {}
+    def take_deferred(self, old: Any, new: Any) -> list[str]:
+        """Return the deletes for this resize. Drop any others, which are from a cancelled one."""
+        held, self.deferred = self.deferred, {}
         return sorted(held.get((tuple(old), tuple(new)), ()))
 
     def changes(
         self, seen: Values, held: AttributeHashes, named: set[int] | None, own: Mapping[str, Any]
     ) -> Values:
-        """What the user named, and what else differs, as after a change in place.
+        """Return the attributes to save: those that the user `named`, and any mutated in place.
 
-        `held` is what the handle had as it began to save, and `own` is what it has now.
+        `seen` is what the handle last read or wrote, `held` is what it had as it began to save, and
+        `own` is what it has now.
         """
         differing = {a for a in seen | held if seen.get(a) != held.get(a)}
         if named is not None:
             differing -= {a for a, value in self.refused.items() if value == held.get(a)}
         if named is not None and differing - named:
-            differing -= merges.differing(
-                held, prints_of(dict(own))
-            )  # Another thread's, and older.
+            # Another thread has changed these since this save began, so `held` is outdated.
+            differing -= merges.differing(held, prints_of(dict(own)))
         return {attribute: held.get(attribute) for attribute in differing | (named or set())}
 
 
-def at(place: StorePath) -> Record | None:
-    record: Record | None = vars(place).get(_NAME)
-    return record
+def at(place: StorePath) -> HandleState | None:
+    """Return the state that is attached to a handle's `store_path`, if there is any."""
+    state: HandleState | None = vars(place).get(_STATE_ATTRIBUTE)
+    return state
 
 
 def begin(handle: Any, base: Base) -> None:
-    vars(handle.store_path).pop(_NAME, None)
-    vars(handle.metadata).get(_NAME, {}).pop(_name_of(handle.store, handle.path), None)
+    """Give a handle that has just created its node a fresh state with this base."""
+    vars(handle.store_path).pop(_STATE_ATTRIBUTE, None)
+    vars(handle.metadata).get(_STATE_ATTRIBUTE, {}).pop(_state_key(handle.store, handle.path), None)
     of(handle).base = base
 
 
-def of(handle: Any) -> Record:
-    record = shared(handle.metadata, handle.store, handle.path, at(handle.store_path))
-    vars(handle.store_path)[_NAME] = record
-    return record
+def of(handle: Any) -> HandleState:
+    """Return a handle's state, which is created and attached on first use."""
+    state = shared(handle.metadata, handle.store, handle.path, at(handle.store_path))
+    vars(handle.store_path)[_STATE_ATTRIBUTE] = state
+    return state
 
 
-def shared(metadata: Any, store: object, path: str, own: Record | None = None) -> Record:
-    """Handles of one node that share their metadata, as in a consolidated group, share a record.
+def shared(metadata: Any, store: object, path: str, own: HandleState | None = None) -> HandleState:
+    """Return the state that is kept on a metadata object for the node at `path`.
 
-    So does a handle's codec pipeline, which is given the metadata and never the handle.
+    Handles of one node that share their metadata, as in a consolidated group, share this state. So
+    does a handle's codec pipeline, which is given the metadata and never the handle.
     """
-    known, name = vars(metadata).setdefault(_NAME, {}), _name_of(store, path)
-    record: Record = own or known.get(name) or Record()
-    known[name] = record
-    return record
+    known, name = vars(metadata).setdefault(_STATE_ATTRIBUTE, {}), _state_key(store, path)
+    state: HandleState = own or known.get(name) or HandleState()
+    known[name] = state
+    return state
 
 
-def _name_of(store: object, path: str) -> tuple[str, ...]:
+def _state_key(store: object, path: str) -> tuple[str, ...]:
     host = registry.host_of(store)
     return (host.channel.endpoint.url, host.path, path) if host else (path,)
 
 
-def mirror(node: Any, values: Mapping[str, Any], removed: Iterable[str] | None) -> None:
-    """Give a handle plain values that are stored already. None removes all others."""
+def update_attributes(node: Any, values: Mapping[str, Any], removed: Iterable[str] | None) -> None:
+    """Update a handle with plain attribute values that have already been stored.
+
+    If `removed` is None, all its other attributes are removed.
+    """
     own = node.metadata.attributes
     removed = list(own if removed is None else removed)
     for name in removed:

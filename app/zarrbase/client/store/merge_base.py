@@ -1,7 +1,8 @@
-"""What a zarr handle saw when it was opened: the base of its edits, and the array of its chunks.
+"""The merge base of a zarr handle: the metadata that it saw when it was opened.
 
-zarr does not say which read a handle came from. So the Store remembers the documents that it gives
-out, and a handle takes its base from those.
+The base is what the handle's edits are compared with, and it identifies the array that the handle's
+chunks belong to. zarr does not say which read a handle came from. So the Store caches the documents
+that it returns, and a handle takes its base from those.
 """
 
 import json
@@ -20,7 +21,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, merges
 from zarrbase.formats.metadata.merges import AttributeHashes
 
-_MOST_VERSIONS = 16  # Of one node.
+_MOST_VERSIONS = 16  # For each node.
 _MOST_BYTES, _MOST_PICKLED_BYTES = 64 * limits.MIB, 64 << 10  # Dask pickles a Store for each task.
 
 _lock = threading.Lock()
@@ -28,31 +29,32 @@ _lock = threading.Lock()
 
 @dataclass
 class Base:
-    """The documents of the node at `path`, which is whole, by the last names of their keys.
+    """One version of the metadata of the node at the absolute `path`.
 
-    A consolidated group has the identities of the arrays below it as `members`.
+    `texts` has its documents by name, such as `zarr.json`. For a consolidated group, `members` has
+    the identities of the arrays below it.
     """
 
     path: str
     identity: int
     texts: dict[str, bytes]
     members: dict[str, int] | None = None
-    serial: int = field(default=0, compare=False)  # Counts the reads of its Store.
-    holders: int = field(default=0, compare=False)  # Reads that no handle has been seen for.
+    serial: int = field(default=0, compare=False)  # Its place in its Store's reads.
+    unclaimed: int = field(default=0, compare=False)  # Reads not yet matched to a handle.
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.path, self.identity, self.own_texts(), self.members
-        return Base, (*fields, self.serial, self.holders)
+        return Base, (*fields, self.serial, self.unclaimed)
 
     @staticmethod
     def read(path: str, found: Mapping[str, Fetched | None]) -> Base | None:
-        """From what was fetched, or None if that is no node."""
+        """Build a base from fetched documents, or return None if they are not those of a node."""
         given = {n: f for n, f in found.items() if f and f.found.revision is not None}
-        makers = [f.found for n, f in given.items() if n != keys.ZATTRS]
-        if not makers or makers[0].identity is None:
+        structural = [f.found for n, f in given.items() if n != keys.ZATTRS]
+        if not structural or structural[0].identity is None:
             return None
         texts = {name: each.data.tobytes() for name, each in given.items()}
-        return Base(path, makers[0].identity, texts, makers[0].members)
+        return Base(path, structural[0].identity, texts, structural[0].members)
 
     def own_texts(self) -> dict[str, bytes]:
         return self.texts
@@ -63,7 +65,7 @@ class Base:
 
     @property
     def name(self) -> str:
-        """That of the document with its structure."""
+        """The name of the document with the node's structure: zarr.json, .zarray or .zgroup."""
         names = self.texts or self.contents
         return next((n for n in (keys.ZARR_JSON, keys.ZARRAY) if n in names), keys.ZGROUP)
 
@@ -73,15 +75,15 @@ class Base:
 
     @cached_property
     def attributes(self) -> AttributeHashes:
-        holder = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
-        return merges.prints_of(documents.attributes_in(holder, self.contents.get(holder, {})))
+        document = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
+        return merges.prints_of(documents.attributes_in(document, self.contents.get(document, {})))
 
     def array_metadata(self) -> Any:
         kind = ArrayV3Metadata if self.name == keys.ZARR_JSON else ArrayV2Metadata
         return kind.from_dict(self.contents[self.name])
 
     def has_layout_of(self, metadata: Any) -> bool:
-        """Whether a handle with this metadata is of the same kind, and reads chunks alike."""
+        """Return whether `metadata` is for the same kind of node, and decodes chunks alike."""
         if (metadata.zarr_format == 3) != (self.name == keys.ZARR_JSON):
             return False
         if self.shape is None or not hasattr(metadata, "shape"):
@@ -93,7 +95,7 @@ class Base:
 
 
 class _Member(Base):
-    """An array within a consolidated group, which is parsed only if the array is used."""
+    """The base of an array in a consolidated group. It is parsed only if the array is used."""
 
     def __init__(self, group: Base, inner: str, identity: int) -> None:
         super().__init__(keys.join(group.path, inner), identity, {}, serial=group.serial)
@@ -123,9 +125,11 @@ def _layout(metadata: Any) -> str:
 def best_fit(
     candidates: list[Base], metadata: Any, changed: set[int] | None
 ) -> tuple[Base | None, int]:
-    """The first that a handle could have come from by changing these attributes, or any.
+    """Return the candidate that a handle most likely came from, and how far it differs.
 
-    Also gives the number of other attributes that differ, as after a change in place.
+    The difference is the number of attributes outside `changed` that do not match, as after a
+    mutation in place. If `changed` is None, any attribute may differ. The first candidate wins a
+    tie.
     """
     shape = list(metadata.shape) if hasattr(metadata, "shape") else None
     held = merges.prints_of(metadata.attributes)
@@ -138,21 +142,25 @@ def best_fit(
     return best, differences(best) if best else 0
 
 
-class Memory:
-    """The reads whose handles have not been seen. It is bounded, as is its pickle."""
+class ReadCache:
+    """The documents that a Store has returned and that have not yet been matched to a handle.
+
+    Both the cache and its pickle are bounded in size. `is_complete` turns false once either has
+    dropped a version.
+    """
 
     def __init__(
         self,
         nodes: dict[str, list[Base]] | None = None,
-        is_whole: bool = True,
+        is_complete: bool = True,
         serial: int = 0,
-        left_out: bytes | None = b"",
+        dropped_ids: bytes | None = b"",
     ) -> None:
-        """`left_out` has the identities of what pickling dropped, unless more was evicted."""
-        self._nodes, self.is_whole, self.serial = nodes or {}, is_whole, serial
+        """`dropped_ids` packs the identities that pickling dropped. An eviction makes it None."""
+        self._nodes, self.is_complete, self.serial = nodes or {}, is_complete, serial
         self._weight = sum(map(_weight, self._nodes.values()))
         self._outdated: set[str] = set()
-        self._left_out = left_out
+        self._dropped_ids = dropped_ids
 
     def __reduce__(self) -> tuple[Any, ...]:
         latest, dropped, weight = [], array("q"), 0
@@ -163,19 +171,21 @@ class Memory:
                     continue
                 for base in versions:
                     dropped.extend([base.identity, *(base.members or {}).values()])
-            left_out = None if self._left_out is None else self._left_out + dropped.tobytes()
-            return Memory, (
+            dropped_ids = (
+                None if self._dropped_ids is None else self._dropped_ids + dropped.tobytes()
+            )
+            return ReadCache, (
                 dict(latest[::-1]),
-                self.is_whole and not dropped,
+                self.is_complete and not dropped,
                 self.serial,
-                left_out,
+                dropped_ids,
             )
 
     def rules_out(self, path: str, now: Base) -> bool:
-        """Whether a handle at `path`, whose base was dropped, surely opened another node."""
-        if not self._left_out or now.path != path:
+        """Return whether a handle whose base was dropped surely opened a node other than `now`."""
+        if not self._dropped_ids or now.path != path:
             return False
-        return now.identity not in memoryview(self._left_out).cast("q")
+        return now.identity not in memoryview(self._dropped_ids).cast("q")
 
     def add(self, base: Base) -> None:
         with _lock:
@@ -184,20 +194,23 @@ class Memory:
             if not versions or versions[-1] != base:
                 base.serial = self.serial = self.serial + 1
                 versions.append(base)
-            versions[-1].holders += 1
+            versions[-1].unclaimed += 1
             self._keep(base.path, versions[-_MOST_VERSIONS:])
             if len(versions) > _MOST_VERSIONS or self._weight > _MOST_BYTES:
-                self.is_whole, self._left_out = False, None
+                self.is_complete, self._dropped_ids = False, None
             while self._weight > _MOST_BYTES and len(self._nodes) > 1:
                 self._keep(next(iter(self._nodes)), [])
 
-    def outdate(self, path: str) -> None:
+    def mark_outdated(self, path: str) -> None:
         """Let the next read of `path` replace the earlier ones."""
         with _lock:
             self._outdated.add(path)
 
     def versions(self, path: str, serial: int | None = None) -> list[Base]:
-        """What was read of the node up to `serial`, alone or within a group, the latest first."""
+        """Return the node's cached versions up to `serial`, the latest first.
+
+        They include those that were read as members of a consolidated group.
+        """
         with _lock:
             found = [base for base in self._nodes.get(path, ()) if base.members is None]
             for folder in keys.ancestors_of(path):
@@ -211,11 +224,14 @@ class Memory:
         return sorted(found, key=lambda base: -base.serial)
 
     def release(self, base: Base) -> None:
-        """A handle has taken it. It stays while an older version does, which must not seem last."""
+        """Note that a handle has taken `base`, and drop the versions that are no longer needed.
+
+        A version stays while an older one does, or the older one would look like the latest.
+        """
         with _lock:
-            base.holders -= 1
+            base.unclaimed -= 1
             known = self._nodes.get(base.path, [])
-            first = next((n for n, other in enumerate(known) if other.holders > 0), len(known))
+            first = next((n for n, other in enumerate(known) if other.unclaimed > 0), len(known))
             self._keep(base.path, known[first:])
 
     def _keep(self, path: str, versions: list[Base]) -> None:

@@ -1,4 +1,4 @@
-"""Making an array smaller, so that what was cut off reads as fill values if it grows again."""
+"""Shrinks an array so that the cells cut off read as fill values if it grows again."""
 
 from collections.abc import Sequence
 from itertools import accumulate, batched, count
@@ -16,25 +16,25 @@ from zarrbase.client.transport.server_transaction import Staging
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 
-_MOST_WRITES = limits.BATCH_KEYS // 2
+_MAX_WRITES = limits.BATCH_KEYS // 2
 
 
 async def save(
     channel: Channel, array: Any, base: Base, shape: list[int], writes: Sequence[Put]
 ) -> None:
-    """Blank the cut-off ends of the chunks that stay, and make `writes`: all of it, or none.
+    """Fill the cut-off parts of the remaining chunks and apply `writes`, all atomically.
 
     `writes` has the new document, and then the deletes of the chunks outside `shape`.
     """
     tails = _tails(array, shape)
-    if not tails and len(writes) <= _MOST_WRITES:
+    if not tails and len(writes) <= _MAX_WRITES:
         await channel.write(writes)
         return None
     for attempt in count():
         await retries.pause(attempt)
         now = Base.read(base.path, await channel.read_node(base.path, base.name))
         if now is None or (now.identity, now.shape) != (base.identity, list(array.shape)):
-            await channel.write(writes[:1])  # It is refused, with the other writer's name.
+            await channel.write(writes[:1])  # This raises, and names the other writer.
         if channel.endpoint.scope:
             return await _cut(channel, array, tails, writes)
         staging = await Staging.begin(channel.endpoint, base.path, None)
@@ -55,16 +55,16 @@ async def _cut(
 ) -> None:
     fill, dtype = array.metadata.fill_value, array.metadata.dtype
     blank = np.full((), dtype.default_scalar() if fill is None else fill, array.dtype)
-    keeping = array.with_config({"write_empty_chunks": True})  # The same keys stay as in zarr.
+    keeping = array.with_config({"write_empty_chunks": True})  # Keep the keys that zarr keeps.
     with access.blanking(channel):
         for tail in tails:
             await keeping.setitem(tail, blank)
-    for some in batched(writes, _MOST_WRITES, strict=False):
+    for some in batched(writes, _MAX_WRITES, strict=False):
         await channel.write(some)
 
 
 def _tails(array: Any, shape: list[int]) -> list[tuple[slice, ...]]:
-    """The regions outside `shape` that lie in chunks which reach into it."""
+    """Return the regions that are outside `shape` but in chunks that are partly inside it."""
     if all(new >= old for new, old in zip(shape, array.shape, strict=True)) or 0 in shape:
         return []
     ends = [

@@ -1,4 +1,4 @@
-"""A zarr-python Store that is a view of the server's tree at one path."""
+"""`Store`, the zarr-python store that reads and writes one folder of a zarrbase server."""
 
 import asyncio
 import copy
@@ -26,14 +26,21 @@ from zarrbase.formats.versions import Version
 from zarrbase.formats.wire import batch
 
 
-class Store(registry.Host):
-    """The keys under `path` on a zarrbase server. `Catalog.store` is the usual way to get one.
+class Store(registry.PipelineHost):
+    """A zarr store for the keys under `path` on a zarrbase server.
 
-    A write returns once it is durable, and every read sees all writes that have returned. A failure
-    is always an error, never an absent key. A pickled Store holds its token.
+    Pass it wherever zarr or xarray takes a store. `Catalog.store` is the usual way to get one.
+    `url`, `token` and `retry_seconds` are as in `connect`. With `as_of`, which is a tag, a
+    revision's number or a time, the Store is read-only and shows that version, whose number is its
+    `revision`. It raises `ExpiredError` if the version is no longer kept.
 
-    With `as_of`, which is a tag, a revision's number or a time, it is read-only and has a
-    `revision`. That raises ExpiredError for a moment that is past what is kept.
+    Outside a transaction, a write returns once it is durable, and every later read sees it. A
+    failure always raises, and is never reported as an absent key. A Store can be shared by threads,
+    pickled, and used after a fork. A pickled Store holds its token, so keep the pickle secret.
+
+    Keys are relative to `path`. The methods that store and load documents and bytes block, even
+    inside a running event loop such as Jupyter's. Each has an async form whose name ends in
+    `_async`.
     """
 
     supports_writes = True
@@ -60,11 +67,16 @@ class Store(registry.Host):
 
     @classmethod
     def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
+        """Create a Store at `path` with the URL, token and retry time of another's `endpoint`.
+
+        `options` are `read_only` and `as_of`. This is mainly for zarrbase's own use.
+        """
         token, seconds = endpoint.token or "", endpoint.retry_seconds
         return cls(endpoint.url, path, token=token, retry_seconds=seconds, **options)
 
     @property
     def endpoint(self) -> Endpoint:
+        """The server's `url`, the `token`, and the version or transaction that requests go to."""
         return self.channel.endpoint
 
     def __repr__(self) -> str:
@@ -72,7 +84,8 @@ class Store(registry.Host):
         return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r}{past})"
 
     def __str__(self) -> str:
-        # zarr asks for this as it makes any array, even from metadata that it holds already.
+        # zarr calls this whenever it makes an array, even from metadata that it already holds, so
+        # this is the last chance to install the pipeline.
         registry.install()
         return repr(self)
 
@@ -84,7 +97,7 @@ class Store(registry.Host):
 
     def with_read_only(self, read_only: bool = False) -> Self:
         if self.revision is not None and not read_only:
-            raise InvalidError(f"{self!r} shows the past, which cannot be written")
+            raise InvalidError(f"{self!r} shows a past version; open it without as_of to write")
         other = copy.copy(self)
         abc.Store.__init__(other, read_only=read_only)
         if read_only != self.read_only:
@@ -92,36 +105,55 @@ class Store(registry.Host):
         return other
 
     def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> Pipeline:
-        """zarr calls this, through `registry`, for each array handle that it makes."""
+        """Build the codec pipeline of a new array handle. zarr calls this, through `registry`."""
         kind = type(outermost)
         is_direct = outermost is self and (kind.get, kind.set, kind.delete) == _OWN_METHODS
         return Pipeline(metadata, outermost, self, is_direct)
 
     async def store_meta_async(self, key: str, document: Mapping[str, Any]) -> None:
-        """Store a dict at a metadata key such as `zarr.json`. Raises InvalidError."""
+        """Store a dict as the whole metadata document at `key`, keeping its attributes' types.
+
+        The last part of `key` is `zarr.json`, `.zarray`, `.zgroup` or `.zattrs`. The document
+        replaces what is there, with no merging. Raises `InvalidError` for any other key, for a
+        value that cannot be stored, or for a data type and a codec that do not go together.
+        """
         await self.store_meta_many_async({key: document})
 
     async def store_meta_many_async(self, documents: Mapping[str, Mapping[str, Any]]) -> None:
-        """Store documents by key, all of them or none. Raises InvalidError."""
+        """Store several metadata documents atomically. `documents` maps each key to its dict.
+
+        Raises `InvalidError`, and stores none of them, if `store_meta` would refuse any one.
+        """
         self._check_writable()
         await self.channel.store_documents({self._key(k): doc for k, doc in documents.items()})
 
     async def load_meta_async(self, key: str, *, attributes: bool = True) -> dict[str, Any]:
-        """The document at a metadata key, types intact. Raises KeyError if there is none."""
+        """Return the metadata document at `key` as a dict, with its attributes' types.
+
+        `attributes=False` fetches the structure alone. Raises `NotFoundError`, which is a
+        `KeyError`, if there is no document.
+        """
         return await typed_requests.load(await self.channel.ready(), self._key(key), attributes)
 
     async def load_meta_many_async(self, wanted: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """The documents at those of the keys that have one, as they all were at one moment."""
+        """Return the metadata documents at the keys in `wanted`, as a dict by key.
+
+        They are read atomically, with their attributes' types. Keys with no document are left out.
+        """
         names = {self._key(key): key for key in wanted}
         found = await typed_requests.load_many(await self.channel.ready(), [*names])
         return {names[key]: document for key, document in found.items()}
 
     async def store_bytes_async(self, key: str, data: BytesLike) -> None:
-        """Store bytes at a key."""
+        """Store `data` at `key`, replacing any value there.
+
+        `data` is `bytes` or any other buffer, such as a numpy array. Raises `InvalidError` if it is
+        not, or if the key is malformed.
+        """
         await self._write(key, "set", data)
 
     async def load_bytes_async(self, key: str) -> bytes:
-        """The bytes stored at a key. Raises KeyError if there are none."""
+        """Return the bytes stored at `key`. Raises `NotFoundError` if the key does not exist."""
         fetched = await self.channel.read("stored", batch.Read(self._key(key)))
         if fetched is None:
             raise NotFoundError(f"there is no value at {self._key(key)!r}")
@@ -141,11 +173,11 @@ class Store(registry.Host):
         byte_range: abc.ByteRequest | None = None,
     ) -> Buffer | None:
         buffer = (prototype or default_buffer_prototype()).buffer
-        whole = self._key(key)
+        full_key = self._key(key)
         if call := access.current.get():
-            fetched = await call.get(batch.Read(whole, *slice_of(byte_range)))
-        elif byte_range is None and keys.is_metadata_key(whole):
-            fetched = await self.handles.open(self.channel, self._view, whole)
+            fetched = await call.get(batch.Read(full_key, *slice_of(byte_range)))
+        elif byte_range is None and keys.is_metadata_key(full_key):
+            fetched = await self.handles.open(self.channel, self._view, full_key)
             registry.install()
         else:
             fetched = await self._read(key, *slice_of(byte_range))
@@ -164,7 +196,7 @@ class Store(registry.Host):
     async def get_ranges(
         self, key: str, byte_ranges: Sequence[abc.ByteRequest | None], **options: Any
     ) -> AsyncIterator[Sequence[tuple[int, Buffer | None]]]:
-        """A failure within a shard is raised as any other is, and not in an exception group."""
+        """Read several ranges of a value. A zarrbase error is raised bare, not in a group."""
         try:
             async with aclosing(super().get_ranges(key, byte_ranges, **options)) as groups:  # type: ignore[type-var]
                 async for group in groups:
@@ -197,22 +229,22 @@ class Store(registry.Host):
 
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
-        if keys.name_of(whole := self._key(key)) in keys.DOCUMENT_NAMES and isinstance(
+        if keys.name_of(full_key := self._key(key)) in keys.DOCUMENT_NAMES and isinstance(
             value, Buffer
         ):
-            await self.handles.save(self.channel, whole, value, self._document)
+            await self.handles.save(self.channel, full_key, value, self._document)
         else:
             await self._write(key, "set", _bytes_of(value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         self._check_writable()
-        # zarr offers each new node's parents again.
+        # zarr calls this for every parent of each new node, so skip those known to exist.
         if not self.channel.is_known(self._key(key)):
             await self._write(key, "create", _bytes_of(value))
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        if access.current.get() or not self.handles.hold_back(self._key(key)):
+        if access.current.get() or not self.handles.defer_delete(self._key(key)):
             await self._write(key, "delete", b"")
 
     async def delete_dir(self, prefix: str) -> None:
@@ -223,14 +255,14 @@ class Store(registry.Host):
         return await self.channel.is_empty(self._folder(prefix))
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        """The keys in the folder `prefix`, at any depth. Listing `a` never gives `ab`."""
+        """Yield the keys in the folder `prefix`, at any depth. Listing `a` never gives `ab`."""
         skip = len(keys.prefix_of(self.path))
         async for key in folders.keys_under(await self.channel.ready(), self._folder(prefix)):
             yield key[skip:]
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         if callers.is_xarray_consolidating():
-            return  # The server consolidates, so there is no need to walk the tree for that.
+            return  # The server consolidates, so xarray need not walk the tree.
         handle_hooks.watch_listing(self.handles.adopt)
         async for name in folders.names_in(await self.channel.ready(), self._folder(prefix)):
             yield name
@@ -242,6 +274,7 @@ class Store(registry.Host):
         return self.endpoint.url, self.path, self.endpoint.scope
 
     def _key(self, key: str) -> str:
+        """Turn a key relative to this Store into a checked key from the catalog's root."""
         return keys.check_key(keys.prefix_of(self.path) + key if isinstance(key, str) else key)
 
     def _folder(self, prefix: str) -> str:
@@ -265,7 +298,7 @@ class Store(registry.Host):
             await self.channel.write([put])
 
     def _document(self, key: str, value: Buffer) -> Put:
-        """The write for a value at a document's key, which is whole."""
+        """Build the write of a metadata document at an absolute key. `to_zarr` overrides this."""
         return Put.of(key, "set", _bytes_of(value))
 
 

@@ -1,8 +1,8 @@
-"""A process's writes to one chunk are stored in the order in which they began.
+"""Stores a process's writes to each chunk in the order in which they began.
 
 Ctrl-C ends the wait for an assignment, but zarr lets the assignment run on. Without an order, it
-could land on top of a later write that has been acknowledged. The order also spares threads that
-share a chunk from refusing each other's writes.
+could overwrite a later write that has already been acknowledged. The order also keeps threads that
+share a chunk from conflicting with each other.
 """
 
 import asyncio
@@ -13,49 +13,49 @@ from typing import Any
 from zarrbase.client.transport.event_loops import PerLoop, on_zarrs_loop
 from zarrbase.formats import keys
 
-type Turn = asyncio.Future[Any]
+type PendingWrite = asyncio.Future[Any]
 
 
 class WriteOrder:
-    """Of one event loop's writes to one server. Keys and paths are whole."""
+    """The pending writes of one event loop to one server. Keys and paths are absolute."""
 
     def __init__(self) -> None:
-        self._last: dict[str, Turn] = {}
-        self._creating: dict[Turn, str] = {}
+        self._last: dict[str, PendingWrite] = {}
+        self._creating: dict[PendingWrite, str] = {}
 
-    def before(self, written: Collection[str]) -> set[Turn]:
-        """What a write to these keys must wait for."""
+    def before(self, written: Collection[str]) -> set[PendingWrite]:
+        """Return the pending writes that a write to these keys must wait for."""
         earlier = (
-            {turn for key in written if (turn := self._last.get(key))} if self._last else set()
+            {future for key in written if (future := self._last.get(key))} if self._last else set()
         )
         for call, path in self._creating.items():
             if any(keys.is_within(key, path) for key in written):
                 earlier.add(call)
         return earlier
 
-    def add(self, written: Collection[str], turn: Turn) -> None:
-        """Make later writes to these keys wait until `turn` is done."""
+    def add(self, written: Collection[str], future: PendingWrite) -> None:
+        """Make later writes to these keys wait until `future` is done."""
 
-        def remove(_: Turn) -> None:
+        def remove(_: PendingWrite) -> None:
             for key in written:
-                if self._last.get(key) is turn:
+                if self._last.get(key) is future:
                     del self._last[key]
 
-        self._last.update(dict.fromkeys(written, turn))
-        turn.add_done_callback(remove)
+        self._last.update(dict.fromkeys(written, future))
+        future.add_done_callback(remove)
 
-    def add_creation(self, path: str, call: Turn) -> None:
-        """As `add`, for a call that has made an array and may go on to write all its chunks."""
+    def add_creation(self, path: str, call: PendingWrite) -> None:
+        """Make later writes under `path` wait for `call`, which creates and fills an array."""
         self._creating[call] = path
         call.add_done_callback(lambda _: self._creating.pop(call, None))
 
-    def under(self, path: str) -> set[Turn]:
+    def under(self, path: str) -> set[PendingWrite]:
         pending = [*self._last.items(), *((key, call) for call, key in self._creating.items())]
-        return {turn for key, turn in pending if keys.is_within(key, path)}
+        return {future for key, future in pending if keys.is_within(key, path)}
 
 
 _orders = PerLoop(lambda: defaultdict[str, WriteOrder](WriteOrder))
-_servers: set[str] = set()  # Those to which this process has written chunks.
+_servers: set[str] = set()  # The URLs to which this process has written chunks.
 
 
 def of(url: str) -> WriteOrder:
@@ -63,13 +63,14 @@ def of(url: str) -> WriteOrder:
     return _orders.get()[url]
 
 
-async def after(earlier: set[Turn]) -> None:
+async def after(earlier: set[PendingWrite]) -> None:
     if earlier:
         await asyncio.wait(earlier)
 
 
-def end_after(earlier: Collection[Turn], turn: Turn) -> None:
-    asyncio.gather(*earlier, return_exceptions=True).add_done_callback(turn.set_result)
+def end_after(earlier: Collection[PendingWrite], future: PendingWrite) -> None:
+    """Complete `future` once all the `earlier` writes have ended, whether or not they succeed."""
+    asyncio.gather(*earlier, return_exceptions=True).add_done_callback(future.set_result)
 
 
 def wait_under(url: str, path: str) -> None:

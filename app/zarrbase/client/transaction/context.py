@@ -1,4 +1,4 @@
-"""`with lab.transaction(path) as store`."""
+"""`Transaction`, the context manager that `Catalog.transaction` returns."""
 
 import asyncio
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from types import TracebackType
 
 from zarrbase.client.store.store import Store
 from zarrbase.client.transaction.overlay import Overlay
-from zarrbase.client.transaction.write_buffer import Buffered
+from zarrbase.client.transaction.write_buffer import BufferedChannel
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import on_zarrs_loop
 from zarrbase.client.transport.server_transaction import Staging
@@ -16,10 +16,22 @@ from zarrbase.errors import InvalidError, ZarrbaseError
 
 
 class Transaction:
-    """A context, for `with` or `async with`, whose Store publishes all its writes or none.
+    """A context manager that commits all the writes of its Store as one revision, or none.
 
-    Leaving it raises ConflictError if others have changed the same things since it began. After a
-    commit, its Store reads the `revision` that was made.
+    Get one from `Catalog.transaction`, and enter it once, using `with` or `async with`. That gives
+    a `Store`, which reads the catalog as it was when the transaction began, plus its own writes.
+    The Store can be pickled or forked, so Dask workers can write in the transaction.
+
+    Writes are sent in the background. If one fails, a later call raises its error, and so does the
+    end of the block. An exception in the block discards all the writes.
+
+    Leaving the block commits. It raises `ConflictError` if someone else has changed the same
+    attribute or chunk, has changed a folder that the transaction deleted, or has shrunk, removed or
+    replaced a node that it wrote in. Run the block again to retry. What was only read is not
+    checked.
+
+    After a commit, `store.revision` is the new revision's number, and the Store reads that
+    revision. Writing to it after the block raises `ExpiredError`.
     """
 
     def __init__(self, endpoint: Endpoint, path: str, message: str | None) -> None:
@@ -47,13 +59,16 @@ class Transaction:
 
     @contextmanager
     def _ending(self, kind: type[BaseException] | None) -> Iterator[Future[None]]:
-        """An interrupt stops the commit if it can, and otherwise waits to say that it was made."""
-        self._is_wanted = kind is None
+        """Start the commit or the abort, and yield its future for the caller to wait on.
+
+        An interrupt stops the commit if it can. Otherwise it gets a note of the new revision.
+        """
+        self._should_commit = kind is None
         ended = on_zarrs_loop(self._end())
         try:
             yield ended
         except (KeyboardInterrupt, asyncio.CancelledError) as interrupt:
-            self._is_wanted = False
+            self._should_commit = False
             ended.exception()
             if self._store.revision is not None:
                 interrupt.add_note(
@@ -63,21 +78,23 @@ class Transaction:
 
     async def _begin(self) -> Store:
         if self._is_used:
-            raise InvalidError("a transaction is entered once; call `transaction` again")
+            raise InvalidError("a transaction can be entered only once; call `transaction` again")
         path, self._is_used = self._store.path, True
         self._staging = await Staging.begin(self._endpoint, path, self._message)
         overlay = Overlay(path, self._staging.keys)
-        self._store.channel = self._channel = Buffered(self._staging.within, overlay)
+        self._store.channel = self._channel = BufferedChannel(self._staging.within, overlay)
         return self._store
 
     async def _end(self) -> None:
         revision = None
         try:
-            if self._is_wanted:
-                await self._channel.flush_for_good()
-            revision = await (self._staging.commit() if self._is_wanted else self._staging.abort())
+            if self._should_commit:
+                await self._channel.stop_buffering()
+            revision = await (
+                self._staging.commit() if self._should_commit else self._staging.abort()
+            )
         except ZarrbaseError:
-            # A commit whose replies were all lost has been made all the same.
+            # The commit may have succeeded although every reply was lost. `abort` finds out.
             if (revision := await self._staging.abort()) is None:
                 raise
         finally:

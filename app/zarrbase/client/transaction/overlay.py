@@ -1,4 +1,4 @@
-"""What the one writer of a transaction can tell of its keys without asking the server."""
+"""A local cache of a transaction's keys, which lets its only writer skip requests to the server."""
 
 import json
 from enum import Enum
@@ -15,17 +15,24 @@ from zarrbase.formats.wire import batch, guards, ranges
 from zarrbase.formats.wire.guards import ArrayState
 
 _MOST_KEYS, _MOST_BYTES = 200_000, 32 * limits.MIB
-# The server does not keep a document with these as it was written.
+# The server rewrites a document that contains these, so the written bytes cannot be cached.
 _REWRITTEN = documents.CONSOLIDATED.encode(), documents.RECEIPT.encode()
 
 
 class Unknown(Enum):
+    """Stands for a value that the overlay does not hold, and says how to get it."""
+
     SENT = "The server has it, if it exists."
     UNSENT = "The server will have it once all writes have been sent."
 
 
 class Overlay:
-    """Under a `complete` folder, a key that is not known is absent."""
+    """What is known locally of the keys of a transaction at `path`.
+
+    `listed` has all the keys that were there when it began, or is None if they are unknown. In a
+    folder whose listing is complete, a key that the overlay lacks is absent. `version` counts
+    metadata changes, so that a read which raced with one is not cached.
+    """
 
     def __init__(self, path: str, listed: list[str] | None) -> None:
         self._known: dict[str, Fetched | Unknown | None] = {}
@@ -33,7 +40,7 @@ class Overlay:
         self._used: set[str] = set()  # The folders that may have a known key.
         self._bytes = 0
         self._expected: set[tuple[object, ...]] = set()
-        self._identities: dict[str, int | None] = {}  # Of the nodes that only edits have changed.
+        self._identities: dict[str, int | None] = {}  # Of nodes changed by edits alone.
         self.arrays: dict[str, ArrayState] = {}  # By the keys of their documents.
         self.version = 0
         for key in listed or ():
@@ -52,9 +59,10 @@ class Overlay:
         return path not in self._used and self._is_complete(path)
 
     def needs_answer(self, write: batch.Write) -> bool:
-        """Whether a write may join a node or conflict, so that its writer must wait to hear.
+        """Return whether the writer must wait for the server, as the write may join or conflict.
 
-        What a stale handle expects was expected before, by the edit that made it stale.
+        An edit by a stale handle is recognised because it expects the same old values as the
+        earlier edit that made the handle stale.
         """
         if write.guard is not None:
             return not self._surely_holds(write.key, write.guard)
@@ -81,7 +89,7 @@ class Overlay:
             self._used.update(keys.lineage_of(folder))
 
     def note_read(self, key: str, value: Fetched | None, version: int) -> None:
-        """Keep a document that was asked for at `version`, unless any has been written since."""
+        """Cache a document that was requested at `version`, unless metadata has changed since."""
         if self.version == version and not self.is_full:
             self.note(key, value)
             self.version = version
@@ -98,14 +106,14 @@ class Overlay:
         self._identities.pop(key, None)
         self.note(key, Unknown.UNSENT)
 
-    def take(self, put: Put) -> None:
+    def note_write(self, put: Put) -> None:
         """Note a write that has yet to be sent."""
         write, value = put.write, None
         if write.action == "clear":
             self._clear(write.key)
             return
         if write.edit and not write.edit.creates:
-            self._take_edit(put, write.edit)
+            self._note_edit(put, write.edit)
             return
         self.arrays.pop(write.key, None)
         if write.action != "delete":
@@ -122,20 +130,20 @@ class Overlay:
         self.note(write.key, value)
 
     def release(self, put: Put) -> None:
-        """Let go of the bytes of a chunk that has been sent, unless it has been written again."""
+        """Free the bytes of a chunk that has been sent, unless it has been written again."""
         key = put.write.key
         value = None if keys.is_metadata_key(key) else self._known.get(key)
         if isinstance(value, Fetched) and getattr(value.data.base, "obj", None) is put.data.obj:
             self._known[key] = Unknown.SENT
 
     def forget(self) -> None:
-        """Only once all writes have been sent."""
+        """Empty the overlay. Call this only once all writes have been sent."""
         self._known, self._complete, self._used, self._bytes = {}, set(), set(), 0
         self._expected, self._identities, self.arrays = set(), {}, {}
         self.version += 1
 
-    def _take_edit(self, put: Put, edit: Edit) -> None:
-        """The server merges the document, but the array's state is known without that."""
+    def _note_edit(self, put: Put, edit: Edit) -> None:
+        """Note an edit. The merged document is unknown here, but the array's state is known."""
         if edit.shape is not None and keys.name_of(put.write.key) != keys.ZATTRS:
             self.arrays[put.write.key] = ArrayState.of(
                 edit.identity, json.loads(put.data.tobytes())
@@ -169,11 +177,12 @@ class Overlay:
 
 
 def part_of(whole: Fetched, item: batch.Read) -> Fetched:
+    """Answer a read from a whole value that is held locally."""
     if item.stop is None and not item.start and keys.is_metadata_key(item.key):
         return whole
     span = ranges.clamp(item.start, item.stop, whole.found.size)
     if item.entries is not None:
-        span = range(whole.found.size)  # The reader takes all of a shard for its parts.
+        span = range(whole.found.size)  # The reader accepts a whole shard in place of parts.
     found = whole.found if whole.found.revision else replace(whole.found, checksum=_checksum(whole))
     # A copy, since a codec may write to it.
     return Fetched(found, whole.data[span.start : span.stop].copy())

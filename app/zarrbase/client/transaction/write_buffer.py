@@ -1,4 +1,4 @@
-"""A transaction's channel. Nothing is promised before the commit, so a write does not wait."""
+"""Buffers a transaction's writes. Nothing is promised before the commit, so they need not wait."""
 
 import asyncio
 import os
@@ -23,17 +23,19 @@ from zarrbase.formats.wire import batch
 from zarrbase.formats.wire.guards import ArrayState
 from zarrbase.values.validation import Budget
 
-# Writes are sent once this many have gathered, and a writer waits once there are many more.
-_ENOUGH_PUTS, _ENOUGH_BYTES = 64, limits.MIB
-_MOST_PUTS, _MOST_BYTES = 2000, 16 * limits.MIB
+# Writes are sent once the queue reaches the flush size. At the maximum, writers wait.
+_FLUSH_PUTS, _FLUSH_BYTES = 64, limits.MIB
+_MAX_PUTS, _MAX_BYTES = 2000, 16 * limits.MIB
 
-_unshared = WeakSet["Buffered"]()
+_unshared = WeakSet["BufferedChannel"]()
 
 
-class Buffered(Channel):
-    """Its state belongs to the loop that made it, to which calls from other loops are passed.
+class BufferedChannel(Channel):
+    """A transaction's channel, which queues writes and sends them in the background.
 
-    Pickling or forking shares it: from then on, every copy goes straight to the server.
+    Its state belongs to the event loop that created it, and calls from other loops are passed to
+    that loop. After pickling or forking there may be other writers, so every copy then stops
+    buffering and goes straight to the server.
     """
 
     def __init__(self, endpoint: Endpoint, overlay: Overlay) -> None:
@@ -51,12 +53,13 @@ class Buffered(Channel):
         return Channel, (self.endpoint,)
 
     def share(self) -> None:
+        """Stop buffering, because another process is about to get a copy of this channel."""
         if not self._is_direct:
-            blocking(self.flush_for_good, batched=True)()
+            blocking(self.stop_buffering, batched=True)()
 
-    async def flush_for_good(self) -> None:
-        """Raises the error of any write that failed."""
-        await self._at_home(self._flush(for_good=True))
+    async def stop_buffering(self) -> None:
+        """Send the queue, and send later writes directly. Raises the error of any failed write."""
+        await self._on_own_loop(self._flush(is_final=True))
 
     def end(self, afterwards: Endpoint) -> None:
         """Drop what has not been sent, refuse writes, and read from `afterwards`."""
@@ -68,10 +71,10 @@ class Buffered(Channel):
     def read_many(
         self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None = None
     ) -> Awaitable[list[Fetched | None]]:
-        return self._at_home(self._read_many(view, items, array))
+        return self._on_own_loop(self._read_many(view, items, array))
 
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
-        return self._at_home(self._write(puts))
+        return self._on_own_loop(self._write(puts))
 
     async def store_documents(self, given: Mapping[str, Any]) -> None:
         limits.check("the batch", len(given), limits.BATCH_KEYS, "keys")
@@ -91,7 +94,7 @@ class Buffered(Channel):
         return is_known or await super().is_empty(path)
 
     async def ready(self) -> Endpoint:
-        await self._at_home(self._flush())
+        await self._on_own_loop(self._flush())
         return self.endpoint
 
     async def change[T](
@@ -102,13 +105,13 @@ class Buffered(Channel):
                 self._overlay.note_change(key)
 
         self._check_open()
-        await self._at_home(changed())  # No write may rest on these keys while the call is out.
+        await self._on_own_loop(changed())  # No write may rely on these keys during the call.
         try:
             return await call(await self.ready())
         finally:
-            await self._at_home(changed())
+            await self._on_own_loop(changed())
 
-    def _at_home[T](self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def _on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         if self._is_direct or asyncio.get_running_loop() is self._loop:
             return work
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
@@ -148,12 +151,12 @@ class Buffered(Channel):
         return found
 
     def _known(self, view: batch.View, key: str) -> Fetched | Unknown | None:
-        # Only the server makes the other views of a document.
-        is_made = view != "live" and keys.is_metadata_key(key)
-        return Unknown.UNSENT if is_made else self._overlay.get(key)
+        # Only the server can build a document's other views.
+        is_derived = view != "live" and keys.is_metadata_key(key)
+        return Unknown.UNSENT if is_derived else self._overlay.get(key)
 
     async def _state_of(self, node: str) -> ArrayState | None:
-        """That of the array whose document is at `node`, as this transaction has it now."""
+        """Return the state, in this transaction, of the array whose document has the key `node`."""
         while (state := self._overlay.arrays.get(node)) is None:
             version = self._overlay.version
             [fetched] = await self._read_many("live", [batch.Read(node)], None)
@@ -163,7 +166,7 @@ class Buffered(Channel):
 
     async def _write(self, puts: Sequence[Put]) -> dict[str, int]:
         self._check_open()
-        while not self._is_direct and (self._is_crowded(len(puts)) or self._overlay.is_full):
+        while not self._is_direct and (self._is_queue_full(len(puts)) or self._overlay.is_full):
             await self._flush()
             if self._overlay.is_full:
                 self._overlay.forget()
@@ -176,20 +179,20 @@ class Buffered(Channel):
             raise self._failure
         if sum(self._overlay.needs_answer(put.write) for put in puts):
             return await self.change([p.write.key for p in puts], lambda e: batches.write(e, puts))
-        for put in map(self._settled, puts):
-            self._overlay.take(put)
+        for put in map(self._copy_for_queue, puts):
+            self._overlay.note_write(put)
             self._queue.append(put)
             self._queued_bytes += len(put.data)
-        if len(self._queue) >= _ENOUGH_PUTS or self._queued_bytes >= _ENOUGH_BYTES:
+        if len(self._queue) >= _FLUSH_PUTS or self._queued_bytes >= _FLUSH_BYTES:
             self._start_sending()
         return {}
 
     def is_known(self, key: str) -> bool:
         return not self._is_direct and isinstance(self._overlay.get(key), Fetched)
 
-    def _settled(self, put: Put) -> Put:
-        """A copy of `put`, whose writer may reuse its bytes."""
-        # The overlay has checked the guard, and the commit looks for other writers.
+    def _copy_for_queue(self, put: Put) -> Put:
+        """Return a copy of `put` to queue, since the caller may reuse its buffer."""
+        # The guard can go: the overlay has checked it, and the commit checks for other writers.
         write, data = (
             replace(put.write, guard=None) if put.write.guard else put.write,
             put.data.tobytes(),
@@ -202,8 +205,8 @@ class Buffered(Channel):
             write = replace(write, action="set", edit=edit)
         return Put(write, memoryview(data))
 
-    def _is_crowded(self, more: int) -> bool:
-        is_long = len(self._queue) + more > _MOST_PUTS or self._queued_bytes >= _MOST_BYTES
+    def _is_queue_full(self, more: int) -> bool:
+        is_long = len(self._queue) + more > _MAX_PUTS or self._queued_bytes >= _MAX_BYTES
         return is_long and bool(self._queue)
 
     def _start_sending(self) -> None:
@@ -221,13 +224,13 @@ class Buffered(Channel):
                 self._overlay.release(put)
         self._sending = None
 
-    async def _flush(self, for_good: bool = False) -> None:
+    async def _flush(self, is_final: bool = False) -> None:
         while not self._is_direct:
             self._start_sending()
             if self._sending is None:
                 if self._failure is not None:
                     raise self._failure
-                self._is_direct = for_good
+                self._is_direct = is_final
                 return
             await asyncio.shield(self._sending)
 

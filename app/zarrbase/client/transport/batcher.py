@@ -1,4 +1,4 @@
-"""Gathers calls that are made at about the same time into one request."""
+"""Combines calls that are made at about the same time into one request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,7 +11,7 @@ _MOST_KEYS = 1000
 _MOST_BYTES = 4 * limits.MIB
 # A call with this many keys or bytes is a batch by itself, and waits for no others.
 _ENOUGH_KEYS, _ENOUGH_BYTES = 16, 512 << 10
-# With this many requests out, new calls wait for one to return, for at most this long.
+# With this many requests in flight, new calls wait for one to return, for at most this long.
 _BUSY_REQUESTS = 2
 _MOST_WAIT_SECONDS = 0.003
 
@@ -31,7 +31,7 @@ class QueuedCall[A, R]:
 
 
 class Batcher[A, R]:
-    """Belongs to one event loop. `send` makes one request, and answers each of its calls."""
+    """Queues the calls of one event loop. `send` makes one request and answers all its calls."""
 
     def __init__(self, send: Callable[[Sequence[QueuedCall[A, R]]], Awaitable[None]]) -> None:
         self._send = send
@@ -58,7 +58,7 @@ class Batcher[A, R]:
         return call.future
 
     def _flush_when_quiet(self, seen: int) -> None:
-        """Flush after a turn of the loop that brings no new call."""
+        """Flush after an iteration of the event loop that brings no new call."""
         if len(self._waiting) == seen:
             self._flush()
         else:
@@ -87,7 +87,7 @@ class Batcher[A, R]:
         except Exception as error:
             unanswered = [call for call in calls if not call.future.done()]
             if len(calls) > 1 and _may_be_one_calls_fault(error):
-                # A refused batch changed nothing. Halving it finds the call to blame.
+                # A refused batch changed nothing, so bisect it to find the call at fault.
                 middle = len(unanswered) // 2
                 for half in filter(None, (unanswered[:middle], unanswered[middle:])):
                     await self._deliver(half)

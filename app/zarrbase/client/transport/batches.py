@@ -1,4 +1,4 @@
-"""Reads and writes of single keys, which travel in batches."""
+"""Reads and writes the values of keys through the server's batch API."""
 
 import asyncio
 from collections.abc import Buffer, Sequence
@@ -24,10 +24,10 @@ from zarrbase.formats.wire import batch
 
 
 class Fetched:
-    """The bytes that were asked for, and what the server says of the whole value.
+    """The bytes that were read, with what the server `found` out about the whole value.
 
-    They stay in the `pieces` in which they came until `data` is needed, which spares a copy of a
-    large chunk and moves the other off the event loop.
+    The bytes stay in the `pieces` in which they arrived until `data` is used. That saves one copy
+    of a large chunk, and moves the remaining copy off the event loop.
     """
 
     __slots__ = ("_data", "found", "pieces")
@@ -75,12 +75,15 @@ class Put:
         return Put(batch.Write(key, action, len(view), None, guard, types), view)
 
     def but(self, **members: Any) -> Put:
-        """The same bytes, with other members in the write."""
+        """Return a Put of the same bytes, with these members of its `write` replaced."""
         return Put(msgspec.structs.replace(self.write, **members), self.data)
 
 
 class GoneError(ConflictError):
-    """The array that a read is for is not at its path. It may still be read `as_of`."""
+    """The array being read is no longer at its path, or no longer holds the selection.
+
+    If `as_of` is set, the array can still be read at that revision.
+    """
 
     def __init__(self, gone: batch.Gone) -> None:
         self.path, self.as_of = keys.parent_of(gone.array.node), gone.as_of
@@ -93,19 +96,20 @@ class GoneError(ConflictError):
         )
 
     def conflict(self) -> ConflictError:
-        """As a user is to see it."""
+        """Return the plain ConflictError that the user sees."""
         error = ConflictError(str(self))
         error.path = self.path
         return error
 
 
-_MOST_PIECES_BYTES = 16 * limits.MIB  # Joining them would double the memory of a longer value.
+# Joining pieces doubles memory, so a longer value is read straight into one buffer.
+_MAX_PIECES_BYTES = 16 * limits.MIB
 
 type _Reads = tuple[Sequence[batch.Read], batch.Array | None]
 type _ReadCall = QueuedCall[_Reads, list[Fetched | None]]
 
 # Shared by all Stores, since each Dask task has a Store of its own.
-_gatherers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Batcher[Any, Any]](256))
+_batchers = PerLoop(lambda: LRUCache[tuple[Endpoint, batch.View | None], Batcher[Any, Any]](256))
 
 
 def read(
@@ -114,25 +118,26 @@ def read(
     items: Sequence[batch.Read],
     array: batch.Array | None = None,
 ) -> asyncio.Future[list[Fetched | None]]:
-    """The bytes of each, or None only if the server says that the key is absent.
+    """Read the items atomically. A result is None only if the server says that its key is absent.
 
-    They are read at one moment. Raises GoneError if `array` was not there at that moment.
+    Raises GoneError if `array` was not there when they were read.
     """
     size = sum(len(item.key) + 8 * len(item.entries or ()) for item in items)
-    return _gatherer(endpoint, view).submit((items, array), size, len(items))
+    return _batcher(endpoint, view).submit((items, array), size, len(items))
 
 
 def write(endpoint: Endpoint, puts: Sequence[Put]) -> asyncio.Future[dict[str, int]]:
-    """As `send`, in one request with the other writes that are made at about this time."""
-    return _gatherer(endpoint, None).submit(puts, sum(len(put.data) for put in puts), len(puts))
+    """Queue the writes for `send`, in one request with any others made at about the same time."""
+    return _batcher(endpoint, None).submit(puts, sum(len(put.data) for put in puts), len(puts))
 
 
 async def send(
     endpoint: Endpoint, puts: Sequence[Put], stream: Stream | None = None
 ) -> dict[str, int]:
-    """Done once all the writes are durable. Gives the nodes that were joined.
+    """Write atomically and durably, and return the identities of the joined nodes by path.
 
-    The last write's bytes may come from `stream`.
+    A node is joined if a write set out to create it and found it there. The last write's bytes may
+    come from `stream`.
     """
     key, large = http.new_key(), [n for n, put in enumerate(puts) if _is_large(put.write)]
     if large and presigned.is_usable(endpoint):
@@ -146,7 +151,8 @@ async def send(
             try:
                 return await _send(endpoint, named, None if last else stream, key)
             except UploadError:
-                # So it is too after a reply was lost, in which case the key spares a second write.
+                # This also happens after a lost reply. The idempotency key then prevents a second
+                # write.
                 presigned.pause(endpoint)
     return await _send(endpoint, puts, stream, key)
 
@@ -167,11 +173,11 @@ async def _send(
     return batch.parse(await http.call(endpoint, request, http.Body.whole), batch.WriteReply).joined
 
 
-def _gatherer(endpoint: Endpoint, view: batch.View | None) -> Batcher[Any, Any]:
-    gatherers = _gatherers.get()
-    if (found := gatherers.get((endpoint, view))) is None:
+def _batcher(endpoint: Endpoint, view: batch.View | None) -> Batcher[Any, Any]:
+    batchers = _batchers.get()
+    if (found := batchers.get((endpoint, view))) is None:
         deliver = partial(_send_reads, endpoint, view) if view else partial(_send_writes, endpoint)
-        found = gatherers[endpoint, view] = Batcher[Any, Any](deliver)
+        found = batchers[endpoint, view] = Batcher[Any, Any](deliver)
     return found
 
 
@@ -186,7 +192,7 @@ async def _send_writes(
 async def _send_reads(
     endpoint: Endpoint, view: batch.View, calls: Sequence[_ReadCall], may_go_direct: bool = True
 ) -> None:
-    elsewhere: list[tuple[_ReadCall, list[Fetched | None]]] = []
+    in_bucket: list[tuple[_ReadCall, list[Fetched | None]]] = []
 
     async def receive(body: http.Body) -> None:
         header = await body.exactly(await _segment_length(body))
@@ -194,7 +200,7 @@ async def _send_reads(
         if len(reply.values) != len(reads):
             raise ZarrbaseError(f"{endpoint.url} answered only a part of a batch")
         values, gone = iter(reply.values), {each.array: each for each in reply.gone}
-        elsewhere.clear()
+        in_bucket.clear()
         for call in calls:
             items, array = call.argument
             found = [
@@ -204,7 +210,7 @@ async def _send_reads(
             if array in gone:
                 call.fail(GoneError(gone[array]))
             elif any(each and each.found.direct for each in found):
-                elsewhere.append((call, found))
+                in_bucket.append((call, found))
             else:
                 call.answer(found)
         await body.whole()  # Only a reply read to its end leaves the connection open.
@@ -216,14 +222,14 @@ async def _send_reads(
         "POST", "/batch/read", body=[msgspec.json.encode(asked)], accept=batch.MEDIA_TYPE
     )
     await http.call(endpoint, request, receive)
-    if elsewhere:
-        await asyncio.gather(*(_download(endpoint, *each) for each in elsewhere))
-        if left := [call for call, _ in elsewhere if not call.future.done()]:
+    if in_bucket:
+        await asyncio.gather(*(_download(endpoint, *each) for each in in_bucket))
+        if left := [call for call, _ in in_bucket if not call.future.done()]:
             await _send_reads(endpoint, view, left, False)
 
 
 async def _download(endpoint: Endpoint, call: _ReadCall, found: list[Fetched | None]) -> None:
-    """Answer the call, if the bucket gives all the values that the server left to it."""
+    """Fetch the call's presigned values from the bucket, and answer it if they all arrive."""
 
     async def download(number: int, sent: Fetched, at: batch.Direct) -> bool:
         if (data := await presigned.download(endpoint, at, sent.found.size)) is not None:
@@ -238,7 +244,7 @@ async def _download(endpoint: Endpoint, call: _ReadCall, found: list[Fetched | N
 
 
 async def _receive(body: http.Body, length: int) -> npt.NDArray[np.uint8] | list[memoryview]:
-    if length > _MOST_PIECES_BYTES:
+    if length > _MAX_PIECES_BYTES:
         data = np.empty(length, np.uint8)
         rest = data.data
         while rest:

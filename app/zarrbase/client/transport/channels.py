@@ -1,4 +1,4 @@
-"""How a Store's calls reach the server."""
+"""`Channel`, through which a Store's calls reach the server."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -11,7 +11,10 @@ from zarrbase.formats.wire import batch
 
 
 class Channel:
-    """Each call goes to the server, and waits for it. Keys and paths are whole."""
+    """Sends each call to the server and waits for the reply. Keys and paths are absolute.
+
+    A transaction's `BufferedChannel` overrides this to queue its writes.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -19,7 +22,7 @@ class Channel:
     def read_many(
         self, view: batch.View, items: Sequence[batch.Read], array: batch.Array | None = None
     ) -> Awaitable[list[Fetched | None]]:
-        """Raises GoneError if `array` is not at its path."""
+        """Read the items atomically. Raises GoneError if `array` is not at its path."""
         return batches.read(self.endpoint, view, items, array)
 
     async def read(self, view: batch.View, item: batch.Read) -> Fetched | None:
@@ -28,17 +31,17 @@ class Channel:
     async def read_node(
         self, path: str, name: str, view: batch.View = "live"
     ) -> dict[str, Fetched | None]:
-        """The documents of the node at `path` that has one called `name`, by their names."""
+        """Read a node's documents, by name. `name` is any one of them, and selects v2 or v3."""
         names = (name,) if name == keys.ZARR_JSON else (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
         found = await self.read_many(view, [batch.Read(keys.join(path, each)) for each in names])
         return dict(zip(names, found, strict=True))
 
     def write(self, puts: Sequence[Put]) -> Awaitable[dict[str, int]]:
-        """All or none. Gives the nodes that were joined, as in WriteReply."""
+        """Write atomically, and return the joined nodes as `batches.send` does."""
         return batches.write(self.endpoint, puts)
 
     def is_known(self, key: str) -> bool:
-        """Whether `key` surely exists, as far as can be told without the server."""
+        """Return whether `key` is known to exist, without asking the server."""
         return False
 
     async def store_documents(self, documents: Mapping[str, Any]) -> None:
@@ -51,11 +54,11 @@ class Channel:
         return await folders.is_empty(await self.ready(), path)
 
     async def ready(self) -> Endpoint:
-        """Where to make any other read, which will see every write made through this channel."""
+        """Return an endpoint whose reads will see every write made through this channel so far."""
         return self.endpoint
 
     async def change[T](
         self, written: Collection[str], call: Callable[[Endpoint], Awaitable[T]]
     ) -> T:
-        """Make any other call that writes to these keys."""
+        """Run `call`, a request outside the batch API that changes the `written` keys."""
         return await call(self.endpoint)

@@ -1,4 +1,4 @@
-"""Which server to call, and as whom."""
+"""Resolves which server to call, and with which token."""
 
 import os
 import re
@@ -14,26 +14,28 @@ DEFAULT_RETRY_SECONDS = 15.0
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Plain data, so that it survives pickling and forking."""
+    """A server's URL and a token. It is plain data, so that it survives pickling and forking."""
 
     url: str
     token: str | None = field(repr=False)
     retry_seconds: float = DEFAULT_RETRY_SECONDS
-    # The query parameter that makes each request see the past, or a transaction.
+    # The query parameter that directs each request to a past version, or to a transaction.
     scope: tuple[tuple[str, str], ...] = ()
 
     def within(self, name: Literal["as_of", "transaction"], value: object) -> Endpoint:
+        """Return a copy whose requests go to a past version, or to a transaction."""
         return replace(self, scope=((name, str(value)),))
 
 
 def resolve(
     url: str | None, token: str | None, retry_seconds: float = DEFAULT_RETRY_SECONDS
 ) -> Endpoint:
-    """Fill in what is not given from the environment, and then from the saved logins.
+    """Build an endpoint, taking what is not given from the environment and then the saved logins.
 
     A saved token goes only to the URL that it was saved for. Raises SetupError.
     """
-    # What is empty stays so, or a script whose lookup failed would run with a saved login.
+    # An empty string is not a missing value. Otherwise a script whose lookup failed would run with
+    # a saved login.
     url = url if url is not None else os.environ.get("ZARRBASE_URL")
     token = token if token is not None else os.environ.get("ZARRBASE_TOKEN")
     saved = logins.load() if url is None or token is None else []
@@ -46,7 +48,7 @@ def resolve(
     if token is None:
         token = next((login.token for login in saved if _same(login.url, url)), "")
     if not re.fullmatch(r"[!-~]*", token.strip()):
-        raise SetupError("the token has characters that no token has; copy it again")
+        raise SetupError("the token has spaces or other invalid characters; copy it again")
     return Endpoint(url, token.strip() or None, retry_seconds)
 
 

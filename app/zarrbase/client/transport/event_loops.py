@@ -1,4 +1,4 @@
-"""State that belongs to one event loop of one process, and blocking calls."""
+"""Runs coroutines from blocking code, and keeps state for each event loop of a process."""
 
 import asyncio
 import atexit
@@ -16,27 +16,27 @@ _runners: dict[int, asyncio.Runner] = {}  # By process id.
 def blocking[**P, T](
     function: Callable[P, Coroutine[Any, Any, T]], *, batched: bool = False
 ) -> Callable[P, T]:
-    """The blocking twin of `function`. It works inside a running loop too, as in Jupyter.
+    """Return a blocking form of `function`, which works inside a running loop too, as in Jupyter.
 
-    A `batched` call always runs on zarr's thread, since its request may outlive it.
+    A `batched` call always runs on zarr's thread, since its shared request may outlive it.
     """
 
     @functools.wraps(function)
-    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         return (_on_zarrs_thread if batched else run)(function(*args, **kwargs))
 
-    twin.__name__ = twin.__name__.removesuffix("_async")
-    twin.__qualname__ = twin.__qualname__.removesuffix("_async")
-    return twin
+    wrapper.__name__ = wrapper.__name__.removesuffix("_async")
+    wrapper.__qualname__ = wrapper.__qualname__.removesuffix("_async")
+    return wrapper
 
 
 def each_blocking[T](pages: AsyncIterator[list[T]]) -> Iterator[T]:
-    """The items of `pages`, with a blocking call for each page."""
+    """Yield the items of `pages`, with one blocking call for each page."""
 
-    async def following() -> list[T] | None:
+    async def next_page() -> list[T] | None:
         return await anext(pages, None)
 
-    while (items := run(following())) is not None:
+    while (items := run(next_page())) is not None:
         yield from items
 
 
@@ -45,7 +45,7 @@ def is_on_zarrs_thread() -> bool:
 
 
 def on_zarrs_loop[T](coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    """Start `coroutine` where zarr's blocking calls run."""
+    """Start `coroutine` on the event loop that runs zarr's blocking calls."""
 
     async def running() -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()
@@ -63,7 +63,10 @@ def _on_zarrs_thread[T](coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def run[T](coroutine: Coroutine[Any, Any, T]) -> T:
-    """Block on `coroutine`. An idle main thread uses its own loop, sparing two thread changes."""
+    """Run `coroutine` and block until it returns.
+
+    A main thread with no running loop uses a loop of its own, which saves two thread switches.
+    """
     if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
         return _on_zarrs_thread(coroutine)
     if (process := os.getpid()) not in _runners:
@@ -75,7 +78,7 @@ def run[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         return loop.run_until_complete(task)
     finally:
-        if task.cancel():  # Or an interrupted write would go on during some later call.
+        if task.cancel():  # Otherwise an interrupted write would resume during a later call.
             loop.run_until_complete(asyncio.wait([task]))
 
 
@@ -90,7 +93,7 @@ class PerLoop[T]:
         self._values: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[None]]] = {}
         self._inherited: list[object] = []
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._disown)
+            os.register_at_fork(after_in_child=self._after_fork)
 
     def get(self) -> T:
         loop = asyncio.get_running_loop()
@@ -101,14 +104,14 @@ class PerLoop[T]:
             # Registered anew, so that it runs before the exit handler that stops this loop.
             atexit.unregister(self._close_all)
             atexit.register(self._close_all)
-            # A loop has no hook for its end, except that it closes the generators begun on it.
-            keeper = self._keep(loop, value)
+            # A loop has no shutdown hook, but it does close the async generators started on it.
+            finalizer = self._finalize(loop, value)
             with suppress(StopIteration):
-                keeper.asend(None).send(None)
-            self._values[loop] = value, keeper
+                finalizer.asend(None).send(None)
+            self._values[loop] = value, finalizer
         return self._values[loop][0]
 
-    async def _keep(self, loop: asyncio.AbstractEventLoop, value: T) -> AsyncGenerator[None]:
+    async def _finalize(self, loop: asyncio.AbstractEventLoop, value: T) -> AsyncGenerator[None]:
         owner = os.getpid()
         try:
             yield
@@ -118,14 +121,14 @@ class PerLoop[T]:
                 await self._close(value)
 
     def _close_all(self) -> None:
-        for loop, (_, keeper) in list(self._values.items()):
+        for loop, (_, finalizer) in list(self._values.items()):
             with suppress(TimeoutError, RuntimeError):
                 if loop.is_running():
-                    asyncio.run_coroutine_threadsafe(keeper.aclose(), loop).result(1)
+                    asyncio.run_coroutine_threadsafe(finalizer.aclose(), loop).result(1)
                 elif not loop.is_closed():
-                    loop.run_until_complete(keeper.aclose())
+                    loop.run_until_complete(finalizer.aclose())
 
-    def _disown(self) -> None:
+    def _after_fork(self) -> None:
         # The child shares the parent's sockets and epoll set. If it dropped these values, their
         # finalisers would take the parent's connections out of that set.
         self._inherited.append(self._values)

@@ -1,4 +1,4 @@
-"""Listing and deleting what lies under a path."""
+"""Requests that list, measure and delete the keys under a path, or resolve its version."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
@@ -14,9 +14,11 @@ from zarrbase.formats.versions import Version
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The present keys under a path, and the sum of their sizes.
+    """The storage that a folder uses, as `Catalog.usage` returns it.
 
-    `history_bytes` are those of the replaced and deleted versions that are kept. Guests get None.
+    `keys` is the number of keys that it has now, and `bytes` is the sum of their sizes.
+    `history_bytes` is the size of the replaced and deleted versions that are still kept. It is None
+    for the public and for share links.
     """
 
     keys: int
@@ -30,7 +32,7 @@ async def keys_under(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
 
 
 async def names_in(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
-    """Each name once, even if it is both a key and a folder."""
+    """Yield the names directly in `path`, each once even if it is both a key and a folder."""
     seen: set[str] = set()
     async for item in _items(endpoint, "/children", path):
         if item["name"] not in seen:
@@ -44,7 +46,7 @@ async def is_empty(endpoint: Endpoint, path: str) -> bool:
 
 
 async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
-    """With the history's bytes."""
+    """Return the usage of each path, including `history_bytes`."""
     replies = [
         await http.post(endpoint, "/usage", paths=some, history=True)
         for some in batched(paths, 1000, strict=False)
@@ -63,7 +65,7 @@ async def delete(endpoint: Endpoint, path: str) -> None:
 
 
 async def pin(endpoint: Endpoint, path: str, as_of: Version | None) -> int:
-    """The revision in which to read `path` at a moment, or else the latest."""
+    """Return the revision that `as_of` selects for `path`, or by default the latest revision."""
     query = {"path": path} if as_of is None else {"path": path, "as_of": versions.spell(as_of)}
     return int(
         (await http.call_json(endpoint, http.Request("GET", "/revision", query)))["revision"]

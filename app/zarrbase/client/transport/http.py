@@ -1,4 +1,4 @@
-"""The client's HTTP library, behind one function that retries."""
+"""Sends HTTP requests with aiohttp, and retries them after transient failures."""
 
 import asyncio
 import functools
@@ -22,19 +22,19 @@ from zarrbase.client.transport.event_loops import PerLoop
 from zarrbase.client.transport.streams import PIECE_BYTES, Stream, pieces_of
 from zarrbase.errors import AccessError, LimitError, RouteError, UnavailableError, ZarrbaseError
 
-_PASSING = (429, 502, 503, 504)
-# A server that has never answered is most likely not there, and its user is waiting to hear so.
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
+# A server that has never answered is most likely not running, so report that quickly.
 _FIRST_CONTACT_SECONDS = 1.0
-# A connection on which nothing moves for this long is given up. While the server is alive, the
-# request is sent again, with twice the time.
-SILENT_SECONDS, _MOST_DOUBLINGS = 30.0, 4
+# A connection that is silent for this long is dropped. If the server is still alive, the request is
+# sent again with twice the timeout.
+SILENT_SECONDS, _MAX_DOUBLINGS = 30.0, 4
 _HEALTH_SECONDS = 10.0
 _WORKING_SECONDS = dict.fromkeys(("/gc", "/check", "/purge"), 7 * 86400)
 _OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """While a long request waits, the system looks whether the server's machine is still there."""
+    """Create a socket with TCP keepalive, so that a long request notices a dead machine."""
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_KEEPIDLE"):
@@ -55,39 +55,39 @@ _sessions = PerLoop(
 )
 
 
-class _Watch:
-    """Within it, TimeoutError is raised once `seconds` pass with no call of `progress`."""
+class _IdleTimeout:
+    """An idle timeout, which expires once `seconds` pass with no call of `progress`."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.timeout = seconds, asyncio.timeout(seconds)
 
     def progress(self) -> None:
-        with suppress(RuntimeError):  # The request has ended before its body.
+        with suppress(RuntimeError):  # The request ended before its body was all sent.
             self.timeout.reschedule(asyncio.get_running_loop().time() + self.seconds)
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A call below /api/v1, and the media type that its reply must have."""
+    """A request to a `path` below /api/v1. Its reply must have the media type `accept`."""
 
     method: str
     path: str
     query: Mapping[str, str | int] = field(default_factory=dict)
     body: Sequence[Buffer] = ()
-    stream: Stream | None = None  # It follows the body.
+    stream: Stream | None = None  # It is sent after `body`.
     content_type: str = "application/json"
     accept: str = "application/json"
     # Gives the request an idempotency key, so that all attempts together are applied once.
     writes: bool = False
     idempotency_key: str | None = None  # For a write that may be sent again in another form.
-    working_seconds: float = 0  # For work that would only be doubled by asking again.
+    working_seconds: float = 0  # Extra time for slow work that a retry would only duplicate.
 
 
 class Body:
     """A reply's bytes as they arrive. A reply that ends early is retried."""
 
-    def __init__(self, response: aiohttp.ClientResponse, watch: _Watch) -> None:
-        self._content, self._watch = response.content, watch
+    def __init__(self, response: aiohttp.ClientResponse, idle: _IdleTimeout) -> None:
+        self._content, self._idle = response.content, idle
         self._rest = memoryview(b"")
 
     async def whole(self) -> bytes:
@@ -112,7 +112,7 @@ class Body:
             target = target[len(piece) :]
 
     async def pieces(self, length: int) -> list[memoryview]:
-        """The next `length` bytes as they came, with no copy."""
+        """Return the next `length` bytes in the pieces in which they arrived, without copying."""
         taken = []
         while length:
             taken.append(await self._take(length))
@@ -131,13 +131,13 @@ class Body:
 
     def _note_progress(self) -> None:
         if not self._content.is_eof():
-            self._watch.progress()
+            self._idle.progress()
 
 
 async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], Awaitable[T]]) -> T:
-    """Send `request` and `read` its reply, again and again while the failure may pass.
+    """Send `request` and return what `read` makes of its reply, retrying transient failures.
 
-    Raises the server's error, or UnavailableError.
+    Raises the server's error, or UnavailableError once the endpoint's retry time has run out.
     """
     headers = {"Accept": request.accept}
     if endpoint.token:
@@ -146,23 +146,23 @@ async def call[T](endpoint: Endpoint, request: Request, read: Callable[[Body], A
         headers["Idempotency-Key"] = request.idempotency_key or new_key()
     deadline, pause, doublings = None, 0.02, 0
     while True:
-        patience = endpoint.retry_seconds
-        watch = _Watch(request.working_seconds + SILENT_SECONDS * 2**doublings)
+        retry_for = endpoint.retry_seconds
+        idle = _IdleTimeout(request.working_seconds + SILENT_SECONDS * 2**doublings)
         try:
-            async with watch.timeout:
-                return await _attempt(endpoint, request, headers, watch, read)
+            async with idle.timeout:
+                return await _attempt(endpoint, request, headers, idle, read)
         except (UnavailableError, aiohttp.ClientError, OSError) as error:
             if isinstance(error.__cause__, ZarrbaseError):
-                raise error.__cause__ from None  # The stream failed, and not the connection.
+                raise error.__cause__ from None  # The body's source failed, not the connection.
             reason = str(error) or type(error).__name__
             if endpoint.url not in _answered and isinstance(error, aiohttp.ClientConnectorError):
-                patience = min(patience, _FIRST_CONTACT_SECONDS)
-        if watch.timeout.expired():
-            if doublings < _MOST_DOUBLINGS and await _is_alive(endpoint):
+                retry_for = min(retry_for, _FIRST_CONTACT_SECONDS)
+        if idle.timeout.expired():
+            if doublings < _MAX_DOUBLINGS and await _is_alive(endpoint):
                 doublings += 1
                 continue
-            reason, patience = f"it was silent for {watch.seconds:g} s", patience - watch.seconds
-        deadline = deadline or time.monotonic() + patience
+            reason, retry_for = f"it was silent for {idle.seconds:g} s", retry_for - idle.seconds
+        deadline = deadline or time.monotonic() + retry_for
         if time.monotonic() + pause > deadline:
             raise UnavailableError(f"{endpoint.url} is unavailable: {reason}")
         await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -183,23 +183,26 @@ def new_key() -> str:
     return os.urandom(16).hex()
 
 
-async def get_outside(url: str, start: int, target: memoryview) -> bool:
-    """Fill `target` from a signed URL, in one attempt. Says whether it could."""
-    headers, watch = {"Range": f"bytes={start}-{start + len(target) - 1}"}, _Watch(SILENT_SECONDS)
+async def get_presigned(url: str, start: int, target: memoryview) -> bool:
+    """Fill `target` from a presigned URL in one attempt, and return whether that succeeded."""
+    headers, idle = (
+        {"Range": f"bytes={start}-{start + len(target) - 1}"},
+        _IdleTimeout(SILENT_SECONDS),
+    )
     with suppress(aiohttp.ClientError, OSError):
-        async with watch.timeout, _outside("GET", url, headers) as reply:
+        async with idle.timeout, _outside("GET", url, headers) as reply:
             if reply.status == 206:
-                await Body(reply, watch).into(target)
+                await Body(reply, idle).into(target)
                 return True
     return False
 
 
-async def put_outside(url: str, stream: Stream) -> bool:
-    """As `get_outside`, the other way."""
+async def put_presigned(url: str, stream: Stream) -> bool:
+    """Upload `stream` to a presigned URL in one attempt, and return whether that succeeded."""
     headers = {"Content-Length": str(stream.nbytes), "x-ms-blob-type": "BlockBlob"}  # For Azure.
-    data = pieces_of([], stream, (watch := _Watch(SILENT_SECONDS)).progress)
+    data = pieces_of([], stream, (idle := _IdleTimeout(SILENT_SECONDS)).progress)
     with suppress(aiohttp.ClientError, OSError):
-        async with watch.timeout, _outside("PUT", url, headers, data) as reply:
+        async with idle.timeout, _outside("PUT", url, headers, data) as reply:
             return reply.status in (200, 201)
     return False
 
@@ -207,7 +210,7 @@ async def put_outside(url: str, stream: Stream) -> bool:
 def _outside(
     method: str, url: str, headers: dict[str, str], data: AsyncIterator[memoryview] | None = None
 ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-    """It carries no token."""
+    """Start a request to a URL outside the API. It carries no token."""
     signed = URL(url, encoded=True)
     options: Any = {"proxy": _proxy(str(signed.origin())), "timeout": _OUTSIDE_TIMEOUT}
     return _sessions.get().request(
@@ -220,7 +223,7 @@ async def call_json(endpoint: Endpoint, request: Request) -> Any:
 
 
 async def post(endpoint: Endpoint, route: str, /, **members: object) -> Any:
-    """A write whose body and reply are JSON."""
+    """Send `members` as a JSON write with an idempotency key, and return the decoded reply."""
     body, seconds = [json.dumps(members).encode()], _WORKING_SECONDS.get(route, 0)
     request = Request("POST", route, body=body, writes=True, working_seconds=seconds)
     return await call_json(endpoint, request)
@@ -230,7 +233,7 @@ async def _attempt[T](
     endpoint: Endpoint,
     request: Request,
     headers: dict[str, str],
-    watch: _Watch,
+    idle: _IdleTimeout,
     read: Callable[[Body], Awaitable[T]],
 ) -> T:
     data: bytes | AsyncIterator[memoryview] | None = None
@@ -238,7 +241,7 @@ async def _attempt[T](
         length = sum(memoryview(part).nbytes for part in request.body)
         length += request.stream.nbytes if request.stream else 0
         if request.stream or length > PIECE_BYTES:
-            data = pieces_of(request.body, request.stream, watch.progress)
+            data = pieces_of(request.body, request.stream, idle.progress)
         else:
             data = b"".join(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
@@ -255,15 +258,16 @@ async def _attempt[T](
         _answered.add(endpoint.url)
         if response.status != 200 or response.headers.get("Content-Type") != request.accept:
             raise await _error(endpoint, response)
-        return await read(Body(response, watch))
+        return await read(Body(response, idle))
 
 
 async def _error(endpoint: Endpoint, response: aiohttp.ClientResponse) -> ZarrbaseError:
+    """Turn a failed response into the server's own error, or into one that explains a proxy's."""
     try:
         error = ZarrbaseError.from_json(await response.read())
     except ValueError, TypeError, KeyError:
         status = f"HTTP {response.status} {response.reason}"
-        if response.status in _PASSING:
+        if response.status in _TRANSIENT_STATUSES:
             return UnavailableError(status)
         if response.status == 413:
             return LimitError(
@@ -292,7 +296,7 @@ def _url(base: str, rest: str) -> URL:
 
 @functools.cache
 def _proxy(base: str) -> str | None:
-    """The environment's proxy, looked up once; aiohttp would use a thread for it on each call."""
+    """Look up the environment's proxy once. aiohttp would use a thread for that on each call."""
     url = URL(base)
     names = url.host or "", f"{url.host_subcomponent}:{url.port}"  # no_proxy may give a port.
     if url.host in ("localhost", "127.0.0.1", "::1") or any(map(proxy_bypass, names)):

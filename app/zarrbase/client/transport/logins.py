@@ -1,4 +1,4 @@
-"""This user's saved logins, in a file that only they can read. The first is the default."""
+"""Saves the user's logins in a file that only they can read. The first login is the default."""
 
 import os
 import tempfile
@@ -18,7 +18,11 @@ class Login(msgspec.Struct, frozen=True):
     catalog: str | None = None
 
     def replaces(self, other: Login) -> bool:
-        """A server's own login is never dropped for another, as it may be the only copy."""
+        """Return whether saving this login should drop `other`.
+
+        A login that a server saved for its catalog may be the only copy of its token, so only one
+        for the same catalog replaces it.
+        """
         return self.catalog == other.catalog and (self.catalog is not None or self.url == other.url)
 
     def __repr__(self) -> str:
@@ -39,7 +43,10 @@ def load() -> list[Login]:
 
 
 def save(login: Login) -> str | None:
-    """Make `login` the default, and keep those of others. Gives another server's that it was."""
+    """Save `login` as the default, keeping the logins of other servers.
+
+    Returns the URL of the previous default if that was another server, and otherwise None.
+    """
     try:
         file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Two servers that start at once must not drop each other's only copy of a token.

@@ -1,6 +1,6 @@
-"""Moving large values straight to and from the server's bucket, by the URLs that it signs.
+"""Transfers large values straight to and from the server's bucket, by presigned URLs.
 
-Whatever goes wrong here, the caller goes through the server instead.
+After any failure here, the caller goes through the server instead.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from zarrbase.formats import checksums
 from zarrbase.formats.wire import batch
 
 _PAUSE_SECONDS = 600
-_resumes: dict[str, float] = {}  # By the server's URL.
+_resumes: dict[str, float] = {}  # When each server's pause ends, by its URL.
 
 
 def is_usable(endpoint: Endpoint) -> bool:
@@ -28,12 +28,12 @@ def is_usable(endpoint: Endpoint) -> bool:
 
 
 def pause(endpoint: Endpoint) -> None:
-    """The server has no bucket, or this client cannot reach it."""
+    """Stop using presigned URLs for a while: the server has no bucket, or it cannot be reached."""
     _resumes[endpoint.url] = time.monotonic() + _PAUSE_SECONDS
 
 
 async def download(endpoint: Endpoint, at: batch.Direct, size: int) -> npt.NDArray[np.uint8] | None:
-    """Verified bytes of a value of this size, or None."""
+    """Download and verify a range of a value of `size` bytes. Returns None on failure."""
     blocks = checksums.blocks_of(range(at.start, at.stop), size)
     entries = checksums.entries_of(blocks, size)
     data = np.empty(len(blocks) + len(entries), np.uint8)
@@ -42,7 +42,7 @@ async def download(endpoint: Endpoint, at: batch.Direct, size: int) -> npt.NDArr
     targets = (
         {blocks.start: data.data} if is_whole else {blocks.start: content, entries.start: table}
     )
-    if not all(await asyncio.gather(*(http.get_outside(at.url, *t) for t in targets.items()))):
+    if not all(await asyncio.gather(*(http.get_presigned(at.url, *t) for t in targets.items()))):
         pause(endpoint)
     elif checksums.matches(content, table, at.checksum):
         return data[at.start - blocks.start : at.stop - blocks.start]
@@ -50,7 +50,7 @@ async def download(endpoint: Endpoint, at: batch.Direct, size: int) -> npt.NDArr
 
 
 async def upload(endpoint: Endpoint, values: Sequence[Stream]) -> list[batch.Upload] | None:
-    """What the server needs to verify and publish each value, or None."""
+    """Upload the values, and return what the server needs to publish them, or None on failure."""
     request = http.Request("POST", "/uploads", {"count": len(values)})
     offered = await http.call(replace(endpoint, scope=()), request, http.Body.whole)
     slots = msgspec.json.decode(offered, type=batch.Slots).slots
@@ -65,15 +65,15 @@ async def _upload(slot: batch.Slot, value: Stream) -> batch.Upload | None:
     done: list[batch.Upload] = []
 
     def pieces() -> Iterator[Buffer]:
-        summer, md5 = checksums.Checksummer(), hashlib.md5(usedforsecurity=False)
+        checksummer, md5 = checksums.Checksummer(), hashlib.md5(usedforsecurity=False)
         for piece in value.open():
-            summer.update(memoryview(piece))
+            checksummer.update(memoryview(piece))
             md5.update(piece)
             yield piece
-        checksum, table = summer.finish()
+        checksum, table = checksummer.finish()
         md5.update(table)
         done.append(batch.Upload(slot.name, checksum, md5.hexdigest()))
         yield table
 
     blob = Stream(value.nbytes + checksums.table_bytes(value.nbytes), pieces)
-    return done[-1] if await http.put_outside(slot.url, blob) and done else None
+    return done[-1] if await http.put_presigned(slot.url, blob) and done else None

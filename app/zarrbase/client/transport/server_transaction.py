@@ -1,4 +1,4 @@
-"""A transaction as the server has it."""
+"""The requests that begin, commit and abort a transaction on the server."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +10,11 @@ from zarrbase.errors import ZarrbaseError
 
 @dataclass(frozen=True, slots=True)
 class Staging:
-    """Requests to `within` work in the transaction, and those to `base` see where it began."""
+    """An open transaction on the server.
+
+    Requests to `within` run in the transaction, and those to `base` read the revision at which it
+    began. `keys` lists the keys that its folder had then, or is None if there were too many.
+    """
 
     within: Endpoint
     base: Endpoint
@@ -30,11 +34,17 @@ class Staging:
         return Staging(within, base, begun["keys"], endpoint, f"/transactions/{name}")
 
     async def commit(self) -> int:
-        """Raises ConflictError. After UnavailableError, `abort` tells whether it was made."""
+        """Commit, and return the new revision's number.
+
+        Raises ConflictError. After UnavailableError, `abort` tells whether the commit was made.
+        """
         return int((await http.post(self._server, f"{self._route}/commit"))["revision"])
 
     async def abort(self) -> int | None:
-        """The revision, if it is too late. If the server is away, the transaction will expire."""
+        """Abort and return None, or return the revision if the transaction has been committed.
+
+        If the server cannot be reached, the transaction is left to expire.
+        """
         once, request = replace(self._server, retry_seconds=0), http.Request("DELETE", self._route)
         with suppress(ZarrbaseError):
             revision: int | None = (await http.call_json(once, request))["revision"]

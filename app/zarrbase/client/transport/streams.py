@@ -1,4 +1,4 @@
-"""A request's body in pieces."""
+"""Sends a request's body in pieces of bounded size."""
 
 import asyncio
 from collections.abc import AsyncIterator, Buffer, Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ PIECE_BYTES = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """A part of a body that is too long to hold. Each attempt opens it anew."""
+    """A part of a body that is too large to hold in memory. Each attempt calls `open` again."""
 
     nbytes: int
     open: Callable[[], Iterator[Buffer]]
@@ -22,8 +22,8 @@ class Stream:
 async def pieces_of(
     parts: Sequence[Buffer], stream: Stream | None, on_piece: Callable[[], None]
 ) -> AsyncIterator[memoryview]:
-    """`on_piece` is called each time that one has been taken."""
-    for piece in _evened(parts):
+    """Yield `parts` and then `stream` in pieces, calling `on_piece` after each is consumed."""
+    for piece in _even_pieces(parts):
         yield piece
         on_piece()
     rest = stream and stream.open()
@@ -33,8 +33,8 @@ async def pieces_of(
             on_piece()
 
 
-def _evened(parts: Sequence[Buffer]) -> Iterator[memoryview]:
-    """Pieces of about one size, so that neither a long part nor many short ones cost much."""
+def _even_pieces(parts: Sequence[Buffer]) -> Iterator[memoryview]:
+    """Split long parts and join short ones, so that the pieces are of about the same size."""
     short = bytearray()
     for part in (memoryview(part) for part in parts):
         is_short = len(part) < PIECE_BYTES // 16

@@ -1,4 +1,4 @@
-"""Requests that hold typed values, which travel as MessagePack."""
+"""Requests that carry typed values, such as numpy attributes, as MessagePack."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,10 @@ async def exchange(
     message: dict[str, Any] | None = None,
     form: str = media_types.MESSAGEPACK,
 ) -> dict[str, Any]:
-    """Raises InvalidValueError, before any request, for a value that cannot be stored."""
+    """Send `message` in the media type `form`, and return the decoded reply.
+
+    Raises InvalidValueError, before any request, for a value that cannot be stored.
+    """
     body = [] if message is None else [media_types.dumps(message, form)]
     limits.check("the request", sum(map(len, body)), limits.METADATA_BYTES)
     request = http.Request(method, path, query, body, None, form, form, writes=method != "GET")

@@ -1,1 +1,1 @@
-"""xarray Datasets and DataTrees with typed attributes. Needs the `xarray` extra."""
+"""Reads and writes Datasets and DataTrees with typed attributes. Needs the `xarray` extra."""

@@ -1,4 +1,4 @@
-"""Refusing a write that would put a stored dataset's variables or labels out of step."""
+"""Refuses a write that would misalign a stored dataset's variables or coordinates."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,10 @@ from zarrbase.formats import keys
 def check(
     path: str, dataset: xr.Dataset, stored: Mapping[str, Variable], options: Mapping[str, Any]
 ) -> None:
-    """`stored` has all the group's arrays, undecoded. Raises InvalidValueError."""
+    """Raise InvalidValueError if `dataset` does not line up with the group at `path`.
+
+    `stored` has all the group's arrays, undecoded.
+    """
     along, region = options.get("append_dim"), options.get("region")
     if along is not None:
         _check_all_grow(path, dataset, stored, along)
@@ -28,7 +31,7 @@ def check(
             is_wrong = is_index and _is_reordered(name, old[part], given)
         elif along is not None:
             is_wrong = along not in given.dims and not is_same(name, old, given)
-        else:  # Coordinates alone are a deliberate change of labels.
+        else:  # Writing only coordinates is a deliberate change of labels.
             is_shared = name in others and bool(dataset.data_vars)
             is_wrong = is_shared and not is_same(name, old, given)
         if is_wrong:
@@ -40,7 +43,7 @@ def check(
 
 
 def is_same(name: str, stored: Variable, given: Variable) -> bool:
-    """Whether they decode to the same values, but for the rounding of float32."""
+    """Return whether two variables decode to the same values, apart from float32 rounding."""
     old = decode_cf_variable(name, stored.to_base_variable())
     new = decode_cf_variable(name, given.to_base_variable(), stack_char_dim=given.ndim > old.ndim)
     if old.dims != new.dims and set(old.dims) == set(new.dims):
@@ -55,7 +58,10 @@ def is_same(name: str, stored: Variable, given: Variable) -> bool:
 
 
 def _is_reordered(name: str, stored: Variable, given: Variable) -> bool:
-    """A region's writer may bring other labels than a template's, but not the same in disorder."""
+    """Return whether `given` has the stored labels in another order.
+
+    A region's writer may have other labels than the stored template, but not a permutation of them.
+    """
     old, new = decode_cf_variable(name, stored).to_index(), given.to_index()
     return not old.equals(new) and len(old) == len(new) and set(old) == set(new)
 

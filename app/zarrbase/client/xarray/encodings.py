@@ -1,4 +1,4 @@
-"""Fitting a dataset's variables to the group that they are written to."""
+"""Adapts a dataset's variables and their encodings to the group that they are written to."""
 
 import warnings
 from collections.abc import Hashable, Mapping
@@ -33,9 +33,11 @@ _CODECS = ("compressors", "filters", "serializer", "shards", "chunk_key_encoding
 
 @dataclass(frozen=True, slots=True)
 class Fitted:
-    """`existing` names the arrays that are there. The lazy values in `unchecked` go into those.
+    """A dataset's `variables`, ready for xarray to write.
 
-    The `unchanged` variables need no writing, and xarray could not write them.
+    `existing` names the arrays that are already stored. `unchecked` has the lazy values bound for
+    those arrays, which are checked only when computed. The `unchanged` variables need no writing,
+    and xarray could not write them.
     """
 
     variables: dict[Hashable, Variable]
@@ -51,7 +53,10 @@ def fit(
     encodings: Mapping[Hashable, Mapping[str, Any]],
     options: Mapping[str, Any],
 ) -> Fitted:
-    """Raises InvalidValueError for a variable that would not read back as it is given."""
+    """Prepare the variables of `dataset` for writing to the group at `path`.
+
+    Raises InvalidValueError for a variable that would not read back as it is given.
+    """
     group = _existing_group(store, path, options)
     version = (
         group.zarr_group.metadata.zarr_format
@@ -111,18 +116,19 @@ def _is_written(variable: Variable, is_index: bool, options: Mapping[str, Any]) 
 
 
 def _decoded(stored: Mapping[str, Variable]) -> Mapping[Hashable, Variable]:
-    """Stand-ins of one element, with the encodings that xarray will give to new values."""
+    """Return one-element stand-ins that have the encodings which xarray will give to new values."""
     small = {
         name: xr.Variable(v.dims, np.zeros((1,) * v.ndim, v.dtype), v.attrs, v.encoding)
         for name, v in stored.items()
     }
-    with warnings.catch_warnings(action="ignore"):  # xarray gives them itself.
+    with warnings.catch_warnings(action="ignore"):  # xarray repeats these warnings later.
         return decode_cf_variables(small, {})[0]
 
 
 def _for_new(
     name: str, variable: Variable, given: Mapping[str, Any] | None, version: int
 ) -> Variable:
+    """Return the variable as xarray can write it to a new array of this Zarr format."""
     variable = variable.copy(deep=False)
     own = variable.encoding
     codecs = (*(own.get("compressors") or ()), *(own.get("filters") or ()))
@@ -130,12 +136,12 @@ def _for_new(
     if is_v2 if version == 3 else "serializer" in own:  # It was read from the other format.
         own = variable.encoding = {key: value for key, value in own.items() if key not in _CODECS}
     if variable.dtype.kind == "T" and version == 2:
-        # xarray would make it of fixed length, and still give it the codec for varying ones.
+        # xarray would make the strings fixed-length, but keep the variable-length codec.
         objects = create_vlen_dtype(str)  # type: ignore[no-untyped-call]
         variable = variable.copy(deep=False, data=variable.data.astype(objects))
         own = variable.encoding = {k: v for k, v in own.items() if k not in ("dtype", "filters")}
     if variable.dtype == "S1" and variable.ndim:
-        # xarray would read the last dimension as the letters of longer strings.
+        # xarray would read the last dimension as the characters of longer strings.
         variable = variable.copy(deep=False, data=variable.data.astype("S2"))
         own.pop("dtype", None)
         variable.encoding = own
@@ -149,7 +155,7 @@ def _for_new(
 def _for_existing(
     name: str, variable: Variable, stored: Variable, decoded: Variable
 ) -> tuple[Variable, bool]:
-    """The variable as xarray can write it, and whether its values need a check."""
+    """Return the variable as xarray can write it to a stored array, and whether it is checked."""
     plain = _without_coding(name, variable, stored, decoded.encoding)
     variable, was_coded = variable.copy(deep=False) if plain is None else plain, plain is not None
     units = variable.attrs.get("units"), decoded.attrs.get("units")
@@ -163,7 +169,7 @@ def _for_existing(
     if is_needed := trip.is_needed(variable.dtype):
         variable = checked(variable, trip.check)
     if variable.dtype.kind in "SUT" and variable.dtype != decoded.dtype:
-        # xarray refuses text of any other length, though it fits.
+        # xarray refuses text of any other length, even if it fits.
         variable = variable.copy(deep=False, data=variable.data.astype(decoded.dtype))
     return variable, is_needed or was_coded
 
@@ -171,7 +177,10 @@ def _for_existing(
 def _without_coding(
     name: str, variable: Variable, stored: Variable, encoding: Mapping[str, Any]
 ) -> Variable | None:
-    """Decode what was opened with `mask_and_scale=False` or `decode_times=False`, if it was."""
+    """Decode a variable that was opened with `mask_and_scale=False` or `decode_times=False`.
+
+    Returns None for any other variable.
+    """
     variable = variable.to_base_variable().copy(deep=False)
     own = variable.attrs
     coding = own.keys() & {*MASKS, *PACKING, "_Unsigned"}
@@ -183,7 +192,8 @@ def _without_coding(
         variable.encoding |= {key: own.pop(key) for key in coding}
         return variable
     for key in coding.intersection(PACKING):
-        # In float64, and by the very number with which it will be packed again if that is its own.
+        # Unpack in float64. If this is the stored scale or offset, use exactly the stored number,
+        # since the values will be packed with that again.
         number = np.asarray(own[key]).ravel()[0]
         is_stored = key in stored.attrs and number == np.asarray(stored.attrs[key], number.dtype)
         own[key] = float(np.ravel(stored.attrs[key])[0] if is_stored else number)

@@ -1,4 +1,4 @@
-"""The xarray engine `zarrbase`. xarray imports this for every user, so it imports little."""
+"""The xarray engine `zarrbase`. xarray loads this module for every user, so it imports little."""
 
 import sys
 from typing import Any
@@ -37,7 +37,7 @@ def _open(
     group: str | None = None,
     zarr_format: int | None = None,
     use_zarr_fill_value_as_mask: bool | None = None,
-    # Taken as the zarr engine takes them. They change nothing.
+    # Accepted for compatibility with xarray's zarr engine, and ignored.
     consolidated: bool | None = None,
     mode: str = "r",
     **decoding: Any,

@@ -1,4 +1,4 @@
-"""xarray's own Zarr reader, with each attribute's type put back before xarray decodes."""
+"""Opens datasets with xarray's Zarr reader, restoring attribute types before xarray decodes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +27,8 @@ class _TypedGroup(ZarrStore):
         variable.attrs = self._attributes(keys.join(self.zarr_group.path, name))
         if "_ARRAY_DIMENSIONS" not in own:
             variable.attrs.pop("_ARRAY_DIMENSIONS", None)
-        # xarray's spelling needs its own reading, which is wrong for bytes.
+        # xarray encodes `_FillValue` its own way, so use what it decoded, except for bytes, which
+        # it decodes wrongly.
         if "_FillValue" in own and not isinstance(variable.attrs.get("_FillValue"), bytes):
             variable.attrs["_FillValue"] = _as_dtype(own["_FillValue"], variable.dtype)
         return variable
@@ -36,7 +37,7 @@ class _TypedGroup(ZarrStore):
         return self._attributes(self.zarr_group.path)
 
     def _attributes(self, path: str) -> dict[str, Any]:
-        """xarray would hide each name that starts with `_nc`; only netCDF's own are hidden here."""
+        """Return a node's typed attributes, without netCDF's own. xarray would hide all `_nc*`."""
         return {
             name: value
             for name, value in self.typed.get(path, {}).items()
@@ -52,7 +53,7 @@ def open_groups(
     as_mask: bool | None,
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
-    """The datasets at `group`, and below it if `recursive`, by their paths from there."""
+    """Open the dataset at `group`, and those below it if `recursive`, by their relative paths."""
     store = connect().store(source) if isinstance(source, str) else source
     if not isinstance(store, Store):
         raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
@@ -62,8 +63,8 @@ def open_groups(
         _walk(root, recursive, root.metadata.zarr_format == 2 if as_mask is None else as_mask)
     )
     paths = [keys.join(g.zarr_group.path, name) for g in groups for name in ("", *g.array_keys())]
-    holder = keys.ZARR_JSON if root.metadata.zarr_format == 3 else keys.ZATTRS
-    found = store.load_meta_many([keys.join(path, holder) for path in paths])
+    document = keys.ZARR_JSON if root.metadata.zarr_format == 3 else keys.ZATTRS
+    found = store.load_meta_many([keys.join(path, document) for path in paths])
     typed = {keys.parent_of(key): documents.attributes_in(key, doc) for key, doc in found.items()}
     datasets = {}
     for one in groups:
@@ -82,7 +83,7 @@ def _walk(group: zarr.Group, recursive: bool, as_mask: bool) -> Iterator[_TypedG
 
 
 def _as_dtype(fill_value: Any, dtype: np.dtype[Any]) -> Any:
-    """A fill value has its variable's type, as in netCDF, if that type can hold it."""
+    """Cast a fill value to its variable's data type, as in netCDF, if that type can hold it."""
     if dtype.kind not in "iufc" or not isinstance(fill_value, int | float | complex):
         return fill_value
     try:

@@ -1,7 +1,7 @@
-"""Checking that a variable's values will read back as they were given.
+"""Checks that a variable's values will read back as they were given.
 
-xarray encodes, zarr casts, and neither says when that changes a value. So each block is put
-through both, and decoded again.
+xarray encodes values and zarr casts them, and neither reports when that changes one. So each block
+is encoded, cast and decoded again, and then compared with the original.
 """
 
 import warnings
@@ -23,16 +23,17 @@ MASKS = ("_FillValue", "missing_value")
 PACKING = ("scale_factor", "add_offset")
 _SHOWN = ("units", "calendar", *PACKING, *MASKS)
 # Times that are stored as floats come back with about this much rounding.
-_FLOAT_TIME_NOISE = timedelta(microseconds=20)
+_FLOAT_TIME_ERROR = timedelta(microseconds=20)
 
 type Variable = xr.Variable[Any, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class RoundTrip:
-    """Values are encoded with `encoding`, and `own` is the encoding that they came with.
+    """Checks one variable's values against the `encoding` with which they will be stored.
 
-    An existing array has its `dtype`, and the `attributes` by which readers decode it.
+    `own` is the encoding that the values came with. For an existing array, `dtype` is its data type
+    and `attributes` are those by which readers decode it.
     """
 
     name: str
@@ -54,15 +55,15 @@ class RoundTrip:
         given = np.asarray(block).ravel()
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                raw, back = self._there_and_back(given) if given.size else (given, given)
+                raw, back = self._encode_and_decode(given) if given.size else (given, given)
                 changed = np.flatnonzero(~self._is_kept(given, raw, back))
         except (ValueError, TypeError, OverflowError) as error:
-            raise self._refusal(f"its {given.dtype} values do not fit ({error})") from None
+            raise self._error(f"its {given.dtype} values do not fit ({error})") from None
         for index in changed[:1]:
-            raise self._refusal(f"{_text(given[index])} would read back as {_text(back[index])}")
+            raise self._error(f"{_text(given[index])} would read back as {_text(back[index])}")
         return block
 
-    def _there_and_back(self, given: Array) -> tuple[Array, Array]:
+    def _encode_and_decode(self, given: Array) -> tuple[Array, Array]:
         encoded = encode_zarr_variable(xr.Variable("n", given, {}, dict(self.encoding)))
         raw = encoded.values if self.dtype is None else encoded.values.astype(self.dtype)
         stored = xr.Variable("n", raw, encoded.attrs if self.dtype is None else self.attributes)
@@ -82,21 +83,21 @@ class RoundTrip:
     def _is_kept(self, given: Array, raw: Array, back: Array) -> Array:
         is_missing = pd.isna(given)
         for mask in (self.own[name] for name in MASKS if self.own.get(name) is not None):
-            is_missing |= np.isin(given, mask)  # Its writer means it as missing.
+            is_missing |= np.isin(given, mask)  # The writer's own mask marks these as missing.
         kept: Array = np.asarray(given == back) | (is_missing & pd.isna(back))
         if given.dtype.kind in "iu" and raw.dtype.kind == "f" and not _has(self.encoding, PACKING):
             kept &= (back.astype(given.dtype) == given) | is_missing
-        if not kept.all() and (slack := self._slack(given, raw, back)) is not None:
-            kept |= np.asarray(abs(back - given) <= slack)
+        if not kept.all() and (tolerance := self._tolerance(given, raw, back)) is not None:
+            kept |= np.asarray(abs(back - given) <= tolerance)
         return kept
 
-    def _slack(self, given: Array, raw: Array, back: Array) -> Any:
-        """How far a value may move: by rounding that was asked for, as packing is."""
+    def _tolerance(self, given: Array, raw: Array, back: Array) -> Any:
+        """Return how far a value may change by intended rounding, such as packing, or None."""
         if given.dtype.kind in "mM" or (
             given.dtype == object and raw.dtype.kind in "iuf" and back.dtype == object
         ):
             noise = (
-                _FLOAT_TIME_NOISE if given.dtype == object else np.timedelta64(_FLOAT_TIME_NOISE)
+                _FLOAT_TIME_ERROR if given.dtype == object else np.timedelta64(_FLOAT_TIME_ERROR)
             )
             return noise if raw.dtype.kind == "f" else None
         if given.dtype.kind not in "iufc" or back.dtype.kind not in "iufc":
@@ -111,7 +112,7 @@ class RoundTrip:
         precision = max((float(np.finfo(dtype).eps) for dtype in floats), default=0)
         return step / 2 + 4 * precision * (abs(given) + abs(self.encoding.get("add_offset", 0)))
 
-    def _refusal(self, cause: str) -> InvalidValueError:
+    def _error(self, cause: str) -> InvalidValueError:
         settings = [
             f"{name}={_text(self.encoding[name])}" for name in _SHOWN if name in self.encoding
         ]
@@ -129,7 +130,7 @@ class RoundTrip:
 
 
 def checked(variable: Variable, check: Callable[[Array], Array]) -> Variable:
-    """The same variable. `check` sees its values now, or if they are lazy, as they are computed."""
+    """Return the variable, with `check` run on its values now, or on compute if they are lazy."""
     if variable.chunks is None:
         check(variable.load().values)
         return variable
@@ -138,7 +139,10 @@ def checked(variable: Variable, check: Callable[[Array], Array]) -> Variable:
 
 
 def check_decodable(name: str, attributes: Mapping[Any, Any], block: Array) -> Array:
-    """For undecoded values, which xarray can write to an existing array only by decoding them."""
+    """Raise InvalidValueError if undecoded values would change by being decoded and encoded.
+
+    xarray can write them to an existing array only by decoding them first.
+    """
     raw = np.asarray(block).ravel()
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         decoded = decode_cf_variable(name, xr.Variable("n", raw, attributes), False).load()

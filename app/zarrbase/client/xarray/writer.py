@@ -1,7 +1,7 @@
-"""`to_zarr` that keeps attribute types.
+"""`zarrbase.to_zarr`, which writes xarray data and keeps the types of its attributes.
 
 xarray turns numpy values into Python ones, and zarr refuses most others, before any Store sees
-them. So xarray gets plain values, and a Store of ours puts the types back as documents pass.
+them. So xarray is given plain values, and a Store subclass adds the types back to each document.
 """
 
 import json
@@ -32,11 +32,13 @@ type _Encodings = Mapping[Hashable, Mapping[str, Any]]
 # xarray keeps these in `.encoding`, and writes them as attributes.
 _ENCODED = ("scale_factor", "add_offset", "missing_value", "_FillValue")
 _ATTEMPTS = 20
-_chance = random.Random()  # The user's own seeded sequence must not be disturbed.
+_random = random.Random()  # The user's own seeded sequence must not be disturbed.
 
 
-class _Typing(Store):
-    nodes: dict[str, Attributes]  # Those that each node is about to be given.
+class _TypedStore(Store):
+    """A Store that adds the attributes' types to the documents that xarray writes through it."""
+
+    nodes: dict[str, Attributes]  # The typed attributes to be written, by node path.
     consolidates: bool
 
     def _document(self, key: str, value: Buffer) -> Put:
@@ -49,7 +51,8 @@ class _Typing(Store):
         types = {
             name: node.types.get(name)
             for name in node.plain.keys() & attributes.keys()
-            # xarray spells some values its own way, and needs to find them so.
+            # xarray encodes some values its own way and must read them back so: leave those
+            # untyped.
             if spelling(attributes[name]) == spelling(node.plain[name])
         }
         if self.consolidates and inner == keys.ZARR_JSON:
@@ -59,7 +62,7 @@ class _Typing(Store):
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask's workers write chunks only, and need no copy of the attributes.
         return _plain_store, (
-            {k: v for k, v in vars(self).items() if k not in _Typing.__annotations__},
+            {k: v for k, v in vars(self).items() if k not in _TypedStore.__annotations__},
         )
 
 
@@ -70,17 +73,24 @@ def _plain_store(state: dict[str, Any]) -> Store:
 
 
 def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any:
-    """As `data.to_zarr(store, **options)`, but every attribute keeps its type.
+    """Write an xarray Dataset or DataTree to a zarrbase `Store`, keeping every attribute's type.
 
-    It is one transaction, unless it is for a `region` or has `compute=False`.
-    Raises InvalidError, before anything is written, for an attribute that cannot be stored, and
-    for values that would not read back as they are given.
+    `options` are those of xarray's own `to_zarr`, such as `mode`, `group`, `append_dim`, `region`
+    and `encoding`, and the result is xarray's too. To read the types back, open the data with
+    `engine="zarrbase"`.
+
+    The write is one transaction, unless it has a `region` or `compute=False`. If another writer
+    changes the same keys meanwhile, it starts again, and after 20 attempts raises `ConflictError`.
+
+    Raises `InvalidError`, and stores nothing, for an attribute that cannot be stored, for values
+    that would not read back as they are given, and for variables or coordinates that do not line up
+    with the stored ones.
     """
     import xarray as xr
 
     if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
         raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
-    # Writers of regions run side by side, and what is not computed now is written later.
+    # Region writers run in parallel, and `compute=False` writes later: neither is a transaction.
     is_whole = options.get("region") is None and options.get("compute", True)
     if not is_whole or store.endpoint.scope or store.read_only:
         return _write(data, store, options)
@@ -89,13 +99,13 @@ def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any
     except AccessError:
         if not (group := keys.clean_path(options.get("group") or "")):
             raise
-    # The group may be all that its writer was granted.
+    # The user may have a grant on the group alone, so begin the transaction there.
     inner = Store.at(store.endpoint, keys.join(store.path, group))
     return _write_atomically(data, inner, options | {"group": None})
 
 
 def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dict[str, Any]) -> Any:
-    """Writers of different variables all write the coordinates, so a conflict is tried again."""
+    """Write in a transaction, and retry conflicts, since all writers write the coordinates."""
 
     def attempt() -> Any:
         with Transaction(store.endpoint, store.path, None) as staged:
@@ -105,7 +115,7 @@ def _write_atomically(data: xr.Dataset | xr.DataTree, store: Store, options: dic
         start = time.monotonic()
         with suppress(ConflictError):
             return attempt()
-        time.sleep(_chance.uniform(0, min(count * (time.monotonic() - start), 10)))
+        time.sleep(_random.uniform(0, min(count * (time.monotonic() - start), 10)))
     return attempt()
 
 
@@ -116,8 +126,8 @@ def _write(
 
     from zarrbase.client.xarray import encodings
 
-    typing = _Typing.__new__(_Typing)
-    vars(typing).update(
+    typed_store = _TypedStore.__new__(_TypedStore)
+    vars(typed_store).update(
         vars(store), nodes={}, consolidates=options.get("consolidated") is not False
     )
     encoding, unchecked = options.get("encoding") or {}, []
@@ -126,7 +136,7 @@ def _write(
         fitted = encodings.fit(store, path, dataset, given, options)
         unchecked.extend(fitted.unchecked)
         dataset = _with_variables(dataset.drop_vars(fitted.unchanged), fitted.variables)
-        _make_plain(typing, path, dataset, given, fitted.existing)
+        _make_plain(typed_store, path, dataset, given, fitted.existing)
         return dataset
 
     plain: Any
@@ -143,18 +153,18 @@ def _write(
         from dask.base import compute
 
         compute(  # type: ignore[no-untyped-call]
-            *(a.map_blocks(_nothing, chunks=(0,) * a.ndim, meta=a._meta) for a in unchecked)
+            *(a.map_blocks(_empty_block, chunks=(0,) * a.ndim, meta=a._meta) for a in unchecked)
         )
     # The server consolidates. xarray would do so again for each group, in quadratic time.
-    return plain.to_zarr(typing, **options | {"consolidated": False})
+    return plain.to_zarr(typed_store, **options | {"consolidated": False})
 
 
-def _nothing(block: Any) -> Any:
+def _empty_block(block: Any) -> Any:
     return np.empty((0,) * block.ndim, block.dtype)
 
 
 def _with_variables(dataset: xr.Dataset, variables: Mapping[Hashable, Any]) -> xr.Dataset:
-    """A shallow copy. A coordinate keeps its index unless its values have another type."""
+    """Return a shallow copy with these variables. An index is kept unless its dtype changes."""
     copy = dataset.copy()
     for name, variable in variables.items():
         if name not in copy.coords:
@@ -168,15 +178,19 @@ def _with_variables(dataset: xr.Dataset, variables: Mapping[Hashable, Any]) -> x
 
 
 def _make_plain(
-    store: _Typing, path: str, dataset: xr.Dataset, encoding: _Encodings, existing: Collection[str]
+    store: _TypedStore,
+    path: str,
+    dataset: xr.Dataset,
+    encoding: _Encodings,
+    existing: Collection[str],
 ) -> None:
-    """Make the attributes of `dataset` plain, and tell `store` what they were."""
+    """Replace the attributes of `dataset` with plain values, and give `store` the typed ones."""
     store.nodes[path] = _flatten(dataset.attrs, {}, f"{path or 'dataset'}.attrs")
     dataset.attrs = store.nodes[path].plain
     for name, variable in dataset.variables.items():
         given = encoding.get(name, variable.encoding)
         node = _flatten(variable.attrs, given, f"{keys.join(path, str(name))}.attrs")
-        # xarray has its own spelling of a fill value, and needs the value itself to make it.
+        # xarray encodes a fill value its own way, and needs the original value for that.
         variable.attrs = {
             key: value if key == "_FillValue" else node.plain[key]
             for key, value in variable.attrs.items()

@@ -1,7 +1,8 @@
-"""Moving the chunks of one array to and from the server.
+"""Transfers the chunks of one array to and from the server.
 
-On a plain Store, many chunks go in one call. Behind a wrapper, each goes through the wrapper's own
-`get` or `set`, and a context variable carries the conditions past it to the Store.
+On a plain Store, many chunks go in one call. Behind a wrapper store, each chunk goes through the
+wrapper's own `get` or `set`, and a context variable carries its guard past the wrapper to the
+Store.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from zarrbase.formats import checksums, keys
 from zarrbase.formats.wire import batch
 from zarrbase.formats.wire.batch import Guard
 
-type Change = tuple[str, Buffer | None, Guard]  # A key within the store, and its new value.
+type Change = tuple[str, Buffer | None, Guard]  # A store key, its new value or None, and its guard.
 
 
 class TornReadError(Exception):
@@ -31,7 +32,7 @@ class TornReadError(Exception):
 
 @dataclass(slots=True)
 class ChunkCall:
-    """One call of the pipeline's through a wrapper, as the Store at the other end sees it."""
+    """The context of one call through a wrapper store, which the Store behind it picks up."""
 
     access: ChunkAccess
     guard: Guard | None = None
@@ -50,7 +51,7 @@ _channel = ContextVar[Channel | None]("zarrbase channel", default=None)
 
 @contextmanager
 def blanking(channel: Channel) -> Iterator[None]:
-    """Within it, the running task writes through this channel, and leaves absent chunks absent."""
+    """Make the running task write through `channel` and skip absent chunks, as a shrink needs."""
     token = _channel.set(channel)
     try:
         yield
@@ -59,10 +60,10 @@ def blanking(channel: Channel) -> Iterator[None]:
 
 
 class ChunkAccess:
-    """For one selection of `array`. Its keys are those of `store`, which is zarr's view.
+    """Reads and writes the chunks of one selection of `array`, by their keys in zarr's `store`.
 
-    `root` is the path of a plain Store, and None for any other. A read may go on from the past if
-    the array has been overwritten, unless it `is_for_writing`.
+    `root` is the path of a plain Store, and None for a wrapped one. If the array has been
+    overwritten, reads fall back to its last version in the history, unless `is_for_writing` is set.
     """
 
     def __init__(
@@ -83,7 +84,7 @@ class ChunkAccess:
         self._may_use_past = not is_for_writing
 
     async def fetch(self, reads: Sequence[batch.Read]) -> list[Fetched | None]:
-        """Keys are whole. Raises ConflictError if the array has gone."""
+        """Read absolute keys from the server. Raises ConflictError if the array has gone."""
         channel = self.channel
         try:
             return await channel.read_many("live", reads, self.array)
@@ -97,13 +98,16 @@ class ChunkAccess:
                 raise gone.conflict() from None
 
     async def read(self, reads: Sequence[tuple[str, Any]]) -> list[Fetched | None]:
-        """Each key, or the part of it that the arguments of a `batch.Read` beside it select."""
+        """Read `(key, part)` pairs, where `part` has the other arguments of a `batch.Read`."""
         if self.is_direct:
             return await self.fetch([batch.Read(self._prefix + key, *part) for key, part in reads])
         return await asyncio.gather(*(self._get(key) for key, _ in reads))
 
     async def write(self, changes: Sequence[Change]) -> list[bool]:
-        """Whether each was stored. If not, a chunk has been rewritten since it was read."""
+        """Write the changes, and return whether each was stored.
+
+        False means that a chunk has been rewritten since it was read, so the caller should retry.
+        """
         if not self.is_direct:
             results = await asyncio.gather(*map(self._set, changes), return_exceptions=True)
             for error in (result for result in results if isinstance(result, BaseException)):
@@ -113,7 +117,7 @@ class ChunkAccess:
         return [await _is_stored(self.channel.write(puts))] * len(puts)
 
     async def locate(self, key: str) -> tuple[bool, str | None]:
-        """Whether the store has a value at `key`, and the whole key that it read for that."""
+        """Return whether the store has a value at `key`, and the absolute key that it read."""
         with self.calling() as call:
             value = await self._store.get(key, default_buffer_prototype())
         return value is not None, next(iter(call.read), None)

@@ -1,4 +1,4 @@
-"""Running an array's codecs over chunks that are held in memory."""
+"""Runs an array's codecs over chunks that are held in memory."""
 
 import asyncio
 import os
@@ -16,14 +16,14 @@ from zarrbase.client.store.pipeline import registry
 from zarrbase.client.store.pipeline.numeric import NumericCodecs
 from zarrbase.client.store.pipeline.slots import Item
 
-type Work = tuple[Item, NDBuffer, tuple[int, ...]]  # With the value, and zarr's `drop_axes`.
+type Work = tuple[Item, NDBuffer, tuple[int, ...]]  # An item, the value, and `drop_axes`.
 
-_INLINE_BYTES = 256 << 10  # Less is done sooner than a thread would take it up.
+_INLINE_BYTES = 256 << 10  # Smaller work is quicker to do than to hand to a thread.
 _PRESENT = GetResult(status="present")
 
 
 class Codecs:
-    """zarr's fused pipeline, on threads. Codecs that are only async get its batched one."""
+    """Runs zarr's fused pipeline on threads, or its batched one for codecs that are only async."""
 
     def __init__(self, metadata: Any) -> None:
         self.pipeline = registry.codecs_of(metadata, FusedCodecPipeline)
@@ -42,7 +42,7 @@ class Codecs:
         return results
 
     async def encode(self, work: Sequence[Work], size: int) -> None:
-        """Set each Slot to its bytes with the selection of the value beside it written in."""
+        """Write each selection of a value into its Slot's chunk, and encode the chunk again."""
         if self._is_sync:
             await run(partial(self._encode, work), size)
         else:
@@ -72,5 +72,8 @@ async def run[T](work: Callable[[], T], size: int) -> T:
 
 @cache
 def _pool(_process: int, workers: int) -> ThreadPoolExecutor:
-    """A thread for each core, so that batches end one after another and overlap their requests."""
+    """Return this process's pool of codec threads, by default one for each core.
+
+    With no more threads than that, batches finish one after another and overlap with requests.
+    """
     return ThreadPoolExecutor(workers, "zarrbase-codecs")

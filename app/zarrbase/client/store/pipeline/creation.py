@@ -1,7 +1,8 @@
-"""The writes of `zarr.create_array(data=...)`, which assigns one chunk at a time.
+"""Batches the writes of `zarr.create_array(data=...)`, which assigns one chunk at a time.
 
-zarr has ten such assignments under way, and returns once all have ended. So one assignment can
-store the chunks of those that follow it, which then need not wait. Nobody else has the handle yet.
+zarr runs ten such assignments at once, and returns when all have ended. So one assignment can store
+the chunks of those that follow it, and they can return at once. This is safe because nobody else
+has the handle yet.
 """
 
 import asyncio
@@ -16,20 +17,20 @@ from zarrbase.formats.metadata import merges
 
 
 class Creation:
-    """`call` is the task of the blocking zarr function that has created the array."""
+    """The batched writes of one new array. `call` is the task of the zarr function creating it."""
 
     def __init__(self, call: asyncio.Task[Any]) -> None:
         self.call, self.number = call, merges.new_identity()
-        self._gathering: list[Piece] | None = None
+        self._batch: list[Piece] | None = None
         self._weight = 0
         self._storing: set[asyncio.Future[None]] = set()
         self._failure: Exception | None = None
-        self.ended = call.get_loop().create_future()  # Once the call and its writes have.
+        self.ended = call.get_loop().create_future()  # Done after `call` and its writes.
         call.add_done_callback(lambda _: write_order.end_after(self._storing, self.ended))
 
     @property
     def has_succeeded(self) -> bool:
-        """zarr's task gives an error as its result."""
+        """Whether `call` has returned normally. zarr's task returns an error as its result."""
         call = self.call
         is_returned = call.done() and not call.cancelled() and call.exception() is None
         return is_returned and not isinstance(call.result(), BaseException)
@@ -39,11 +40,8 @@ class Creation:
     ) -> None:
         if self._failure is None:
             weight = sum(piece.weight for piece in pieces)
-            if (
-                self._gathering is not None
-                and self._weight + weight <= selection_batches.FULL_WEIGHT
-            ):
-                self._gathering += pieces
+            if self._batch is not None and self._weight + weight <= selection_batches.FULL_WEIGHT:
+                self._batch += pieces
                 self._weight += weight
                 return
             await self._lead([*pieces], weight, store)
@@ -55,12 +53,13 @@ class Creation:
     async def _lead(
         self, batch: list[Piece], weight: int, store: Callable[[Sequence[Piece]], Awaitable[None]]
     ) -> None:
-        self._gathering, self._weight, seen = batch, weight, 0
-        while self._gathering is batch and len(batch) > seen:
+        """Collect the pieces of other assignments until no more arrive, and then store them all."""
+        self._batch, self._weight, seen = batch, weight, 0
+        while self._batch is batch and len(batch) > seen:
             seen = len(batch)
             await asyncio.sleep(0)
-        if self._gathering is batch:
-            self._gathering = None
+        if self._batch is batch:
+            self._batch = None
         if self.call.done():
             self._failure = InvalidError(
                 "no more chunks are written, since creating the array failed"

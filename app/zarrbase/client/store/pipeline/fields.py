@@ -1,7 +1,7 @@
-"""Telling which fields an assignment with `fields=` is for.
+"""Detects which fields of a structured array an assignment with `fields=` has changed.
 
-zarr reads the records, changes a field in place, and writes the same array back with no pause in
-between. Written whole, that would undo what others have done to the other fields meanwhile.
+zarr reads the records, changes a field in place, and writes the same array back without awaiting
+anything in between. Writing whole records would undo other writers' changes to the other fields.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ class _Read:
     digests: dict[str, int]
 
 
-# It holds the task's last read, until the task next waits.
+# The task's last read of records. It is cleared when the task next yields to the event loop.
 _last = ContextVar[list[_Read] | None]("zarrbase last read of records", default=None)
 
 
@@ -38,7 +38,7 @@ async def note_read(items: Sequence[Item], out: NDBuffer) -> None:
 
 
 def changed_since_read(items: Sequence[Item], value: NDBuffer) -> list[str] | None:
-    """The fields that differ, if `value` is what has just been read from the same cells."""
+    """Return the changed fields if `value` was just read from the same cells, or else None."""
     records = value.as_ndarray_like()
     for read in _last.get() or ():
         is_same = read.records is records and len(items) == len(read.items)

@@ -1,4 +1,4 @@
-"""Where a chunk and its selection lie in their array, and which inner chunks a selection needs."""
+"""Locates chunks and selections in their array, and finds the inner chunks that a read needs."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,14 +19,14 @@ _CHECKSUM_BYTES = 4
 
 
 def for_each_spec[T](items: Sequence[Item], function: Callable[[Any], T]) -> list[T]:
-    """`function` of each item's ArraySpec, which in a regular grid they share."""
+    """Apply `function` to each item's ArraySpec, only once if they share it in a regular grid."""
     first = items[0][1]
     shared = function(first)
     return [shared if item[1] is first else function(item[1]) for item in items]
 
 
 class Grid:
-    """The chunks of one array, as its handle knows them."""
+    """The chunk grid and shape of one array, as its handle knows them."""
 
     def __init__(self, metadata: Any) -> None:
         is_v2 = metadata.zarr_format == 2
@@ -45,9 +45,9 @@ class Grid:
         return "/".join(key.split("/")[: -self._names])
 
     def reach(self, name: str, selection: Sequence[Any]) -> list[int]:
-        """The smallest shape that holds a selection in the chunk whose key ends in `name`.
+        """Return the smallest array shape that holds a selection in the chunk called `name`.
 
-        Where the key does not tell, it is the array's shape.
+        If the chunk's position cannot be told from its name, return the array's own shape.
         """
         if self._has_usual_keys and len(selection) == len(self.shape):
             numbers = map(int, _NUMBER.findall(name))
@@ -68,7 +68,7 @@ class Grid:
 
 
 def _end(part: Any, length: int) -> int:
-    """The position after the last that one dimension's selection takes."""
+    """Return one past the last position that one dimension's selection takes."""
     if type(part) is slice and part.step == 1:
         return int(part.stop)
     if type(part) is int:
@@ -83,7 +83,7 @@ def _positions(part: Any, length: int) -> Any:
 
 
 def is_box(selection: Sequence[Any]) -> bool:
-    """Whether each dimension has one position or a run of them."""
+    """Return whether the selection has an integer or a slice of step 1 in every dimension."""
     return all(part.step == 1 if type(part) is slice else type(part) is int for part in selection)
 
 
@@ -92,21 +92,28 @@ def shape_of(box: Sequence[Any]) -> tuple[int, ...]:
 
 
 def is_whole(item: Item) -> bool:
-    """Whether the selection takes every cell of the chunk, even any past the array's end."""
+    """Return whether the selection takes every cell of the chunk, even any past the array's end."""
     _, spec, selection, _, is_complete = item
     ends = (_end(part, length) for part, length in zip(selection, spec.shape, strict=False))
     return is_complete and tuple(ends) == spec.shape
 
 
 def ends_inside(spec: Any, selection: Sequence[Any], reach: list[int]) -> list[int]:
-    """For a selection that runs to the array's end: that end where it is in the chunk, else 0."""
+    """Return the array's end in each dimension where that is inside the chunk, and 0 elsewhere.
+
+    The selection must run to the array's end.
+    """
     places = zip(selection, spec.shape, reach, strict=False)
     return [end if _end(part, length) < length else 0 for part, length, end in places]
 
 
 @dataclass(frozen=True, slots=True)
 class ShardPart:
-    """The inner chunks of these numbers, and the slice of the shard that is its `index`."""
+    """The part of a shard that a selection needs.
+
+    `entries` are the numbers of its inner chunks, and `index` is the byte range of the shard's
+    index. `is_most` means that it needs more than three quarters of the inner chunks.
+    """
 
     entries: list[int]
     index: tuple[int, int | None]
@@ -115,7 +122,7 @@ class ShardPart:
 
 
 def has_usual_index(codec: Any) -> bool:
-    """Whether `codec` makes shards whose index is little-endian, with or without a CRC."""
+    """Return whether `codec` makes shards whose index is little-endian, with or without a CRC."""
     if type(codec) is not ShardingCodec:
         return False
     first, *others = codec.index_codecs
@@ -123,7 +130,7 @@ def has_usual_index(codec: Any) -> bool:
 
 
 def counts_of(codec: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The number of inner chunks along each dimension of a shard."""
+    """Return the number of inner chunks along each dimension of a shard."""
     return tuple(length // step for length, step in zip(shape, codec.chunk_shape, strict=True))
 
 
@@ -133,12 +140,12 @@ def index_slice(codec: Any, counts: tuple[int, ...]) -> tuple[int, int | None]:
 
 
 def shard_part(codec: Any, shape: tuple[int, ...], selection: Sequence[Any]) -> ShardPart | None:
-    """None unless `codec` makes shards whose index has the usual encoding."""
+    """Return the part of a shard that a selection needs, or None without `has_usual_index`."""
     if not has_usual_index(codec) or len(selection) != len(shape) or not shape:
         return None
     counts = counts_of(codec, shape)
     places = [_inner(*each) for each in zip(selection, shape, codec.chunk_shape, strict=True)]
-    # Arrays in every dimension are points, or a mesh. Anything else selects each dimension apart.
+    # Integer arrays in every dimension select points or a mesh. Anything else is orthogonal.
     if all(isinstance(part, np.ndarray) and part.dtype != bool for part in selection):
         entries = np.unique(np.ravel_multi_index(tuple(places), counts)).tolist()
     else:
@@ -151,7 +158,7 @@ def shard_part(codec: Any, shape: tuple[int, ...], selection: Sequence[Any]) -> 
 
 
 def _inner(part: Any, length: int, step: int) -> Any:
-    """The positions of the inner chunks that one dimension's selection touches."""
+    """Return the positions of the inner chunks that one dimension's selection touches."""
     if type(part) is slice and part.step == 1:
         return range(part.start // step, (part.stop - 1) // step + 1)
     return _positions(part, length) // step

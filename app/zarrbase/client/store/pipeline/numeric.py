@@ -1,7 +1,7 @@
-"""The usual codecs, run with less overhead: numbers that are raw or zstd, in shards or not.
+"""A fast path for the usual codecs: numbers that are raw or zstd-compressed, sharded or not.
 
-zarr spends longer on its bookkeeping for a 32 KiB chunk than zstd does on decoding it. This gives
-the same bytes and values as zarr, and leaves to zarr every chunk that is unusual or damaged.
+For a 32 KiB chunk, zarr's bookkeeping takes longer than zstd's decoding. This module gives the same
+bytes and values as zarr, and leaves every unusual or damaged chunk to zarr.
 """
 
 import sys
@@ -27,7 +27,7 @@ _UNKNOWN_SIZE = -1
 
 
 class _Contexts(threading.local):
-    """Making one costs as much as a small chunk does, and no two threads may share it."""
+    """Each thread's zstd contexts, which cannot be shared and are costly to create."""
 
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
@@ -41,7 +41,11 @@ _contexts = _Contexts()
 
 @dataclass(frozen=True, slots=True)
 class NumericCodecs:
-    """`zstd` is its level and whether it has a checksum. `sharding` is zarr's codec for that."""
+    """Encodes and decodes the chunks of one numeric array.
+
+    `zstd` is the level and the checksum flag, or None for raw bytes. `sharding` is zarr's sharding
+    codec, if the array has one.
+    """
 
     dtype: np.dtype[Any]
     zstd: tuple[int, bool] | None
@@ -49,6 +53,7 @@ class NumericCodecs:
 
     @staticmethod
     def of(metadata: Any) -> NumericCodecs | None:
+        """Return the fast path for an array, or None if its data type or codecs are unusual."""
         dtype = metadata.dtype.to_native_dtype()
         if dtype.kind not in "iuf" or not dtype.isnative or not metadata.shape:
             return None
@@ -67,7 +72,7 @@ class NumericCodecs:
         return NumericCodecs(dtype, zstd, sharding)
 
     def decode(self, items: Sequence[Item], out: NDBuffer) -> list[bool]:
-        """Whether each item's selection has been copied to `out`."""
+        """Copy each item's selection to `out` where possible, and return which were copied."""
         target = out.as_ndarray_like()
         if type(target) is not np.ndarray or target.dtype != self.dtype:
             return [False] * len(items)
@@ -81,7 +86,7 @@ class NumericCodecs:
         return done
 
     def encoder(self) -> Callable[[Item, NDBuffer], bool]:
-        """For one thread. It says whether it has set the item's Slot."""
+        """Return a function, for this thread only, that encodes an item and says if it could."""
         compress: Callable[[Any], bytes | memoryview] = memoryview
         if self.zstd:
             compress = _contexts.compressor(*self.zstd).compress
@@ -94,7 +99,7 @@ class NumericCodecs:
                 return False
             block = source[outer]
             if block.shape != geometry.shape_of(selection):
-                return False  # It is to be broadcast.
+                return False  # zarr must broadcast the value.
             how = self._encode_shard if self.sharding else self._encode_chunk
             data = how(np.asarray(block).reshape(spec.shape), spec, compress)
             slot.value = None if data is None else spec.prototype.buffer.from_bytes(data)
@@ -141,7 +146,7 @@ class NumericCodecs:
         return np.frombuffer(data, self.dtype).reshape(shape)
 
     def _encode_chunk(self, block: Any, spec: Any, compress: Callable[[Any], Any]) -> Any:
-        """None if the chunk is not to be stored."""
+        """Return a chunk's bytes, or None if it holds only fill values and is not to be stored."""
         fill = self.dtype.type(0) if spec.fill_value is None else spec.fill_value
         first = block.flat[0]
         may_be_empty = not spec.config.write_empty_chunks and (first == fill or first != first)
@@ -169,7 +174,7 @@ class NumericCodecs:
 
 
 def _inner_chunks(selection: Sequence[Any], shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-    """The position of each, the selection within it, and that within the shard's selection."""
+    """Yield each selected inner chunk's position, the selection in it, and its output region."""
 
     def along(part: Any, step: int) -> Iterator[tuple[int, Any, tuple[slice, ...]]]:
         if not isinstance(part, slice):
@@ -187,7 +192,7 @@ def _inner_chunks(selection: Sequence[Any], shape: tuple[int, ...]) -> Iterator[
 
 @lru_cache(16)
 def _write_order(counts: tuple[int, ...], name: str) -> list[tuple[int, ...]]:
-    """The positions of a shard's chunks, in the order that zarr calls by this name."""
+    """Return the positions of a shard's inner chunks, in zarr's write order of this name."""
     places = np.indices(counts).reshape(len(counts), -1)
     if name == "morton":
         bits = range(max(counts).bit_length())

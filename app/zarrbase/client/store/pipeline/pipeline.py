@@ -1,4 +1,4 @@
-"""The codec pipeline of one array handle. zarr gives it each selection whole."""
+"""The codec pipeline of one array handle, which zarr gives a whole selection in each call."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from zarrbase.client.store.pipeline.access import ChunkAccess
 from zarrbase.client.store.pipeline.codecs import Codecs
 from zarrbase.client.store.pipeline.creation import Creation
 from zarrbase.client.store.pipeline.reader import Reader
-from zarrbase.client.store.pipeline.registry import ChunkPipeline, Host
+from zarrbase.client.store.pipeline.registry import ChunkPipeline, PipelineHost
 from zarrbase.client.store.pipeline.slots import Item
 from zarrbase.client.store.pipeline.writer import Assignment, Piece, Writer
 from zarrbase.errors import ConflictError
@@ -27,13 +27,13 @@ from zarrbase.formats.wire import batch
 
 
 class Pipeline(ChunkPipeline):
-    """For an array on `store`, which is `host` or wraps it.
+    """The codec pipeline of an array on `store`, which is the Store `host` or a wrapper of it.
 
-    If it `is_direct`, nothing overrides the host's own `get`, `set` and `delete`.
+    `is_direct` means that nothing overrides the host's own `get`, `set` and `delete`.
     """
 
-    def __init__(self, metadata: Any, store: Store, host: Host, is_direct: bool) -> None:
-        self.serial = host.handles.memory.serial
+    def __init__(self, metadata: Any, store: Store, host: PipelineHost, is_direct: bool) -> None:
+        self.serial = host.handles.cache.serial
         self._metadata, self._store, self._host = metadata, store, host
         self._root = host.path if is_direct else None
         self._codecs = Codecs(metadata)
@@ -58,7 +58,7 @@ class Pipeline(ChunkPipeline):
         try:
             results = await read_within(self._grid.shape)
         except ConflictError:
-            # The array may have shrunk, and still hold the selection. That is slower to work out.
+            # The array may have shrunk and still hold the selection. That takes longer to work out.
             if (reach := self._grid.reach_of_all(items)) == list(self._grid.shape):
                 raise
             results = await read_within(reach)
@@ -95,7 +95,10 @@ class Pipeline(ChunkPipeline):
         write_order.of(self._host.channel.endpoint.url).add_creation(path, self._creation.ended)
 
     async def _assign(self, creation: Creation | None, pieces: Sequence[Piece]) -> None:
-        """The writes take their turns before anything is awaited. A creation has had its own."""
+        """Store the pieces of one assignment.
+
+        They join the write order before anything is awaited. A creation is already in that order.
+        """
         url = self._host.channel.endpoint.url
         order = write_order.WriteOrder() if creation else write_order.of(url)
         assignment = Assignment(order, self._host.path, pieces)
@@ -112,19 +115,22 @@ class Pipeline(ChunkPipeline):
         return Writer(access, self._codecs, self._grid, path, guard)
 
     async def _array(self, path: str) -> batch.Array | None:
-        """The array that this handle opened at `path`, unless a wrapper hides its document."""
+        """Identify the array that this handle opened, or return None if a wrapper hides it."""
         host, metadata = self._host, self._metadata
-        record, whole = handle_state.shared(metadata, host, path), keys.join(host.path, path)
-        base = record.base or host.handles.recall(record, whole, metadata, self.serial, set())
+        state, full_path = handle_state.shared(metadata, host, path), keys.join(host.path, path)
+        base = state.base or host.handles.find_base(state, full_path, metadata, self.serial, set())
         if base is None:
-            is_hidden, now = await self._present(path)
+            is_hidden, now = await self._read_current(path)
             if is_hidden:
                 return None
-            base = record.base or record.rebase(whole, now, metadata, set(), host.handles.memory)
+            base = state.base or state.rebase(full_path, now, metadata, set(), host.handles.cache)
         return batch.Array(keys.join(base.path, self._document), base.identity)
 
-    async def _present(self, path: str) -> tuple[bool, Base | None]:
-        """The node as it is now. A wrapper may keep it under another key, or as other bytes."""
+    async def _read_current(self, path: str) -> tuple[bool, Base | None]:
+        """Return whether a wrapper hides the node's document, and the node as it is now.
+
+        A wrapper may keep the document under another key, or as other bytes.
+        """
         host, key = self._host, keys.join(keys.join(self._host.path, path), self._document)
         if self._root is None:
             access = ChunkAccess(self._store, host.channel, None, None)

@@ -1,4 +1,4 @@
-"""Reading a selection: each batch is one request, and is decoded while the next ones arrive."""
+"""Reads a selection in batches. Each is one request, and is decoded while later ones arrive."""
 
 import asyncio
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Reader:
     drop_axes: tuple[int, ...]
 
     async def read(self, items: Sequence[Item]) -> tuple[GetResult, ...]:
-        """Fill `out`, and say which chunks were present."""
+        """Fill `out`, and return which chunks were present."""
         parts, weights = self._plan(items)
         results: list[Any] = [None] * len(items)
 
@@ -44,7 +44,7 @@ class Reader:
         return tuple(results)
 
     def _plan(self, items: Sequence[Item]) -> tuple[list[Any], list[int]]:
-        """The part of each chunk to fetch, or None if only its codec can tell; and the weights."""
+        """Return the part of each chunk to fetch (None if only its codec knows), and its weight."""
         weights = geometry.for_each_spec(items, selection_batches.weight_of)
         if not self.codecs.pipeline.supports_partial_decode:
             return [_WHOLE] * len(items), weights
@@ -74,7 +74,7 @@ class Reader:
             return await self._read_parts([(item, _WHOLE) for item, _ in wanted], weight)
 
     async def _by_codec(self, item: Item) -> GetResult:
-        """The codec asks the store for one part after another. They must be of one version."""
+        """Let the codec request its own ranges. If the value changes meanwhile, read it whole."""
         try:
             with self.access.calling():
                 results: Sequence[GetResult] = await self.codecs.pipeline.read(

@@ -1,7 +1,7 @@
-"""Selecting zarrbase's pipeline for its own arrays, and the user's for all others.
+"""Selects zarrbase's codec pipeline for arrays on its Store, and the user's for all others.
 
-zarr has one setting for the pipeline's class. The class that is put there only dispatches. There
-is one for each class that it replaces, so that leaving `zarr.config.set` restores both.
+zarr has one setting for the pipeline's class, so a dispatcher class is put there. There is one
+dispatcher for each class that it replaces, so that leaving `zarr.config.set` restores both.
 """
 
 import asyncio
@@ -22,29 +22,30 @@ if TYPE_CHECKING:
     from zarrbase.client.transport.channels import Channel
 
 _SETTING = "codec_pipeline.path"
-_MOST_WRAPPERS = 16
+_MAX_WRAPPERS = 16
 
 _forced = ContextVar[type[CodecPipeline] | None]("zarrbase codec pipeline", default=None)
-_dispatchers: dict[str, str] = {}  # Their registered names, by those of the classes they replace.
+# Dispatchers' names, by the name of the class that each replaces.
+_dispatchers: dict[str, str] = {}
 _lock = threading.Lock()
 
 
 class ChunkPipeline(CodecPipeline):
-    """What the saving of an array's document needs of the array's pipeline."""
+    """The part of an array's pipeline that `Handles` needs when it saves the array's metadata."""
 
-    serial: int  # That of its Store's last read before the array was opened.
+    serial: int  # The serial number of the Store's last read before the array was opened.
 
     @abstractmethod
     def resized(self, document: dict[str, Any]) -> None:
-        """The handle has given its array the shape and the chunk grid in this document."""
+        """Note that the handle has resized its array to the shape and grid in `document`."""
 
     @abstractmethod
     def created_by(self, call: asyncio.Task[Any], path: str) -> None:
-        """Until `call` ends, every write through this pipeline is one that it waits for."""
+        """Note that `call` is creating the array, and awaits every write here until it ends."""
 
 
-class Host(abc.Store):
-    """What a pipeline needs of a zarrbase Store."""
+class PipelineHost(abc.Store):
+    """The part of a zarrbase Store that a pipeline needs."""
 
     path: str
     channel: Channel
@@ -52,7 +53,7 @@ class Host(abc.Store):
 
     @abstractmethod
     def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> ChunkPipeline:
-        """For an array on `outermost`, which is this Store or a wrapper of it."""
+        """Build the pipeline of an array on `outermost`, which is this Store or a wrapper of it."""
 
 
 class _Dispatcher(CodecPipeline):
@@ -70,16 +71,16 @@ class _Dispatcher(CodecPipeline):
 
 
 def install() -> None:
-    """Make sure that the next array which zarr opens is dispatched. It is cheap to repeat."""
+    """Put the dispatcher in zarr's configuration, unless it is there. It is cheap to repeat."""
     if not zarr.config.get(_SETTING).startswith(__name__):
         with _lock:
             if not issubclass(chosen := get_pipeline_class(), _Dispatcher):
                 zarr.config.set({_SETTING: _dispatcher_for(chosen)})
 
 
-def host_of(store: object, depth: int = _MOST_WRAPPERS) -> Host | None:
-    """The zarrbase Store that `store` is, or wraps."""
-    if isinstance(store, Host):
+def host_of(store: object, depth: int = _MAX_WRAPPERS) -> PipelineHost | None:
+    """Return the zarrbase Store that `store` is or wraps, or None."""
+    if isinstance(store, PipelineHost):
         return store
     held = getattr(store, "__dict__", {}).values() if depth else ()
     inner = (host_of(value, depth - 1) for value in held if isinstance(value, abc.Store))
@@ -87,7 +88,7 @@ def host_of(store: object, depth: int = _MOST_WRAPPERS) -> Host | None:
 
 
 def codecs_of(metadata: Any, kind: type[CodecPipeline]) -> Any:
-    """One of zarr's own pipelines for an array, set up as zarr would."""
+    """Build one of zarr's own pipelines, of the class `kind`, as zarr would for this array."""
     install()
     token = _forced.set(kind)
     try:

@@ -1,4 +1,4 @@
-"""Cutting a selection into batches, of which a few are under way at a time."""
+"""Splits a selection into batches, and runs a few of them at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,21 +9,22 @@ import zarr
 
 from zarrbase import limits
 
-# A batch is full at this weight. A chunk weighs its decoded bytes, and what it costs to handle.
-FULL_WEIGHT, _LEAST_WEIGHT, _CHUNK_WEIGHT = 8 * limits.MIB, 2 * limits.MIB, 12 << 10
-_FEWEST_BATCHES = 8  # So that the codecs and the requests of a small selection overlap too.
-_TEXT_BYTES = 64  # A guess at an element whose length varies.
+# A chunk's weight is its decoded size plus a fixed overhead. A batch is full at a weight between
+# the minimum and `FULL_WEIGHT`.
+FULL_WEIGHT, _MIN_WEIGHT, _CHUNK_WEIGHT = 8 * limits.MIB, 2 * limits.MIB, 12 << 10
+_MIN_BATCHES = 8  # So that decoding and requests overlap for a small selection too.
+_TEXT_BYTES = 64  # The assumed size of a variable-length element.
 
 
 def weight_of(spec: Any, elements: int | None = None) -> int:
-    """That of a chunk with this ArraySpec, or of this many of its elements."""
+    """Return the weight of a chunk with this ArraySpec, or of this many of its elements."""
     item_size = getattr(spec.dtype, "item_size", _TEXT_BYTES)
     return _CHUNK_WEIGHT + int(item_size * (prod(spec.shape) if elements is None else elements))
 
 
 def split[T](things: Sequence[T], weights: Sequence[int]) -> list[tuple[Sequence[T], int]]:
-    """Runs of `things`, each with its weight."""
-    full = max(_LEAST_WEIGHT, min(FULL_WEIGHT, sum(weights) // _FEWEST_BATCHES))
+    """Split `things` into consecutive batches, and return each with its total weight."""
+    full = max(_MIN_WEIGHT, min(FULL_WEIGHT, sum(weights) // _MIN_BATCHES))
     batches, start, total = [], 0, 0
     for stop, weight in enumerate(weights, 1):
         total += weight
@@ -34,9 +35,9 @@ def split[T](things: Sequence[T], weights: Sequence[int]) -> list[tuple[Sequence
 
 
 async def run_all(jobs: Sequence[Callable[[], Awaitable[None]]]) -> None:
-    """Run them in order, `async.concurrency` at a time.
+    """Run the jobs in order, as many at a time as zarr's `async.concurrency` allows.
 
-    After a failure no more are begun, and it is raised once the others have ended.
+    After a failure no more are started, and the error is raised once the running ones have ended.
     """
     if len(jobs) == 1:
         return await jobs[0]()

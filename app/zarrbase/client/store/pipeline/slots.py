@@ -1,4 +1,4 @@
-"""A chunk's bytes in memory, in the form in which codecs take and give them."""
+"""`Slot`, an in-memory stand-in for the store from which zarr's codecs read and write one chunk."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -13,8 +13,8 @@ from zarrbase.client.transport.batches import Fetched
 from zarrbase.formats.slices import slice_of
 from zarrbase.formats.wire import ranges
 
-# What zarr passes for a chunk: where it is, its ArraySpec, the selection within it, the selection
-# within the user's array, and whether that covers it.
+# What zarr passes for a chunk: its store path (or a Slot), its ArraySpec, the selection within the
+# chunk, the selection within the user's array, and whether the selection covers the chunk.
 type Item = tuple[Any, Any, Any, Any, bool]
 
 
@@ -26,7 +26,7 @@ class Slot:
     def __init__(self, fetched: Fetched | None = None) -> None:
         self._fetched = fetched
         self._starts: list[int] | None = None
-        self.value: Buffer | None = None  # What was set.
+        self.value: Buffer | None = None  # The encoded chunk, once a codec has set it.
 
     @property
     def is_absent(self) -> bool:
@@ -41,7 +41,7 @@ class Slot:
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 
     def part(self, start: int, stop: int | None) -> memoryview:
-        """A slice of a value that is present. Raises TornReadError if it was not fetched."""
+        """Return a slice of a value that is present. Raises TornReadError if it was not fetched."""
         assert self._fetched is not None
         pieces, found = self._fetched.pieces, self._fetched.found
         data = pieces[0] if len(pieces) == 1 else self._fetched.data.data
@@ -52,7 +52,7 @@ class Slot:
         return data[offset : offset + len(wanted)]
 
     def copy_to(self, target: Any) -> None:
-        """All of a value that is present, into a contiguous array. Raises ValueError."""
+        """Copy a whole value into a contiguous array. Raises ValueError if their sizes differ."""
         assert self._fetched is not None
         if self._fetched.found.size != target.nbytes:
             raise ValueError("the value is not the size of the array")
@@ -76,7 +76,7 @@ class Slot:
         self.value = None
 
     def _offset_of(self, wanted: range, spans: list[tuple[int, int]], size: int, held: int) -> int:
-        """What is held is the index, and then each span."""
+        """Find `wanted` in the fetched bytes, which are the shard's index and then each span."""
         if self._starts is None:
             lengths = [stop - start for start, stop in spans]
             self._starts = [*accumulate(lengths, initial=held - sum(lengths))]
