@@ -71,7 +71,7 @@ def test_only_changed_attributes_are_indexed_again(catalog, origin, store_docume
     store_documents(groups([0]))
     with catalog.database.setup() as connection:
         connection.execute(schema.index_rows.update().values(whole="untouched"))
-    node, new = metadata.Node("g0/x00000"), Attributes.of({"n": 5})
+    node, new = metadata.NodeRef("g0/x00000"), Attributes.of({"n": 5})
     metadata.change_attributes(
         catalog.database, origin, node, None, lambda old: old.patched(new, [])
     )

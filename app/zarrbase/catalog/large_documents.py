@@ -1,6 +1,8 @@
-"""Telling a request that would hold Python's one lock for long, so that it can be done elsewhere.
+"""Lets the server move a request to a worker process before it parses a large document.
 
-JSON is parsed and written in single calls, during which no other thread runs.
+Python parses JSON, and frees the result, in single calls that hold the GIL. The size of a stored
+document is known only once the catalog has found its row, so the catalog tells the server by
+raising LargeDocument. server/large_requests.py handles it.
 """
 
 from contextvars import ContextVar
@@ -9,32 +11,32 @@ from dataclasses import dataclass
 from zarrbase import limits
 
 
-class TooHeavy(Exception):
-    """Nothing has been stored. The whole request is to be done in the annex."""
+class LargeDocument(Exception):
+    """The request has stored nothing so far, and should be run in a worker process instead."""
 
 
 @dataclass(slots=True)
-class Lane:
-    """Where a request is being done."""
+class Handoff:
+    """Whether the current request can still be moved to a worker process."""
 
-    can_leave: bool
-    is_annex: bool = False
+    is_possible: bool
 
 
-lane = ContextVar[Lane | None]("zarrbase lane", default=None)
+handoff = ContextVar[Handoff | None]("zarrbase handoff", default=None)
 
 
 def check(size: int) -> None:
-    """Call it before work on a document or a message of this many bytes."""
-    if size > limits.LARGE_DOCUMENT_BYTES and (own := lane.get()) and own.can_leave:
-        raise TooHeavy
+    """Raise LargeDocument if a document of this many bytes is large and the request can move."""
+    if size > limits.LARGE_DOCUMENT_BYTES and (own := handoff.get()) and own.is_possible:
+        raise LargeDocument
 
 
 def keep_here() -> None:
-    """Call it before storing bytes, which the annex would store a second time."""
-    if own := lane.get():
-        own.can_leave = False
+    """Keep the request in this process, because a second run would store its bytes again."""
+    if own := handoff.get():
+        own.is_possible = False
 
 
 def may_block() -> bool:
-    return bool((own := lane.get()) and own.is_annex)
+    """Whether this code runs outside the process that answers HTTP, as in a worker process."""
+    return handoff.get() is None

@@ -1,110 +1,113 @@
-"""The application: its routers, and what each worker holds while it runs."""
+"""Builds the FastAPI application from its routers, middleware and error handlers."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, nullcontext
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
+from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
-from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
-from starlette.middleware.exceptions import ExceptionMiddleware
-from starlette.types import ASGIApp
 
+from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import ZarrbaseError
-from zarrbase.server import web
-from zarrbase.server.api import (
-    accounts,
-    attributes,
-    batches,
-    folders,
-    history,
-    maintenance,
-    metadata,
-    moves,
-    plain_zarr,
-    search,
-    share_links,
-    status,
-    transactions,
-)
-from zarrbase.server.http import responses
+from zarrbase.server import api, gc_schedule, large_requests, web
+from zarrbase.server.http import errors, plain_routes
+from zarrbase.server.http.prefix import PathPrefix
+from zarrbase.server.http.telemetry import Telemetry
 from zarrbase.server.previews.workers import PreviewWorkers
 
-# Threads mostly wait for the database or the storage.
-_THREADS = 256
-_RESOURCES = (
-    *(batches, plain_zarr, attributes, metadata, search, folders),
-    *(transactions, history, moves, share_links, accounts, maintenance, status),
-    *web.RESOURCES,
-)
-
-
-class _App(FastAPI):
-    def build_middleware_stack(self) -> ASGIApp:
-        # FastAPI's other layer is for telemetry, and would slow every request.
-        expected = dict.fromkeys((ZarrbaseError, HTTPException, MemoryError), _fail)
-        routes = AsyncExitStackMiddleware(self.router)
-        return ServerErrorMiddleware(ExceptionMiddleware(routes, expected), _fail)
-
-    def openapi(self) -> dict[str, Any]:
-        # Declared here, since a security dependency on each route would slow every request.
-        spec = super().openapi()
-        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        spec["security"] = [{"token": []}]
-        return spec
+_THREADS = 256  # They mostly wait for the database or the storage.
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """`prefix` is the path under which clients reach it. With `direct`, they may use the bucket."""
+    """`prefix` is the path at which clients reach the server. `direct` lets them use the bucket."""
 
     prefix: str = ""
     direct: bool = True
     access_log: bool = False
 
 
-def create_app(settings: Settings, options: Options, door: socket.socket | None) -> FastAPI:
-    """The service for a catalog that `zarrbase.catalog.lifecycle.prepare` has made ready.
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # The token is declared for the whole API, since the plain routes have no dependencies.
+        spec = super().openapi()
+        spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"token": []}]
+        return spec
 
-    Heavy requests leave by `door`. With none, this is the annex itself.
-    """
+
+def create_app(settings: Settings, options: Options) -> FastAPI:
+    """Return the application for a catalog that `lifecycle.prepare` has made ready."""
+    pool = large_requests.pool()
 
     @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "zarrbase"))
+        current_default_thread_limiter().total_tokens = _THREADS
         with (
             closing(settings.open()) as catalog,
-            closing(PreviewWorkers(settings)) as previews,
-            maintenance.collecting_by_itself(catalog) if door else nullcontext(),
+            closing(PreviewWorkers(settings)) as app.state.previews,
+            closing(pool),
+            gc_schedule.running(catalog),
         ):
-            remote = catalog.storage.remote if options.direct else None
-            yield {"catalog": catalog, "previews": previews, "remote": remote, "door": door}
+            _attach(app, catalog, options)
+            yield
 
+    app = _with_routes(lifespan=lifespan)
+    # The middleware that is added last is the first to see a request.
+    app.add_middleware(large_requests.LargeRequests, pool, partial(_worker_app, settings, options))
+    # FastAPI's own handler of last resort is outside all middleware, so it has no request id.
+    app.add_middleware(ServerErrorMiddleware, handler=_error_response)
+    app.add_middleware(Telemetry, options.access_log)
+    if options.prefix:
+        app.add_middleware(PathPrefix, options.prefix)
+    return app
+
+
+@cache
+def _worker_app(settings: Settings, options: Options) -> FastAPI:
+    """Return the application of a process that runs requests with large documents."""
+    _attach(app := _with_routes(), settings.open(), options)
+    return app
+
+
+def _with_routes(**options: Any) -> FastAPI:
+    handled = ZarrbaseError, RequestValidationError, HTTPException, MemoryError, Exception
     app = _App(
         title="zarrbase",
         version=version("zarrbase"),
         summary="A lab's shared Zarr catalog",
-        lifespan=lifespan,
+        exception_handlers=dict.fromkeys(handled, _error_response),
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
         # These pages would load scripts from outside.
         docs_url=None,
         redoc_url=None,
+        **options,
     )
-    # `include_router` would match each request against a tree of routers, which is slower.
-    for resource in _RESOURCES:
-        app.router.routes += resource.router.routes
+    for router in api.HOT_ROUTERS:
+        app.router.routes += plain_routes.of(router)
+    for router in (*api.ROUTERS, *api.HOT_ROUTERS, *web.ROUTERS):
+        app.include_router(router)
     return app
 
 
-async def _fail(request: Request, raised: Exception) -> Response:
-    error = responses.reported(responses.error_of(request, raised))
-    reply = responses.error_reply(error, getattr(raised, "headers", None))
-    return web.failure(request, error) if web.wants_page(request) else reply
+def _attach(app: FastAPI, catalog: Catalog, options: Options) -> None:
+    app.state.catalog = catalog
+    app.state.remote = catalog.storage.remote if options.direct else None
+
+
+async def _error_response(request: Request, raised: Exception) -> Response:
+    error = errors.reported(errors.error_of(request, raised))
+    if web.wants_page(request):
+        return web.error_page(request, error)
+    return errors.response_for(error, getattr(raised, "headers", None))

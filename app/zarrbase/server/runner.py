@@ -1,25 +1,21 @@
-"""Listening on a port, and running the workers."""
+"""Listens on a port, and runs the application in uvicorn."""
 
 import ctypes
 import gc
-import logging.config
 import os
 import platform
 import socket
 import sys
 import tempfile
 from collections.abc import Collection
-from contextlib import AbstractContextManager
 from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
-from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
-from zarrbase.server import annex
 from zarrbase.server.app import Options, create_app
 from zarrbase.server.http import telemetry
 from zarrbase.server.http.protocol import BoundedProtocol
@@ -31,14 +27,6 @@ _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # faulted in. The threads share two heaps, since each keeps the most that it has ever needed.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _MALLOC = {_TRIM_THRESHOLD: 32 << 20, _MMAP_THRESHOLD: 16 << 20, _ARENA_MAX: 2}
-_LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"json": {"()": telemetry.JsonLines}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
-    "root": {"handlers": ["stderr"]},
-    "loggers": {"zarrbase": {"level": "INFO"}},
-}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -57,35 +45,22 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
-    """How this machine reaches the server."""
+    """Return the URL at which this machine reaches the server."""
     address, port = listener.getsockname()[:2]
     address = _LOCAL_NAMES.get(address, address)
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def annex_for(settings: Settings, options: Options) -> AbstractContextManager[socket.socket]:
-    """Enter it before the catalog is opened. It gives the `door` for `run`."""
-
-    def make_app() -> FastAPI:
-        logging.config.dictConfig(_LOGGING)
-        return create_app(settings, options, None)
-
-    gc.freeze()  # Or a collection would copy the pages that the two processes share.
-    return annex.standing_by(make_app)
-
-
-def run(
-    settings: Settings, options: Options, listener: socket.socket, door: socket.socket, workers: int
-) -> None:
+def run(settings: Settings, options: Options, listener: socket.socket, workers: int) -> None:
     """Serve until SIGINT or SIGTERM, and then finish the requests that are under way."""
     config = uvicorn.Config(
-        partial(_start_worker, settings, options, door),
+        partial(_start_worker, settings, options),
         factory=True,
         workers=workers,
         lifespan="on",
         http=BoundedProtocol,
         ws="none",
-        log_config=_LOGGING,
+        log_config=telemetry.LOGGING,
         log_level="warning",
         access_log=False,
         server_header=False,
@@ -103,7 +78,7 @@ def run(
 
 
 class _Supervisor(Multiprocess):
-    """uvicorn's own gives a worker no extra time to start, and replaces it with no warning."""
+    """uvicorn's supervisor, which here gives workers time to start and logs their replacement."""
 
     _started: Collection[object] = ()
 
@@ -118,11 +93,9 @@ class _Supervisor(Multiprocess):
             )
 
 
-def _start_worker(settings: Settings, options: Options, door: socket.socket) -> ASGIApp:
-    app = telemetry.Observed(
-        create_app(settings, options, door), options.prefix, options.access_log
-    )
-    # A short request takes Python's lock many times, and waits this long each time for a busy one.
+def _start_worker(settings: Settings, options: Options) -> FastAPI:
+    app = create_app(settings, options)
+    # A short request takes the GIL many times, and waits this long each time for a busy one.
     sys.setswitchinterval(0.001)
     if platform.libc_ver()[0] == "glibc":
         for setting, size in _MALLOC.items():

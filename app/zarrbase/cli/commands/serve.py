@@ -103,9 +103,8 @@ def serve(
         data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
-    chosen = Options(prefix, direct, access_log)
     # The port comes first, so that a login is never saved for somebody else's server.
-    with runner.annex_for(settings, chosen) as door, runner.listen(host, port) as listener:
+    with runner.listen(host, port) as listener:
         url = runner.url_of(listener) + prefix
         with closing(settings.open()) as catalog:
             token = _sign_in(catalog, prepare(catalog, take_over), url)
@@ -119,7 +118,7 @@ def serve(
             threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
-        runner.run(settings, chosen, listener, door, workers)
+        runner.run(settings, Options(prefix, direct, access_log), listener, workers)
 
 
 def _show_demo(url: str, token: str) -> None:

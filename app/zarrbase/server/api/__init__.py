@@ -1,1 +1,24 @@
 """The routes of the HTTP API, one router for each resource."""
+
+from zarrbase.server.api import (
+    accounts,
+    attributes,
+    batches,
+    folders,
+    history,
+    maintenance,
+    metadata,
+    moves,
+    plain_zarr,
+    search,
+    share_links,
+    status,
+    transactions,
+)
+
+ROUTERS = [
+    module.router
+    for module in (search, folders, transactions, history, moves, accounts, maintenance, status)
+]
+# These serve a request for each chunk or attribute. See http/plain_routes.py.
+HOT_ROUTERS = [module.router for module in (batches, plain_zarr, attributes, metadata, share_links)]

@@ -1,4 +1,4 @@
-"""A node's attributes, all together or one at a time."""
+"""Routes for a node's attributes, all together or one at a time."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -9,8 +9,8 @@ from zarrbase.catalog.write import metadata
 from zarrbase.catalog.write.metadata import NodeRef
 from zarrbase.errors import InvalidError, NotFoundError
 from zarrbase.server.http import context, routes, typed_messages
-from zarrbase.server.http.context import Call
-from zarrbase.server.http.typed_messages import Body
+from zarrbase.server.http.context import Context
+from zarrbase.server.http.typed_messages import Message
 from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
 
@@ -33,7 +33,13 @@ _ONE = {"value": {"description": "Any value"}, "type": {"description": "Its type
 @router.get(f"/attributes/{routes.PATH}", openapi_extra=typed_messages.openapi(_MANY))
 async def get_attributes(request: Request, path: str, zarr_format: Format = None) -> Response:
     """Read all the attributes of an array or group."""
-    return await _read(request, path, zarr_format, typed_messages.attributes_message)
+
+    def message(found: Attributes, media_type: str) -> dict[str, Any]:
+        if media_type == media_types.JSON:  # The other encodings carry the types in the values.
+            return {"attributes": found.plain, "types": found.types}
+        return {"attributes": found.values()}
+
+    return await _read(request, path, zarr_format, message)
 
 
 @router.patch(
@@ -43,7 +49,7 @@ async def patch_attributes(request: Request, path: str, zarr_format: Format = No
     """Set some attributes and remove others, all at once. The rest stay as they are."""
     node = NodeRef(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int | None:
+    def work(caller: Context, body: Message) -> int | None:
         new, removed = (
             _given(body.get("attributes", dict), body.get("types", dict)),
             body.get("remove", list),
@@ -51,7 +57,7 @@ async def patch_attributes(request: Request, path: str, zarr_format: Format = No
         if not all(isinstance(name, str) for name in removed):
             raise InvalidError("remove must be a list of names")
         return _change(
-            call, node, ("patch", body.fingerprint), lambda old: old.patched(new, removed)
+            caller, node, ("patch", body.fingerprint), lambda old: old.patched(new, removed)
         )
 
     return await typed_messages.write(request, set(), {"attributes", "types", "remove"}, work)
@@ -62,9 +68,9 @@ async def put_attributes(request: Request, path: str, zarr_format: Format = None
     """Replace all the attributes."""
     node = NodeRef(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int | None:
+    def work(caller: Context, body: Message) -> int | None:
         new = _given(body.get("attributes", dict), body.get("types", dict))
-        return _change(call, node, ("put", body.fingerprint), lambda _: new)
+        return _change(caller, node, ("put", body.fingerprint), lambda _: new)
 
     return await typed_messages.write(request, {"attributes"}, {"types"}, work)
 
@@ -81,9 +87,9 @@ async def get_attribute(
 ) -> Response:
     """Read one attribute."""
 
-    def message(found: Attributes, form: str) -> dict[str, Any]:
+    def message(found: Attributes, media_type: str) -> dict[str, Any]:
         one = _having(found, name, path).only([name])
-        if form == media_types.JSON:
+        if media_type == media_types.JSON:
             return {"value": one.plain[name], "type": one.types.get(name)}
         return {"value": one.values()[name]}
 
@@ -97,10 +103,10 @@ async def put_attribute(
     """Set one attribute."""
     node = NodeRef(path, zarr_format)
 
-    def work(call: Call, body: Body) -> int | None:
+    def work(caller: Context, body: Message) -> int | None:
         new = _given({name: body.members["value"]}, {name: body.members.get("type")})
         return _change(
-            call, node, ("set", name, body.fingerprint), lambda old: old.patched(new, [])
+            caller, node, ("set", name, body.fingerprint), lambda old: old.patched(new, [])
         )
 
     return await typed_messages.write(request, {"value"}, {"type"}, work)
@@ -111,15 +117,15 @@ async def delete_attribute(
     request: Request, path: str, name: Name, zarr_format: Format = None
 ) -> Response:
     """Remove one attribute, which must exist."""
-    node, form = NodeRef(path, zarr_format), typed_messages.form_for(request)
+    node, media_type = NodeRef(path, zarr_format), typed_messages.accepted(request)
 
     def without(old: Attributes) -> Attributes:
         return _having(old, name, path).patched(Attributes({}), [name])
 
-    revision = await context.run(
-        request, lambda call: _change(call, node, ("delete", name), without)
+    revision = await context.in_thread(
+        lambda: _change(context.authenticate(request), node, ("delete", name), without)
     )
-    return typed_messages.reply(request, {"revision": revision}, form)
+    return typed_messages.response({"revision": revision}, media_type)
 
 
 async def _read(
@@ -128,23 +134,21 @@ async def _read(
     zarr_format: int | None,
     message: Callable[[Attributes, str], dict[str, Any]],
 ) -> Response:
-    node, form = NodeRef(path, zarr_format), typed_messages.form_for(request)
+    def load(caller: Context, media_type: str) -> dict[str, Any]:
+        found = metadata.load_attributes(caller.database, caller.scope, NodeRef(path, zarr_format))
+        return message(found, media_type)
 
-    def work(call: Call) -> Response:
-        found = metadata.load_attributes(call.database, call.scope, node)
-        return typed_messages.reply(request, message(found, form), form)
-
-    return await context.run(request, work, only="looks")
+    return await typed_messages.read(request, load)
 
 
 def _change(
-    call: Call, node: NodeRef, fingerprint: object, change: Callable[[Attributes], Attributes]
+    caller: Context, node: NodeRef, fingerprint: object, change: Callable[[Attributes], Attributes]
 ) -> int | None:
-    return metadata.change_attributes(call.database, call.origin, node, fingerprint, change)
+    return metadata.change_attributes(caller.database, caller.origin, node, fingerprint, change)
 
 
 def _given(values: dict[str, Any], types: dict[str, Any]) -> Attributes:
-    """Attributes from a request, checked against their types and in the one stored spelling."""
+    """Check a request's attributes against their types, and return them as they are stored."""
     return Attributes.of(Attributes(values, types).values())
 
 

@@ -1,4 +1,4 @@
-"""Many reads, or many writes, in one request."""
+"""Routes that read or write many keys in one request."""
 
 from collections.abc import Buffer, Iterator
 from functools import partial
@@ -14,22 +14,15 @@ from zarrbase.blobs.packer import Location
 from zarrbase.blobs.reader import Part, count_pieces
 from zarrbase.blobs.storage import Remote
 from zarrbase.catalog.read import key_values
-from zarrbase.catalog.write import linked_files
 from zarrbase.catalog.write.uploads import BatchUpload
 from zarrbase.formats import shards
 from zarrbase.formats.wire import batch, ranges
-from zarrbase.server.http import context, envelopes, responses, routes
-from zarrbase.server.http.context import Call
+from zarrbase.server.http import bodies, context, plain_routes, responses, routes, streams
+from zarrbase.server.http.context import Caller, Context
 
 router = routes.router("Batches")
 
 _FRAMED = {"content": {batch.MEDIA_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
-
-
-class Linking(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The absolute paths of files on the server's machine, by key."""
-
-    files: dict[str, str]
 
 
 def _read_request_schema() -> dict[str, Any]:
@@ -43,63 +36,50 @@ def _read_request_schema() -> dict[str, Any]:
     "/batch/read",
     response_class=Response,
     responses={200: {"description": "A header, then the bytes in segments", **_FRAMED}},
-    openapi_extra=routes.scoped({"requestBody": {"required": True, **_read_request_schema()}}),
+    openapi_extra=plain_routes.scoped(
+        {"requestBody": {"required": True, **_read_request_schema()}}
+    ),
 )
 async def read_batch(request: Request) -> Response:
-    """Read keys, or ranges of them, as they all were at one moment."""
-    work = partial(_read, request.state.remote)
-    return await context.run_with_body(
-        request, "the batch", limits.BATCH_HEADER_BYTES, work, only="looks"
-    )
+    """Read keys, or ranges of them, all from one version."""
+    body = await bodies.read(request, limits.BATCH_HEADER_BYTES, "the batch")
+    read = partial(_read, request.app.state.remote, body)
+    return await context.in_thread(context.read_as_caller, request, read)
 
 
 @router.post(
     "/batch/write",
     response_model=responses.Committed,
-    openapi_extra=routes.scoped({"requestBody": {"required": True, **_FRAMED}}, reads=False),
+    openapi_extra=plain_routes.scoped({"requestBody": {"required": True, **_FRAMED}}, reads=False),
 )
 async def write_batch(request: Request) -> Response:
     """Set and delete keys as one revision: all of them, or none."""
-    published = await context.stream_into(request, BatchUpload(context.catalog_of(request)))
-    return responses.json_reply(batch.WriteReply(published.revision, published.joined))
+    published = await bodies.stream_into(request, BatchUpload(context.catalog_of(request)))
+    return _json(batch.WriteReply(published.revision, published.joined))
 
 
-@router.post(
-    "/links",
-    response_model=responses.Committed,
-    openapi_extra=routes.scoped(envelopes.openapi(Linking), reads=False),
-)
-async def link_files(request: Request) -> Response:
-    """Point keys at files under the server's link roots: all of them, or none."""
-    return await envelopes.answer_body(
-        request,
-        Linking,
-        lambda c, asked: responses.Committed(linked_files.link(c.catalog, c.origin, asked.files)),
-    )
-
-
-@router.post("/uploads", responses={200: {"content": {"application/json": {}}}})
-async def offer_slots(
-    request: Request, count: Annotated[int, Query(ge=1, le=1000)] = 1
+@router.post("/uploads")
+def offer_slots(
+    request: Request, caller: Caller, count: Annotated[int, Query(ge=1, le=1000)] = 1
 ) -> Response:
     """Give URLs at which to put large values straight in the bucket, for a batch write to name."""
-
-    def work(call: Call) -> batch.Slots:
-        call.rights.require_writer()
-        remote = request.state.remote
-        return batch.Slots(presigned.for_writing(remote, count) if remote else [])
-
-    return await envelopes.answer(request, work)
+    caller.rights.require_writer()
+    remote = request.app.state.remote
+    return _json(batch.Slots(presigned.for_writing(remote, count) if remote else []))
 
 
-def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
+def _json(message: msgspec.Struct) -> Response:
+    return Response(msgspec.json.encode(message), media_type="application/json")
+
+
+def _read(remote: Remote | None, body: bytes, caller: Context) -> Response:
     asked = batch.parse(body, batch.ReadRequest)
     limits.check("the batch", len(asked.reads) + len(asked.arrays), limits.BATCH_KEYS, "keys")
     names = [read.key for read in asked.reads]
     values, gone = key_values.find_within(
-        call.database, call.scope, names, asked.view, asked.arrays
+        caller.database, caller.scope, names, asked.view, asked.arrays
     )
-    indexes = _shard_indexes(call, asked.reads, values)
+    indexes = _shard_indexes(caller, asked.reads, values)
     found: list[batch.Found | None] = []
     wanted: list[Part | bytes] = []
     length = held = 0
@@ -134,12 +114,12 @@ def _read(remote: Remote | None, call: Call, body: bytes) -> Response:
     header = batch.frame(batch.ReadReply(found, gone))
     # With a length, the server need not copy each piece to frame it.
     headers = {"content-type": batch.MEDIA_TYPE, "content-length": str(len(header) + length)}
-    rounds = _segments(header, key_values.read(call.catalog, wanted))
-    return responses.stream_reply(rounds, length, 200, headers, batch.error_segment)
+    rounds = _segments(header, key_values.read(caller.catalog, wanted))
+    return streams.response(rounds, length, 200, headers, batch.error_segment)
 
 
 def _direct(remote: Remote, value: key_values.Value, spans: list[range]) -> batch.Direct | None:
-    """Where in the bucket to fetch all the spans at once, unless they are small or far apart."""
+    """Return a signed URL that covers all the spans, unless they are small or far apart."""
     if not spans or not isinstance(value.content, Location):
         return None
     whole = range(spans[0].start, spans[-1].stop)
@@ -148,14 +128,14 @@ def _direct(remote: Remote, value: key_values.Value, spans: list[range]) -> batc
 
 
 def _shard_indexes(
-    call: Call, reads: list[batch.Read], values: dict[str, key_values.Value]
+    caller: Context, reads: list[batch.Read], values: dict[str, key_values.Value]
 ) -> Iterator[bytes]:
-    """The index for each read that has entries and whose shard exists. They are read together."""
+    """Yield the shard index for each read that names inner chunks of a shard that exists."""
     asked = [(r, values[r.key]) for r in reads if r.entries is not None and r.key in values]
     places = [(value, ranges.clamp(read.start, read.stop, value.size)) for read, value in asked]
     key_values.check_documents(sum(len(positions) for _, positions in places))
     parts = [value.part(positions) for value, positions in places]
-    pieces = chain.from_iterable(key_values.read(call.catalog, parts))
+    pieces = chain.from_iterable(key_values.read(caller.catalog, parts))
     for part in parts:
         yield b"".join(islice(pieces, count_pieces(part)))
 

@@ -1,30 +1,22 @@
-"""The past: its events, its revisions and its tags."""
+"""Routes for the history, revisions and tags."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-import msgspec
-from fastapi import Query, Request, Response
+from fastapi import Query, Response
 
-from zarrbase import limits
 from zarrbase.catalog.read import scopes
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.versions import history, tags
 from zarrbase.formats.wire.reports import Tag
-from zarrbase.server.api.folders import After, Folder, Limit
-from zarrbase.server.http import envelopes, routes
-from zarrbase.server.http.envelopes import answer
+from zarrbase.server.api.parameters import After, Body, Folder, Limit, text_of
+from zarrbase.server.http import routes
+from zarrbase.server.http.context import AS_OF, Caller
+from zarrbase.server.http.responses import ApiResponse, page_of_json
 
 router = routes.router("History")
 
-AsOf = Annotated[
-    str | None, Query(description="A revision's number, a time in ISO 8601, or a tag.")
-]
-_EVENT = {
-    "type": "object",
-    "description": "revision, before, time, action, author, message, path, source, as_of, "
-    "changes, has_more and chunks",
-}
+AsOf = Annotated[str | None, Query(description=AS_OF)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +26,8 @@ class Pinned:
     revision: int
 
 
-class Tagging(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """By default the tag is for the present."""
+class NewTag(Body):
+    """A tag to make. Without `as_of`, it names the present."""
 
     path: str
     name: str
@@ -43,53 +35,40 @@ class Tagging(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     message: str | None = None
 
 
-@router.get("/history", openapi_extra=envelopes.openapi(None, envelopes.page_of(_EVENT)))
-async def list_events(
-    request: Request,
-    path: Folder = "",
-    after: After = "",
-    limit: Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)] = 100,
+@router.get("/history", response_model=Page[dict[str, Any]])
+def list_events(
+    caller: Caller, path: Folder = "", after: After = "", limit: Limit = 100
 ) -> Response:
-    """List who changed what at and under a path, the latest first."""
-    return await answer(
-        request,
-        lambda c: envelopes.spliced(history.list_events(c.database, c.rights, path, after, limit)),
-    )
+    """List who changed what at and under a path, the latest first.
+
+    An event has a revision, before, time, action, author, message, path, source, as_of, changes,
+    has_more and chunks.
+    """
+    return page_of_json(history.list_events(caller.database, caller.rights, path, after, limit))
 
 
 @router.get("/revision", response_model=Pinned)
-async def pin_revision(request: Request, path: Folder = "", as_of: AsOf = None) -> Response:
-    """Give the revision for a moment, or the latest, to read a folder as it was then."""
-    return await answer(
-        request, lambda call: Pinned(scopes.pin(call.database, call.rights, as_of, path))
-    )
+def pin_revision(caller: Caller, path: Folder = "", as_of: AsOf = None) -> Response:
+    """Give the revision of a version, or the latest, at which a folder can be read."""
+    return ApiResponse(Pinned(scopes.pin(caller.database, caller.rights, as_of, path)))
 
 
 @router.get("/tags", response_model=Page[Tag])
-async def list_tags(
-    request: Request, path: Folder = "", after: After = "", limit: Limit = 1000
+def list_tags(
+    caller: Caller, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the tags on a folder, above it and under it."""
-    return await answer(
-        request, lambda call: tags.list_tags(call.database, call.rights, path, after, limit)
-    )
+    return ApiResponse(tags.list_tags(caller.database, caller.rights, path, after, limit))
 
 
-@router.post("/tags", response_model=Tag, openapi_extra=envelopes.openapi(Tagging))
-async def add_tag(request: Request) -> Response:
-    """Name a folder as it is or was, and keep that for good."""
-    return await envelopes.answer_body(
-        request,
-        Tagging,
-        lambda c, t: tags.add(c.database, c.saying(t.message), t.path, t.name, text_of(t.as_of)),
-    )
+@router.post("/tags", response_model=Tag)
+def add_tag(caller: Caller, body: NewTag) -> Response:
+    """Name a version of a folder, and keep it for good."""
+    origin, as_of = caller.with_message(body.message), text_of(body.as_of)
+    return ApiResponse(tags.add(caller.database, origin, body.path, body.name, as_of))
 
 
 @router.delete("/tags", response_model=Tag)
-async def delete_tag(request: Request, path: Folder, name: str) -> Response:
-    """Remove a tag, and let what only it kept expire."""
-    return await answer(request, lambda call: tags.delete(call.database, call.origin, path, name))
-
-
-def text_of(as_of: int | str | None) -> str | None:
-    return None if as_of is None else str(as_of)
+def delete_tag(caller: Caller, path: Folder, name: str) -> Response:
+    """Remove a tag. The data that only this tag kept can then expire."""
+    return ApiResponse(tags.delete(caller.database, caller.origin, path, name))

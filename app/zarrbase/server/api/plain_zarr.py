@@ -1,7 +1,8 @@
-"""Plain Zarr over HTTP, for any language."""
+"""Routes that serve plain Zarr over HTTP, for any language."""
 
 import re
 import secrets
+from functools import partial
 
 from fastapi import Request, Response
 
@@ -15,8 +16,8 @@ from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.wire import ranges
 from zarrbase.formats.wire.batch import View
 from zarrbase.formats.wire.ranges import Precondition
-from zarrbase.server.http import context, cors, responses, routes
-from zarrbase.server.http.context import Call
+from zarrbase.server.http import bodies, context, cors, errors, plain_routes, routes, streams
+from zarrbase.server.http.context import Context
 
 router = routes.router("Plain Zarr", "/zarr")
 
@@ -31,16 +32,16 @@ _HEADERS = {
 
 
 def _headers(*names: str) -> dict[str, object]:
-    """Documents headers that routes read for themselves, which is faster than injection."""
+    """Return an `openapi_extra` that declares headers which the endpoint reads for itself."""
     return {
         "parameters": [{"name": n, "in": "header", "schema": {"type": "string"}} for n in names]
     }
 
 
-_WRITE = routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"), reads=False)
+_WRITE = plain_routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"), reads=False)
 
 
-@router.head(f"/{routes.KEY}", operation_id="describe_value", openapi_extra=routes.scoped())
+@router.head(f"/{routes.KEY}", operation_id="describe_value", openapi_extra=plain_routes.scoped())
 @router.get(
     f"/{routes.KEY}",
     response_class=Response,
@@ -49,15 +50,17 @@ _WRITE = routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"),
         206: {"description": "The ranges asked for"},
         304: {"description": "The value has the ETag in If-None-Match"},
     },
-    openapi_extra=routes.scoped(_headers("Range", "If-Range", "If-Match", "If-None-Match")),
+    openapi_extra=plain_routes.scoped(_headers("Range", "If-Range", "If-Match", "If-None-Match")),
 )
 async def get_value(request: Request, key: str) -> Response:
     """Read a value. A metadata document is always strict JSON."""
-    reply = context.run(request, lambda call: send_value(call, request, key), only="looks")
+    reply = context.in_thread(context.read_as_caller, request, partial(send_value, request, key))
     return await (reply if context.bearer_of(request) else cors.for_any_page(reply))
 
 
-@router.options(f"/{routes.KEY}", status_code=204, openapi_extra=routes.scoped({"security": []}))
+@router.options(
+    f"/{routes.KEY}", status_code=204, openapi_extra=plain_routes.scoped({"security": []})
+)
 async def allow_public_value(request: Request, key: str) -> Response:
     """Tell a browser that any page may read the public folders."""
     return cors.preflight()
@@ -73,10 +76,10 @@ async def put_value(request: Request, key: str) -> Response:
     upload = ValueUpload(
         context.catalog_of(request),
         key,
-        context.announced_length(request),
+        bodies.announced_length(request),
         _write_precondition(request),
     )
-    [checksum] = (await context.stream_into(request, upload)).checksums
+    [checksum] = (await bodies.stream_into(request, upload)).checksums
     headers = {} if checksum is None else {"etag": etag_of(checksum)}
     return Response(status_code=204, headers=headers)
 
@@ -86,12 +89,17 @@ async def delete_value(request: Request, key: str) -> Response:
     """Delete one key, if it exists."""
     key = keys.check_key(key)
     change = Change(key, None, precondition=_write_precondition(request))
-    await context.run(request, lambda call: writer.publish(call.database, call.origin, [change]))
+
+    def delete() -> None:
+        caller = context.authenticate(request)
+        writer.publish(caller.database, caller.origin, [change])
+
+    await context.in_thread(delete)
     return Response(status_code=204)
 
 
 def _write_precondition(request: Request) -> Precondition:
-    """A write replaces a group's own document, whatever has happened to its members."""
+    """Return a write's condition. Of a consolidated ETag, only the group's own part counts."""
     if_match = request.headers.get("if-match")
     own = None if if_match is None else re.sub(r'\+[0-9a-f]{16}"', '"', if_match)
     return Precondition(own, request.headers.get("if-none-match"))
@@ -104,11 +112,14 @@ def _etag(value: key_values.Value) -> str:
     return etag
 
 
-def send_value(call: Call, request: Request, key: str) -> Response:
+def send_value(request: Request, key: str, caller: Context) -> Response:
+    """Respond to a GET or HEAD of a key, following its Range and conditional headers."""
     is_folder = not key or key.endswith("/")
     # With no listing, a viewer would take a group that is not consolidated for an empty one.
-    view: View = "shared" if call.rights.is_guest else "plain"
-    value = None if is_folder else key_values.find(call.database, call.scope, [key], view).get(key)
+    view: View = "shared" if caller.rights.is_guest else "plain"
+    value = (
+        None if is_folder else key_values.find(caller.database, caller.scope, [key], view).get(key)
+    )
     if value is None:
         raise NotFoundError(f"there is no value at {key!r}")
     etag, asked = _etag(value), request.headers
@@ -126,12 +137,12 @@ def send_value(call: Call, request: Request, key: str) -> Response:
         try:
             spans = ranges.parse_range_header(asked["range"], value.size, key)
         except RangeError as error:
-            return responses.error_reply(error, {"content-range": f"bytes */{value.size}"})
-    return _send(call, value, spans, headers)
+            return errors.response_for(error, {"content-range": f"bytes */{value.size}"})
+    return _send(caller, value, spans, headers)
 
 
 def _send(
-    call: Call, value: key_values.Value, spans: list[range] | None, headers: dict[str, str]
+    caller: Context, value: key_values.Value, spans: list[range] | None, headers: dict[str, str]
 ) -> Response:
     def content_range(span: range) -> str:
         return f"bytes {span.start}-{span.stop - 1}/{value.size}"
@@ -148,5 +159,5 @@ def _send(
         headers["content-type"] = f"multipart/byteranges; boundary={boundary}"
     length = sum(len(part if isinstance(part, bytes) else part.positions) for part in parts)
     headers["content-length"] = str(length)
-    rounds = key_values.read(call.catalog, parts)
-    return responses.stream_reply(rounds, length, 206 if spans else 200, headers)
+    rounds = key_values.read(caller.catalog, parts)
+    return streams.response(rounds, length, 206 if spans else 200, headers)

@@ -1,4 +1,4 @@
-"""Read-only links, for viewers and tools that cannot send a header."""
+"""Routes for read-only share links, for viewers and tools that cannot send a header."""
 
 from fastapi import Request, Response
 
@@ -6,26 +6,27 @@ from zarrbase.catalog.auth import authentication
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.formats import keys
 from zarrbase.server.api import plain_zarr
-from zarrbase.server.http import context, cors, routes
+from zarrbase.server.http import context, cors, plain_routes, routes
+from zarrbase.server.http.context import Context
 
-router = routes.router("Links", "/share")
+router = routes.router("Share links", "/share")
 
 _ROUTE = f"/{{secret}}/{routes.KEY}"
-_OPEN = routes.scoped({"security": []})
+_OPEN = plain_routes.scoped({"security": []})
 
 
 @router.head(_ROUTE, operation_id="describe_shared_value", openapi_extra=_OPEN)
 @router.get(_ROUTE, openapi_extra=_OPEN)
 async def get_shared_value(request: Request, secret: str, key: str) -> Response:
-    """As `/zarr`, with the key relative to the link's folder."""
+    """Read a value as `/zarr` does, with the key relative to the share link's folder."""
     catalog = context.catalog_of(request)
 
     def work() -> Response:
         user = authentication.user_of_token(
             catalog.database, authentication.hash_of(secret), is_link=True
         )
-        call = context.Call(catalog, Origin(user), request.scope.get(context.TREE, {}).get("as_of"))
-        return plain_zarr.send_value(call, request, keys.prefix_of(user.rights.within) + key)
+        caller = Context(catalog, Origin(user), request.query_params.get("as_of"))
+        return plain_zarr.send_value(request, keys.prefix_of(user.rights.within) + key, caller)
 
     return await cors.for_any_page(context.in_thread(work))
 

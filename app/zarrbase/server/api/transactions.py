@@ -1,26 +1,23 @@
-"""Beginning and ending transactions. Other routes work within one if given its id."""
+"""Routes that begin and end transactions. Other routes work within one if given its id."""
 
 from dataclasses import replace
 
-import msgspec
-from fastapi import Request, Response
+from fastapi import Response
 
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.versions import open_transactions, transactions
-from zarrbase.catalog.versions.transactions import NewTransaction
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import InvalidError
 from zarrbase.formats.wire.reports import OpenTransaction
-from zarrbase.server.api.folders import Folder
+from zarrbase.server.api.parameters import Body, Folder
 from zarrbase.server.http import routes
-from zarrbase.server.http.context import Call
-from zarrbase.server.http.envelopes import answer, answer_body, openapi
-from zarrbase.server.http.responses import Committed
+from zarrbase.server.http.context import Caller, Context
+from zarrbase.server.http.responses import ApiResponse, Committed
 
 router = routes.router("Transactions")
 
 
-class Begin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Begin(Body):
     """The transaction reads and writes under `path`. An open one with this `resume` is reused."""
 
     path: str
@@ -29,40 +26,33 @@ class Begin(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @router.get("/transactions", response_model=Page[OpenTransaction])
-async def list_transactions(request: Request, path: Folder = "") -> Response:
+def list_transactions(caller: Caller, path: Folder = "") -> Response:
     """List your open transactions, and those in the folders that you administer."""
-    return await answer(
-        request, lambda c: Page(open_transactions.list_open(c.database, c.rights, path), None)
-    )
+    found = open_transactions.list_open(caller.database, caller.rights, path)
+    return ApiResponse(Page(found, None))
 
 
-@router.post("/transactions", response_model=NewTransaction, openapi_extra=openapi(Begin))
-async def begin_transaction(request: Request) -> Response:
+@router.post("/transactions", response_model=transactions.NewTransaction)
+def begin_transaction(caller: Caller, body: Begin) -> Response:
     """Begin a transaction. Pass its id as `transaction` to read and write within it."""
-    return await answer_body(
-        request,
-        Begin,
-        lambda c, b: transactions.begin(c.database, c.saying(b.message), b.path, b.resume),
-    )
+    origin = caller.with_message(body.message)
+    return ApiResponse(transactions.begin(caller.database, origin, body.path, body.resume))
 
 
 @router.post("/transactions/{transaction}/commit", response_model=Committed)
-async def commit_transaction(request: Request, transaction: str) -> Response:
-    """Publish all its writes as one revision. It is safe to repeat."""
-    return await answer(
-        request, lambda c: Committed(transactions.commit(c.database, _within(c, transaction)))
-    )
+def commit_transaction(caller: Caller, transaction: str) -> Response:
+    """Publish all of a transaction's writes as one revision. It is safe to repeat."""
+    revision = transactions.commit(caller.database, _within(caller, transaction))
+    return ApiResponse(Committed(revision))
 
 
 @router.delete("/transactions/{transaction}", response_model=Committed)
-async def abort_transaction(request: Request, transaction: str) -> Response:
-    """Drop its writes. The reply has a revision only if it had been committed before."""
-    return await answer(
-        request, lambda c: Committed(transactions.abort(c.database, _within(c, transaction)))
-    )
+def abort_transaction(caller: Caller, transaction: str) -> Response:
+    """Drop a transaction's writes. The response has a revision only if it had been committed."""
+    return ApiResponse(Committed(transactions.abort(caller.database, _within(caller, transaction))))
 
 
-def _within(call: Call, transaction: str) -> Origin:
+def _within(caller: Context, transaction: str) -> Origin:
     if not transaction.isalnum():
-        raise InvalidError(f"{transaction!r} is no transaction's id")
-    return replace(call.origin, transaction=transaction)
+        raise InvalidError(f"{transaction!r} is not the id of a transaction")
+    return replace(caller.origin, transaction=transaction)

@@ -1,11 +1,11 @@
-"""Letting any web page read what needs no token: links and public folders."""
+"""CORS headers that let any web page read share links and public folders."""
 
 from collections.abc import Awaitable
 
 from fastapi import Response
 
 from zarrbase.errors import ZarrbaseError
-from zarrbase.server.http import responses
+from zarrbase.server.http import errors
 
 _HEADERS = {
     "access-control-allow-origin": "*",
@@ -23,7 +23,7 @@ async def for_any_page(reply: Awaitable[Response]) -> Response:
     try:
         response = await reply
     except ZarrbaseError as error:  # A viewer must see the 404 of an absent chunk.
-        response = responses.error_reply(responses.reported(error))
+        response = errors.response_for(errors.reported(error))
     response.headers.update(_HEADERS)
     return response
 

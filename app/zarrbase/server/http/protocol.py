@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, which by itself takes a request's head of any length."""
+"""uvicorn's HTTP protocol, with limits on the length of a request's URL and headers."""
 
 from http import HTTPStatus
 

@@ -1,39 +1,21 @@
-"""Replies: JSON, the one error shape, and bodies that stream from blobs."""
+"""The API's responses, as JSON or another encoding, compressed if the client accepts that."""
 
-from collections.abc import AsyncIterator, Buffer, Callable, Iterator, Mapping, Sequence
+import gzip
+import re
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
-from starlette.exceptions import HTTPException
+import orjson
+from fastapi import Response
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
 
-from zarrbase import errors
-from zarrbase.errors import ZarrbaseError
+from zarrbase.catalog.read.listings import Page
 from zarrbase.server.http.context import in_thread
-from zarrbase.server.http.telemetry import log, request_id
 
-_JOIN_BELOW = 64 << 10
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    code: str
-    message: str
-    position: int | None = None  # Where a query is wrong.
-    # What a conflict is about, and with whom.
-    path: str | None = None
-    field: str | None = None
-    author: str | None = None
-    chunk: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """The body of every error. `code` is stable; `message` is for people."""
-
-    error: Problem
+_GZIP_FROM_BYTES, _THREAD_FROM_BYTES = 1024, 64 << 10
+_HEADERS = {"vary": "Accept, Accept-Encoding", "cache-control": "no-store"}
+_WEIGHT = re.compile(r";\s*q=([01](?:\.\d{0,3})?)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,97 +25,44 @@ class Committed:
     revision: int | None
 
 
-FAILURES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Failure, "description": "The request is refused"},
-    "5XX": {"model": Failure, "description": "The server, its database or its storage failed"},
-}
+class ApiResponse(Response):
+    """A response with bytes that are encoded already, or with a dataclass or dict as JSON.
 
-
-def json_reply(content: object) -> Response:
-    return Response(msgspec.json.encode(content), media_type="application/json")
-
-
-def reported(error: ZarrbaseError) -> ZarrbaseError:
-    """Log a failure of the server's. What a driver said of its hosts stays in the log."""
-    if error.status >= 500:
-        log.error("%s: %s", error.code, error)
-    what, has_cause, _ = str(error).partition(" failed: ")
-    if has_cause and isinstance(error, errors.UnavailableError):
-        return errors.UnavailableError(_failed(what))
-    return error
-
-
-def _failed(what: str) -> str:
-    return f"{what} failed; the server's log has the cause, at request {request_id.get()}"
-
-
-def error_reply(error: ZarrbaseError, headers: Mapping[str, str] | None = None) -> Response:
-    if isinstance(error, errors.AuthenticationError):
-        headers = {"www-authenticate": "Bearer"}
-    return Response(error.to_json(), error.status, headers, "application/json")
-
-
-def stream_reply(
-    rounds: Iterator[Sequence[Buffer]],
-    length: int,
-    status: int,
-    headers: Mapping[str, str],
-    on_error: Callable[[ZarrbaseError], bytes] | None = None,
-) -> Response:
-    """Send `rounds`, which hold about `length` bytes. Call it off the event loop.
-
-    The first round is read here, so that most failures are ordinary error replies. After a later
-    one, any bytes of `on_error` follow, and the connection is cut.
+    Users' attribute values must come as bytes: orjson would turn NaN into null, and it refuses
+    integers over 64 bits and lone surrogates.
     """
-    first = next(rounds)
-    if length <= _JOIN_BELOW * 16:
-        later = [piece for pieces in rounds for piece in pieces]
-        return Response(b"".join([*first, *later]), status, headers)
-    return StreamingResponse(_stream(first, rounds, on_error), status, headers)
+
+    def __init__(self, content: object, media_type: str = "application/json") -> None:
+        super().__init__(content, headers=_HEADERS, media_type=media_type)
+
+    def render(self, content: Any) -> bytes:
+        is_encoded = isinstance(content, bytes)
+        return bytes(content) if is_encoded else orjson.dumps(content, option=orjson.OPT_UTC_Z)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = len(self.body)
+        if size >= _GZIP_FROM_BYTES and weights(Headers(scope=scope), "accept-encoding").get(
+            "gzip"
+        ):
+            is_short = size < _THREAD_FROM_BYTES
+            self.body = self._gzipped() if is_short else await in_thread(self._gzipped)
+            self.headers.update({"content-encoding": "gzip", "content-length": str(len(self.body))})
+        await super().__call__(scope, receive, send)
+
+    def _gzipped(self) -> bytes:
+        return gzip.compress(self.body, 1, mtime=0)
 
 
-async def _stream(
-    pieces: Sequence[Buffer] | None,
-    rounds: Iterator[Sequence[Buffer]],
-    on_error: Callable[[ZarrbaseError], bytes] | None,
-) -> AsyncIterator[bytes | memoryview]:
-    try:
-        while pieces is not None:
-            ahead = in_thread(lambda: next(rounds, None))
-            try:
-                for piece in _joined(pieces):
-                    yield piece
-                pieces = await ahead
-            finally:
-                ahead.cancel()
-    except ZarrbaseError as error:
-        told = reported(error)
-        if on_error is not None:
-            yield on_error(told)
-        raise
+def page_of_json(page: Page[str]) -> ApiResponse:
+    """Return a page whose items are JSON text already."""
+    items = f"[{','.join(page.items)}]"
+    return ApiResponse({"items": orjson.Fragment(items), "next": page.next})
 
 
-def _joined(pieces: Sequence[Buffer]) -> Iterator[bytes | memoryview]:
-    """Long pieces as they are, and runs of short ones in one write."""
-    short: list[Buffer] = []
-    for piece in (memoryview(piece) for piece in pieces):
-        if len(piece) < _JOIN_BELOW:
-            short.append(piece)
-        else:
-            yield from (b"".join(short), piece) if short else (piece,)
-            short = []
-    if short:
-        yield b"".join(short)
-
-
-def error_of(request: Request, error: Exception) -> ZarrbaseError:
-    """What to tell the caller of any failure."""
-    if isinstance(error, ZarrbaseError):
-        return error
-    if isinstance(error, MemoryError):
-        return errors.LimitError("the request is over the limit of the server's memory")
-    if isinstance(error, HTTPException):
-        kinds = {404: errors.RouteError, 405: errors.MethodError}
-        kind = kinds.get(error.status_code, errors.InvalidError)
-        return kind(f"{request.method} {request.url.path}: {error.detail}")
-    return ZarrbaseError(_failed("the request"))
+def weights(headers: Headers, name: str) -> dict[str, float]:
+    """Return the weight of each choice in a header such as Accept."""
+    found = {}
+    for item in filter(None, headers.get(name, "").lower().split(",")):
+        weight = _WEIGHT.search(item)
+        found[item.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
+    return found

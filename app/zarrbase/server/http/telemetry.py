@@ -1,6 +1,5 @@
-"""What surrounds every request: its id, its line in the log, and its share of the metrics."""
+"""Request ids, the JSON log and the Prometheus metrics."""
 
-import json
 import logging
 import os
 import random
@@ -11,9 +10,12 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+import orjson
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from zarrbase.errors import ZarrbaseError
 
 log = logging.getLogger("zarrbase")
 request_id = ContextVar("zarrbase request", default="")
@@ -43,32 +45,38 @@ class JsonLines(logging.Formatter):
             **getattr(record, "facts", {}),
             "traceback": record.exc_info and self.formatException(record.exc_info),
         }
-        return json.dumps({name: value for name, value in line.items() if value not in (None, "")})
+        shown = {name: _encodable(value) for name, value in line.items() if value not in (None, "")}
+        return orjson.dumps(shown).decode()
 
 
-class Observed:
-    """It also puts a request under `prefix`, whether or not a proxy has taken that off."""
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonLines}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"]},
+    "loggers": {"zarrbase": {"level": "INFO"}},
+}
 
-    def __init__(self, app: ASGIApp, prefix: str, logs_all: bool) -> None:
-        self._app, self._prefix, self._logs_all = app, prefix, logs_all
+
+class Telemetry:
+    """Middleware that gives each request an id, counts it, and logs it if it fails or is slow."""
+
+    def __init__(self, app: ASGIApp, logs_all: bool) -> None:
+        self._app, self._logs_all = app, logs_all
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if self._prefix:
-            scope["root_path"] = self._prefix
-            if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
-                scope["path"] = self._prefix + scope["path"]
-            scope["path"] += "/" * (scope["path"] == self._prefix)
         request_id.set(name := _id_of(scope))
         status, received, sent, start = 500, 0, 0, time.perf_counter()
 
-        async def taking() -> Message:
+        async def counting_receive() -> Message:
             nonlocal received
             received += len((message := await receive()).get("body", b""))
             return message
 
-        async def giving(message: Message) -> None:
+        async def counting_send(message: Message) -> None:
             nonlocal status, sent
             if "status" in message:
                 status = message["status"]
@@ -77,7 +85,9 @@ class Observed:
             await send(message)
 
         try:
-            await self._app(scope, taking, giving)
+            await self._app(scope, counting_receive, counting_send)
+        except ZarrbaseError:
+            pass  # The error handler has answered it and logged it.
         except Exception:
             log.exception("the request failed")
         self._record(scope, status, time.perf_counter() - start, received, sent)
@@ -98,7 +108,7 @@ class Observed:
 
 
 def exposition() -> bytes:
-    """The metrics of all this server's workers."""
+    """Return the metrics of all this server's workers, in Prometheus's text format."""
     workers: Any = prometheus.REGISTRY
     if SHARED_FOLDER in os.environ:
         workers = multiprocess.MultiProcessCollector(None)  # type: ignore[no-untyped-call]
@@ -108,6 +118,11 @@ def exposition() -> bytes:
 @cache
 def _series(route: str, status: int) -> prometheus.Histogram:
     return _SECONDS.labels(route, status)
+
+
+def _encodable(value: object) -> object:
+    """Escape lone surrogates, which orjson refuses."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def _id_of(scope: Scope) -> str:

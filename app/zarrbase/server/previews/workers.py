@@ -1,19 +1,14 @@
-"""Drawing previews in processes of their own.
+"""The worker processes that draw previews.
 
-A preview runs users' bytes through codecs. One that swells, stalls or crashes then costs a process
-that serves nothing else.
+A preview runs users' bytes through codecs. A codec that runs out of memory, stalls or crashes then
+takes down only a process that serves nothing else.
 """
 
-import asyncio
 import faulthandler
-import multiprocessing
-import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Sequence
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 from pathlib import Path
 
@@ -24,31 +19,28 @@ from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.settings import Settings
 from zarrbase.formats import labels
 from zarrbase.server.previews.pictures import Picture
+from zarrbase.server.process_pool import ProcessPool
 
 _PROCESSES = 2
 
 
 class PreviewWorkers:
-    """The processes start with the first preview."""
+    """A pool of processes that starts with the first preview."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool = ProcessPool(_PROCESSES, _confine)
 
     async def picture_of(self, scope: Scope, path: str, at: Sequence[int]) -> Picture:
-        """Raises AccessError. Any other failure is a picture with a note."""
+        """Draw an array. Raises AccessError; any other failure gives a picture with a note."""
         scope.user.rights.require(READ, path)
-        context = multiprocessing.get_context("spawn")
-        pool = self._pool = self._pool or ProcessPoolExecutor(_PROCESSES, context, _confine)
         try:
-            return await asyncio.wrap_future(pool.submit(_paint, self._settings, scope, path, at))
+            return await self._pool.run(_draw, self._settings, scope, path, at)
         except BrokenProcessPool:
-            self._pool = None if self._pool is pool else self._pool
             return _nothing(f"reading it crashed, or took over {limits.PREVIEW_SECONDS} seconds")
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+        self._pool.close()
 
 
 def _confine() -> None:
@@ -58,8 +50,6 @@ def _confine() -> None:
 
     del codec_registry["pickle"]  # It would run a user's code.
     warnings.simplefilter("ignore")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
     if sys.platform == "linux":
         import resource
 
@@ -67,13 +57,7 @@ def _confine() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (used + limits.PREVIEW_MEMORY_BYTES,) * 2)
 
 
-def _leave_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(0)
-
-
-def _paint(settings: Settings, scope: Scope, path: str, at: Sequence[int]) -> Picture:
+def _draw(settings: Settings, scope: Scope, path: str, at: Sequence[int]) -> Picture:
     from zarrbase.server.previews import viewer
 
     faulthandler.dump_traceback_later(limits.PREVIEW_SECONDS, exit=True)

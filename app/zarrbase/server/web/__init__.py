@@ -14,17 +14,19 @@ from zarrbase.server.web import (
     sign_in,
 )
 
-RESOURCES = (node_pages, attributes, search, history, access, sign_in, assets)
+ROUTERS = [
+    module.router for module in (node_pages, attributes, search, history, access, sign_in, assets)
+]
 
 
 def wants_page(request: Request) -> bool:
-    """Whether it is for one of the pages, or a browser's for a URL that has no route."""
+    """Whether a request is for a page, or is a browser's request for a URL that has no route."""
     if route := request.scope.get("route"):
         return renderer.TAG in getattr(route, "tags", ())
     return "text/html" in request.headers.get("accept", "")
 
 
-def failure(request: Request, error: ZarrbaseError) -> Response:
+def error_page(request: Request, error: ZarrbaseError) -> Response:
     unsaved = request.scope.get(renderer.UNSAVED)
     if isinstance(error, AuthenticationError):
         return renderer.page(request, "sign-in", 401, next=renderer.here(request), unsaved=unsaved)

@@ -1,8 +1,8 @@
-"""A folder's grants and links, and one's own tokens."""
+"""The pages for a folder's grants and share links, and for one's own tokens."""
 
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Response
 
 from zarrbase.catalog.accounts import credentials, grants, principals
 from zarrbase.catalog.accounts.credentials import TokenRequest
@@ -12,67 +12,64 @@ from zarrbase.formats import keys
 from zarrbase.formats.wire.accounts import ROLES, Role
 from zarrbase.server.http import routes
 from zarrbase.server.web import visits
-from zarrbase.server.web.visits import Form, Visit
+from zarrbase.server.web.renderer import redirect
+from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit, Visitor
 
 router = visits.router()
 
 
 @router.get(f"/sharing/{routes.PATH}")
-async def sharing_page(request: Request, path: str, done: str = "") -> Response:
-    return await visits.show(request, lambda visit: _sharing(visit, path, done=done))
+def sharing_page(visit: Visitor, path: str, done: str = "") -> Response:
+    return _sharing(visit, path, done=done)
 
 
 @router.post(f"/sharing/{routes.PATH}")
-async def change_grant(request: Request, path: str) -> Response:
-    """Without a role, the grant is revoked."""
-
-    def work(visit: Visit, form: Form) -> str:
-        asked = visit.database, visit.origin, form["holder"].strip(), path
+def change_grant(visit: Submitter, form: PostedForm, path: str) -> Response:
+    """Grant the form's role, or revoke the grant if the form has no role."""
+    asked = visit.database, visit.origin, form["holder"].strip(), path
+    try:
         if "role" in form:
             grants.grant(*asked, _role(form))
         else:
             grants.revoke(*asked)
-        done = "granted" if "role" in form else "revoked"
-        return visit.url("sharing", keys.clean_path(path), done=done)
-
-    return await visits.act(request, work, lambda v, form, e: _sharing(v, path, form=form, error=e))
+    except ZarrbaseError as error:
+        return _sharing(visit, path, form=form, error=error)
+    done = "granted" if "role" in form else "revoked"
+    return redirect(visit.url("sharing", keys.clean_path(path), done=done))
 
 
 @router.post(f"/link/{routes.PATH}")
-async def create_link(request: Request, path: str) -> Response:
-    def work(visit: Visit, form: Form) -> Response:
-        wanted = TokenRequest(
-            name=form["name"], path=path, expires=form["expires"] or None, is_link=True
-        )
+def create_link(visit: Submitter, form: PostedForm, path: str) -> Response:
+    wanted = TokenRequest(None, form["name"], path, expires=form["expires"] or None, is_link=True)
+    try:
         return _sharing(visit, path, secret=f"{visit.address}/share/{_issue(visit, wanted)}")
-
-    return await visits.act(request, work, lambda visit, _, e: _sharing(visit, path, error=e))
+    except ZarrbaseError as error:
+        return _sharing(visit, path, error=error)
 
 
 @router.get("/tokens")
-async def tokens_page(request: Request, done: str = "") -> Response:
-    return await visits.show(request, lambda visit: _tokens(visit, done=done))
+def tokens_page(visit: Visitor, done: str = "") -> Response:
+    return _tokens(visit, done=done)
 
 
 @router.post("/tokens")
-async def create_token(request: Request) -> Response:
-    def work(visit: Visit, form: Form) -> Response:
-        wanted = TokenRequest(
-            None, form["name"], form["path"].strip(), _role(form), form["expires"] or None
-        )
-        return _tokens(visit, secret=_issue(visit, wanted))
-
-    return await visits.act(request, work, _refused)
+def create_token(visit: Submitter, form: PostedForm) -> Response:
+    path, expires = form["path"].strip(), form["expires"] or None
+    try:
+        secret = _issue(visit, TokenRequest(None, form["name"], path, _role(form), expires))
+    except ZarrbaseError as error:
+        return _tokens(visit, form=form, error=error)
+    return _tokens(visit, secret=secret)
 
 
 @router.post("/tokens/revoke")
-async def revoke_token(request: Request) -> Response:
-    def work(visit: Visit, form: Form) -> str:
-        ended = credentials.revoke(visit.database, visit.origin, form["id"])
-        view = ("sharing", ended.path) if form["view"] == "sharing" else ("tokens", None)
-        return visit.url(*view, done="revoked")
-
-    return await visits.act(request, work, _refused)
+def revoke_token(visit: Submitter, form: PostedForm) -> Response:
+    try:
+        revoked = credentials.revoke(visit.database, visit.origin, form["id"])
+    except ZarrbaseError as error:
+        return _tokens(visit, form=form, error=error)
+    view = ("sharing", revoked.path) if form["view"] == "sharing" else ("tokens", None)
+    return redirect(visit.url(*view, done="revoked"))
 
 
 def _sharing(visit: Visit, path: str, **context: Any) -> Response:
@@ -93,7 +90,7 @@ def _tokens(visit: Visit, **context: Any) -> Response:
 
 
 def _issue(visit: Visit, wanted: TokenRequest) -> str:
-    """Reloading the page must not make a second one."""
+    """Make a token unless one has this name, so that reloading the page makes no second one."""
     own = credentials.list_tokens(visit.database, visit.user, visit.user.name)
     if any(
         (token.name, token.path) == (wanted.name, keys.clean_path(wanted.path)) for token in own
@@ -102,10 +99,6 @@ def _issue(visit: Visit, wanted: TokenRequest) -> str:
             f"you have one named {wanted.name!r} for this folder; choose another name"
         )
     return credentials.issue(visit.database, visit.origin, wanted).secret
-
-
-def _refused(visit: Visit, form: Form, error: ZarrbaseError) -> Response:
-    return _tokens(visit, form=form, error=error)
 
 
 def _role(form: Form) -> Role:

@@ -2,7 +2,7 @@
 
 from importlib import resources
 
-from fastapi import Request, Response
+from fastapi import Response
 from xxhash import xxh3_64_hexdigest
 
 from zarrbase.errors import RouteError
@@ -17,7 +17,7 @@ VERSION = xxh3_64_hexdigest(b"".join(_FILES.values()))  # In their URLs, so cach
 
 
 @router.get("/{name}")
-async def get_asset(request: Request, name: str) -> Response:
+async def get_asset(name: str) -> Response:
     if name not in _FILES:
         raise RouteError(f"there is no asset {name!r}")
     return Response(_FILES[name], headers=_HEADERS, media_type=_TYPES[name])

@@ -1,8 +1,8 @@
-"""Editing an attribute in place. A change that someone made meanwhile is shown, never lost."""
+"""The form that edits an attribute. A change that someone made meanwhile is shown, never lost."""
 
 from dataclasses import replace
 
-from fastapi import Request, Response
+from fastapi import Response
 
 from zarrbase.catalog.versions import history
 from zarrbase.catalog.write import metadata
@@ -12,58 +12,55 @@ from zarrbase.formats import keys
 from zarrbase.server.http import routes
 from zarrbase.server.web import node_pages, page_items, visits
 from zarrbase.server.web.page_items import Draft
-from zarrbase.server.web.renderer import PAGE_ITEMS
-from zarrbase.server.web.visits import Form, Visit
+from zarrbase.server.web.renderer import PAGE_ITEMS, redirect
+from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit
 from zarrbase.values import text_input
 from zarrbase.values.typed import Attributes
 
 router = visits.router()
 
 
-class _Overtaken(ConflictError):
-    """`seen` is the attribute's present version."""
+class _ChangedMeanwhile(ConflictError):
+    """Someone else has changed the attribute. `seen` is the hash of its present value."""
 
     seen = ""
 
 
 @router.post(f"/edit/{routes.PATH}")
-async def edit(request: Request, path: str) -> Response:
+def edit(visit: Submitter, form: PostedForm, path: str) -> Response:
     """Set or remove one attribute, if it is still as the form saw it."""
-    path = keys.clean_path(path)
-
-    def work(visit: Visit, form: Form) -> str:
-        draft, is_removal = _draft(form), "remove" in form
+    path, draft, is_removal = keys.clean_path(path), _draft(form), "remove" in form
+    try:
         if not (draft.name or form["key"]):
             raise InvalidError("a new attribute needs a name")
-        new = (
-            Attributes({}) if is_removal else text_input.parse(draft.name, draft.value, draft.type)
-        )
-        place = 0
-
-        def change(old: Attributes) -> Attributes:
-            nonlocal place
-            now = page_items.version_of(old, draft.name)
-            if now not in (draft.seen, page_items.version_of(new, draft.name)):
-                (error := _Overtaken()).seen = now
-                raise error
-            place = [*old.plain, draft.name].index(draft.name) - is_removal
-            return old.patched(new, [draft.name] * is_removal)
-
-        metadata.change_attributes(visit.database, visit.origin, NodeRef(path), None, change)
-        start = max(place, 0) // PAGE_ITEMS * PAGE_ITEMS
-        done = "removed" if is_removal else "saved"
-        return f"{visit.url.node(path, done=done, start=start or None)}#attributes"
-
-    def again(visit: Visit, form: Form, error: ZarrbaseError) -> Response:
-        draft = _draft(form)
-        if isinstance(error, _Overtaken):
-            is_removal, seen = "remove" in form, error.seen
-            error = _explained(visit, path, draft, error, is_removal)
-            # After a removal, the form has no value of its user's, and so it takes the present one.
-            draft = Draft(draft.name) if is_removal else replace(draft, seen=seen)
+        start = _save(visit, path, draft, is_removal) // PAGE_ITEMS * PAGE_ITEMS
+    except _ChangedMeanwhile as conflict:
+        error = _explained(visit, path, draft, conflict, is_removal)
+        # After a removal the form has no value from its user, so it shows the present one.
+        draft = Draft(draft.name) if is_removal else replace(draft, seen=conflict.seen)
         return node_pages.node_page(visit, path, draft=draft, error=error)
+    except ZarrbaseError as error:
+        return node_pages.node_page(visit, path, draft=draft, error=error)
+    done = "removed" if is_removal else "saved"
+    return redirect(f"{visit.url.node(path, done=done, start=start or None)}#attributes")
 
-    return await visits.act(request, work, again)
+
+def _save(visit: Visit, path: str, draft: Draft, is_removal: bool) -> int:
+    """Store the edit, and return the attribute's place among the node's attributes."""
+    new = Attributes({}) if is_removal else text_input.parse(draft.name, draft.value, draft.type)
+    place = 0
+
+    def change(old: Attributes) -> Attributes:
+        nonlocal place
+        now = page_items.hash_of(old, draft.name)
+        if now not in (draft.seen, page_items.hash_of(new, draft.name)):
+            (error := _ChangedMeanwhile()).seen = now
+            raise error
+        place = [*old.plain, draft.name].index(draft.name) - is_removal
+        return old.patched(new, [draft.name] * is_removal)
+
+    metadata.change_attributes(visit.database, visit.origin, NodeRef(path), None, change)
+    return max(place, 0)
 
 
 def _draft(form: Form) -> Draft:
@@ -72,7 +69,7 @@ def _draft(form: Form) -> Draft:
 
 
 def _explained(
-    visit: Visit, path: str, draft: Draft, error: _Overtaken, is_removal: bool
+    visit: Visit, path: str, draft: Draft, error: _ChangedMeanwhile, is_removal: bool
 ) -> ConflictError:
     events = page_items.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
     authors = (

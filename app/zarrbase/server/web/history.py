@@ -1,9 +1,9 @@
-"""The history, its tags, and the trash."""
+"""The pages for the history, its tags and the trash."""
 
 from dataclasses import replace
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Response
 
 from zarrbase.catalog.auth.access import WRITE
 from zarrbase.catalog.read import scopes
@@ -13,8 +13,8 @@ from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server.http import routes
 from zarrbase.server.web import page_items, visits
-from zarrbase.server.web.renderer import PAGE_ITEMS
-from zarrbase.server.web.visits import Form, Visit
+from zarrbase.server.web.renderer import PAGE_ITEMS, redirect
+from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit, Visitor
 
 router = visits.router()
 
@@ -22,57 +22,52 @@ _EVENTS = 30
 
 
 @router.get(f"/history/{routes.PATH}")
-async def history_page(request: Request, path: str, after: str = "", done: str = "") -> Response:
-    return await visits.show(request, lambda visit: _history(visit, path, after, done=done))
+def history_page(visit: Visitor, path: str, after: str = "", done: str = "") -> Response:
+    return _history(visit, path, after, done=done)
 
 
 @router.post(f"/history/{routes.PATH}")
-async def go_back(request: Request, path: str) -> Response:
+def go_back(visit: Submitter, form: PostedForm, path: str) -> Response:
     """Return the folder to a revision, unless that would undo what the page did not show."""
-
-    def work(visit: Visit, form: Form) -> Response | str:
+    done = visit.url("history", keys.clean_path(path), done="restored")
+    try:
         asked = Restore(path, str(form.number("revision")), seen=form.number("seen"))
-        done = visit.url("history", keys.clean_path(path), done="restored")
         return _restore(visit, form, "history", asked, done)
-
-    return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
+    except ZarrbaseError as error:
+        return _history(visit, path, error=error)
 
 
 @router.post(f"/tag/{routes.PATH}")
-async def add_tag(request: Request, path: str) -> Response:
-    def work(visit: Visit, form: Form) -> str:
+def add_tag(visit: Submitter, form: PostedForm, path: str) -> Response:
+    try:
         tags.add(visit.database, visit.origin, path, form["name"].strip(), None)
-        return visit.url("history", keys.clean_path(path), done="tagged")
-
-    return await visits.act(request, work, lambda visit, _, e: _history(visit, path, error=e))
+    except ZarrbaseError as error:
+        return _history(visit, path, error=error)
+    return redirect(visit.url("history", keys.clean_path(path), done="tagged"))
 
 
 @router.get(f"/trash/{routes.PATH}")
-async def trash_page(request: Request, path: str, after: str = "", done: str = "") -> Response:
-    return await visits.show(request, lambda visit: _trash(visit, path, after, done=done))
+def trash_page(visit: Visitor, path: str, after: str = "", done: str = "") -> Response:
+    return _trash(visit, path, after, done=done)
 
 
 @router.post(f"/trash/{routes.PATH}")
-async def undelete(request: Request, path: str) -> Response:
-    def work(visit: Visit, form: Form) -> Response | str:
-        asked = Restore(path, deletion=form.number("revision"))
-        done = visit.url.node(keys.clean_path(path), done="restored")
-        return _restore(visit, form, "trash", asked, done)
-
-    def again(visit: Visit, _form: Form, error: ZarrbaseError) -> Response:
+def undelete(visit: Submitter, form: PostedForm, path: str) -> Response:
+    done = visit.url.node(keys.clean_path(path), done="restored")
+    try:
+        return _restore(visit, form, "trash", Restore(path, deletion=form.number("revision")), done)
+    except ZarrbaseError as error:
         return _trash(visit, path, error=error)
 
-    return await visits.act(request, work, again)
 
-
-def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> Response | str:
-    """If newer data is in the way, it asks first. The answer holds only for what was shown."""
+def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> Response:
+    """Restore and go to `done`. If newer data is in the way, first show it and ask what to do."""
     database, path = visit.database, keys.clean_path(asked.path)
     if form["choice"] == "beside":
         if not (to := keys.clean_path(form["to"].strip())):
             raise InvalidError("give the path at which to restore it")
         restores.restore(database, visit.origin, replace(asked, to=to))
-        return visit.url.node(to, done="restored")
+        return redirect(visit.url.node(to, done="restored"))
     if form["choice"] == "replace":
         seen = form.number("seen")
     else:
@@ -81,7 +76,7 @@ def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> 
             fields = {"revision": form["revision"], "seen": seen}
             return visit.page("restore", path=path, tab=view, displaced=displaced, fields=fields)
     restores.restore(database, visit.origin, replace(asked, seen=seen))
-    return done
+    return redirect(done)
 
 
 def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Response:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Any
 
-from fastapi import Query, Request, Response
+from fastapi import Query, Response
 
 from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.read import listings
@@ -16,8 +16,8 @@ from zarrbase.formats.metadata import nodes
 from zarrbase.server.http import routes
 from zarrbase.server.previews.workers import PreviewWorkers
 from zarrbase.server.web import page_items, snippets, visits
-from zarrbase.server.web.renderer import PAGE_ITEMS
-from zarrbase.server.web.visits import Form, Visit
+from zarrbase.server.web.renderer import PAGE_ITEMS, redirect
+from zarrbase.server.web.visits import PostedForm, Submitter, Visit, Visitor
 from zarrbase.values.typed import Attributes
 
 router = visits.router()
@@ -26,20 +26,20 @@ Start = Annotated[int, Query(ge=0)]
 
 
 @router.get("/")
-async def home(
-    request: Request,
+def home(
+    visit: Visitor,
     after: str = "",
     start: Start = 0,
     edit: str = "",
     seen: str = "",
     done: str = "",
 ) -> Response:
-    return await browse(request, "", after, start, edit, seen, "", done)
+    return browse(visit, "", after, start, edit, seen, "", done)
 
 
 @router.get(f"/browse/{routes.PATH}")
-async def browse(
-    request: Request,
+def browse(
+    visit: Visitor,
     path: str,
     after: str = "",
     start: Start = 0,
@@ -48,42 +48,32 @@ async def browse(
     at: str = "",
     done: str = "",
 ) -> Response:
-    """`start` is the first attribute to list, `edit` one to edit, and `at` the preview's place.
+    """Show a node. `start` is the first attribute to list, and `at` the place to preview.
 
-    `seen` is the version at which the editing began. It is in the URL because a browser that comes
-    back to the page puts the typed text into a form that it has fetched anew.
+    `edit` is an attribute to edit, and `seen` its hash when the editing began. That is in the URL
+    because a browser that comes back to the page puts the typed text into a newly fetched form.
     """
-
-    def work(visit: Visit) -> Response:
-        draft = page_items.Draft(page_items.name_in(edit), began=seen) if edit else None
-        return node_page(visit, path, after, start, draft, at=at, done=done)
-
-    return await visits.show(request, work)
+    draft = page_items.Draft(page_items.name_in(edit), began=seen) if edit else None
+    return node_page(visit, path, after, start, draft, at=at, done=done)
 
 
 @router.get(f"/size/{routes.PATH}")
-async def size(request: Request, path: str) -> Response:
-    return await visits.show(
-        request, lambda v: v.page("size", usage=listings.usage(v.database, v.scope, path))
-    )
+def size(visit: Visitor, path: str) -> Response:
+    return visit.page("size", usage=listings.usage(visit.database, visit.scope, path))
 
 
 @router.get(f"/preview/{routes.PATH}")
-async def preview(request: Request, path: str, at: str = "") -> Response:
-    visit = await visits.show(request, lambda admitted: admitted)
-    previews: PreviewWorkers = request.state.previews
+async def preview(visit: Visitor, path: str, at: str = "") -> Response:
+    previews: PreviewWorkers = visit.request.app.state.previews
     place = list(map(int, re.findall(r"[0-9]{1,19}", at)))
     picture = await previews.picture_of(visit.scope, path := keys.clean_path(path), place)
     return visit.page("preview", path=path, picture=picture)
 
 
 @router.post(f"/delete/{routes.PATH}")
-async def delete(request: Request, path: str) -> Response:
-    def work(visit: Visit, form: Form) -> str:
-        moves.delete(visit.database, visit.saying(form["message"] or None), path, recursive=True)
-        return visit.url("trash", keys.parent_of(keys.clean_path(path)), done="deleted")
-
-    return await visits.act(request, work)
+def delete(visit: Submitter, form: PostedForm, path: str) -> Response:
+    moves.delete(visit.database, visit.with_message(form["message"] or None), path, recursive=True)
+    return redirect(visit.url("trash", keys.parent_of(keys.clean_path(path)), done="deleted"))
 
 
 def node_page(

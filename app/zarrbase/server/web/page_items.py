@@ -20,9 +20,9 @@ _SHOWN, _EDITED = 3000, 30_000  # Characters of a value.
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """An attribute in its form. `seen` is from `version_of`, and None until the form is filled.
+    """An attribute in the edit form. `seen` is its hash, or None until the form is filled in.
 
-    `began` stands in for the present version when it is filled.
+    If `began` is set, the form is filled in with that hash in place of the present one.
     """
 
     name: str
@@ -35,14 +35,14 @@ class Draft:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`key` is the name as forms and URLs carry it. `whole` is set if `text` is cut."""
+    """An attribute as listed. `key` is its name in forms, and `whole` is set if `text` is cut."""
 
     name: str
     key: str
     type: str
     text: str
     whole: str
-    version: str | None  # If it is short enough to edit.
+    version: str | None  # Its hash, if it is short enough to edit.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +59,22 @@ def parsed(page: Page[str]) -> list[dict[str, Any]]:
 
 
 def name_in(key: str) -> str:
-    """A name travels as JSON, since a browser would change its line breaks."""
+    """Decode an attribute's name. It is sent as JSON, since a browser would change line breaks."""
     with suppress(ValueError, RecursionError):
         if isinstance(name := json.loads(key), str):
             return name
     raise InvalidError("an attribute's name must be given as a JSON string")
 
 
-def version_of(found: Attributes, name: str) -> str:
-    """It changes with the value or the type, and is empty if there is no such attribute."""
+def hash_of(found: Attributes, name: str) -> str:
+    """Return a hash of an attribute's value and type, or "" if there is no such attribute."""
     if name not in found.plain:
         return ""
     return xxh3_128_hexdigest(jsontext.dumps([found.plain[name], found.types.get(name)]).encode())
 
 
 def attributes(found: Attributes, start: int, draft: Draft | None) -> Listed:
-    """A page of attributes: the one with the draft's, if there is one."""
+    """Return the page of attributes that begins at `start`, or that has the one being edited."""
     if draft and draft.name in found.plain:
         start = list(found.plain).index(draft.name) // PAGE_ITEMS * PAGE_ITEMS
         draft = replace(draft, is_new=False) if draft.seen is not None else _filled(draft, found)
@@ -94,7 +94,7 @@ def _filled(draft: Draft, found: Attributes) -> Draft | None:
     if not values.fits(plain, _EDITED):
         return None
     texts = text_input.spell(name, found, values.printed(plain, found.types.get(name), _EDITED))
-    return Draft(name, *texts, draft.began or version_of(found, name))
+    return Draft(name, *texts, draft.began or hash_of(found, name))
 
 
 def _row(found: Attributes, name: str, length: int) -> Row:
@@ -108,5 +108,5 @@ def _row(found: Attributes, name: str, length: int) -> Row:
         values.type_label(plain, described),
         values.brief(shown, 160 if is_short else 100),
         "" if is_short else values.brief(shown, length, indent),
-        version_of(found, name) if is_short or values.fits(plain, _EDITED) else None,
+        hash_of(found, name) if is_short or values.fits(plain, _EDITED) else None,
     )

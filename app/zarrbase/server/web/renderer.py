@@ -1,4 +1,4 @@
-"""Templates as replies, with the headers that keep users' text from running."""
+"""Renders templates as responses, with the headers that keep users' text from running."""
 
 from typing import Any
 from urllib.parse import quote
@@ -12,8 +12,8 @@ from zarrbase.server.web import assets, values
 from zarrbase.server.web.urls import Urls
 
 TAG = "Pages"
-VISIT = "zarrbase.visit"  # Where a request keeps its Visit, once that is known.
-UNSAVED = "zarrbase.unsaved"  # And what its user typed, for a failure to show.
+VISIT = "zarrbase.visit"  # The key in the ASGI scope for the Visit, once that is known.
+UNSAVED = "zarrbase.unsaved"  # The key for what the user typed, which an error page shows.
 PAGE_ITEMS = 100
 
 _POLICY = (
@@ -55,7 +55,7 @@ def urls_of(request: Request) -> Urls:
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
-    """Templates also get `url`, and the `visit`, which is None until someone is admitted."""
+    """Render a template. It also gets `url`, and `visit`, which is None before authentication."""
     text = _templates.get_template(f"{template}.html").render(
         context, url=urls_of(request), visit=request.scope.get(VISIT), here=here(request)
     )
@@ -67,7 +67,7 @@ def redirect(url: str) -> Response:
 
 
 def here(request: Request) -> str:
-    """The URL to come back to after signing in, without the base."""
+    """Return the URL to come back to after signing in, without the server's prefix."""
     path = request.scope["raw_path"].decode("latin-1").removeprefix(urls_of(request).base)
     query = request.scope["query_string"].decode("latin-1")
     return f"{path}{'?' * bool(query)}{query}" if request.method == "GET" else "/"

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Response
 
 from zarrbase.catalog.search import aggregates, results
 from zarrbase.catalog.search.aggregates import Facet
@@ -12,10 +12,10 @@ from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.query import fields, parser, query_text
 from zarrbase.query.result_fields import pick
-from zarrbase.server.http.responses import json_reply
+from zarrbase.server.http.responses import ApiResponse
 from zarrbase.server.web import page_items, renderer, visits
 from zarrbase.server.web.urls import Urls
-from zarrbase.server.web.visits import Visit
+from zarrbase.server.web.visits import Visit, Visitor
 
 router = visits.router()
 
@@ -53,8 +53,8 @@ class Choice:
 
 
 @router.get("/search")
-async def search(
-    request: Request,
+def search(
+    visit: Visitor,
     q: str = "",
     under: str = "",
     sort: str = "",
@@ -64,60 +64,45 @@ async def search(
     low: str = "",
     high: str = "",
 ) -> Response:
-    """`field`, `low` and `high` come from a facet's form, and become part of the query."""
-
-    def work(visit: Visit) -> Response:
-        view = View(q.strip(), keys.clean_path(under), sort, columns)
-        meant = (
-            query_text.bounded(q, field, low.strip(), high.strip())
-            if field
-            else query_text.as_words(q)
-        )
-        if meant is not None:
-            return renderer.redirect(view.link(visit.url, q=meant))
-        try:
-            return _results(visit, view, after)
-        except InvalidError as error:
-            return visit.page("search", view=view, error=error)
-
-    return await visits.show(request, work)
+    """Show results. `field`, `low` and `high` come from a facet's form, and join the query."""
+    view = View(q.strip(), keys.clean_path(under), sort, columns)
+    meant = (
+        query_text.bounded(q, field, low.strip(), high.strip()) if field else query_text.as_words(q)
+    )
+    if meant is not None:
+        return renderer.redirect(view.link(visit.url, q=meant))
+    try:
+        return _results(visit, view, after)
+    except InvalidError as error:
+        return visit.page("search", view=view, error=error)
 
 
 @router.get("/facets")
-async def facets(
-    request: Request, q: str = "", under: str = "", sort: str = "", columns: str | None = None
+def facets(
+    visit: Visitor, q: str = "", under: str = "", sort: str = "", columns: str | None = None
 ) -> Response:
-    def work(visit: Visit) -> Response:
-        view, asked = View(q, under, sort, columns), (visit.database, visit.rights, q, under)
-        shown = view.shown
-        names = [*shown[:_FACETS], *aggregates.telling_fields(*asked, _FACETS), "@kind", "@dtype"]
-        found = aggregates.facets(*asked, list(dict.fromkeys(names)), _VALUES)
-        return visit.page(
-            "facets",
-            view=view,
-            columns=shown,
-            count=sum(bucket.count for bucket in found["@kind"].values),
-            facets=[(name, f, _choices(q, name, f)) for name, f in found.items() if f.values],
-        )
-
-    return await visits.show(request, work)
+    view, asked = View(q, under, sort, columns), (visit.database, visit.rights, q, under)
+    shown = view.shown
+    names = [*shown[:_FACETS], *aggregates.telling_fields(*asked, _FACETS), "@kind", "@dtype"]
+    found = aggregates.facets(*asked, list(dict.fromkeys(names)), _VALUES)
+    return visit.page(
+        "facets",
+        view=view,
+        columns=shown,
+        count=sum(bucket.count for bucket in found["@kind"].values),
+        facets=[(name, f, _choices(q, name, f)) for name, f in found.items() if f.values],
+    )
 
 
 @router.get("/suggestions")
-async def suggestions(request: Request, under: str = "") -> Response:
-    """Each field's name and types, for the script."""
-
-    def work(visit: Visit) -> Response:
-        found = aggregates.fields_in_use(visit.database, visit.rights, under, "", _SUGGESTIONS)
-        reply = json_reply([field for field in found.items if fields.is_whole(field.name)])
-        reply.headers["cache-control"] = "no-store"
-        return reply
-
-    return await visits.show(request, work)
+def suggestions(visit: Visitor, under: str = "") -> Response:
+    """Give each field's name and types, which the search box suggests."""
+    found = aggregates.fields_in_use(visit.database, visit.rights, under, "", _SUGGESTIONS)
+    return ApiResponse([field for field in found.items if fields.is_whole(field.name)])
 
 
 def _unknown(visit: Visit, view: View) -> dict[str, list[str]]:
-    """The query's attributes that no node has, each with any that is spelled nearly so."""
+    """Return the query's attributes that no node has, each with a similar name if there is one."""
     named = set(query_text.attributes_in(parser.parse(view.q)))
     found = aggregates.fields_in_use(
         visit.database, visit.rights, view.under, "", _SUGGESTIONS if named else 1

@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""The pages that sign a browser in and out."""
 
 import re
 
@@ -9,7 +9,7 @@ from zarrbase.catalog.accounts import sessions
 from zarrbase.errors import AuthenticationError
 from zarrbase.server.http import context
 from zarrbase.server.web import renderer, visits
-from zarrbase.server.web.visits import Form, Visit
+from zarrbase.server.web.visits import PostedForm, Submitter
 
 router = visits.router()
 
@@ -17,34 +17,29 @@ _OWN_URL = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @router.get("/sign-in")
-async def sign_in_page(request: Request, ticket: str = "", next: str = "/") -> Response:
+def sign_in_page(request: Request, ticket: str = "", next: str = "/") -> Response:
     # Another site must not sign its visitors in as someone else without their knowing.
     if ticket and not visits.is_from_elsewhere(request):
-        return await _start(request, ticket, next, sessions.start_by_ticket)
+        return _start(request, ticket, next, sessions.start_by_ticket)
     return renderer.page(request, "sign-in", next=next, ticket=ticket)
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request) -> Response:
-    form = await visits.form_of(request)
+def sign_in(request: Request, form: PostedForm) -> Response:
     start = sessions.start_by_ticket if form["ticket"] else sessions.start
-    return await _start(request, form["ticket"] or form["token"].strip(), form["next"], start)
+    return _start(request, form["ticket"] or form["token"].strip(), form["next"], start)
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request) -> Response:
-    def work(visit: Visit, _form: Form) -> Response:
-        if visit.session:
-            sessions.end(visit.database, visit.session)
-        return _with_cookie(request, visit.url("sign-in"), "", 0)
-
-    return await visits.act(request, work)
+def sign_out(visit: Submitter) -> Response:
+    if visit.session:
+        sessions.end(visit.database, visit.session)
+    return _with_cookie(visit.request, visit.url("sign-in"), "", 0)
 
 
-async def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
-    database = context.catalog_of(request).database
+def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
     try:
-        session = await context.in_thread(lambda: start(database, secret))
+        session = start(context.catalog_of(request).database, secret)
     except AuthenticationError as error:
         return renderer.page(request, "sign-in", error.status, next=target, error=error)
     url = renderer.urls_of(request).base + (target if _OWN_URL.fullmatch(target) else "/")

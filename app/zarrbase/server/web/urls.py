@@ -9,7 +9,7 @@ class Urls:
     base: str
 
     def __call__(self, view: str, path: str | None = None, /, **query: object) -> str:
-        """A view's URL, for the folder at `path` if it takes one, less the empty parameters."""
+        """Return a view's URL, for `path` if the view takes one. Empty parameters are left out."""
         own = f"{self.base}/{view}" if path is None else f"{self.base}/{view}/{quote(path)}"
         given = {name: value for name, value in query.items() if value not in ("", None)}
         return f"{own}?{urlencode(given, safe='/,@', errors='surrogatepass')}" if given else own

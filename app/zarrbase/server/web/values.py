@@ -1,4 +1,4 @@
-"""Users' values as a page shows them, in bounded time however large they are."""
+"""Formats users' values for a page, in bounded time however large they are."""
 
 import json
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ _ENCODERS = {indent: json.JSONEncoder(ensure_ascii=False, indent=indent) for ind
 
 
 def brief(value: Any, length: int = 80, indent: int | None = None) -> str:
-    """Text as it is and the rest as JSON, cut to `length`."""
+    """Return text as it is and other values as JSON, cut to `length`."""
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         return labels.cut(str(value), length)
     text = ""
@@ -33,7 +33,7 @@ def fits(value: Any, length: int) -> bool:
 
 
 def printed(plain: Any, described: Type | None, length: int) -> Any:
-    """A value that fits has its floats as they print, so a float32 0.1 is 0.1."""
+    """Round the floats of a short value as numpy prints them, so that a float32 0.1 is 0.1."""
     if described is None or not fits(plain, 3 * length):
         return plain
     return as_printed(Attributes({"": plain}, {"": described}))[""]
@@ -47,7 +47,7 @@ def type_label(plain: Any, described: Type | None) -> str:
 
 
 def typed(side: dict[str, Any]) -> tuple[str, str]:
-    """The texts of the value and the type on one side of a change in the history."""
+    """Return the value and the type of one side of a change in the history, as texts."""
     if "omitted" in side:
         return f"({labels.size_text(side['omitted'])})", ""
     plain, described = side["value"], side.get("type")
@@ -56,7 +56,7 @@ def typed(side: dict[str, Any]) -> tuple[str, str]:
 
 
 def ends(extent: Extent) -> tuple[str, str]:
-    """Of instants, the days."""
+    """Return the least and greatest of a facet as texts. Times are cut to their dates."""
     if isinstance(extent.min, str) or isinstance(extent.max, str):
         return str(extent.min).partition("T")[0], str(extent.max).partition("T")[0]
     return labels.apart(float(extent.min), float(extent.max))
@@ -68,7 +68,7 @@ def shape(sizes: list[int] | None) -> str:
 
 @lru_cache(maxsize=1024)
 def timestamp(time: datetime | str) -> Markup:
-    """In UTC. The script shows it in the reader's zone."""
+    """Return a `<time>` element in UTC, which the page's script shows in the reader's zone."""
     instant = (datetime.fromisoformat(time) if isinstance(time, str) else time).astimezone(UTC)
     text = instant.isoformat()
     return Markup(f'<time datetime="{text}">{text[:10]} {text[11:16]} UTC</time>')

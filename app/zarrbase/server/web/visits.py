@@ -1,6 +1,6 @@
-"""How a page reaches the catalog: as the user of a session, and for a form only from our pages.
+"""The dependencies of the pages: the visitor of a session, and a form that came from our pages.
 
-The cookie counts on these pages alone. The API and /zarr never take it.
+Only the pages accept the session cookie. The API and /zarr never do.
 """
 
 import hmac
@@ -8,24 +8,25 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
 from zarrbase import limits
 from zarrbase.catalog.accounts import sessions
 from zarrbase.catalog.auth import authentication
 from zarrbase.catalog.write.revisions import Origin
-from zarrbase.errors import AccessError, InvalidError, ZarrbaseError
-from zarrbase.server.http import context as calls
-from zarrbase.server.http import routes, telemetry
-from zarrbase.server.http.context import Call
+from zarrbase.errors import AccessError, InvalidError
+from zarrbase.server.http import bodies, routes, telemetry
+from zarrbase.server.http.context import Context, bearer_of, catalog_of
 from zarrbase.server.web import renderer
 from zarrbase.server.web.urls import Urls
 
 
 class Form(dict[str, str]):
+    """The fields of a form. A field that was not sent is empty."""
+
     def __missing__(self, name: str) -> str:
         return ""
 
@@ -36,15 +37,15 @@ class Form(dict[str, str]):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Visit(Call):
-    """`session` is empty for the public, and for a request with a token in its header."""
+class Visit(Context):
+    """The context of a page. `session` is empty for the public, and for a token in a header."""
 
     request: Request
     session: str
 
     @property
     def csrf(self) -> str:
-        """What the session's forms carry, which another site cannot know."""
+        """The secret that this session's forms carry, which another site cannot know."""
         return self.session and hmac.digest(self.session.encode(), b"form", "sha256").hex()
 
     @property
@@ -57,54 +58,55 @@ class Visit(Call):
         return str(self.request.base_url).rstrip("/")
 
     def page(self, template: str, /, **context: Any) -> Response:
-        """An `error` in the context gives the status."""
-        status = context["error"].status if context.get("error") else 200
-        return renderer.page(self.request, template, status, **context)
+        """Render a template. An `error` in the context gives the status, unless it is raised."""
+        if isinstance(error := context.get("error"), AccessError):
+            raise error
+        return renderer.page(self.request, template, error.status if error else 200, **context)
 
 
 router: Callable[[], APIRouter] = partial(routes.router, renderer.TAG, "", is_api=False)
 
 
-async def show[T](request: Request, work: Callable[[Visit], T]) -> T:
-    """Do `work` off the event loop. Raises AuthenticationError if there is nothing to see."""
-    return await calls.in_thread(lambda: work(_admit(request)))
+def _visitor(request: Request) -> Visit:
+    catalog = catalog_of(request)
+    session = request.cookies.get(cookie_name(request), "")
+    user = sessions.user_of(catalog.database, session) if session else None
+    visit = request.scope[renderer.VISIT] = Visit(
+        catalog,
+        Origin(user or authentication.authenticate(catalog.database, bearer_of(request))),
+        request=request,
+        session=session if user else "",
+    )
+    request.scope[telemetry.USER] = visit.user.name
+    return visit
 
 
-async def act(
-    request: Request,
-    work: Callable[[Visit, Form], Response | str],
-    again: Callable[[Visit, Form, ZarrbaseError], Response] | None = None,
-) -> Response:
-    """Take a form. `work` gives a page, or a URL to go to. If it is refused, `again` shows why."""
-    form = await form_of(request)
-    request.scope[renderer.UNSAVED] = form["value"]
-
-    def checked(visit: Visit) -> Response:
-        visit.rights.require_member("a form")
-        if not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
-            raise AccessError("this form is from another session; reload its page and try again")
-        try:
-            done = work(visit, form)
-        except ZarrbaseError as error:
-            if again is None or isinstance(error, AccessError):
-                raise
-            return again(visit, form, error)
-        return renderer.redirect(done) if isinstance(done, str) else done
-
-    return await show(request, checked)
-
-
-async def form_of(request: Request) -> Form:
-    """Raises AccessError if another site sent it."""
+async def _form(request: Request) -> Form:
     if is_from_elsewhere(request):
         raise AccessError("a form from another site is refused")
-    pieces, _ = await calls.receive(request, limits.FORM_BYTES + 1)
+    pieces, _ = await bodies.next_pieces(request.receive, limits.FORM_BYTES + 1)
     limits.check("the form", sum(map(len, pieces)), limits.FORM_BYTES)
     try:
         pairs = parse_qsl(b"".join(pieces).decode(), max_num_fields=100, errors="strict")
     except ValueError:
         raise InvalidError("the body is not a form in UTF-8") from None
-    return Form((name, value.replace("\r\n", "\n")) for name, value in pairs)
+    form = Form((name, value.replace("\r\n", "\n")) for name, value in pairs)
+    request.scope[renderer.UNSAVED] = form["value"]
+    return form
+
+
+Visitor = Annotated[Visit, Depends(_visitor)]
+PostedForm = Annotated[Form, Depends(_form)]
+
+
+async def _submitter(form: PostedForm, visit: Visitor) -> Visit:
+    visit.rights.require_member("a form")
+    if not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
+        raise AccessError("this form is from another session; reload its page and try again")
+    return visit
+
+
+Submitter = Annotated[Visit, Depends(_submitter)]  # A user who has sent a form of their session.
 
 
 def is_from_elsewhere(request: Request) -> bool:
@@ -116,20 +118,6 @@ def is_from_elsewhere(request: Request) -> bool:
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers do not keep ports apart, so the name does."""
+    """Return the session cookie's name, which has the port because cookies ignore ports."""
     port = re.search(r"(?<=:)[0-9]+$", request.headers.get("host", ""))
     return f"zarrbase-{port[0]}" if port else "zarrbase"
-
-
-def _admit(request: Request) -> Visit:
-    catalog = calls.catalog_of(request)
-    session = request.cookies.get(cookie_name(request), "")
-    user = sessions.user_of(catalog.database, session) if session else None
-    visit = request.scope[renderer.VISIT] = Visit(
-        catalog,
-        Origin(user or authentication.authenticate(catalog.database, calls.bearer_of(request))),
-        request=request,
-        session=session if user else "",
-    )
-    request.scope[telemetry.USER] = visit.user.name
-    return visit

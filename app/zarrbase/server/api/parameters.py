@@ -1,0 +1,29 @@
+"""The query parameters and the base class of bodies that several routes share."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from zarrbase import limits
+from zarrbase.values import media_types
+
+Folder = Annotated[str, Query(description="A folder. The empty text is the root.")]
+After = Annotated[str, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=limits.PAGE_ITEMS)]
+
+
+class Body(BaseModel):
+    """A JSON body. It refuses unknown members, and converts no value to another type."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whatever_its_content_type(cls, given: Any) -> Any:
+        """`curl -d` labels its JSON as a form, which FastAPI passes on as bytes."""
+        return media_types.loads(given, media_types.JSON) if isinstance(given, bytes) else given
+
+
+def text_of(as_of: int | str | None) -> str | None:
+    return None if as_of is None else str(as_of)

@@ -1,0 +1,56 @@
+"""A pool of worker processes for the event loop. It starts on demand, and again after a crash."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+
+class ProcessPool:
+    """Each process first runs `prepare`. They stop after `idle_seconds` without work, if given."""
+
+    def __init__(self, size: int, prepare: Callable[[], None], idle_seconds: int | None = None):
+        self._size, self._prepare, self._idle_seconds = size, prepare, idle_seconds
+        self._executor: ProcessPoolExecutor | None = None
+        self._running = 0
+        self._idle_timer: asyncio.TimerHandle | None = None
+
+    async def run[*A, T](self, function: Callable[[*A], T], *arguments: *A) -> T:
+        """Call `function` in a worker process. Raises BrokenProcessPool if a process has died."""
+        loop, spawn = asyncio.get_running_loop(), multiprocessing.get_context("spawn")
+        executor = self._executor = self._executor or ProcessPoolExecutor(
+            self._size, spawn, _start, (self._prepare,)
+        )
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._running += 1
+        try:
+            return await loop.run_in_executor(executor, function, *arguments)
+        except BrokenProcessPool:
+            if self._executor is executor:
+                self._executor = None
+            raise
+        finally:
+            self._running -= 1
+            if self._idle_seconds and not self._running:
+                self._idle_timer = loop.call_later(self._idle_seconds, self.close, False)
+
+    def close(self, wait: bool = True) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(wait, cancel_futures=True)
+            self._executor = None
+
+
+def _start(prepare: Callable[[], None]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # After Ctrl-C, the server finishes its requests.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    prepare()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)
