@@ -1,4 +1,4 @@
-"""Fixtures. `server` runs a test on both databases; `stack` adds both kinds of chunk storage."""
+"""Fixtures and options. CONTRIBUTING.md says which tests run on which database."""
 
 import gc
 import os
@@ -39,6 +39,7 @@ DATABASES = ["sqlite", "postgres"]
 
 
 def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every test on both databases")
     parser.addoption("--long", action="store_true", help="run the faults and the fuzzing at length")
 
 
@@ -46,6 +47,20 @@ def pytest_addoption(parser):
 def size(request):
     """`size(short, long)` gives the one that this run asks for."""
     return lambda short, long: long if request.config.getoption("--long") else short
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (config.getoption("--full") or config.getoption("--long")):
+        config.hook.pytest_deselected(items=[item for item in items if not runs_by_default(item)])
+        items[:] = filter(runs_by_default, items)
+
+
+def runs_by_default(item):
+    """A test that takes `database` runs on SQLite, or on those that its `databases` mark names."""
+    database = getattr(item, "callspec", None) and item.callspec.params.get("database")
+    wanted = item.get_closest_marker("databases")
+    is_wanted = not database or database in (wanted.args if wanted else ["sqlite"])
+    return is_wanted and not item.get_closest_marker("full")
 
 
 def pytest_collection_finish():

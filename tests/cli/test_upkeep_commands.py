@@ -99,7 +99,7 @@ def test_a_second_backup_copies_only_what_is_new(own_server, own_lab, tmp_path):
     own_lab.store().store_bytes("new", bytes(300))
     assert " 300 bytes" in upkeep(own_server, "backup", tmp_path / "b").stdout
     assert own_server.run("check", "--data", tmp_path / "b").returncode == 0
-    assert "is no backup" in upkeep(own_server, "backup", "data").stderr
+    assert "is not a backup" in upkeep(own_server, "backup", "data").stderr
 
 
 def test_check_and_backup_fail_on_damage_and_gc_reports(own_server, own_lab, tmp_path):

@@ -134,13 +134,13 @@ def test_the_past_cannot_be_written(root, lab, path, http):
     ("as_of", "kind", "message"),
     [
         (datetime(2001, 1, 1), ExpiredError, "older than the history"),
-        (datetime(2999, 1, 1), InvalidError, "has not come yet"),
+        (datetime(2999, 1, 1), InvalidError, "is in the future"),
         (10**12, InvalidError, "no revision"),
         (-1, InvalidError, "not a revision"),
         ("nothing", InvalidError, "no tag 'nothing'"),
         ("2026-13-01", InvalidError, "not a time"),
         (1.5, InvalidError, "takes a tag"),
-        ("", InvalidError, "no tag's name"),
+        ("", InvalidError, "must be printable text"),
     ],
 )
 def test_a_moment_that_is_not_kept_is_an_error(store, lab, path, as_of, kind, message):
@@ -259,7 +259,7 @@ def test_a_refused_move_or_copy_changes_nothing(root, store, lab, path, verb):
     before = contents(store)
     for source, target, message in [
         ("one", "two", f"exists; give the whole new path, such as {path}/two/one"),
-        ("one", "one/inner", "in itself"),
+        ("one", "one/inner", "inside itself"),
         ("none", "new", "no array, group or folder"),
         ("one", "two/data/inner", "inside the array"),
         ("one", "é" * 600, "over the limit"),

@@ -171,6 +171,6 @@ def test_what_cannot_work_is_refused_with_its_cause():
     with pytest.raises(InvalidError, match="does not go with bytes"):
         zarrbase.create_json_array({}, shape=(1,), serializer=zarr.codecs.BytesCodec())
     values = zarrbase.create_json_array({}, shape=(1,))
-    for value, cause in (({1: "a", "1": "b"}, "keys are the same"), (10**5000, "digits")):
+    for value, cause in (({1: "a", "1": "b"}, "same JSON string"), (10**5000, "digits")):
         with pytest.raises(InvalidError, match=cause):
             values[0] = value

@@ -8,6 +8,7 @@ import httpx
 import numpy as np
 import pytest
 import zarr
+from fastapi.routing import iter_route_contexts
 
 import zarrbase
 from tests.conftest import new_user
@@ -142,9 +143,11 @@ PAGES = {
 
 
 def test_every_route_has_a_rule(tmp_path):
-    routes = create_app(Settings(tmp_path), Options(), None).routes
-    found = [f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods]
-    assert sorted(found) == sorted([*RULES, *PAGES])
+    routes = list(iter_route_contexts(create_app(Settings(tmp_path), Options()).routes))
+    found = {f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods}
+    # A HEAD without a rule of its own runs the endpoint of its GET.
+    assert found - {name.replace("GET ", "HEAD ") for name in found} <= {*RULES, *PAGES}
+    assert {*RULES, *PAGES} <= found
 
 
 def is_kept(rule, rank, reply, refusal):

@@ -141,12 +141,12 @@ def test_what_cannot_be_stored_is_named_and_no_array_is_stored_in_part(tmp_path,
         "cut": "not JSON",
         "dangling": "broken symlink",
         "both": "both",
-        "against": "against",
+        "against": "disagrees",
     }
     expected |= {
         "latin/.zattrs": "UTF-8",
         "a\nb": "character",
-        "pipe": "no regular",
+        "pipe": "not a regular",
         "draft": "draft",
     }
     found = left_out(tmp_path, store)

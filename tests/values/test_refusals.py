@@ -56,7 +56,7 @@ def test_other_values_are_refused_by_path(encode, value):
 
 
 def test_a_value_that_holds_itself_is_refused():
-    with pytest.raises(InvalidError, match=r"attributes\.x\[0\].*holds itself"):
+    with pytest.raises(InvalidError, match=r"attributes\.x\[0\].*contains itself"):
         Attributes.of({"x": LOOP})
 
 

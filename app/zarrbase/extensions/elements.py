@@ -1,5 +1,6 @@
 """Strings, bytes and JSON texts as Arrow holds them: one run of bytes, and offsets into it."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,37 +28,34 @@ def check_values(values: Array, dtype: object) -> None:
 
 
 def join(values: Array, dtype: object) -> tuple[Array, Array]:
-    """The offsets and the bytes of the elements in C order."""
-    import pyarrow as pa  # It takes a tenth of a second.
+    """Return the offsets and the bytes of the elements, in C order."""
+    import nanoarrow  # Every user of zarr loads this module, and few write such arrays.
 
     check_values(values, dtype)
-    kind = pa.large_binary() if isinstance(dtype, VariableLengthBytes) else pa.large_string()
+    is_bytes = isinstance(dtype, VariableLengthBytes)
+    kind = nanoarrow.large_binary() if is_bytes else nanoarrow.large_string()
     try:
-        joined = pa.array(np.ascontiguousarray(values).ravel(), kind)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise InvalidValueError(f"an element is not of the array's data type: {error}") from None
+        joined = nanoarrow.c_array(values.ravel().tolist(), kind).view()
+    except (TypeError, ValueError) as error:
+        reason = error.__cause__ or error
+        raise InvalidValueError(f"an element is not of the array's data type: {reason}") from None
     if joined.null_count:
         raise InvalidValueError("an element is None, which the array's data type does not have")
-    _, offsets, data = joined.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(joined) + 1)
-    return ends, np.frombuffer(data or b"", np.uint8, ends[-1])
+    _, offsets, data = joined.buffers
+    return np.frombuffer(offsets, np.int64), np.frombuffer(data, np.uint8)
 
 
 def split(offsets: Array, data: Array, dtype: Any) -> Array:
-    """The inverse of `join`, for offsets that have been checked. Raises CorruptionError."""
-    import pyarrow as pa
-
-    is_bytes, lengths = isinstance(dtype, VariableLengthBytes), np.diff(offsets)
+    """Return the elements at offsets that have been checked. Raises CorruptionError."""
+    is_bytes, native = isinstance(dtype, VariableLengthBytes), dtype.to_native_dtype()
     try:
-        if not is_bytes and (padded := _padded(offsets, lengths, data)) is not None:
-            return padded.astype(dtype.to_native_dtype())
-        kind = pa.large_binary() if is_bytes else pa.large_string()
-        buffers = [None, *(pa.py_buffer(np.ascontiguousarray(a)) for a in (offsets, data))]
-        (joined := pa.Array.from_buffers(kind, len(lengths), buffers)).validate(full=True)
-    except pa.ArrowInvalid, UnicodeDecodeError:
+        if not is_bytes and (padded := _padded(offsets, np.diff(offsets), data)) is not None:
+            return padded.astype(native)
+        whole = data.tobytes()
+        pieces = [whole[start:end] for start, end in pairwise(offsets.tolist())]
+        return np.array(pieces if is_bytes else list(map(bytes.decode, pieces)), native)
+    except UnicodeDecodeError:
         raise damaged("an element is not UTF-8") from None
-    found: Array = joined.to_numpy(zero_copy_only=False).astype(dtype.to_native_dtype(), copy=False)
-    return found
 
 
 def damaged(reason: str) -> CorruptionError:
@@ -65,7 +63,7 @@ def damaged(reason: str) -> CorruptionError:
 
 
 def _padded(offsets: Array, lengths: Array, data: Array) -> Array | None:
-    """The elements with a fixed width, which is several times as quick to cast as objects are."""
+    """Pad short elements to one width, which numpy casts several times as fast as objects."""
     width = int(lengths.max(initial=1))
     if width > 255 or width * len(lengths) > _MOST_PADDING * (len(data) + len(lengths)):
         return None

@@ -1,4 +1,4 @@
-"""`zarrs.vlen`: an index of offsets, apart from the data. docs/extensions.md has the layout."""
+"""`zarrs.vlen`: an index of offsets, apart from the data. docs/special-cases.md has the layout."""
 
 import asyncio
 from collections.abc import Iterable

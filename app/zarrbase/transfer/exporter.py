@@ -69,6 +69,8 @@ def export_data(
             raise
     except OSError as error:
         raise InvalidError(f"cannot write to {root}: {error.strerror}") from None
+    if progress:
+        progress(report.bytes, report.bytes)  # The documents are in the total too.
     return report.whole("the export left data out, and wrote the rest")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from zarrbase.client.store.store import Store
 from zarrbase.client.transport import folders, typed_requests
 from zarrbase.client.transport.event_loops import run
-from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.client.transport.server_transaction import ServerTransaction
 from zarrbase.errors import AccessError, ConflictError, InvalidError
 from zarrbase.formats import checksums, keys
 from zarrbase.formats.metadata import nodes
@@ -87,7 +87,7 @@ def import_data(
         summary = message or f"{'Linked' if link else 'Imported'} from {location}"
         job.run(
             run(
-                Staging.begin(
+                ServerTransaction.begin(
                     endpoint, path, summary.encode(errors="replace").decode(), f"import {name}"
                 )
             )
@@ -143,7 +143,7 @@ class _Import:
             return updates.whole(self._tree, self._link)
         return updates.reconcile(self._tree, remote, self._link, self._report)
 
-    def run(self, staging: Staging) -> None:
+    def run(self, staging: ServerTransaction) -> None:
         """Upload the changes and commit them, or abort if there are none.
 
         Any failure other than a conflict leaves the transaction open, for the next run to resume.
@@ -158,7 +158,7 @@ class _Import:
         if self._report.revision is None:
             run(staging.abort())
 
-    def _send(self, staging: Staging, update: Update) -> bool:
+    def _send(self, staging: ServerTransaction, update: Update) -> bool:
         """Upload what the transaction still lacks, and return whether the catalog would change."""
         remote, report = Remote(staging.within, self._path), self._report
         uploader = Uploader(staging.within, self._path, link=self._link is not None)

@@ -9,7 +9,7 @@ from pathlib import Path
 from zarrbase.client.store.store import Store
 from zarrbase.client.transport import folders
 from zarrbase.client.transport.event_loops import run
-from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.client.transport.server_transaction import ServerTransaction
 from zarrbase.errors import InvalidError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import consolidated
@@ -118,7 +118,7 @@ class _Migration:
             raise InvalidError(f"cannot write {error.filename}: {error.strerror}") from None
 
     def in_catalog(self, store: Store) -> None:
-        staging = run(Staging.begin(endpoint_of(store), store.path, "Migrated to Zarr v3"))
+        staging = run(ServerTransaction.begin(endpoint_of(store), store.path, "Migrated to Zarr v3"))
         try:
             remote = Remote(staging.base, store.path)
             with closing(Listing(remote, remote.values())) as listing:
@@ -146,7 +146,7 @@ class _Migration:
         is_refused = report.left_out and not self._partial
         return None if self._dry_run or is_refused or not made.documents else made
 
-    def _store(self, staging: Staging, remote: Remote, tree: Tree, made: Conversion) -> None:
+    def _store(self, staging: ServerTransaction, remote: Remote, tree: Tree, made: Conversion) -> None:
         uploader, done = Uploader(staging.within, remote.path), 0
 
         def advance(size: int) -> None:

@@ -15,7 +15,7 @@ from zarr.storage import WrapperStore
 import zarrbase
 from tests.conftest import new_user
 from zarrbase import ConflictError
-from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.client.transport.server_transaction import ServerTransaction
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])
@@ -207,14 +207,14 @@ def test_any_run_of_resizes_agrees_with_numpy(store, options):
 
 def test_a_shrink_keeps_a_write_that_lands_while_it_runs(store, ana, path, monkeypatch):
     array = zarr.create_array(store, data=np.ones(4, "i4"), chunks=(4,))
-    theirs, commit = zarr.open_array(ana.store(path)).async_array, Staging.commit
+    theirs, commit = zarr.open_array(ana.store(path)).async_array, ServerTransaction.commit
 
     async def late(staging):
-        monkeypatch.setattr(Staging, "commit", commit)
+        monkeypatch.setattr(ServerTransaction, "commit", commit)
         await theirs.setitem(slice(None), np.array([5, 6, 7, 8]))
         return await commit(staging)
 
-    monkeypatch.setattr(Staging, "commit", late)
+    monkeypatch.setattr(ServerTransaction, "commit", late)
     array.resize((2,))
     array.resize((4,))
     assert array[:].tolist() == [5, 6, 0, 0]

@@ -49,7 +49,7 @@ class Change:
     @property
     def is_blind(self) -> bool:
         """Whether this can be applied without reading the key's current row."""
-        return self.is_plain and not (self.guard and self.guard.needs_a_look)
+        return self.is_plain and not (self.guard and self.guard.needs_checksum)
 
 
 class Outcome:

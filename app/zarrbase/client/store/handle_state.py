@@ -10,7 +10,7 @@ from zarr.storage import StorePath
 from zarrbase.client.store.merge_base import Base, ReadCache
 from zarrbase.client.store.pipeline import registry
 from zarrbase.formats.metadata import merges
-from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fingerprint, prints_of
+from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fingerprint, attribute_hashes
 
 if TYPE_CHECKING:
     from zarrbase.client.store.appends import Reservation
@@ -50,7 +50,7 @@ class HandleState:
         if now is None or not now.has_layout_of(metadata) or cache.rules_out(path, now):
             raise MergeConflict("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
-            held = prints_of(metadata.attributes)
+            held = attribute_hashes(metadata.attributes)
             others = merges.differing(now.attributes, held) - changed
             self.stored |= {attribute: held.get(attribute) for attribute in others}
         self.base = now
@@ -77,7 +77,7 @@ class HandleState:
             differing -= {a for a, value in self.refused.items() if value == held.get(a)}
         if named is not None and differing - named:
             # Another thread has changed these since this save began, so `held` is outdated.
-            differing -= merges.differing(held, prints_of(dict(own)))
+            differing -= merges.differing(held, attribute_hashes(dict(own)))
         return {attribute: held.get(attribute) for attribute in differing | (named or set())}
 
 
@@ -128,4 +128,4 @@ def update_attributes(node: Any, values: Mapping[str, Any], removed: Iterable[st
     for name in removed:
         own.pop(name, None)
     own.update(values)
-    of(node).stored |= dict.fromkeys(map(fingerprint, removed)) | prints_of(values)
+    of(node).stored |= dict.fromkeys(map(fingerprint, removed)) | attribute_hashes(values)

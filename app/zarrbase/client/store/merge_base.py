@@ -76,7 +76,7 @@ class Base:
     @cached_property
     def attributes(self) -> AttributeHashes:
         document = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
-        return merges.prints_of(documents.attributes_in(document, self.contents.get(document, {})))
+        return merges.attribute_hashes(documents.attributes_in(document, self.contents.get(document, {})))
 
     def array_metadata(self) -> Any:
         kind = ArrayV3Metadata if self.name == keys.ZARR_JSON else ArrayV2Metadata
@@ -132,7 +132,7 @@ def best_fit(
     tie.
     """
     shape = list(metadata.shape) if hasattr(metadata, "shape") else None
-    held = merges.prints_of(metadata.attributes)
+    held = merges.attribute_hashes(metadata.attributes)
 
     def differences(base: Base) -> int:
         return 0 if changed is None else len(merges.differing(base.attributes, held) - changed)

@@ -12,7 +12,7 @@ from zarrbase.client.store.pipeline import access
 from zarrbase.client.transport import retries
 from zarrbase.client.transport.batches import Put
 from zarrbase.client.transport.channels import Channel
-from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.client.transport.server_transaction import ServerTransaction
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 
@@ -37,7 +37,7 @@ async def save(
             await channel.write(writes[:1])  # This raises, and names the other writer.
         if channel.endpoint.scope:
             return await _cut(channel, array, tails, writes)
-        staging = await Staging.begin(channel.endpoint, base.path, None)
+        staging = await ServerTransaction.begin(channel.endpoint, base.path, None)
         try:
             await _cut(Channel(staging.within), array, tails, writes)
             await staging.commit()

@@ -11,7 +11,7 @@ from zarrbase.client.transaction.overlay import Overlay
 from zarrbase.client.transaction.write_buffer import BufferedChannel
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import on_zarrs_loop
-from zarrbase.client.transport.server_transaction import Staging
+from zarrbase.client.transport.server_transaction import ServerTransaction
 from zarrbase.errors import InvalidError, ZarrbaseError
 
 
@@ -80,7 +80,7 @@ class Transaction:
         if self._is_used:
             raise InvalidError("a transaction can be entered only once; call `transaction` again")
         path, self._is_used = self._store.path, True
-        self._staging = await Staging.begin(self._endpoint, path, self._message)
+        self._staging = await ServerTransaction.begin(self._endpoint, path, self._message)
         overlay = Overlay(path, self._staging.keys)
         self._store.channel = self._channel = BufferedChannel(self._staging.within, overlay)
         return self._store

@@ -9,7 +9,7 @@ from zarrbase.errors import ZarrbaseError
 
 
 @dataclass(frozen=True, slots=True)
-class Staging:
+class ServerTransaction:
     """An open transaction on the server.
 
     Requests to `within` run in the transaction, and those to `base` read the revision at which it
@@ -25,13 +25,13 @@ class Staging:
     @staticmethod
     async def begin(
         endpoint: Endpoint, path: str, message: str | None, resume: str | None = None
-    ) -> Staging:
+    ) -> ServerTransaction:
         begun = await http.post(
             endpoint, "/transactions", path=path, message=message, resume=resume
         )
         name, base = begun["transaction"], endpoint.within("as_of", begun["base"])
         within = endpoint.within("transaction", name)
-        return Staging(within, base, begun["keys"], endpoint, f"/transactions/{name}")
+        return ServerTransaction(within, base, begun["keys"], endpoint, f"/transactions/{name}")
 
     async def commit(self) -> int:
         """Commit, and return the new revision's number.

@@ -67,7 +67,7 @@ def fingerprint(value: Any) -> int:
     return xxh3_64_intdigest(spelling(value).encode()) >> (64 - _BITS)
 
 
-def prints_of(attributes: Mapping[str, Any]) -> AttributeHashes:
+def attribute_hashes(attributes: Mapping[str, Any]) -> AttributeHashes:
     """Return the attribute hashes: each value's fingerprint, by the fingerprint of its name."""
     return {fingerprint(name): fingerprint(value) for name, value in attributes.items()}
 

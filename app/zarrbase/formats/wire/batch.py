@@ -129,7 +129,7 @@ class Guard(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return self.seen is not None or self.was_absent
 
     @property
-    def needs_a_look(self) -> bool:
+    def needs_checksum(self) -> bool:
         """Whether checking this guard may require the chunk's present checksum."""
         return self.is_rewrite or self.ends is not None
 

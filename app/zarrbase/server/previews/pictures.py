@@ -1,4 +1,4 @@
-"""What a preview is made of."""
+"""The parts of a preview, which a worker process returns to the page."""
 
 from dataclasses import dataclass, field
 

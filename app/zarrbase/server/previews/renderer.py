@@ -1,4 +1,4 @@
-"""Values as an image, a line or a table."""
+"""Draws values as an image, a line or a table."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ _BLANK = 255
 
 
 def image(frame: Picture, values: Array) -> Picture:
-    """The scale leaves out the most extreme pixels, which would flatten the rest."""
+    """Draw an image. Its scale leaves out the most extreme pixels, which would flatten the rest."""
     if (step := -(-max(values.shape) // _PIXELS)) > 1:
         for axis, size in enumerate(values.shape):
             values = np.fmax.reduceat(values, np.arange(0, size, step), axis)
@@ -47,7 +47,7 @@ def colours(frame: Picture, values: Array) -> Picture:
 
 
 def line(frame: Picture, values: Array) -> Picture:
-    """Each column runs from its least to its greatest value, so that no spike is lost."""
+    """Draw a line. Each column spans its least and greatest value, so that no spike is lost."""
     values = np.where(np.isfinite(values), values, np.nan)
     if np.isnan(values).all():
         return _empty(frame)

@@ -1,4 +1,4 @@
-"""Reading a window of an array through zarr, and drawing it."""
+"""Reads a window of an array through zarr, and draws it."""
 
 import base64
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from zarrbase.values.elements import Array
 
 
 def picture_of(catalog: Catalog, scope: Scope, path: str, at: Sequence[int]) -> Picture:
-    """Raises whatever zarr and its codecs do."""
+    """Draw the part of an array around `at`. Raises whatever zarr and its codecs raise."""
     array = zarr.open_array(BudgetedStore(catalog, scope, path), mode="r")
     shape, dtype = array.shape, array.dtype
     if not prod(shape):
@@ -63,7 +63,7 @@ def _note(array: zarr.Array[Any]) -> str:
 
 
 def _numbers(array: zarr.Array[Any], values: Array) -> tuple[Array, str]:
-    """Floats, with NaN for what the CF conventions call missing, and the marks that were met."""
+    """Return floats with NaN for CF's missing values, and the missing values that were found."""
     numbers: Array = (np.abs(values) if values.dtype.kind == "c" else values).astype("f8")
     marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value")]
     if array.metadata.zarr_format == 2 and nodes.V2_DIMENSIONS in array.attrs:

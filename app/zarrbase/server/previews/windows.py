@@ -1,4 +1,4 @@
-"""Choosing which part of an array to show, so that the work is bounded however large it is."""
+"""Chooses which part of an array to show, so that the work is bounded however large it is."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,7 +10,7 @@ _SIDE, _POINTS, _ROWS, _COLUMNS, _CHANNELS = 4096, 1 << 20, 50, 10, 4
 
 
 def for_numbers(shape: Sequence[int], is_bytes: bool) -> dict[int, int]:
-    """The most to show of each axis that is drawn: a line, a plane, or a plane and its colours."""
+    """Return the most to show of each drawn axis: a line, a plane, or a plane and its colours."""
     long = _long(shape)
     if len(long) > 2 and shape[long[-1]] <= _CHANNELS < min(shape[n] for n in long[-3:-1]):
         colours = {long[-1]: 3} if is_bytes and shape[long[-1]] >= 3 else {}
@@ -22,12 +22,12 @@ def for_numbers(shape: Sequence[int], is_bytes: bool) -> dict[int, int]:
 
 
 def for_table(shape: Sequence[int], has_fields: bool) -> dict[int, int]:
-    """As `for_numbers`. A struct's fields are the columns."""
+    """Return the most to show of each axis in a table. A struct's fields are the columns."""
     return dict(zip(_long(shape)[-1 if has_fields else -2 :], (_ROWS, _COLUMNS), strict=False))
 
 
 def fit(shape: Sequence[int], chunks: Sequence[int], item: int, most: dict[int, int]) -> list[int]:
-    """A length for each axis. One that spans several chunks is a multiple of their size."""
+    """Return the window's length on each axis. Over several chunks, it is whole chunks."""
     lengths = [min(size, most.get(n, 1)) for n, size in enumerate(shape)]
     counts = [-(-length // chunk) for length, chunk in zip(lengths, chunks, strict=True)]
     room = max(min(limits.PREVIEW_CHUNKS, limits.PREVIEW_BYTES // (prod(chunks) * item)), 1)
@@ -41,7 +41,7 @@ def fit(shape: Sequence[int], chunks: Sequence[int], item: int, most: dict[int, 
 def place(
     names: Sequence[str], shape: Sequence[int], lengths: Sequence[int], at: Sequence[int]
 ) -> list[Axis]:
-    """The window that holds the position `at`, or the nearest. By default, the first."""
+    """Return the window that holds the position `at`, or the nearest. By default, the first."""
     starts = [*at, *[0] * len(shape)]
     return [
         Axis(name, size, min(max(start, 0), size - 1) // length * length, length)

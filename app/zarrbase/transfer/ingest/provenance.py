@@ -49,7 +49,7 @@ def provenances_of(tree: Tree, link: str) -> dict[str, Provenance]:
             newest[path] = max(newest[path], checksums.change_time(value.stamp))
     found = {}
     for key, document in tree.documents.items():
-        found[key] = Provenance(link, merges.prints_of(document.attributes.plain))
+        found[key] = Provenance(link, merges.attribute_hashes(document.attributes.plain))
         if (path := keys.parent_of(key)) in arrays:
             shape = arrays[path].content.get("shape")
             found[key] = replace(found[key], shape=shape, files=files[path], newest=newest[path])
@@ -112,7 +112,7 @@ def merged(
 
 def check_unedited(document: Document, was: Provenance | None) -> None:
     """Raise ExistsError if a document that has gone from the source was edited in the catalog."""
-    if merges.prints_of(document.attributes.plain) != (was.attributes if was else {}):
+    if merges.attribute_hashes(document.attributes.plain) != (was.attributes if was else {}):
         raise refusal(
             keys.parent_of(document.key),
             "has gone from the source, but its attributes were edited in the catalog",
