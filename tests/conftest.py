@@ -44,13 +44,22 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
+def is_full(request):
+    return wants_all(request.config)
+
+
+def wants_all(config):
+    return config.getoption("--full") or config.getoption("--long")
+
+
+@pytest.fixture(scope="session")
 def size(request):
     """`size(short, long)` gives the one that this run asks for."""
     return lambda short, long: long if request.config.getoption("--long") else short
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (config.getoption("--full") or config.getoption("--long")):
+    if not wants_all(config):
         config.hook.pytest_deselected(items=[item for item in items if not runs_by_default(item)])
         items[:] = filter(runs_by_default, items)
 

@@ -1,15 +1,16 @@
 """The manual's `python` and `sh` examples run, and its tables leave nothing out."""
 
-import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import httpx
 import pytest
 import typer
 
+from tests.support.commands import quick_command
 from tests.support.programs import Zarrbase
 from zarrbase import cli, errors, limits
 
@@ -38,18 +39,20 @@ def text_of(name):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p, "(?:python|sh)")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path):
-    with Zarrbase(tmp_path) as server:
+def test_the_examples_run(page, tmp_path, tmp_path_factory, is_full):
+    quick = tmp_path_factory.mktemp("bin")
+    with Zarrbase(tmp_path) as server, nullcontext() if is_full else quick_command(quick):
         environment = server.environment | {
             "ZARRBASE_URL": server.url,
             "ZARRBASE_TOKEN": server.token,
         }
-        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+        environment["PATH"] = f"{quick}:{Path(sys.executable).parent}:{environment['PATH']}"
         for language, script in scripts(page):
             done = subprocess.run(
                 [*RUNNERS[language], script],
                 cwd=tmp_path,
                 env=environment,
+                stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
             )

@@ -128,7 +128,7 @@ def test_a_refused_write_leaves_its_connection_usable(catalog, origin, store_doc
     group = {"zarr_format": 3, "node_type": "group"}
     store_documents({"a/zarr.json": group})
     with pytest.raises(ConflictError) as kept:
-        metadata.change_attributes(catalog.database, origin, metadata.Node("a"), None, refuse)
+        metadata.change_attributes(catalog.database, origin, metadata.NodeRef("a"), None, refuse)
     store_documents({"b/zarr.json": group})
     assert str(kept.value) == "no"
 

@@ -184,7 +184,7 @@ def edit(database, origin, model, action, path, argument):
         metadata.change_attributes(
             database,
             origin,
-            metadata.Node(path),
+            metadata.NodeRef(path),
             None,
             lambda old: old.patched(Attributes.of(new), removed),
         )

@@ -54,18 +54,24 @@ def test_a_large_value_comes_back_whole_and_in_parts(stack, path):
         assert part.to_bytes() == data[start:end]
 
 
-def test_chunks_travel_in_batches(proxy, path, monkeypatch):
-    # Or the number of batches would depend on this machine's speed.
-    monkeypatch.setattr("zarrbase.client.transport.batcher._MOST_WAIT_SECONDS", 60)
+def test_chunks_travel_in_batches(proxy, path):
     array = zarr.create_array(
         proxy.lab.store(path), shape=(200,), chunks=(1,), dtype="i4", compressors=None
     )
     proxy.reset()
     array[:] = np.arange(1, 201)
-    assert len(proxy.requests) <= 25
+    assert len(proxy.requests) <= 2
     proxy.reset()
     np.testing.assert_array_equal(array[:], np.arange(1, 201))
-    assert len(proxy.requests) <= 25
+    assert len(proxy.requests) <= 2
+
+
+async def test_calls_that_are_made_together_share_a_request(proxy, path):
+    store, names = proxy.lab.store(path), [f"k{n}" for n in range(200)]
+    await asyncio.gather(*(store.store_bytes_async(name, name.encode()) for name in names))
+    found = await asyncio.gather(*map(store.load_bytes_async, names))
+    assert found == [name.encode() for name in names]
+    assert proxy.requests == ["POST /api/v1/batch/write", "POST /api/v1/batch/read"]
 
 
 def readable_arrays(store, folder):

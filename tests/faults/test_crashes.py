@@ -7,7 +7,6 @@ from contextlib import suppress
 import psutil
 import pytest
 
-import zarrbase
 from tests.conftest import start_server
 from tests.faults.ledger import Crowd
 from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
@@ -50,26 +49,16 @@ def is_ready(server):
     return answers(f"{server.url}/readyz")
 
 
-def test_the_annex_is_started_again_and_ends_with_its_server(own_server, own_lab):
+def test_a_worker_process_is_started_again_and_ends_with_its_server(own_server, own_lab):
     large = {"zarr_format": 3, "node_type": "group", "attributes": {"a": "x" * 3_000_000}}
     own_lab.store().store_meta("zarr.json", large)
-    [keeper] = psutil.Process(own_server.process.pid).children()
-    [annex] = keeper.children()
-    annex.kill()
+    [worker] = own_server.pool_processes()
+    worker.kill()
     assert own_lab.store().load_meta("zarr.json") == large
 
-    left = [keeper, *keeper.children()]
+    [worker] = own_server.pool_processes()
     own_server.kill()
-    wait_for(lambda: not any(map(is_running, left)))
-
-
-def test_the_server_does_without_an_annex_that_cannot_start(tmp_path):
-    with Zarrbase(tmp_path) as server:
-        [keeper] = psutil.Process(server.process.pid).children()
-        keeper.kill()
-        store, large = zarrbase.Store(server.url, token=server.token), {"a": "x" * 3_000_000}
-        store.store_meta(".zattrs", large)
-        assert store.load_meta(".zattrs") == large
+    wait_for(lambda: not is_running(worker))
 
 
 def is_running(process):

@@ -32,12 +32,16 @@ GZIP = {"Content-Encoding": "gzip"}
 
 
 @pytest.fixture(scope="module", params=DATABASES)
-def capped(request, tmp_path_factory):
-    """Each of its processes may take 1 GiB more than it starts with."""
-    with start_server(request, tmp_path_factory.mktemp("capped"), request.param) as server:
+def database(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def capped(request, tmp_path_factory, database):
+    """Each of its processes may take 1 GiB more than the server starts with."""
+    with start_server(request, tmp_path_factory.mktemp("capped"), database) as server:
         top = psutil.Process(server.process.pid)
-        for process in (top, *top.children()):
-            process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 1024 * MIB,) * 2)
+        top.rlimit(resource.RLIMIT_DATA, (top.memory_info().data + 1024 * MIB,) * 2)
         with http_client(server) as server.http:
             server.lab = zarrbase.connect(server.url, server.token)
             zarr.create_group(server.lab.store("node"))

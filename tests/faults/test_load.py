@@ -63,7 +63,7 @@ def test_64_clients_meet_no_failure(request, tmp_path, database, workers, size):
     print(f"{sum(float(n) for _, n in counts):,.0f} requests. Megabytes: {memory}")
     assert {status for status, _ in counts} <= {"200", "404"}, log
     assert not re.search("locked|deadlock", log)
-    assert max(memory[20:]) < max(memory[10:20]) * size(1.5, 1.1)
+    assert max(memory[20:]) < max(memory[10:20]) * 1.1
 
 
 def megabytes(server):
@@ -76,29 +76,31 @@ def test_a_large_document_is_worked_on_in_another_process(own_server, own_lab, s
     values = np.random.default_rng(0).random(size(300_000, 2_600_000))
     document = {"zarr_format": 3, "node_type": "group", "attributes": {"values": values}}
     own_lab.store().store_meta("large/zarr.json", document)
-    [annex] = psutil.Process(own_server.process.pid).children()[0].children()
-    works = [
-        lambda: own_lab.store().store_meta("other/zarr.json", document),
-        lambda: own_lab.store().load_bytes("large/zarr.json"),
-        lambda: own_lab.attrs("large").update(n=1),
-        lambda: own_lab.attrs("large")["values"],
-        lambda: own_lab.history("large"),
-        lambda: list(own_lab.search(under="large")),
-        lambda: own_lab.copy("large", "copy"),
-    ]
+    [worker] = own_server.pool_processes()
     second = zarrbase.connect(own_server.url, own_lab.create_token())
-    with ThreadPoolExecutor(len(works)) as pool:
-        annex.suspend()
+
+    def while_frozen(work):
+        worker.suspend()
         try:
-            waiting = [pool.submit(work) for work in works]
-            for n in range(30):
+            waiting = pool.submit(work)
+            for n in range(10):
                 second.store().store_bytes("small", bytes([n]))
                 assert second.store().load_bytes("small") == bytes([n])
-            assert not any(future.done() for future in waiting)
+            time.sleep(0.3)
+            assert not waiting.done()
         finally:
-            annex.resume()
-        assert np.array_equal([future.result() for future in waiting][3], values)
-    assert own_lab.attrs("large")["n"] == 1
+            worker.resume()
+        return waiting.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        while_frozen(lambda: own_lab.store().store_meta("other/zarr.json", document))
+        assert len(while_frozen(lambda: own_lab.store().load_bytes("large/zarr.json"))) > 2 << 20
+        while_frozen(lambda: own_lab.attrs("large").update(n=1))
+        assert np.array_equal(while_frozen(lambda: own_lab.attrs("large")["values"]), values)
+        assert len(while_frozen(lambda: own_lab.history("large"))) == 2
+        assert len(while_frozen(lambda: list(own_lab.search(under="large")))) == 1
+        while_frozen(lambda: own_lab.copy("large", "copy"))
+    assert own_lab.attrs("copy")["n"] == 1
     assert own_server.check().returncode == 0
 
 

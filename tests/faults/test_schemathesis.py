@@ -48,10 +48,11 @@ def test_no_request_gets_a_server_error(own_server, own_lab, tmp_path, size):
     }
     program = [Path(sys.executable).with_name("schemathesis"), "--no-color", "run"]
     given = [f"{name}={value}" for name, value in options.items()]
+    for_hooks = {"SCHEMATHESIS_HOOKS": str(HOOKS), "OWN_TOKEN_ID": own_lab.tokens()[0].id}
     done = subprocess.run(
         [*program, f"{own_server.url}/openapi.json", *given],
         cwd=tmp_path,
-        env=own_server.environment | {"NO_PROXY": "127.0.0.1", "SCHEMATHESIS_HOOKS": str(HOOKS)},
+        env=own_server.environment | {"NO_PROXY": "127.0.0.1"} | for_hooks,
         capture_output=True,
         text=True,
     )

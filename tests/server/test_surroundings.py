@@ -71,12 +71,11 @@ def test_a_databases_own_settings_do_not_matter(postgres, tmp_path):
 
 def test_a_worker_may_be_slow_to_start_and_its_end_is_logged(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys, time\nif '--multiprocessing-fork' in sys.orig_argv: time.sleep(17)\n"
+        "import sys, time\nif '--multiprocessing-fork' in sys.orig_argv: time.sleep(2)\n"
     )
-    program = Zarrbase(
-        tmp_path, "--workers", 2, program=[sys.executable, "-m", "zarrbase"], PYTHONPATH=tmp_path
-    )
-    with program as server:
+    impatient = "import zarrbase.cli, zarrbase.server.runner as r; r._SILENT_SECONDS = 1"
+    program = [sys.executable, "-c", f"{impatient}; zarrbase.cli.main()"]
+    with Zarrbase(tmp_path, "--workers", 2, program=program, PYTHONPATH=tmp_path) as server:
         assert "was replaced" not in server.log.read_text()
         children = psutil.Process(server.process.pid).children()
         next(c for c in children if "--multiprocessing-fork" in c.cmdline()).kill()

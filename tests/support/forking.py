@@ -5,11 +5,17 @@ import os
 import subprocess
 import sys
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
+context = multiprocessing.get_context("forkserver")
+context.set_forkserver_preload(
     [
         *("zarrbase.cli", "zarrbase.server.runner", "zarrbase.client.catalog", "alembic.command"),
         *("zarrbase.catalog.db.postgres", "sqlalchemy.dialects.sqlite", "uvloop", __name__),
+        *(
+            "zarrbase.transfer.importer",
+            "zarrbase.transfer.exporter",
+            "xarray",
+            "dask.array",
+        ),
     ]
 )
 
@@ -17,9 +23,11 @@ _context.set_forkserver_preload(
 class Forked:
     """As much of `subprocess.Popen` as the tests use. Its output goes to the files named."""
 
-    def __init__(self, arguments, output, errors, env, cwd):
+    def __init__(self, arguments, output, errors, env, cwd, given=os.devnull):
         self.args = ["zarrbase", *map(str, arguments)]
-        self._process = _context.Process(target=_run, args=(self.args, output, errors, env, cwd))
+        self._process = context.Process(
+            target=_run, args=(self.args, given, output, errors, env, cwd)
+        )
         self._process.start()
         self.pid = self._process.pid
 
@@ -40,7 +48,7 @@ class Forked:
         self._process.kill()
 
 
-def _run(arguments, output, errors, env, cwd):
+def _run(arguments, given, output, errors, env, cwd):
     from zarrbase.cli import main
 
     os.chdir(cwd)
@@ -48,5 +56,6 @@ def _run(arguments, output, errors, env, cwd):
     os.environ.update(env)
     for descriptor, file in ((1, output), (2, errors)):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
-    sys.argv = arguments
+    os.dup2(os.open(given, os.O_RDONLY), 0)
+    sys.argv, sys.stdin = arguments, os.fdopen(0)
     main()

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 
 from tests.support.forking import Forked
@@ -226,6 +227,11 @@ class Zarrbase(Program):
         )
         self.url, self.port = found[1], int(found[2])
         wait_until(lambda: answers(f"{self.url}/healthz"), self.process, self.log)
+
+    def pool_processes(self):
+        """Those that draw previews, or run requests with large documents."""
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
 
     def check(self):
         """Run `zarrbase check` on its data."""

@@ -122,7 +122,11 @@ def test_netcdf_groups_strings_and_a_variable_named_as_a_dimension(tmp_path, sto
 
 @pytest.mark.parametrize(
     ("kind", "reason"),
-    [("NETCDF4", "cannot read"), ("NETCDF3_CLASSIC", "cut short"), (None, "is not a folder or a zip")],
+    [
+        ("NETCDF4", "cannot read"),
+        ("NETCDF3_CLASSIC", "cut short"),
+        (None, "is not a folder or a zip"),
+    ],
 )
 def test_a_file_that_is_cut_short_or_of_another_kind_is_refused(tmp_path, store, kind, reason):
     (file := tmp_path / "f.nc").write_bytes(b"a,b\n" * 9000)

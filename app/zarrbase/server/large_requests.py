@@ -9,6 +9,7 @@ import logging.config
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -21,6 +22,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from zarrbase import limits
 from zarrbase.catalog import large_documents
 from zarrbase.errors import UnavailableError
+from zarrbase.server import allocator
 from zarrbase.server.http import bodies, telemetry
 from zarrbase.server.http.context import authenticate, in_thread
 from zarrbase.server.process_pool import ProcessPool
@@ -28,6 +30,7 @@ from zarrbase.server.process_pool import ProcessPool
 _PROCESSES, _IDLE_SECONDS = 4, 60
 _KEPT_BYTES = 5 * limits.MIB  # A request that has streamed more of its body stays in this process.
 _HEAD = ("type", "method", "scheme", "server", "headers", "root_path", "path", "raw_path")
+_runner = asyncio.Runner()  # A worker process keeps its event loop and its threads.
 
 
 def pool() -> ProcessPool:
@@ -86,6 +89,7 @@ async def _save(request: Request, start: bytearray, more: bool, file: IO[bytes])
 
 def _prepare_worker() -> None:
     logging.config.dictConfig(telemetry.LOGGING)
+    allocator.tune(heaps=1)
     with suppress(OSError):  # If Linux must end a process for memory, let it be this one.
         Path("/proc/self/oom_score_adj").write_text("1000")
 
@@ -108,7 +112,7 @@ def _answer(
     scope["asgi"] = {"spec_version": "2.4"}  # So that Starlette does not wait for a disconnect.
     with Path(body).open("rb") as source, Path(reply).open("r+b") as target:
         try:
-            asyncio.run(make_app()(scope, receive, send))
+            _runner.run(make_app()(scope, receive, send), context=copy_context())
         except OSError:
             raise
         except Exception:

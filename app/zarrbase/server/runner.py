@@ -1,9 +1,7 @@
 """Listens on a port, and runs the application in uvicorn."""
 
-import ctypes
 import gc
 import os
-import platform
 import socket
 import sys
 import tempfile
@@ -16,6 +14,7 @@ from uvicorn.supervisors import Multiprocess
 
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import SetupError
+from zarrbase.server import allocator
 from zarrbase.server.app import Options, create_app
 from zarrbase.server.http import telemetry
 from zarrbase.server.http.protocol import BoundedProtocol
@@ -23,10 +22,6 @@ from zarrbase.server.http.protocol import BoundedProtocol
 # A worker that is silent for longer is replaced. Importing can take minutes on a network disk.
 _STARTING_SECONDS, _SILENT_SECONDS = 600, 15
 _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-# By their numbers in malloc.h. Large buffers are reused, where each would be mapped anew and
-# faulted in. The threads share two heaps, since each keeps the most that it has ever needed.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
-_MALLOC = {_TRIM_THRESHOLD: 32 << 20, _MMAP_THRESHOLD: 16 << 20, _ARENA_MAX: 2}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -97,8 +92,6 @@ def _start_worker(settings: Settings, options: Options) -> FastAPI:
     app = create_app(settings, options)
     # A short request takes the GIL many times, and waits this long each time for a busy one.
     sys.setswitchinterval(0.001)
-    if platform.libc_ver()[0] == "glibc":
-        for setting, size in _MALLOC.items():
-            ctypes.CDLL(None).mallopt(setting, size)
+    allocator.tune(heaps=2)
     gc.freeze()  # Spares each full collection a walk through the libraries.
     return app

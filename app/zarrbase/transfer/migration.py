@@ -118,7 +118,9 @@ class _Migration:
             raise InvalidError(f"cannot write {error.filename}: {error.strerror}") from None
 
     def in_catalog(self, store: Store) -> None:
-        staging = run(ServerTransaction.begin(endpoint_of(store), store.path, "Migrated to Zarr v3"))
+        staging = run(
+            ServerTransaction.begin(endpoint_of(store), store.path, "Migrated to Zarr v3")
+        )
         try:
             remote = Remote(staging.base, store.path)
             with closing(Listing(remote, remote.values())) as listing:
@@ -146,7 +148,9 @@ class _Migration:
         is_refused = report.left_out and not self._partial
         return None if self._dry_run or is_refused or not made.documents else made
 
-    def _store(self, staging: ServerTransaction, remote: Remote, tree: Tree, made: Conversion) -> None:
+    def _store(
+        self, staging: ServerTransaction, remote: Remote, tree: Tree, made: Conversion
+    ) -> None:
         uploader, done = Uploader(staging.within, remote.path), 0
 
         def advance(size: int) -> None:

@@ -37,7 +37,9 @@ def loads(data: bytes, media_type: str) -> dict[str, Any]:
     except ZarrbaseError:
         raise
     except ValueError as error:
-        raise InvalidError(f"the body is not valid {media_type}: {str(error) or 'bad format'}") from None
+        raise InvalidError(
+            f"the body is not valid {media_type}: {str(error) or 'bad format'}"
+        ) from None
     if type(message) is not dict:
         raise InvalidError("the body must be an object")
     return message

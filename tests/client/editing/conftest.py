@@ -1,7 +1,6 @@
 """Handles of one array, mine and another user's."""
 
 import asyncio
-import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ import pytest
 import zarr
 import zarr.api.asynchronous as async_zarr
 from zarr.storage import WrapperStore
+
+from tests.support.forking import context
 
 FUSED = "zarr.core.codec_pipeline.FusedCodecPipeline"
 
@@ -79,7 +80,5 @@ def theirs(created, ana, path):
 
 @pytest.fixture(scope="package")
 def eight():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["zarrbase.client.store.store", "xarray", "dask.array"])
     with ProcessPoolExecutor(8, context) as pool:
         yield pool

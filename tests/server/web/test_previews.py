@@ -142,25 +142,19 @@ def test_chunks_that_are_damaged_swell_or_are_too_large_give_a_reason(visitor, l
     assert "There is no preview" in note("damaged", b"nonsense")
     # Nothing in the metadata bounds a chunk of text.
     text = {"dtype": "|O", "filters": [{"id": "vlen-utf8"}], "fill_value": None}
-    assert "There is no preview" in note(
-        "swelling", numcodecs.Zstd().encode(bytes(1 << 26)) * 64, **text
-    )
+    swelling = numcodecs.Zstd().encode(bytes(1 << 26)) * 64
+    assert "its chunks need too much memory" in note("swelling", swelling, **text)
     assert "over the limit" in note("large", b"", shape=[1 << 40], chunks=[1 << 40])
     assert "index 0 to 3" in note("sound", numcodecs.Zstd().encode(bytes(4)))
 
 
 def test_previews_survive_their_process_and_end_with_the_server(own_server, own_lab):
     zarr.create_array(own_lab.store("a"), data=np.arange(3))
-
-    def previews():
-        children = psutil.Process(own_server.process.pid).children()
-        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-
     with Visitor(own_server.url, own_server.token) as visitor:
         assert visitor.page("/preview/a").svg
-        previews()[0].kill()
+        own_server.pool_processes()[0].kill()
         visitor.page("/preview/a")
         assert visitor.page("/preview/a").svg
-    [painter] = previews()
+    [worker] = own_server.pool_processes()
     own_server.kill()
-    wait_for(lambda: not painter.is_running() or painter.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)

@@ -10,7 +10,12 @@ from zarr.storage import StorePath
 from zarrbase.client.store.merge_base import Base, ReadCache
 from zarrbase.client.store.pipeline import registry
 from zarrbase.formats.metadata import merges
-from zarrbase.formats.metadata.merges import AttributeHashes, MergeConflict, fingerprint, attribute_hashes
+from zarrbase.formats.metadata.merges import (
+    AttributeHashes,
+    MergeConflict,
+    attribute_hashes,
+    fingerprint,
+)
 
 if TYPE_CHECKING:
     from zarrbase.client.store.appends import Reservation

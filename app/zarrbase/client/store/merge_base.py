@@ -76,7 +76,9 @@ class Base:
     @cached_property
     def attributes(self) -> AttributeHashes:
         document = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
-        return merges.attribute_hashes(documents.attributes_in(document, self.contents.get(document, {})))
+        return merges.attribute_hashes(
+            documents.attributes_in(document, self.contents.get(document, {}))
+        )
 
     def array_metadata(self) -> Any:
         kind = ArrayV3Metadata if self.name == keys.ZARR_JSON else ArrayV2Metadata
