@@ -5,10 +5,10 @@ from contextlib import ExitStack
 import numpy as np
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
-from benchmarks.tiled_server import Tiled
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.tiled_server import Tiled
+from benchmarks.support.timing import Timings, print_row
 
 GROUP = {"zarr_format": 3, "node_type": "group"}
 USUAL = {f"name{n}": f"value {n}" for n in range(20)} | {"step": 0}

@@ -14,10 +14,10 @@ import numpy as np
 import psutil
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import GROUP
-from benchmarks.timing import Timings, figure, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.timing import Timings, figure, print_row
 from tests.conftest import http_client
 from tests.faults.test_limits import TOO_MUCH
 

@@ -9,10 +9,10 @@ import psycopg
 import zarr
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import SMALL, load
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.timing import Timings, print_row
 from zarrbase.client.transport import batches
 from zarrbase.client.transport.batches import Put
 from zarrbase.client.transport.event_loops import run as wait_for

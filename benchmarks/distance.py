@@ -8,9 +8,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import contenders, works
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.stores import ARRAY_JOBS, compare
+from benchmarks.support import contenders, works
+from benchmarks.support.contenders import POSTGRES, SQLITE
 from tests.support.programs import Program, free_port, wait_until
 
 TARGETS = {
@@ -23,7 +23,7 @@ TARGETS = {
 
 class Relay(Program):
     def __init__(self, folder, port):
-        own, script = free_port(), Path(__file__).with_name("relay.py")
+        own, script = free_port(), Path(__file__).parent / "support" / "relay.py"
         self.url = f"http://127.0.0.1:{own}"
         self.launch([sys.executable, "-P", script, own, port, 0.02], folder / f"relay{port}.log")
         wait_until(self.log.read_text, self.process, self.log)

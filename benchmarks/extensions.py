@@ -4,7 +4,7 @@ import numpy as np
 import zarr
 
 import zarrbase
-from benchmarks.timing import Timings, print_row
+from benchmarks.support.timing import Timings, print_row
 
 OWN, OURS = "vlen-utf8", "zarrs.vlen"
 COUNT, CHUNK = 1_000_000, 100_000

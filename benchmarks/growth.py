@@ -14,10 +14,10 @@ import numpy as np
 import zarr
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import ARRAY, GROUP, attributes_of, settle
-from benchmarks.timing import Timings, figure, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.timing import Timings, figure, print_row
 from tests.support.visitor import Visitor
 from zarrbase import cli
 

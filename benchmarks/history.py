@@ -10,10 +10,10 @@ import psycopg
 import zarr
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, S3_PEERS, SQLITE
-from benchmarks.timing import Timings, print_row
-from benchmarks.works import create_tree
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, S3_PEERS, SQLITE
+from benchmarks.support.timing import Timings, print_row
+from benchmarks.support.works import create_tree
 
 CHUNKS = 100_000
 NODES, WRITE = "create 211 nodes in a transaction", "write 2,000 x 4 KiB in a transaction"

@@ -10,10 +10,10 @@ import numpy as np
 import zarr
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import ARRAY, BESIDE_TILED, IN_A_CALL, SMALL, load, settle
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.timing import Timings, print_row
 from tests.support.visitor import Visitor
 
 

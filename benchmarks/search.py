@@ -13,10 +13,10 @@ from tiled.structures.array import ArrayStructure, BuiltinDtype
 from tiled.structures.data_source import DataSource
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
-from benchmarks.tiled_server import Tiled
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.tiled_server import Tiled
+from benchmarks.support.timing import Timings, print_row
 
 SMALL, LARGE, IN_A_RUN, IN_A_CALL = 100_000, 1_000_000, 100, 10_000
 ELEMENTS = ["Ni", "Cu", "Fe", "Co", "Zn", "Ti", "Si", "Al", "Au", "Ag"]

@@ -11,11 +11,11 @@ from pathlib import Path
 import aiohttp
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import SMALL, attributes_of, load, load_tiled, path_of, settle
-from benchmarks.tiled_server import Tiled
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.tiled_server import Tiled
+from benchmarks.support.timing import Timings, print_row
 
 GET = "a metadata GET, at 16 connections"
 COMMANDS = {

@@ -1,10 +1,10 @@
 """Searching 100,000 nodes as a user with 50 grants, beside an admin."""
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, SQLITE
 from benchmarks.search import BESIDE_TILED, IN_A_RUN, OURS_ALONE, SMALL, load, ours, settle
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, SQLITE
+from benchmarks.support.timing import Timings, print_row
 
 QUERIES = {row: {"query": query} for row, (query, _) in BESIDE_TILED.items()} | OURS_ALONE
 QUERIES["first 100 of all"] = {"limit": 100}

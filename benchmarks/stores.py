@@ -6,9 +6,16 @@ import warnings
 from contextlib import ExitStack
 from functools import partial
 
-from benchmarks import contenders, works
-from benchmarks.contenders import PEERS, POSTGRES, POSTGRES_S3, PYTHON_PEERS, SQLITE, ThroughZarr
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders, works
+from benchmarks.support.contenders import (
+    PEERS,
+    POSTGRES,
+    POSTGRES_S3,
+    PYTHON_PEERS,
+    SQLITE,
+    ThroughZarr,
+)
+from benchmarks.support.timing import Timings, print_row
 
 OURS = (POSTGRES, POSTGRES_S3, SQLITE)
 # For Postgres with a chunk directory, against the best peer.

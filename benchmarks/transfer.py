@@ -16,9 +16,9 @@ import zarr
 from zarr.core.buffer import cpu
 
 import zarrbase
-from benchmarks import contenders
-from benchmarks.contenders import POSTGRES, S3_PEERS, SQLITE
-from benchmarks.timing import Timings, print_row
+from benchmarks.support import contenders
+from benchmarks.support.contenders import POSTGRES, S3_PEERS, SQLITE
+from benchmarks.support.timing import Timings, print_row
 
 CHUNKS, COPY = 20_000, S3_PEERS[0]
 IMPORT, LINK, EXPORT = (f"{verb} 20,000 x 4 KiB" for verb in ("import", "link", "export"))

@@ -1,6 +1,7 @@
 """The manual's `python` and `sh` examples run, and its tables leave nothing out."""
 
 import re
+import runpy
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -15,7 +16,7 @@ from tests.support.programs import Zarrbase
 from zarrbase import cli, errors, limits
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
 
 
@@ -33,7 +34,7 @@ def scripts(page):
 
 
 def text_of(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    return next(page for page in PAGES if page.stem == name).read_text()
 
 
 @pytest.mark.parametrize(
@@ -67,8 +68,13 @@ def test_the_links_lead_somewhere(page):
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_python_reference_has_the_docstrings():
+    page = runpy.run_path(ROOT / ".ci" / "api_reference.py")["page"]()
+    assert text_of("python-api") == page, "run `uv run python .ci/api_reference.py`"
+
+
 def test_every_error_code_and_limit_is_listed():
-    reference = text_of("reference")
+    reference = text_of("commands-and-limits")
     for kind in errors._BY_CODE.values():
         assert re.search(rf"\| `{kind.code}` \|( {kind.status})? \|", reference), kind
     for name, value in vars(limits).items():
@@ -81,7 +87,7 @@ def test_every_command_and_setting_is_listed():
     commands = typer.main.get_command(cli.app).commands
     for name, command in commands.items():
         for inner in getattr(command, "commands", [""]):
-            assert f"`zarrbase {name} {inner}".strip() in text_of("reference")
+            assert f"`zarrbase {name} {inner}".strip() in text_of("commands-and-limits")
     for option in commands["serve"].params:
         assert f"| `{option.opts[0]}` |" in text_of("operations")
         assert option.envvar == f"ZARRBASE_{option.name.upper()}"

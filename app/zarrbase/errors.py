@@ -112,7 +112,7 @@ class MethodError(InvalidError):
 class LimitError(InvalidError):
     """The request exceeds a limit, such as the length of a key or the size of a document.
 
-    The message names the limit, and docs/reference.md lists them all. Nothing was stored.
+    The message names the limit, and the manual lists them all. Nothing was stored.
     """
 
     code = "limit"

@@ -1,4 +1,4 @@
-"""The stated limits. docs/reference.md lists them, and a test holds the two together."""
+"""The stated limits. A test checks that docs/reference/commands-and-limits.md lists them all."""
 
 from zarrbase.errors import LimitError
 
@@ -12,7 +12,7 @@ CONTAINER_ITEMS = 8
 ATTRIBUTES = 250_000
 LARGE_DOCUMENT_BYTES = (
     2 * MIB
-)  # A request with a longer document or message goes to a process of its own.
+)  # A request with a longer document or message runs in a worker process.
 VALUE_BYTES = 128 << 30  # An S3 upload has at most 10,000 parts.
 DIRECT_BYTES = MIB  # From here on, a value moves straight between a client and a bucket.
 MOST_DIRECT_BYTES = 4 << 30  # S3 takes or copies 5 GiB in one request.

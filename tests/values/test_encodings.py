@@ -1,4 +1,4 @@
-"""The bytes of each form, worked out from docs/encodings.md and the RFCs."""
+"""The bytes of each form, worked out from docs/reference/encodings.md and the RFCs."""
 
 import json
 from datetime import UTC, date, datetime, timedelta

@@ -1,4 +1,4 @@
-"""Strings, bytes and JSON texts as Arrow holds them: one run of bytes, and offsets into it."""
+"""Converts arrays of strings, bytes or JSON texts to and from one run of bytes with offsets."""
 
 from itertools import pairwise
 from typing import Any

@@ -1,4 +1,4 @@
-"""Each element after its length: `zarrs.vlen_v2`, and `vlen-utf8` for the json data type."""
+"""The codecs that write each element after its length: `zarrs.vlen_v2`, and `vlen-utf8`."""
 
 from dataclasses import dataclass
 from math import prod
@@ -58,7 +58,7 @@ class CheckedVLenUTF8Codec(VLenUTF8Codec):
         return self if isinstance(array_spec.dtype, Json) else codecs.VLenUTF8Codec()
 
 
-CheckedVLenUTF8Codec.__name__ = VLenUTF8Codec.__name__  # zarr looks at it before it gives way.
+CheckedVLenUTF8Codec.__name__ = VLenUTF8Codec.__name__  # zarr checks the name of the class.
 
 
 def _zarrs_own(chunk_spec: ArraySpec) -> ArrayBytesCodec:

@@ -1,4 +1,7 @@
-"""`zarrs.vlen`: an index of offsets, apart from the data. docs/special-cases.md has the layout."""
+"""The `zarrs.vlen` codec, which stores an index of offsets apart from the elements' bytes.
+
+docs/reference/special-cases.md has the layout.
+"""
 
 import asyncio
 from collections.abc import Iterable
@@ -69,9 +72,13 @@ class _Chain:
 
 @dataclass(frozen=True)
 class VLenUTF8Codec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
-    """One codec for `string`, `bytes` and `json`. It is public as `zarrbase.VlenCodec`.
+    """A serializer for `string`, `bytes` and `json` arrays that can read one element at a time.
 
-    zarr takes a codec for `string` only if its class has this name.
+    Pass `zarrbase.VlenCodec()` to `zarr.create_array` as its `serializer`. `index_codecs` and
+    `data_codecs` encode a chunk's offsets and its bytes, and each list starts with `bytes`. Single
+    elements can be read only while the data is not compressed. `index_data_type` is `uint32`, or
+    `uint64` for chunks of 4 GiB or more, and `index_location` is `start` or `end`. Raises
+    `InvalidError` for other settings.
     """
 
     index: _Chain
@@ -192,7 +199,7 @@ class VLenUTF8Codec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
         return int.from_bytes(field.tobytes(), "little")
 
     def _cut(self, chunk: Array) -> tuple[Array, Array]:
-        """The index and the data."""
+        """Split a chunk into its encoded index and its data."""
         if (rest := len(chunk) - _LENGTH_BYTES - self._length(chunk)) < 0:
             raise damaged(f"it is shorter than its index of {self._length(chunk):,} bytes")
         if self.index_location == "start":
@@ -206,11 +213,11 @@ class VLenUTF8Codec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin):
         return offsets
 
 
-VlenCodec = VLenUTF8Codec
+VlenCodec = VLenUTF8Codec  # zarr accepts a codec for `string` only if its class has that name.
 
 
 def _spans(starts: Array, ends: Array) -> list[tuple[int, int]]:
-    """Few ranges that cover the elements, whose own are in order."""
+    """Return a few byte ranges that together cover the elements, which must be in order."""
     starts, ends = starts[starts < ends], ends[starts < ends]
     gaps = starts[1:] - ends[:-1]
     widest = np.argsort(gaps)[-_MOST_RANGES + 1 :]
@@ -222,7 +229,7 @@ def _spans(starts: Array, ends: Array) -> list[tuple[int, int]]:
 def _gathered(
     spans: list[tuple[int, int]], parts: list[Array | None], starts: Array, ends: Array
 ) -> Array:
-    """The bytes of the elements that begin at `starts`, with `ends` as their new offsets."""
+    """Return the bytes of the elements that begin at `starts`, joined at the offsets `ends`."""
     found = [
         part
         for (a, b), part in zip(spans, parts, strict=True)

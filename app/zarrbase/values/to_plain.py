@@ -1,4 +1,7 @@
-"""Splits a value into plain JSON and the type that JSON cannot express. See docs/encodings.md."""
+"""Splits a value into plain JSON and the type that JSON cannot express.
+
+See docs/reference/encodings.md.
+"""
 
 import math
 from collections.abc import Mapping

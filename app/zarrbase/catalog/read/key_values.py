@@ -84,7 +84,7 @@ class Value:
 
 
 def find(database: Database, scope: Scope, wanted: Collection[str], view: View) -> dict[str, Value]:
-    """The values of those keys that exist. docs/store-spec.md describes the views."""
+    """The values of those keys that exist. docs/reference/store-spec.md describes the views."""
     return find_within(database, scope, wanted, view, ())[0]
 
 

@@ -1,4 +1,4 @@
-"""`zarrbase serve`."""
+"""The `serve` command."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The framing of batch requests and replies, as docs/http.md specifies it."""
+"""The framing of batch requests and replies, as docs/reference/http.md specifies it."""
 
 import struct
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ from zarrbase.formats.metadata.merges import Edit, Identity
 MEDIA_TYPE = "application/vnd.zarrbase.batch"
 LENGTH = struct.Struct("<i")
 
-# How consolidated metadata and NaN are presented; see "Views" in docs/store-spec.md.
+# How consolidated metadata and NaN are presented; see "Views" in docs/reference/store-spec.md.
 View = Literal["stored", "live", "snapshot", "plain", "shared"]
 STRICT_VIEWS = "plain", "shared"
 Action = Literal["set", "create", "delete", "clear"]

@@ -1,0 +1,1 @@
+"""What the suites share: the contenders, the work that they do, and the timing."""
