@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import zarrbase
+from tests.support import matrix
 from tests.support.programs import S3, Postgres, Zarrbase
 from tests.support.proxy import Proxy
 from zarrbase.catalog.accounts import credentials
@@ -25,21 +26,12 @@ from zarrbase.cli import main
 from zarrbase.formats.metadata import documents
 from zarrbase.values.validation import Budget
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
-
 EVERYTHING = Rights("admin", {"": ADMIN})
 DATABASES = ["sqlite", "postgres"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="run every test on both databases")
+    parser.addoption("--full", action="store_true", help="run every case on both databases")
     parser.addoption("--long", action="store_true", help="run the faults and the fuzzing at length")
 
 
@@ -58,18 +50,27 @@ def size(request):
     return lambda short, long: long if request.config.getoption("--long") else short
 
 
+def pytest_xdist_auto_num_workers():
+    return min(os.process_cpu_count() + 1, 4)  # One more, since tests often wait for a server.
+
+
+def pytest_configure(config):
+    settings.register_profile(
+        "seeded",
+        max_examples=100 if wants_all(config) else 30,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
 def pytest_collection_modifyitems(config, items):
     if not wants_all(config):
-        config.hook.pytest_deselected(items=[item for item in items if not runs_by_default(item)])
-        items[:] = filter(runs_by_default, items)
-
-
-def runs_by_default(item):
-    """A test that takes `database` runs on SQLite, or on those that its `databases` mark names."""
-    database = getattr(item, "callspec", None) and item.callspec.params.get("database")
-    wanted = item.get_closest_marker("databases")
-    is_wanted = not database or database in (wanted.args if wanted else ["sqlite"])
-    return is_wanted and not item.get_closest_marker("full")
+        kept = matrix.chosen(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 def pytest_collection_finish():
@@ -96,7 +97,8 @@ def no_real_login(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def postgres():
     need(Postgres.find(), "Postgres (initdb)")
-    with Postgres() as program:
+    # The tests that crash Postgres start their own, with its usual settings.
+    with Postgres("fsync=off", "full_page_writes=off") as program:
         yield program
 
 

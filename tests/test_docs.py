@@ -48,9 +48,10 @@ def test_the_examples_run(page, tmp_path, tmp_path_factory, is_full):
             "ZARRBASE_TOKEN": server.token,
         }
         environment["PATH"] = f"{quick}:{Path(sys.executable).parent}:{environment['PATH']}"
+        runners = RUNNERS if is_full else RUNNERS | {"python": [quick / "zarrbase", "--python"]}
         for language, script in scripts(page):
             done = subprocess.run(
-                [*RUNNERS[language], script],
+                [*runners[language], script],
                 cwd=tmp_path,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.matrix import examples
 from zarrbase import CorruptionError, UnavailableError
 from zarrbase.blobs import reader
 from zarrbase.blobs.directory import Directory
@@ -31,7 +32,7 @@ def read(storage, *parts):
     return b"".join(piece for pieces in reader.read(storage, parts) for piece in pieces)
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(
     st.lists(sizes, min_size=1, max_size=4), st.sampled_from([999, BLOCK_BYTES, 10**6]), st.data()
 )
@@ -46,7 +47,7 @@ def test_any_parts_of_packed_values_read_back(tmp_path, lengths, step, data):
     assert read(storage, *parts) == b"".join(values[n][start:stop] for n, start, stop in wanted)
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(sizes.filter(bool), st.data())
 def test_any_flipped_bit_is_noticed(tmp_path, size, data):
     storage = Directory(tmp_path)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import zarrbase
 from tests.conftest import new_user, settings_of
+from tests.support.matrix import examples
 from zarrbase import AccessError, ConflictError, ExpiredError, NotFoundError
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import time_of
@@ -164,8 +165,9 @@ def test_what_is_not_a_long_run_of_one_author_is_kept(own_lab, wait):
 STEPS = st.sampled_from(["append"] * 6 + ["cell"] * 3 + ["all", "attribute", "tag", "pause", "gc"])
 
 
-@settings(max_examples=6)
+@settings(max_examples=examples(6))
 @given(steps=st.lists(STEPS, min_size=50, max_size=50))
+@pytest.mark.databases("sqlite", "postgres")
 def test_each_moment_reads_as_it_was_or_raises(own_lab, wait, tmp_path_factory, steps):
     lab, path, states, tagged = own_lab, tmp_path_factory.mktemp("a").name, {}, set()
     array = zarr.create_array(lab.store(path), data=np.ones(3, "i4"), chunks=(8,))
@@ -187,6 +189,7 @@ def test_each_moment_reads_as_it_was_or_raises(own_lab, wait, tmp_path_factory, 
             assert (then[:].tolist(), dict(then.attrs)) == state
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_transaction_holds_only_its_own_folder(own_lab, own_server):
     lab, ana = own_lab, new_user(own_lab, {"g/mine": "write"})
     root = zarr.create_group(lab.store("g"))
@@ -229,6 +232,7 @@ def test_a_transaction_holds_only_its_own_folder(own_lab, own_server):
 
 
 @pytest.mark.parametrize("rival", ["chunk", "group above"])
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_transaction_that_outlasts_the_history_still_meets_its_rivals(own_lab, rival):
     lab = own_lab
     array = zarr.create_group(lab.store("g")).create_array("a", data=np.ones(2))

@@ -28,6 +28,8 @@ from zarrbase.client.transport.event_loops import blocking
 from zarrbase.errors import BusyError, SetupError
 from zarrbase.formats.wire.ranges import Precondition
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 GROUP = {"zarr_format": 3, "node_type": "group"}
 
 

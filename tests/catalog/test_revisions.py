@@ -15,6 +15,8 @@ from zarrbase.catalog.read import listings, stored_keys, trees
 from zarrbase.catalog.write import metadata, writer
 from zarrbase.catalog.write.changes import Change
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 
 def put(catalog, origin, *keys, size=1):
     changes = [Change(key, Location("blob", 0, size, size)) for key in keys]

@@ -3,11 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import psycopg
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 import zarrbase
 from zarrbase.catalog.db import schema
+
+pytestmark = pytest.mark.databases("sqlite", "postgres")
 
 
 def test_the_migrations_make_the_declared_schema(catalog):

@@ -9,6 +9,8 @@ from zarrbase.catalog.search import results, statements
 from zarrbase.catalog.write import metadata
 from zarrbase.values.typed import Attributes
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 SEARCHES = [
     {"query": "n = 7"},
     {"query": "n = 7 and common = 1"},

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from tests.conftest import EVERYTHING
 from tests.support import evaluator
+from tests.support.matrix import examples
 from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.search import aggregates, pagination, results
 from zarrbase.catalog.write import metadata, writer
@@ -19,6 +20,8 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents
 from zarrbase.values.typed import Attributes
 from zarrbase.values.validation import Budget
+
+pytestmark = pytest.mark.databases("sqlite", "postgres")
 
 pick = st.sampled_from
 NUMBERS = [
@@ -205,7 +208,7 @@ def all_pages(database, rights, **asked):
 
 
 @pytest.mark.parametrize("plan", ["gather", "walk"])
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(
     st.dictionaries(pick(PATHS), nodes, min_size=6),
     st.lists(edits, max_size=5),

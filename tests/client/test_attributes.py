@@ -9,6 +9,7 @@ from hypothesis import given, settings
 
 import zarrbase
 from tests.support import values
+from tests.support.matrix import examples
 from tests.support.values import assert_same
 
 TYPED = {
@@ -32,7 +33,7 @@ def attrs(lab, array, path):
     return lab.attrs(f"{path}/a")
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(values.attributes)
 def test_generated_values_come_back_from_store_meta(store, attributes):
     document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
@@ -160,13 +161,16 @@ def test_store_meta_replaces_types(store):
 @pytest.mark.parametrize(
     "large",
     [
-        lambda: {f"name{n}": np.int32(n) if n % 10 == 0 else n for n in range(100_000)},
-        lambda: {"blob": bytes(range(256)) * 200_000, "wave": np.arange(10**5, dtype="f4") / 7},
+        lambda size: {f"name{n}": np.int32(n) if n % 10 == 0 else n for n in range(size)},
+        lambda size: {
+            "blob": bytes(range(256)) * 2 * size,
+            "wave": np.arange(10**5, dtype="f4") / 7,
+        },
     ],
-    ids=["100,000 attributes", "50 MB"],
+    ids=["many attributes", "long bytes"],
 )
-def test_large_metadata_is_whole_and_one_attribute_travels_alone(proxy, store, large):
-    attributes = large() | {"small": np.int8(1)}
+def test_large_metadata_is_whole_and_one_attribute_travels_alone(proxy, store, large, is_full):
+    attributes = large(100_000 if is_full else 10_000) | {"small": np.int8(1)}
     structure = {"zarr_format": 3, "node_type": "group"}
     store.store_meta("zarr.json", structure | {"attributes": attributes})
     attrs = proxy.lab.attrs(store.path)

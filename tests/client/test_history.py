@@ -13,6 +13,8 @@ import zarrbase
 from tests.support.stores import contents
 from zarrbase import ConflictError, ExpiredError, InvalidError, NotFoundError
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])
 def root(request, store):

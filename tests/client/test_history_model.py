@@ -19,7 +19,10 @@ from zarr.core.sync import collect_aiterator, sync
 
 import zarrbase
 from tests.conftest import start_server
+from tests.support.matrix import examples
 from zarrbase import ConflictError, ExpiredError, InvalidError, NotFoundError
+
+pytestmark = pytest.mark.databases("sqlite", "postgres")
 
 FOLDERS = st.sampled_from(["a", "a/b", "a0", "é", "é/b"])
 KEYS = st.builds("{}/{}".format, FOLDERS, st.sampled_from(["0", "1", "zarr.json"]))
@@ -255,8 +258,10 @@ class Catalog(RuleBasedStateMachine):
 def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, database, chunks, size):
     with start_server(request, tmp_path, database, chunks) as server:
         lab = zarrbase.connect(server.url, server.token)
-        examples = size(10, 100) if chunks == "directory" else size(3, 20)
+        count = size(10, 100) if chunks == "directory" else size(3, 20)
         run_state_machine_as_test(
             lambda: Catalog(lab),
-            settings=settings(max_examples=examples, stateful_step_count=40, phases=["generate"]),
+            settings=settings(
+                max_examples=examples(count), stateful_step_count=40, phases=["generate"]
+            ),
         )

@@ -10,6 +10,8 @@ from tests.conftest import new_user
 from tests.support.stores import contents
 from zarrbase import AccessError, ConflictError, ExpiredError, NotFoundError
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 OLD = xr.Dataset({"a": ("x", np.arange(3))})
 NEW = xr.Dataset({"b": ("x", np.arange(5))})
 

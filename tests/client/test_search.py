@@ -10,6 +10,8 @@ import zarrbase
 from tests.support.values import assert_same
 from zarrbase import limits
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 LONG = np.random.default_rng(0).bytes(5000).hex()
 
 

@@ -15,6 +15,8 @@ from zarrbase import AccessError, InvalidError
 from zarrbase.client.transport import http
 from zarrbase.client.transport.event_loops import run
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 
 def make(lab, path, **attributes):
     return zarr.create_array(lab.store(path), data=np.arange(4), chunks=(2,), attributes=attributes)

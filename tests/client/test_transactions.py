@@ -17,8 +17,11 @@ from zarr.core.sync import collect_aiterator, sync
 from zarr.testing.stateful import ZarrHierarchyStateMachine, ZarrStoreStateMachine
 
 import zarrbase
+from tests.support.matrix import examples
 from zarrbase import ConflictError, ExpiredError
 from zarrbase.client.transaction import overlay
+
+pytestmark = pytest.mark.databases("postgres")
 
 
 @pytest.fixture(params=[3, 2], ids=["v3", "v2"])
@@ -152,6 +155,7 @@ def create(dtype):
         (lambda group: zarrbase.attrs(group["a"]).update(n=np.int8(0)), add_one),
     ],
 )
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_conflict_publishes_nothing(root, lab, ana, path, mine, theirs):
     def work():
         with lab.transaction(path) as store:
@@ -332,7 +336,8 @@ def test_a_pinned_reader_never_sees_half_a_transaction(lab, path):
 def test_zarrs_state_machines_hold_within_it(lab, path, machine, memory):
     with lab.transaction(path) as store:
         run_state_machine_as_test(
-            lambda: machine(store), settings=settings(max_examples=5, stateful_step_count=30)
+            lambda: machine(store),
+            settings=settings(max_examples=examples(5), stateful_step_count=30),
         )
         inside = sorted(collect_aiterator(store.list()))
     assert sorted(collect_aiterator(lab.store(path).list())) == inside

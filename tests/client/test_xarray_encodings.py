@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zarrbase
+from tests.support.matrix import examples
 from tests.support.stores import contents
 from zarrbase import InvalidError
 
@@ -142,7 +143,7 @@ def test_a_new_variable_must_fit_the_encoding_that_it_brings(store, data):
     assert contents(store) == {}
 
 
-@settings(max_examples=20)
+@settings(max_examples=examples(20))
 @given(value=st.floats(-100, 700), scale=st.sampled_from([0.01, np.float32(0.01)]))
 def test_packed_values_move_by_half_a_step_at_most(lab, path, value, scale):
     store = lab.store(path)

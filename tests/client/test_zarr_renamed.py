@@ -1,6 +1,5 @@
 """The tests of concurrent edits, against a copy of zarr whose private names have been changed."""
 
-import ast
 import os
 import re
 import shutil
@@ -35,12 +34,7 @@ KEPT = {
 def copy_with_other_names(target):
     source = Path(zarr.__file__).parent
     files = [*shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.pyc")).rglob("*.py")]
-    functions = {
-        node.name
-        for file in files
-        for node in ast.walk(ast.parse(file.read_text()))
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-    }
+    functions = {name for file in files for name in re.findall(r"def (\w+)", file.read_text())}
     names = {name for name in functions if PRIVATE.fullmatch(name)} | INTERNAL
     names = (names | {"_store", "_obj", "indexed_chunks"}) - KEPT - {file.stem for file in files}
     for file in files:
@@ -49,8 +43,8 @@ def copy_with_other_names(target):
     return names
 
 
-@pytest.mark.parametrize("database", ["sqlite"])
-def test_no_write_and_no_edit_is_lost(tmp_path, database):
+@pytest.mark.slow
+def test_no_write_and_no_edit_is_lost(tmp_path, is_full):
     names = copy_with_other_names(tmp_path / "zarr")
     assert {"_set_selection", "_get_selection", "_save_metadata", "_resize", "_runner"} <= names
     chosen = [
@@ -69,7 +63,8 @@ def test_no_write_and_no_edit_is_lost(tmp_path, database):
         [sys.executable, "-c", "import zarr; print(zarr.__file__)"], env=environment, text=True
     )
     assert found.startswith(str(tmp_path))
-    options = ["-q", "-n0", "-k", f"{database} and not fused", "--basetemp", tmp_path / "base"]
+    options = ["-q", "-n0", "--basetemp", tmp_path / "base"]
+    options += ["--full", "-k", "sqlite and not fused"] * is_full
     ended = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *(f"tests/client/editing/{n}" for n in chosen)],
         cwd=ROOT,

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zarrbase
+from tests.support.matrix import examples
 from zarrbase import InvalidError, VlenCodec
 
 VALUES = st.recursive(
@@ -47,7 +48,7 @@ def test_a_chunk_and_its_metadata_are_as_proposed():
     assert [codec["name"] for codec in document["codecs"]] == ["vlen-utf8"]
 
 
-@settings(max_examples=80)
+@settings(max_examples=examples(80))
 @given(
     fill=VALUES,
     rows=st.lists(st.lists(VALUES, min_size=2, max_size=2), min_size=3, max_size=3),

@@ -12,6 +12,7 @@ from zarr.codecs import BytesCodec, Crc32cCodec, GzipCodec, ZstdCodec
 from zarr.core.buffer import cpu
 from zarr.storage import MemoryStore
 
+from tests.support.matrix import examples
 from zarrbase import CorruptionError, InvalidError, LimitError, VlenCodec
 from zarrbase.extensions import elements
 from zarrbase.extensions.json_type import to_text
@@ -102,7 +103,7 @@ def test_the_interleaved_codec_has_the_layout_of_vlen_utf8(dtype, values):
     assert zarr.open_array(array.store)[:].tolist() == values
 
 
-@settings(max_examples=250)
+@settings(max_examples=examples(250))
 @given(
     data=st.data(),
     dtype=st.sampled_from(list(ELEMENTS)),
@@ -184,7 +185,7 @@ def test_a_damaged_chunk_is_a_clear_error_with_no_large_allocation(chunk, reason
         tracemalloc.stop()
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     data=st.data(),
     codec=st.sampled_from(

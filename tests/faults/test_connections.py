@@ -20,6 +20,7 @@ from zarrbase.blobs.directory import Directory
 def impatient(monkeypatch):
     monkeypatch.setattr("zarrbase.client.transport.http.SILENT_SECONDS", 1.5)
     monkeypatch.setattr("zarrbase.limits.QUERY_SECONDS", 1)  # What a search may take besides.
+    monkeypatch.setattr("zarrbase.client.transport.http._WORKING_SECONDS", {})  # And what gc may.
 
 
 def meddle(crowd, relays, odds, seconds):
@@ -41,11 +42,13 @@ def meddle(crowd, relays, odds, seconds):
     print(f"{len(met):,} connections were cut or stalled.")
 
 
+@pytest.mark.slow
 def test_connections_to_the_server_stall_and_are_reset(own_server, tmp_path, size):
     with Proxy(own_server.port) as relay, Crowd(own_server, tmp_path, url=relay.url) as crowd:
         meddle(crowd, [relay], {"reset": 0.04, "stall": 0.005}, size(1, 60))
 
 
+@pytest.mark.slow
 def test_connections_to_postgres_and_the_bucket_are_reset(tmp_path, postgres, s3, size):
     with Proxy(postgres.port) as database, Proxy(s3.port) as bucket:
         url = postgres.new_database().replace(f":{postgres.port}/", f":{database.port}/")

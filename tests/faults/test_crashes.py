@@ -13,8 +13,15 @@ from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
 
 
 @pytest.mark.parametrize(
-    ("database", "chunks"), [("sqlite", "directory"), ("postgres", "directory"), ("postgres", "s3")]
+    ("database", "chunks"),
+    [
+        ("sqlite", "directory"),
+        ("postgres", "directory"),
+        ("postgres", "s3"),
+    ],
 )
+@pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.slow
 def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chunks, size):
     chance = random.Random(0)
     with (
@@ -29,6 +36,7 @@ def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chu
             server.start()
 
 
+@pytest.mark.slow
 def test_postgres_and_the_bucket_go_away_and_return(tmp_path, postgres, s3, size):
     with Postgres() as database, S3(tmp_path / "s3") as bucket:
         arguments = ["--database", database.new_database(), "--chunks", bucket.new_prefix()]

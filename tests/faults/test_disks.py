@@ -42,6 +42,7 @@ def fill_and_free(crowd, folder, times):
         (folder / "filler").unlink()
 
 
+@pytest.mark.slow
 def test_the_disk_of_sqlite_and_the_chunks_fills(tmp_path, size):
     with disk(400) as folder:
         (tmp_path / "data").symlink_to(folder)
@@ -49,6 +50,7 @@ def test_the_disk_of_sqlite_and_the_chunks_fills(tmp_path, size):
             fill_and_free(crowd, folder, size(1, 10))
 
 
+@pytest.mark.slow
 def test_the_disk_of_postgres_fills(tmp_path, postgres, size):
     with disk(100) as folder, Postgres() as database:
         os.chown(folder, database.folder.stat().st_uid, -1)
@@ -61,6 +63,7 @@ def test_the_disk_of_postgres_fills(tmp_path, postgres, size):
             fill_and_free(crowd, folder, size(1, 10))
 
 
+@pytest.mark.slow
 def test_the_disk_of_the_bucket_fills(tmp_path, s3, size):
     with (
         disk(400) as folder,

@@ -204,6 +204,7 @@ def test_a_false_length_takes_no_memory(capped):
     assert (reply.status_code, "cut short" in reply.text) == (400, True)
 
 
+@pytest.mark.slow
 def test_what_needs_more_memory_than_there_is_harms_nothing(capped):
     body = b"\x81\xa5value\xdd\x02\0\0\0" + b"\xa2ab" * 2**25
     reply = capped.http.put("/api/v1/attribute/node?name=a", content=body, headers=MESSAGEPACK)
@@ -211,6 +212,7 @@ def test_what_needs_more_memory_than_there_is_harms_nothing(capped):
     assert dict(capped.lab.attrs("node")) == {}
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_input_at_the_limits_is_stored_and_found(capped):
     lab, text = capped.lab, secrets.token_urlsafe
     path = f"{text(9)}/{text(2000)}"[: limits.KEY_BYTES - len("/zarr.json")]
@@ -255,6 +257,7 @@ def test_a_crowded_node_keeps_its_small_attributes_in_the_index(capped):
     assert found("sample.element = 'Ni' and frames.f7.t = 7")
 
 
+@pytest.mark.databases("sqlite", "postgres")
 def test_a_query_that_runs_too_long_is_stopped(request, monkeypatch, tmp_path, database):
     monkeypatch.setattr(limits, "QUERY_SECONDS", 0.05)
     url = request.getfixturevalue("postgres").new_database() if database == "postgres" else None

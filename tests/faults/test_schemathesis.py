@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import zarr
 
 HOOKS = Path(__file__).with_name("media.py")
@@ -28,6 +29,7 @@ values = ["gain", "v1", "ana", "1", "2026-03-01"]
 """
 
 
+@pytest.mark.slow
 def test_no_request_gets_a_server_error(own_server, own_lab, tmp_path, size):
     root = zarr.create_group(own_lab.store("lab"))
     root.create_array("scan", data=np.arange(6), chunks=(2,))

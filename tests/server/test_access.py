@@ -16,6 +16,8 @@ from tests.support.visitor import Visitor
 from zarrbase.catalog.settings import Settings
 from zarrbase.server.app import Options, create_app
 
+pytestmark = pytest.mark.databases("postgres")
+
 CALLERS = ["stranger", "neighbour", "reader", "writer", "owner"]
 # The first of the CALLERS who may.
 OPEN, USER, READ, WRITE, SHARE, ADMIN = range(6)

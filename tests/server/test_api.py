@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 import zarrbase
 from tests.conftest import http_client
+from tests.support.matrix import examples
+
+pytestmark = pytest.mark.databases("sqlite", "postgres")
 
 
 def frame(header, data=b""):
@@ -106,7 +109,7 @@ keys = st.lists(
 ).map("/".join)
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(st.sets(keys), st.integers(1, 4))
 def test_pages_give_each_key_and_child_once_in_order(http, path, stored, limit):
     def everything(route):

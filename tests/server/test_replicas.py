@@ -127,7 +127,7 @@ DASK = """
 import sys, dask.array as da, distributed, numpy as np, xarray as xr, zarrbase
 
 def dataset(seed):
-    values = da.random.default_rng(seed).random((16, 512, 512), chunks=(1, 512, 512))
+    values = da.random.default_rng(seed).random((6, 512, 512), chunks=(1, 512, 512))
     mask = (values[:, ::8, ::8] > 0.5).rechunk((2, 32, 64))
     return xr.Dataset({"t": (("z", "y", "x"), values), "m": (("z", "v", "u"), mask)})
 
@@ -151,9 +151,13 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("kind", [("sqlite", "directory"), ("postgres", "s3")], ids="-".join)
-def test_dask_workers_in_processes_write_and_read_one_dataset(shared_servers, path, tmp_path, kind):
-    server = shared_servers(*kind)
+@pytest.mark.databases("postgres")
+@pytest.mark.parametrize(("database", "chunks"), [("sqlite", "directory"), ("postgres", "s3")])
+@pytest.mark.slow
+def test_dask_workers_in_processes_write_and_read_one_dataset(
+    shared_servers, path, tmp_path, database, chunks
+):
+    server = shared_servers(database, chunks)
     (tmp_path / "job.py").write_text(DASK)
     environment = clean_environment(ZARRBASE_URL=server.url, ZARRBASE_TOKEN=server.token)
     done = subprocess.run(

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.support import values
+from tests.support.matrix import examples
 from tests.support.values import assert_same
 from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
@@ -20,7 +21,7 @@ def node(store):
 
 
 @pytest.mark.parametrize("sent_as", media_types.ALL)
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(values.attributes)
 def test_what_is_sent_in_one_form_is_read_in_all(http, node, sent_as, attributes):
     flat = Attributes.of(attributes)

@@ -10,18 +10,17 @@ context.set_forkserver_preload(
     [
         *("zarrbase.cli", "zarrbase.server.runner", "zarrbase.client.catalog", "alembic.command"),
         *("zarrbase.catalog.db.postgres", "sqlalchemy.dialects.sqlite", "uvloop", __name__),
-        *(
-            "zarrbase.transfer.importer",
-            "zarrbase.transfer.exporter",
-            "xarray",
-            "dask.array",
-        ),
+        *("zarrbase.transfer.importer", "zarrbase.transfer.exporter", "xarray", "dask.array"),
+        "tests.support.warm",
     ]
 )
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the tests use. Its output goes to the files named."""
+    """As much of `subprocess.Popen` as the tests use. Its output goes to the files named.
+
+    With the arguments `--python CODE`, it runs that code in place of a command.
+    """
 
     def __init__(self, arguments, output, errors, env, cwd, given=os.devnull):
         self.args = ["zarrbase", *map(str, arguments)]
@@ -58,4 +57,7 @@ def _run(arguments, given, output, errors, env, cwd):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
     os.dup2(os.open(given, os.O_RDONLY), 0)
     sys.argv, sys.stdin = arguments, os.fdopen(0)
-    main()
+    if arguments[1:2] == ["--python"]:
+        exec(arguments[2], {"__name__": "__main__"})
+    else:
+        main()

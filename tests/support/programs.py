@@ -101,7 +101,8 @@ class Postgres(Program):
         candidates += filter(None, [shutil.which("initdb")])
         return Path(candidates[-1]).resolve().parent if candidates else None
 
-    def __init__(self):
+    def __init__(self, *settings):
+        self.settings = [f"--{setting}" for setting in settings]
         self.folder = Path(tempfile.mkdtemp(prefix="zarrbase-postgres-"))
         # Postgres refuses to run as root.
         self.options = {"cwd": self.folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
@@ -116,7 +117,7 @@ class Postgres(Program):
 
     def start(self):
         arguments = [self.find() / "postgres", "-D", "data", "-p", self.port, "-h", "127.0.0.1"]
-        self.launch([*arguments, "-k", ""], self.folder / "log", **self.options)
+        self.launch([*arguments, "-k", "", *self.settings], self.folder / "log", **self.options)
         wait_until(self._is_up, self.process, self.log)
 
     def crash(self):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 import zarrbase
 from tests.support import values
+from tests.support.matrix import examples
 from tests.support.stores import files_of
 from zarrbase import IncompleteError, InvalidError
 
@@ -49,7 +50,7 @@ def test_plain_readers_open_it_and_importing_it_loses_nothing(store, lab, path, 
     assert zarrbase.import_data(tmp_path / "out", store).revision is None
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(value=values.values)
 def test_any_value_comes_back(lab, path, tmp_path_factory, value):
     store, folder = lab.store(path), tmp_path_factory.mktemp("out")

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zarrbase
+from tests.support.matrix import examples
 from tests.support.stores import chunks_of, contents, files_of, write_json, write_v2
 from zarrbase import IncompleteError
 from zarrbase.transfer.v2_to_v3 import v2codecs
@@ -134,7 +135,7 @@ def test_bytes_change_only_when_that_is_asked_for(tmp_path, case):
     assert v3(tmp_path)[:].tolist() == data.tolist()
 
 
-@settings(max_examples=60)
+@settings(max_examples=examples(60))
 @given(
     dtype=st.sampled_from(
         ["?", "u1", "<i2", ">i4", ">u8", "<f4", ">f8", ">c8", "S3", ">U2", ">M8[s]"]

@@ -16,6 +16,8 @@ from tests.upgrade.sample import ATTRIBUTES, IMAGE, NAMES, TOKEN
 from zarrbase.catalog.maintenance import backups, integrity
 from zarrbase.catalog.settings import Settings
 
+pytestmark = pytest.mark.databases("sqlite", "postgres")
+
 HERE = Path(__file__).parent
 RELEASES = sorted(file.name.partition("-")[0] for file in HERE.glob("*-sqlite.tar.xz"))
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import values
+from tests.support.matrix import examples
 from tests.support.values import assert_same
 from zarrbase import InvalidError, LimitError
 from zarrbase.values import media_types
@@ -133,7 +134,7 @@ def test_nested_extensions_and_unknown_tags_are_refused():
 
 
 @pytest.mark.parametrize("form", media_types.ALL)
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     values.attributes,
     st.lists(st.tuples(st.integers(0), st.integers(0, 255)), min_size=1, max_size=3),

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.support import values
+from tests.support.matrix import examples
 from tests.support.values import assert_same
 from zarrbase.values import media_types
 from zarrbase.values.typed import Attributes
@@ -23,7 +24,7 @@ def through(form, attributes):
 
 
 @pytest.mark.parametrize("form", media_types.ALL)
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(values.attributes)
 def test_generated_values_come_back_bit_for_bit(form, attributes):
     assert_same(through(form, attributes), attributes)

@@ -14,6 +14,7 @@ from zarr.storage import WrapperStore
 
 import zarrbase
 from tests.conftest import new_user
+from tests.support.matrix import examples
 from zarrbase import ConflictError
 from zarrbase.client.transport.server_transaction import ServerTransaction
 
@@ -189,7 +190,7 @@ def test_a_write_past_the_end_of_a_restored_array_is_refused(lab, store, path):
     ids=["regular", "shards", "v2", "rectilinear"],
 )
 def test_any_run_of_resizes_agrees_with_numpy(store, options):
-    @settings(max_examples=4)
+    @settings(max_examples=examples(4))
     @given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8)), min_size=2, max_size=4))
     def run(shapes):
         model = np.arange(1, 37).reshape(6, 6)

@@ -11,6 +11,8 @@ import zarr
 
 from tests.conftest import new_user
 
+pytestmark = pytest.mark.databases("postgres")
+
 LAYOUTS = {"chunk": {"chunks": (64, 4)}, "shard": {"chunks": (4, 4), "shards": (64, 4)}}
 ROWS = np.arange(1, 65).repeat(4).reshape(64, 4)
 RECORD = np.dtype([("x", "i4"), ("y", "f8")])

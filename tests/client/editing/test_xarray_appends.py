@@ -11,6 +11,8 @@ from xarray.backends import ZarrStore
 
 from zarrbase import ConflictError
 
+pytestmark = pytest.mark.databases("postgres")
+
 
 def day(number, **attributes):
     variables = {name: (("time", "x"), np.full((1, 2), float(number))) for name in "ab"}

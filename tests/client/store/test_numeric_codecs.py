@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from zarr.codecs import BytesCodec, ShardingCodec, ZstdCodec
 
+from tests.support.matrix import examples
 from tests.support.stores import chunks_of, contents
 from zarrbase.client.store.pipeline.numeric import NumericCodecs
 
@@ -47,7 +48,7 @@ def test_it_stores_and_reads_what_zarr_does(store, database, layout, dtype, fill
     assert NumericCodecs.of(ours.metadata)
     chance, boxes = np.random.default_rng(0), st.tuples(*map(along, SHAPE))
 
-    @settings(max_examples=8)
+    @settings(max_examples=examples(8))
     @given(boxes, boxes, st.sampled_from([0, 0.05, 1]), st.sampled_from("CF"))
     def step(written, read, density, order):
         others = chance.choice([-0.0, 1, 7], SHAPE)

@@ -15,6 +15,7 @@ from zarr.experimental.cache_store import CacheStore
 from zarr.storage import MemoryStore, WrapperStore
 
 import zarrbase
+from tests.support.matrix import examples
 from tests.support.proxy import Proxy
 from zarrbase.client.store.pipeline.pipeline import Pipeline
 
@@ -130,7 +131,7 @@ def test_any_run_of_selections_agrees_with_numpy(store, options):
     model = np.zeros(array.shape, "i2")
     slices = st.builds(slice, st.integers(0, 6), st.integers(15, 25), st.integers(1, 3))
 
-    @settings(max_examples=12)
+    @settings(max_examples=examples(12))
     @given(st.tuples(slices, slices), st.tuples(slices, slices), st.integers(0, 2))
     def step(written, read, value):
         array[written] = model[written] = value

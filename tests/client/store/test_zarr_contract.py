@@ -9,6 +9,7 @@ from zarr.testing.store import StoreTests
 
 import zarrbase
 from tests.conftest import http_client
+from tests.support.matrix import examples
 
 
 class TestStore(StoreTests[zarrbase.Store, cpu.Buffer]):
@@ -46,11 +47,11 @@ def clients():
 
 
 @pytest.mark.parametrize(
-    ("machine", "examples"), [(ZarrStoreStateMachine, 8), (ZarrHierarchyStateMachine, 5)]
+    ("machine", "count"), [(ZarrStoreStateMachine, 8), (ZarrHierarchyStateMachine, 5)]
 )
-def test_state_machine(stack, path, machine, examples, size):
+def test_state_machine(stack, path, machine, count, size):
     store = zarrbase.Store(stack.url, path, token=stack.token)
     run_state_machine_as_test(
         lambda: machine(store),
-        settings=settings(max_examples=size(examples, 10 * examples), stateful_step_count=30),
+        settings=settings(max_examples=examples(size(count, 10 * count)), stateful_step_count=30),
     )

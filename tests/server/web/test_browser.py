@@ -13,6 +13,8 @@ import zarrbase
 from tests.conftest import need, start_server
 from tests.support.programs import wait_until
 
+pytestmark = pytest.mark.slow
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
