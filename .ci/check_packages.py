@@ -1,10 +1,12 @@
-"""Installs a wheel built from the sdist, and the last commit by its git URL, and uses each."""
+"""Installs the package as users would, with the oldest and the newest libraries, and tests it."""
 
 import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -12,29 +14,80 @@ sys.path.insert(0, str(ROOT))
 
 from tests.support.programs import Zarrbase  # noqa: E402
 
-NEWEST_PYTHON = "3.15"  # The tests run on an older one, since h5py has no build for this.
+NEWEST_PYTHON = "3.15"
+NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
+TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
+TEST_TOOLS += ["beautifulsoup4", "dask"]
+# Between them, these use every library.
+SHORT_SUITE = [
+    *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_migration.py"),
+    *("server/test_api.py", "server/test_presigned.py", "server/web/test_pages.py"),
+    *("server/web/test_previews.py", "client/test_xarray.py"),
+]
 
 
-def uv(*arguments):
-    subprocess.run(["uv", "--quiet", *map(str, arguments)], check=True, cwd=ROOT)
+def uv(*arguments, given=""):
+    """Run uv without the project's pinned versions."""
+    command = ["uv", "--quiet", "--no-config", *map(str, arguments)]
+    return subprocess.check_output(command, cwd=ROOT, input=given, text=True)
 
 
-def serve_and_round_trip(requirement, folder, version):
-    uv("venv", "--python", version, folder / "venv")
-    uv("pip", "install", "--python", folder / "venv", requirement)
+def resolve(*options, given=""):
+    """The version of each package that uv would install."""
+    plain = ["--no-header", "--no-annotate", "--python", sys.executable]
+    lines = uv("pip", "compile", *plain, *options, given=given).splitlines()
+    return dict(line.split("==") for line in lines)
+
+
+def check_neighbours():
+    for names in (*NEIGHBOURS, "\n".join(NEIGHBOURS)):
+        alone = resolve("-", given=names)
+        beside = resolve("-", "pyproject.toml", "--all-extras", given=names)
+        changed = {name: beside[name] for name in alone if beside.get(name) != alone[name]}
+        assert not changed, f"beside {names.split()}, zarrbase forces {changed}"
+    print(f"zarrbase downgrades nothing that {', '.join(NEIGHBOURS)} would install")
+
+
+def lowest_versions(file):
+    """Write them to a file, and check that each stated bound is among them."""
+    found = resolve("pyproject.toml", "--all-extras", "--resolution=lowest-direct")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    stated = str([project["dependencies"], project["optional-dependencies"]])
+    for name, bound in re.findall(r"([\w-]+)(?:\[\w+\])?>=([\d.]+)", stated):
+        assert found[name] == bound, f"the oldest {name} that can be installed is {found[name]}"
+    file.write_text("".join(f"{name}=={version}\n" for name, version in found.items()))
+    return file
+
+
+def serve_and_test(folder, python, package, extras, options, tests):
+    """Serve from a plain install, and then add the extras and run the short suite."""
+    uv("venv", "--no-project", "--python", python, venv := folder / "venv")
+    install = ["pip", "install", "--python", venv, *options]
+    uv(*install, f"zarrbase @ {package}")
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    with Zarrbase(folder, token=None, program=[folder / "venv/bin/zarrbase"]) as server:
-        python = [folder / "venv/bin/python", "-c", example]
-        subprocess.run(python, check=True, cwd=folder, env=server.environment)
-    print(f"{requirement} serves on {version}, and runs the README's example")
+    with Zarrbase(folder, token=None, program=[venv / "bin/zarrbase"]) as server:
+        run_example = [venv / "bin/python", "-c", example]
+        subprocess.run(run_example, check=True, cwd=folder, env=server.environment)
+    uv(*install, f"zarrbase[{extras}] @ {package}", *TEST_TOOLS)
+    # Old libraries use what their own dependencies have since deprecated.
+    quiet = ["-Wignore::DeprecationWarning", "-Wignore:numpy.ndarray size"] if options else []
+    pytest = [venv / "bin/pytest", "-qn0", "-pno:cacheprovider", f"--basetemp={folder}/t", *quiet]
+    subprocess.run([*pytest, *(f"tests/{name}" for name in tests)], check=True, cwd=ROOT)
+    print(f"{package} serves and passes on {python}")
 
 
-with tempfile.TemporaryDirectory() as name:
-    scratch = Path(name)
-    uv("build", "--out-dir", scratch / "dist")
+with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+    scratch, git = Path(name), f"git+{ROOT.as_uri()}"
+    newest = pool.submit(
+        serve_and_test, scratch / "newest", NEWEST_PYTHON, git, "xarray", [], SHORT_SUITE
+    )
+    uv("build", "--python", sys.executable, "--out-dir", scratch / "dist")
     [wheel] = scratch.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         tops = {entry.partition("/")[0] for entry in archive.namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"zarrbase"}, tops
-    serve_and_round_trip(wheel, scratch / "wheel", sys.executable)
-    serve_and_round_trip(f"git+{ROOT.as_uri()}", scratch / "git", NEWEST_PYTHON)
+    check_neighbours()
+    lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
+    tests = [*SHORT_SUITE, "transfer/test_hdf5.py"]  # h5py has no build for the newest Python.
+    serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), "xarray,hdf5", lowest, tests)
+    newest.result()

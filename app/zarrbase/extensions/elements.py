@@ -50,6 +50,7 @@ def split(offsets: Array, data: Array, dtype: Any) -> Array:
     is_bytes, native = isinstance(dtype, VariableLengthBytes), dtype.to_native_dtype()
     try:
         if not is_bytes and (padded := _padded(offsets, np.diff(offsets), data)) is not None:
+            _check_text(offsets, data)  # numpy before 2.6 casts without a check.
             return padded.astype(native)
         whole = data.tobytes()
         pieces = [whole[start:end] for start, end in pairwise(offsets.tolist())]
@@ -60,6 +61,13 @@ def split(offsets: Array, data: Array, dtype: Any) -> Array:
 
 def damaged(reason: str) -> CorruptionError:
     return CorruptionError(f"a chunk of variable-length values is damaged: {reason}")
+
+
+def _check_text(offsets: Array, data: Array) -> None:
+    """Raise unless the bytes are UTF-8, and no element starts in the middle of a character."""
+    data.tobytes().decode()
+    if (data[offsets[offsets < len(data)]] >> 6 == 0b10).any():
+        raise damaged("an element is not UTF-8")
 
 
 def _padded(offsets: Array, lengths: Array, data: Array) -> Array | None:

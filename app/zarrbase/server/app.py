@@ -64,12 +64,13 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
 
     app = _with_routes(lifespan=lifespan)
     # The middleware that is added last is the first to see a request.
-    app.add_middleware(large_requests.LargeRequests, pool, partial(_worker_app, settings, options))
+    worker_app = partial(_worker_app, settings, options)
+    app.add_middleware(large_requests.LargeRequests, pool=pool, worker_app=worker_app)
     # FastAPI's own handler of last resort is outside all middleware, so it has no request id.
     app.add_middleware(ServerErrorMiddleware, handler=_error_response)
-    app.add_middleware(Telemetry, options.access_log)
+    app.add_middleware(Telemetry, logs_all=options.access_log)
     if options.prefix:
-        app.add_middleware(PathPrefix, options.prefix)
+        app.add_middleware(PathPrefix, prefix=options.prefix)
     return app
 
 

@@ -94,6 +94,8 @@ class Coder:
             self._held.pop(name, None)
 
     def encode(self, position: Position, values: Array) -> bytes:
+        if values.dtype.kind == "U":  # numpy before 2.6 misreads big-endian text in a cast.
+            values = values.astype(values.dtype.newbyteorder("="))
         self._array[self.region(position) or ()] = values
         data: bytes = self._held.pop(self.layout.name(position)).to_bytes()
         return data
