@@ -20,9 +20,9 @@ TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx",
 TEST_TOOLS += ["beautifulsoup4", "dask"]
 # Between them, these use every library.
 SHORT_SUITE = [
-    *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_migration.py"),
+    *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_import.py"),
     *("server/test_api.py", "server/test_presigned.py", "server/web/test_pages.py"),
-    *("server/web/test_previews.py", "client/test_xarray.py"),
+    *("server/web/test_previews.py", "client/editing/test_xarray_appends.py"),
 ]
 
 
@@ -36,16 +36,15 @@ def resolve(*options, given=""):
     """The version of each package that uv would install."""
     plain = ["--no-header", "--no-annotate", "--python", sys.executable]
     lines = uv("pip", "compile", *plain, *options, given=given).splitlines()
-    return dict(line.split("==") for line in lines)
+    return dict(line.split("==") for line in lines if "==" in line)
 
 
-def check_neighbours():
+def check_neighbours(wheel):
+    """zarrbase must fit into what each of them installs, and what all of them do together."""
     for names in (*NEIGHBOURS, "\n".join(NEIGHBOURS)):
-        alone = resolve("-", given=names)
-        beside = resolve("-", "pyproject.toml", "--all-extras", given=names)
-        changed = {name: beside[name] for name in alone if beside.get(name) != alone[name]}
-        assert not changed, f"beside {names.split()}, zarrbase forces {changed}"
-    print(f"zarrbase downgrades nothing that {', '.join(NEIGHBOURS)} would install")
+        installed = [f"{name}=={version}" for name, version in resolve("-", given=names).items()]
+        resolve("-", given="\n".join([*installed, f"zarrbase[xarray,hdf5] @ {wheel.as_uri()}"]))
+    print(f"zarrbase changes no version that {', '.join(NEIGHBOURS)} would install")
 
 
 def lowest_versions(file):
@@ -86,8 +85,9 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     with zipfile.ZipFile(wheel) as archive:
         tops = {entry.partition("/")[0] for entry in archive.namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"zarrbase"}, tops
-    check_neighbours()
+    check_neighbours(wheel)
     lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
-    tests = [*SHORT_SUITE, "transfer/test_hdf5.py"]  # h5py has no build for the newest Python.
+    # h5py, which these need, has no build for the newest Python.
+    tests = [*SHORT_SUITE, "transfer/test_hdf5.py", "client/test_xarray.py"]
     serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), "xarray,hdf5", lowest, tests)
     newest.result()
