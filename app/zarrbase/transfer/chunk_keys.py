@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from zarrbase.formats import keys
 from zarrbase.formats.metadata.documents import Document
@@ -20,7 +19,7 @@ class Layout:
     @staticmethod
     def of(array: Document) -> Layout | None:
         """Return the array's layout, or None if its encoding is malformed or is an extension."""
-        content: dict[str, Any] = array.content
+        content = array.content
         try:
             if keys.name_of(array.key) == keys.ZARRAY:
                 prefix, separator = "", content.get("dimension_separator") or "."
@@ -28,13 +27,10 @@ class Layout:
                 encoding = content["chunk_key_encoding"]
                 prefix, default = {"default": ("c", "/"), "v2": ("", ".")}[encoding["name"]]
                 separator = encoding.get("configuration", {}).get("separator", default)
-            return (
-                Layout(prefix, separator, len(content["shape"]))
-                if separator in (".", "/")
-                else None
-            )
+            dimensions = len(content["shape"])
         except TypeError, KeyError, AttributeError:
             return None
+        return Layout(prefix, separator, dimensions) if separator in (".", "/") else None
 
     @property
     def alternative(self) -> Layout:

@@ -18,7 +18,7 @@ from zarrbase.formats.metadata import documents, portable
 from zarrbase.formats.wire import batch
 from zarrbase.transfer import type_files
 from zarrbase.transfer.folder_writer import Folder
-from zarrbase.transfer.report import Progress, Report
+from zarrbase.transfer.report import Progress, Report, meter
 from zarrbase.transfer.sources.catalog_folder import Remote
 from zarrbase.transfer.trees import Owners, Value
 
@@ -91,11 +91,11 @@ def _write(remote: Remote, folder: Folder, report: Report, progress: Progress | 
             raise error
         report.leave_out(key, f"it cannot be a file here: {error.strerror}")
 
-    for key, error in folder.write_values(others(), report.bytes, progress):
+    for key, error in folder.write_values(others(), meter(progress, report.bytes)):
         leave_out(key, error)
     # Documents are written last, and the root's last of all, so a partial export never opens.
     paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
-    owners = Owners(dict.fromkeys(paths))
+    owners = Owners(set(paths))
     incomplete = {owners.of(note.name) for note in report.left_out}
     members: dict[str, Any] = {}
     arrays, root_files = [], dict[str, bytes]()

@@ -2,14 +2,13 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.transfer.ingest.uploader import in_parallel
-from zarrbase.transfer.report import Progress
-from zarrbase.transfer.trees import PIECE_BYTES, Value, batches_of
+from zarrbase.transfer.trees import Value, batches_of, contents_of
 
 
 class Folder:
@@ -42,25 +41,19 @@ class Folder:
             raise
 
     def write_values(
-        self, values: Iterable[Value], total: int, progress: Progress | None, replace: bool = False
+        self, values: Iterable[Value], on_done: Callable[[int], None], replace: bool = False
     ) -> Iterator[tuple[str, OSError]]:
         """Write the values in parallel, and yield each key that failed, with its error."""
 
         def work(some: list[Value]) -> list[tuple[str, OSError]]:
-            first, failed = some[0], []
-            contents: list[Iterable[bytes]] = [first.source.pieces(first)]
-            if first.size <= 2 * PIECE_BYTES:
-                contents = [[data] for data in first.source.read_many(some)]
-            for value, pieces in zip(some, contents, strict=True):
+            failed = []
+            for value, pieces in zip(some, contents_of(some), strict=True):
                 try:
                     self.write(value.key, pieces, replace)
                 except OSError as error:
                     failed.append((value.key, error))
             return failed
 
-        done = 0
         for some, failed in in_parallel(work, batches_of(values)):
             yield from failed
-            done += sum(value.size for value in some)
-            if progress:
-                progress(done, total)
+            on_done(sum(value.size for value in some))

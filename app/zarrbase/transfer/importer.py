@@ -1,9 +1,9 @@
 """Imports Zarr stores, HDF5 files and netCDF files into the catalog, as one atomic revision."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from zarrbase.client.store.store import Store
@@ -17,7 +17,7 @@ from zarrbase.formats.metadata.merges import fingerprint
 from zarrbase.transfer.ingest import array_checks, updates
 from zarrbase.transfer.ingest.updates import Update
 from zarrbase.transfer.ingest.uploader import Uploader
-from zarrbase.transfer.report import Progress, Report
+from zarrbase.transfer.report import Progress, Report, meter
 from zarrbase.transfer.sources import file_tree, zarr_scan
 from zarrbase.transfer.sources.catalog_folder import Remote, endpoint_of
 from zarrbase.transfer.sources.files import Directory, open_files
@@ -79,19 +79,15 @@ def import_data(
         report.nodes, report.keys = len(tree.kinds()), len(tree.documents)
         for value in tree.values():
             report.keys, report.bytes = report.keys + 1, report.bytes + value.size
-        job = _Import(tree, path, location if link else None, overwrite, report, progress)
+        advance = meter(progress, report.bytes)
+        job = _Import(tree, path, location if link else None, overwrite, report, advance)
         if dry_run:
             job.plan(Remote(endpoint.within("as_of", run(folders.pin(endpoint, path, None))), path))
             return report.whole("the import would leave data out")
         name = fingerprint([tree.fingerprint, location, link, to_v3, overwrite, astuple(options)])
         summary = message or f"{'Linked' if link else 'Imported'} from {location}"
-        job.run(
-            run(
-                ServerTransaction.begin(
-                    endpoint, path, summary.encode(errors="replace").decode(), f"import {name}"
-                )
-            )
-        )
+        summary = summary.encode(errors="replace").decode()
+        job.run(run(ServerTransaction.begin(endpoint, path, summary, f"import {name}")))
     return report.whole("the import left data out, and stored the rest")
 
 
@@ -122,26 +118,22 @@ def _linked_etag(value: Value) -> str:
     return checksums.etag_of(checksums.of_link(os.path.realpath(value.name), value.stamp))
 
 
+@dataclass(frozen=True, slots=True)
 class _Import:
-    def __init__(
-        self,
-        tree: Tree,
-        path: str,
-        link: str | None,
-        overwrite: bool,
-        report: Report,
-        progress: Progress | None,
-    ) -> None:
-        self._tree, self._path, self._link, self._overwrite = tree, path, link, overwrite
-        self._report, self._progress, self._done = report, progress, 0
+    tree: Tree
+    path: str
+    link: str | None
+    overwrite: bool
+    report: Report
+    advance: Callable[[int], None]
 
     def plan(self, remote: Remote) -> Update:
-        if self._overwrite and (old := run(folders.usage(remote.endpoint, self._path))).keys:
+        if self.overwrite and (old := run(folders.usage(remote.endpoint, self.path))).keys:
             undo = f"`zarrbase restore --as-of {dict(remote.endpoint.scope)['as_of']}` undoes that"
-            self._report.note(self._path, f"replaced, with all its {old.keys:,} keys; {undo}")
-        if self._overwrite or next(remote.listed(), None) is None:
-            return updates.whole(self._tree, self._link)
-        return updates.reconcile(self._tree, remote, self._link, self._report)
+            self.report.note(self.path, f"replaced, with all its {old.keys:,} keys; {undo}")
+        if self.overwrite or next(remote.listed(), None) is None:
+            return updates.whole(self.tree, self.link)
+        return updates.reconcile(self.tree, remote, self.link, self.report)
 
     def run(self, staging: ServerTransaction) -> None:
         """Upload the changes and commit them, or abort if there are none.
@@ -149,48 +141,43 @@ class _Import:
         Any failure other than a conflict leaves the transaction open, for the next run to resume.
         """
         try:
-            update = self.plan(Remote(staging.base, self._path))
+            update = self.plan(Remote(staging.base, self.path))
             if self._send(staging, update):
-                self._report.revision = run(staging.commit())
+                self.report.revision = run(staging.commit())
         except ConflictError:
             run(staging.abort())
             raise
-        if self._report.revision is None:
+        if self.report.revision is None:
             run(staging.abort())
 
     def _send(self, staging: ServerTransaction, update: Update) -> bool:
         """Upload what the transaction still lacks, and return whether the catalog would change."""
-        remote, report = Remote(staging.within, self._path), self._report
-        uploader = Uploader(staging.within, self._path, link=self._link is not None)
-        if self._overwrite and any(item.revision for item in remote.listed()):
-            run(folders.delete(staging.within, self._path))
-        gone, expected = list(update.deleted), len(self._tree.documents)
+        remote, report = Remote(staging.within, self.path), self.report
+        uploader = Uploader(staging.within, self.path, link=self.link is not None)
+        if self.overwrite and any(item.revision for item in remote.listed()):
+            run(folders.delete(staging.within, self.path))
+        gone, expected = list(update.deleted), len(self.tree.documents)
 
         def wanted() -> Iterator[Value]:
             nonlocal expected
-            for key, value, item in updates.paired(self._tree.values(), remote.listed()):
+            for key, value, item in updates.paired(self.tree.values(), remote.listed()):
                 expected += value is not None
-                is_link = item is not None and item.linked and self._link is not None
+                is_link = item is not None and item.linked and self.link is not None
                 if key in update.cleared and value:
                     report.unchanged += 1
-                    self._advance(value.size)
+                    self.advance(value.size)
                 elif value and (item is None or (is_link and item.etag != _linked_etag(value))):
                     yield value
                 elif value:
                     report.unchanged += bool(item and item.revision)
-                    self._advance(value.size)
+                    self.advance(value.size)
                 elif is_link and update.may_delete(key):
                     gone.append(key)
 
-        uploader.values(wanted(), self._advance)
+        uploader.values(wanted(), self.advance)
         uploader.delete(gone)
         uploader.documents(update.documents, {k: p.text for k, p in update.provenances.items()})
-        report.unchanged += len(self._tree.documents) - len(update.documents)
-        if self._overwrite and run(folders.usage(staging.within, self._path)).keys != expected:
+        report.unchanged += len(self.tree.documents) - len(update.documents)
+        if self.overwrite and run(folders.usage(staging.within, self.path)).keys != expected:
             raise ConflictError("another run of this import ran at the same time; run it again")
         return bool(gone) or report.unchanged < report.keys
-
-    def _advance(self, size: int) -> None:
-        self._done += size
-        if self._progress:
-            self._progress(self._done, self._report.bytes)

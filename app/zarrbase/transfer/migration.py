@@ -3,7 +3,7 @@
 import json
 import os
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from zarrbase.client.store.store import Store
@@ -16,11 +16,11 @@ from zarrbase.formats.metadata import consolidated
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer.folder_writer import Folder
 from zarrbase.transfer.ingest.uploader import Uploader
-from zarrbase.transfer.report import Progress, Report
+from zarrbase.transfer.report import Progress, Report, meter
 from zarrbase.transfer.sources import zarr_scan
 from zarrbase.transfer.sources.catalog_folder import Remote, endpoint_of
 from zarrbase.transfer.sources.files import Directory
-from zarrbase.transfer.trees import Listing, Owners, Tree
+from zarrbase.transfer.trees import Listing, Tree
 from zarrbase.transfer.v2_to_v3 import conversion
 from zarrbase.transfer.v2_to_v3.array_plans import Options
 from zarrbase.transfer.v2_to_v3.conversion import Conversion
@@ -59,9 +59,8 @@ def migrate(
     `NoNodeError` if its path has no nodes, and `ConflictError` if another writer made a conflicting
     change during the migration.
     """
-    job = _Migration(
-        Options(rewrite, variable_strings, check_all), partial, overwrite, dry_run, progress
-    )
+    options = Options(rewrite, variable_strings, check_all)
+    job = _Migration(options, partial, overwrite, dry_run, progress)
     if isinstance(target, Store):
         job.in_catalog(target)
     else:
@@ -69,18 +68,14 @@ def migrate(
     return job.report.whole("some nodes stay v2" if partial else _REFUSED)
 
 
+@dataclass(frozen=True, slots=True)
 class _Migration:
-    def __init__(
-        self,
-        options: Options,
-        partial: bool,
-        overwrite: bool,
-        dry_run: bool,
-        progress: Progress | None,
-    ) -> None:
-        self._options, self._partial, self._overwrite = options, partial, overwrite
-        self._dry_run, self._progress = dry_run, progress
-        self.report = Report()
+    options: Options
+    partial: bool
+    overwrite: bool
+    dry_run: bool
+    progress: Progress | None
+    report: Report = field(default_factory=Report)
 
     def in_folder(self, location: str) -> None:
         if not (root := Path(location).expanduser()).is_dir():
@@ -93,16 +88,14 @@ class _Migration:
             tree = zarr_scan.scan(files, listing, scanned)
             self.report.left_out += scanned.left_out
             # Keep only the notes about repairs, which are recognized by their first words.
-            kept = ("set", "made") if self._overwrite else ("set", "made", zarr_scan.TWO_SHAPES)
+            kept = ("set", "made") if self.overwrite else ("set", "made", zarr_scan.TWO_SHAPES)
             self.report.notes += [note for note in scanned.notes if note.reason.startswith(kept)]
             if (made := self._plan(tree)) is None:
                 return
             stale = made.stale(tree)
-        folder, report = Folder(root), self.report
+        folder, advance = Folder(root), meter(self.progress, self.report.bytes)
         try:
-            for _, error in folder.write_values(
-                made.new_values(), report.bytes, self._progress, True
-            ):
+            for _, error in folder.write_values(made.new_values(), advance, replace=True):
                 raise error
             for key in stale:
                 (root / key).unlink()
@@ -126,9 +119,8 @@ class _Migration:
             with closing(Listing(remote, remote.values())) as listing:
                 names = [v.key for v in listing if keys.name_of(v.key) in keys.DOCUMENT_NAMES]
                 tree = zarr_scan.scan_catalog(remote.documents(names), listing, self.report)
-                for key in remote.consolidated(
-                    [k for k in names if keys.name_of(k) == keys.ZGROUP]
-                ):
+                groups = [key for key in names if keys.name_of(key) == keys.ZGROUP]
+                for key in remote.consolidated(groups):
                     tree.documents[key] = replace(tree.documents[key], consolidated=True)
                 if not tree.documents:
                     raise NoNodeError(f"there is no array or group at or under {store.path!r}")
@@ -141,35 +133,24 @@ class _Migration:
     def _plan(self, tree: Tree) -> Conversion | None:
         """Plan the conversion and fill in the report. Return None if nothing is to be written."""
         report = self.report
-        made = conversion.convert(tree, self._options, report, self._overwrite)
+        made = conversion.convert(tree, self.options, report, self.overwrite)
         sizes = [value.size for value in made.new_values()]
         report.nodes, report.keys = len(made.documents), len(made.documents) + len(sizes)
         report.bytes = sum(sizes)
-        is_refused = report.left_out and not self._partial
-        return None if self._dry_run or is_refused or not made.documents else made
+        is_refused = report.left_out and not self.partial
+        return None if self.dry_run or is_refused or not made.documents else made
 
     def _store(
         self, staging: ServerTransaction, remote: Remote, tree: Tree, made: Conversion
     ) -> None:
-        uploader, done = Uploader(staging.within, remote.path), 0
-
-        def advance(size: int) -> None:
-            nonlocal done
-            done += size
-            if self._progress:
-                self._progress(done, self.report.bytes)
-
+        uploader = Uploader(staging.within, remote.path)
         # Deleting a rewritten array first makes the commit fail if anyone has written to it since.
         for path in made.rewritten:
             run(folders.delete(staging.within, keys.join(remote.path, path)))
-        owners = Owners(made.rewritten)
-        kept = (
-            v
-            for v in tree.values()
-            if owners.of(v.key) is not None and not made.is_replaced(v.key, owners)
-        )
+        inside = (v for v in tree.values() if made.owners.of(v.key) is not None)
+        kept = (v for v in inside if not made.is_replaced(v.key))
         uploader.values(kept if made.rewritten else (), lambda _: None)
-        uploader.values(made.new_values(), advance)
+        uploader.values(made.new_values(), meter(self.progress, self.report.bytes))
         outdated = sorted(filter(made.is_outdated, tree.documents))
         # Linked nodes keep their provenance. That of `.zattrs` wins, as it covers the attributes.
         found = sorted(

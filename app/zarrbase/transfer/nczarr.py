@@ -77,11 +77,9 @@ def _typed(value: Any, name: Any) -> Any:
         is_texts = (
             isinstance(value, list) and name[2:] != "1" and all(type(v) is str for v in value)
         )
-        return (
-            value
-            if isinstance(value, str) or is_texts
-            else json.dumps(value, separators=(",", ":"))
-        )
+        if isinstance(value, str) or is_texts:
+            return value
+        return json.dumps(value, separators=(",", ":"))
     if dtype.kind not in "iuf":
         raise TypeError(name)
     with np.errstate(all="ignore"):

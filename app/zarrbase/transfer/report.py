@@ -86,6 +86,19 @@ class Report:
         raise error
 
 
+def meter(progress: Progress | None, total: int) -> Callable[[int], None]:
+    """Return a function that adds to the bytes done so far, and tells `progress`."""
+    done = 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        if progress:
+            progress(done, total)
+
+    return advance
+
+
 class UnsupportedError(Exception):
     """A file, an array or an attribute cannot be converted. The message gives the reason."""
 

@@ -4,10 +4,10 @@ import heapq
 import marshal
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import batched
+from itertools import batched, pairwise
 from operator import attrgetter
 
 from xxhash import xxh3_128
@@ -86,7 +86,7 @@ class Listing:
         self.fingerprint = digest.hexdigest()
 
     def __iter__(self) -> Iterator[Value]:
-        for start, end in zip(self._ends, self._ends[1:], strict=False):
+        for start, end in pairwise(self._ends):
             self._file.seek(start)
             for key, size, stamp, name in marshal.loads(self._file.read(end - start)):
                 yield Value(key, size, stamp, name, self._source)
@@ -95,16 +95,16 @@ class Listing:
         self._file.close()
 
 
-class Owners[T]:
+class Owners:
     """Finds which of the given paths is a key's nearest ancestor, such as the array of a chunk."""
 
-    def __init__(self, by_path: dict[str, T]) -> None:
-        self._by_path = by_path
+    def __init__(self, paths: Container[str]) -> None:
+        self._paths = paths
         self._last: tuple[str | None, str | None] = None, None
 
     def of(self, key: str) -> str | None:
         if (folder := keys.parent_of(key)) != self._last[0]:
-            above = (path for path in reversed(keys.lineage_of(folder)) if path in self._by_path)
+            above = (path for path in reversed(keys.lineage_of(folder)) if path in self._paths)
             self._last = folder, next(above, None)
         return self._last[1]
 
@@ -138,3 +138,11 @@ def batches_of(values: Iterable[Value]) -> Iterator[list[Value]]:
         size += value.size
     if batch:
         yield batch
+
+
+def contents_of(batch: list[Value]) -> Iterable[Iterable[bytes]]:
+    """Return the pieces of each value in a batch. A large value is streamed."""
+    first = batch[0]
+    if first.size > 2 * PIECE_BYTES:
+        return [first.source.pieces(first)]
+    return [[data] for data in first.source.read_many(batch)]

@@ -31,13 +31,12 @@ def between(
     # A v2 node's own change is listed before the changes to its attributes.
     for key in sorted(pairs, key=lambda key: (keys.parent_of(key), key.endswith(keys.ZATTRS))):
         (old, new), path = pairs[key], keys.parent_of(key)
-        if old and new and _kind(old) and old.identity == new.identity:
+        was_node, is_node = _kind(old), _kind(new)
+        if old and new and was_node and old.identity == new.identity:
             before, after = ({"value": v.document.structure.get("shape")} for v in (old, new))
             yield from [_change(path, "resized", None, before, after)] if before != after else []
-        elif _kind(old) or _kind(new):
-            kind = (
-                "replaced" if _kind(old) and _kind(new) else "deleted" if _kind(old) else "created"
-            )
+        elif was_node or is_node:
+            kind = "replaced" if was_node and is_node else "deleted" if was_node else "created"
             yield _change(path, kind, None, None, None)
         if with_attributes and (new or path not in deleted):
             yield from _attributes(

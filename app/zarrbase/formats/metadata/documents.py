@@ -190,13 +190,12 @@ def _document(
     text: str | None,
     source: Mapping[str, Any] | None = None,
 ) -> Document:
-    is_group = keys.name_of(key) == keys.ZGROUP or (
-        keys.name_of(key) == keys.ZARR_JSON and content.get("node_type") == "group"
-    )
+    is_v3 = keys.name_of(key) == keys.ZARR_JSON
+    is_group = content.get("node_type") == "group" if is_v3 else keys.name_of(key) == keys.ZGROUP
     consolidated = is_group and content.get(CONSOLIDATED) is not None
     if consolidated:
         content, text = without(content, CONSOLIDATED), None
-    if RECEIPT in content and keys.name_of(key) == keys.ZARR_JSON:
+    if is_v3 and RECEIPT in content:
         content, text = without(content, RECEIPT), None
     if text is None:
         text = jsontext.dumps(content)

@@ -61,10 +61,8 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
         return Outline(kind, 3, dtype, shape, chunks, dims, codecs)
     stages = [*(_list_of(structure.get("filters"), dict) or ()), structure.get("compressor")]
     codecs = [codec for stage in stages if (codec := name_of(stage, "id"))]
-    chunks, dtype = (
-        _list_of(structure.get("chunks"), int),
-        _v2_dtype(structure.get("dtype"), codecs),
-    )
+    chunks = _list_of(structure.get("chunks"), int)
+    dtype = _v2_dtype(structure.get("dtype"), codecs)
     return Outline(kind, 2, dtype, shape, chunks, _list_of(v2_dims, str), codecs)
 
 

@@ -19,7 +19,6 @@ from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import spelling
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
-from zarrbase.values.validation import Budget
 
 TYPES = "zarrbase_types"  # The member of a document in which release 0.1.0 exported types.
 FILL_VALUE, MISSING_VALUE = "_FillValue", "missing_value"
@@ -103,7 +102,7 @@ def with_types(document: Document, member: Any) -> Document:
                 types |= {name: entry["type"]} if entry["type"] else {}
     except TypeError, KeyError, AttributeError:
         raise InvalidError("they are not in the format that an export writes") from None
-    return document.replacing(Attributes.of(Attributes(plain, types).values(budget=Budget())))
+    return document.replacing(Attributes.of(Attributes(plain, types).values()))
 
 
 def _check(value: Any) -> str:

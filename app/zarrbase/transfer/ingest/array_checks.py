@@ -45,19 +45,15 @@ def mend(tree: Tree, report: Report) -> None:
                 changes[name] = f"{name} to {json.dumps(value)}"
                 if not _failure(structure := structure | {name: value}):
                     content = document.content | structure
-                    tree.documents[key] = replace(
-                        document, text=jsontext.dumps(content), content=content
-                    )
-                    report.note(
-                        keys.parent_of(key),
-                        f"set {' and '.join(changes.values())}, as zarr needs it",
-                    )
+                    text, made = jsontext.dumps(content), " and ".join(changes.values())
+                    tree.documents[key] = replace(document, text=text, content=content)
+                    report.note(keys.parent_of(key), f"set {made}, as zarr needs it")
                     break
 
 
 def checked(tree: Tree, report: Report) -> Tree:
     """Return the tree without malformed arrays. One that only needs an extension gets a note."""
-    refused, named = {}, {note.name for note in report.left_out}
+    refused, named = set(), {note.name for note in report.left_out}
     for path, kind in tree.kinds().items():
         array = tree.documents.get(keys.join(path, keys.ZARR_JSON))
         array = array or tree.documents.get(keys.join(path, keys.ZARRAY))
@@ -66,7 +62,7 @@ def checked(tree: Tree, report: Report) -> Tree:
         if not (failure := _failure(array.structure)):
             continue
         if fault := _fault(array.structure):
-            refused[path] = True
+            refused.add(path)
             remedy = f"correct {fault} in {array.key}, and import it again"
             report.leave_out(path, f"zarr cannot open it ({failure}); {remedy}")
         else:
@@ -91,11 +87,8 @@ def _corrections(array: Content) -> Iterator[tuple[str, Any]]:
     if array["zarr_format"] == 2:
         defaults = {"filters": None, "compressor": None, "fill_value": None}
         yield from ((name, value) for name, value in defaults.items() if name not in array)
-        if (
-            "order" not in array
-            and isinstance(array.get("shape"), list)
-            and len(array["shape"]) < 2
-        ):
+        shape = array.get("shape")
+        if "order" not in array and isinstance(shape, list) and len(shape) < 2:
             yield "order", "C"
     for name in ("shape", "chunks"):
         lengths = array.get(name)

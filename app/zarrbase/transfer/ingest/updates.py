@@ -14,7 +14,7 @@ from zarrbase.transfer.ingest.provenance import Provenance
 from zarrbase.transfer.ingest.uploader import in_parallel
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.sources.catalog_folder import Listed, Remote
-from zarrbase.transfer.trees import Owners, Tree, Value, batches_of
+from zarrbase.transfer.trees import Owners, Tree, Value, batches_of, contents_of
 from zarrbase.values.typed import Attributes
 
 
@@ -55,10 +55,8 @@ def paired(
     value, item = next(ours, None), next(theirs, None)
     while value or item:
         key = min(each.key for each in (value, item) if each)
-        mine, other = (
-            value if value and value.key == key else None,
-            item if item and item.key == key else None,
-        )
+        mine = value if value and value.key == key else None
+        other = item if item and item.key == key else None
         yield key, mine, other
         value, item = next(ours, None) if mine else value, next(theirs, None) if other else item
 
@@ -96,9 +94,7 @@ def reconcile(tree: Tree, remote: Remote, link: str | None, report: Report) -> U
         pairs = paired(tree.values(), remote.listed())
         found = ((value, item is not None) for _, value, item in pairs if value)
         update.cleared = provenance.cleared(found, before, report)
-    arrays = {
-        keys.parent_of(k): True for k, d in (old | tree.documents).items() if d.kind == "array"
-    }
+    arrays = {keys.parent_of(k) for k, d in (old | tree.documents).items() if d.kind == "array"}
     _compare(tree, remote, Owners(arrays), taken, update.linked if link else None, changed, report)
     return update
 
@@ -138,7 +134,7 @@ def _outdated(
 def _compare(
     tree: Tree,
     remote: Remote,
-    arrays: Owners[bool],
+    arrays: Owners,
     taken: set[str],
     linked: set[str] | None,
     changed: set[str],
@@ -175,11 +171,8 @@ def _compare(
 
 
 def _etags(some: list[Value]) -> list[str]:
-    source, found = some[0].source, []
-    contents: Iterable[Iterable[bytes]] = (
-        ([data] for data in source.read_many(some)) if some[1:] else [source.pieces(some[0])]
-    )
-    for pieces in contents:
+    found = []
+    for pieces in contents_of(some):
         summer = Checksummer()
         for piece in pieces:
             summer.update(memoryview(piece))

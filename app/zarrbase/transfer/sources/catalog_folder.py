@@ -77,17 +77,17 @@ class Remote(Source):
         return found
 
     def provenances(self, wanted: Sequence[str]) -> dict[str, str]:
-        found = self.fetch([batch.Read(keys.join(self.path, key), 0, 0) for key in wanted])
-        pairs = zip(wanted, found, strict=True)
-        return {key: got.found.provenance for key, got in pairs if got and got.found.provenance}
+        return {key: found.provenance for key, found in self._heads(wanted) if found.provenance}
 
     def consolidated(self, groups: Sequence[str]) -> list[str]:
         """Return the keys of those v2 groups that have ever been consolidated."""
+        return [key for key, found in self._heads(groups) if found.was_consolidated]
+
+    def _heads(self, wanted: Sequence[str]) -> list[tuple[str, batch.Found]]:
+        """Return what the catalog records for each key that exists, without reading its bytes."""
         stored = Remote(self.endpoint, self.path)
-        found = stored.fetch([batch.Read(keys.join(self.path, key), 0, 0) for key in groups])
-        return [
-            k for k, got in zip(groups, found, strict=True) if got and got.found.was_consolidated
-        ]
+        fetched = stored.fetch([batch.Read(keys.join(self.path, key), 0, 0) for key in wanted])
+        return [(key, got.found) for key, got in zip(wanted, fetched, strict=True) if got]
 
     def fetch(self, reads: Sequence[batch.Read]) -> list[Fetched | None]:
         async def all_of_them() -> list[Fetched | None]:

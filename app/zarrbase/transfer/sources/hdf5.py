@@ -69,9 +69,8 @@ class _Walk:
             try:
                 item = self._member(group, name, inner, (*above, group))
                 if isinstance(item, h5py.SoftLink):
-                    yield _soft_link(
-                        posixpath.normpath(posixpath.join(group.name, item.path)), inner
-                    )
+                    target = posixpath.normpath(posixpath.join(group.name, item.path))
+                    yield _soft_link(target, inner)
                 elif isinstance(item, h5py.Group):
                     yield from self.group(item, inner, (*above, group))
                 elif item is not None:
@@ -119,11 +118,8 @@ class _Walk:
             for dimension, scale in zip(dataset.dims, scales, strict=True)
         ]
         fill = values.fill()
-        if (
-            tuple(shape) != dataset.shape
-            and dtype.kind in "iuf"
-            and FILL_VALUE not in dataset.attrs
-        ):
+        is_padded = tuple(shape) != dataset.shape
+        if is_padded and dtype.kind in "iuf" and FILL_VALUE not in dataset.attrs:
             fill = default_fill(dtype)
 
         attributes = self._attributes(dataset, path)
@@ -133,10 +129,9 @@ class _Walk:
         read = partial(values.read, fill)
         stored = values.corners if dataset.chunks else list if is_unwritten else None
         chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
-        dimensions = self._names.complete(path, [*names, *[None] * len(inner)], [*shape, *inner])
-        variable = Variable(
-            [*shape, *inner], dtype, objects, fill, read, chunks, dimensions, stored
-        )
+        shape, names = [*shape, *inner], [*names, *[None] * len(inner)]
+        dimensions = self._names.complete(path, names, shape)
+        variable = Variable(shape, dtype, objects, fill, read, chunks, dimensions, stored)
         return FileNode(path, attributes, variable)
 
     def _scales(self, dataset: Any) -> list[Any]:

@@ -152,10 +152,8 @@ class DatasetValues:
             yield own
             return
         for part in dataset.iter_chunks(own):
-            if (
-                tuple(p.start - p.start % n for p, n in zip(part, dataset.chunks, strict=True))
-                in self._written
-            ):
+            corner = (p.start - p.start % n for p, n in zip(part, dataset.chunks, strict=True))
+            if tuple(corner) in self._written:
                 yield part
 
     @cached_property

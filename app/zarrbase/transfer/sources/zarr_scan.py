@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from zarrbase import limits
@@ -148,9 +149,8 @@ class _Scan:
         for path in sorted(kinds):
             is_v3, is_inside = keys.join(path, keys.ZARR_JSON) in self.tree.documents, False
             for above in keys.ancestors_of(path):
-                is_inside |= above in kinds or bool(
-                    _STORE_NAME.search(above) if above else is_store
-                )
+                is_root = bool(_STORE_NAME.search(above)) if above else is_store
+                is_inside |= above in kinds or is_root
                 if is_inside and above not in kinds:
                     key = keys.join(above, keys.ZARR_JSON if is_v3 else keys.ZGROUP)
                     content = (
@@ -222,10 +222,7 @@ class _Scan:
         if portable.TYPES in structure.content:  # Release 0.1.0 exported the types here.
             member = structure.content[portable.TYPES]
             content = documents.without(structure.content, portable.TYPES)
-            text = jsontext.dumps(content)
-            structure = Document(
-                structure.key, text, content, structure.types, structure.consolidated
-            )
+            structure = replace(structure, text=jsontext.dumps(content), content=content)
             known[structure.key] = structure
         key = structure.key if is_v3 else nodes.document_keys(path)[-1]
         attrs_doc = original = known.get(key, Document(key, "{}", {}))
@@ -235,9 +232,7 @@ class _Scan:
             attrs_doc = nczarr.with_types(attrs_doc, structure, self._report)
             attrs_doc, known[structure.key] = nczarr.as_scalar(attrs_doc, structure)
         if attrs_doc is not original:
-            known[key] = Document(
-                key, attrs_doc.text, attrs_doc.content, attrs_doc.types, original.consolidated
-            )
+            known[key] = replace(attrs_doc, consolidated=original.consolidated)
 
 
 def _document(key: str, data: bytes | None) -> Document:

@@ -84,11 +84,8 @@ class V2Array:
             old = self._decode(chunk, data)
             try:
                 encoded = self._coder.encode(position, old) if self.reason else data
-                difference = (
-                    ""
-                    if arrays.are_equal(old, self._coder.decode(position, encoded))
-                    else "differs"
-                )
+                is_equal = arrays.are_equal(old, self._coder.decode(position, encoded))
+                difference = "" if is_equal else "differs"
             except Exception as error:
                 difference = f"fails ({brief(error)})"
             if difference and self.reason:
@@ -201,9 +198,8 @@ class V2Array:
             ) from None
         if self._objects == "json":
             try:
-                whole = np.frompyfunc(to_text, 1, 1)(whole[..., None])[..., 0].astype(
-                    np.dtypes.StringDType()
-                )
+                texts = np.frompyfunc(to_text, 1, 1)(whole[..., None])[..., 0]
+                whole = texts.astype(np.dtypes.StringDType())
             except InvalidError as error:
                 raise UnsupportedError(f"in its chunk {chunk.key}, {error}") from None
         region = self._coder.region(self.position_of(chunk))

@@ -1,10 +1,10 @@
 """Converts a whole tree from v2 to v3. Every array is planned and verified before any write."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cached_property
 from random import Random
 from typing import Any
 
@@ -20,49 +20,48 @@ _SAMPLES = 8
 _V3 = re.compile(r"c(/[0-9]+)*")  # The keys of rewritten chunks.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Conversion:
     """A planned conversion: the v3 `documents`, and each `rewritten` array with its old chunks."""
 
     documents: dict[str, Document]
     rewritten: dict[str, tuple[V2Array, list[Value]]]
 
+    @cached_property
+    def owners(self) -> Owners:
+        """Finds the rewritten array that a key belongs to."""
+        return Owners(self.rewritten)
+
     def new_values(self) -> Iterator[Value]:
-        paths = sorted(self.rewritten, key=keys.prefix_of)
-        return chain.from_iterable(
-            self.rewritten[p][0].rewritten(self.rewritten[p][1]) for p in paths
-        )
+        for path in sorted(self.rewritten, key=keys.prefix_of):
+            array, chunks = self.rewritten[path]
+            yield from array.rewritten(chunks)
 
     def is_outdated(self, key: str) -> bool:
         """Return whether a key is a v2 document of a node that has become v3."""
         is_v2 = keys.name_of(key) in (keys.ZARRAY, keys.ZGROUP, keys.ZATTRS)
         return is_v2 and keys.join(keys.parent_of(key), keys.ZARR_JSON) in self.documents
 
-    def is_replaced(self, key: str, owners: Owners[Any]) -> bool:
-        """Return whether a key is an old chunk of a rewritten array.
-
-        `owners` must be built from `self.rewritten`.
-        """
-        if not self.rewritten or (path := owners.of(key)) is None:
+    def is_replaced(self, key: str) -> bool:
+        """Return whether a key is an old chunk of a rewritten array."""
+        if not self.rewritten or (path := self.owners.of(key)) is None:
             return False
         name = key[len(keys.prefix_of(path)) :]
         return bool(self.rewritten[path][0].layout.pattern.fullmatch(name) or _V3.fullmatch(name))
 
     def stale(self, tree: Tree) -> set[str]:
         """Return the keys of v3 chunks from an earlier rewrite that this one does not replace."""
-        owners = Owners(self.rewritten)
         found = {
             value.key
             for value in (tree.values() if self.rewritten else ())
-            if (path := owners.of(value.key)) is not None
+            if (path := self.owners.of(value.key)) is not None
             and _V3.fullmatch(value.key, len(keys.prefix_of(path)))
         }
         return found - {value.key for value in self.new_values()}
 
     def applied_to(self, tree: Tree) -> Tree:
         def values() -> Iterator[Value]:
-            owners = Owners(self.rewritten)
-            kept = (v for v in tree.values() if not self.is_replaced(v.key, owners))
+            kept = (v for v in tree.values() if not self.is_replaced(v.key))
             return in_order(kept, self.new_values()) if self.rewritten else kept
 
         others = {key: d for key, d in tree.documents.items() if not self.is_outdated(key)}
@@ -110,11 +109,8 @@ def convert(tree: Tree, options: Options, report: Report, overwrite: bool = Fals
 
 def _chunks(tree: Tree, arrays: dict[str, V2Array], most: int | None) -> dict[str, list[Value]]:
     """Return each array's chunks, or at most `most`: the first, the last and a random sample."""
-    found, seen, last = (
-        defaultdict[str, list[Value]](list),
-        defaultdict[str, int](int),
-        dict[str, Value](),
-    )
+    found = defaultdict[str, list[Value]](list)
+    seen, last = Counter[str](), dict[str, Value]()
     owners, rng = Owners(arrays), Random(0)
     for value in tree.values() if arrays else ():
         if (path := owners.of(value.key)) is not None and arrays[path].has(value):
