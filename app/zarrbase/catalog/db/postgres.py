@@ -13,17 +13,9 @@ import msgspec
 import psycopg
 import sqlalchemy as sa
 
-from zarrbase import limits
+from zarrbase import errors, limits
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, ConstraintError, Database, Row, too_slow
-from zarrbase.errors import (
-    CorruptionError,
-    LimitError,
-    SetupError,
-    StorageFullError,
-    UnavailableError,
-    ZarrbaseError,
-)
 from zarrbase.formats import keys
 from zarrbase.formats.checksums import digest
 
@@ -230,17 +222,17 @@ class Postgres(Database):
     def is_broken(self, driver: Any) -> bool:
         return bool(driver.closed)
 
-    def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+    def translate(self, error: BaseException | None) -> errors.ZarrbaseError | None:
         if isinstance(error, psycopg.IntegrityError):
             return ConstraintError(error.diag.message_primary)
         if isinstance(error, psycopg.errors.DiskFull):
-            return StorageFullError("the database's disk is full")
+            return errors.StorageFullError("the database's disk is full")
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):
-            return LimitError(f"Postgres cannot hold this: {error.diag.message_primary}")
+            return errors.LimitError(f"Postgres cannot hold this: {error.diag.message_primary}")
         if isinstance(error, psycopg.errors.DataCorrupted | psycopg.errors.IndexCorrupted):
-            return CorruptionError(f"the database is damaged: {error.diag.message_primary}")
+            return errors.CorruptionError(f"the database is damaged: {error.diag.message_primary}")
         if isinstance(error, _OUTAGES):
-            return UnavailableError(f"the database failed: {' '.join(str(error).split())}")
+            return errors.UnavailableError(f"the database failed: {' '.join(str(error).split())}")
         return None
 
 
@@ -287,7 +279,9 @@ def _engine(url: sa.URL, size: int, settings: str) -> sa.Engine:
 def _configure(driver: psycopg.Connection[Any], settings: str) -> None:
     encoding = driver.info.parameter_status("server_encoding")
     if encoding != "UTF8":
-        raise SetupError(f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'")
+        raise errors.SetupError(
+            f"the database's encoding is {encoding}; create it with ENCODING 'UTF8'"
+        )
     driver.execute(settings)
     driver.commit()
 

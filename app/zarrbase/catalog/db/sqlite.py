@@ -17,17 +17,10 @@ from typing import Any, BinaryIO
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
-from zarrbase import limits
+from zarrbase import errors, limits
 from zarrbase.blobs.ownership import make_private_folder
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, ConstraintError, Database, Row, too_slow
-from zarrbase.errors import (
-    CorruptionError,
-    SetupError,
-    StorageFullError,
-    UnavailableError,
-    ZarrbaseError,
-)
 
 _OLDEST = 3, 38  # For the operator ->>.
 _BUSY_SECONDS = 120
@@ -49,16 +42,20 @@ class SQLite(Database):
 
     def __init__(self, url: sa.URL) -> None:
         if url.database in (None, "", ":memory:"):
-            raise SetupError("a SQLite database needs a file, as in sqlite:///catalog.sqlite")
+            raise errors.SetupError(
+                "a SQLite database needs a file, as in sqlite:///catalog.sqlite"
+            )
         if sqlite3.sqlite_version_info < _OLDEST:
-            raise SetupError(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.38 is needed")
+            raise errors.SetupError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and 3.38 is needed"
+            )
         path = self._path = Path(os.path.realpath(str(url.database)))
         make_private_folder(path.parent)
         try:
             if not path.exists():
                 path.touch(mode=0o600)
         except OSError as error:
-            raise SetupError(f"cannot make the database {path}: {error.strerror}") from error
+            raise errors.SetupError(f"cannot make the database {path}: {error.strerror}") from error
         # A backup may be on read-only storage. If it has no WAL file, it can be opened as
         # immutable.
         self._immutable = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
@@ -174,8 +171,8 @@ class SQLite(Database):
         if verdict != "ok":
             raise self._damaged(" ".join(verdict.split()))
 
-    def _damaged(self, how: object) -> CorruptionError:
-        return CorruptionError(f"the database is damaged ({how}); recover it from a backup")
+    def _damaged(self, how: object) -> errors.CorruptionError:
+        return errors.CorruptionError(f"the database is damaged ({how}); recover it from a backup")
 
     def scrub(self) -> None:
         with self._writer_lock(), self.read() as connection:
@@ -195,7 +192,7 @@ class SQLite(Database):
     def is_broken(self, driver: Any) -> bool:
         return False
 
-    def translate(self, error: BaseException | None) -> ZarrbaseError | None:
+    def translate(self, error: BaseException | None) -> errors.ZarrbaseError | None:
         name = getattr(error, "sqlite_errorname", "")
         if name.startswith("SQLITE_CONSTRAINT"):
             return ConstraintError(str(error))
@@ -204,9 +201,9 @@ class SQLite(Database):
         if name.startswith("SQLITE_CORRUPT"):
             return self._damaged(error)
         if name == "SQLITE_FULL":
-            return StorageFullError("the database's disk is full")
+            return errors.StorageFullError("the database's disk is full")
         if name.startswith(_OUTAGES):
-            return UnavailableError(f"the database failed: {error}")
+            return errors.UnavailableError(f"the database failed: {error}")
         return None
 
 

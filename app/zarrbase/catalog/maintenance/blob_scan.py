@@ -55,5 +55,5 @@ def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -
         yield Value(Location(*place), refs)
 
 
-def by_blob(found: Iterator[Value]) -> Iterator[tuple[str, list[Value]]]:
-    return ((blob, list(same)) for blob, same in groupby(found, lambda v: v.location.blob))
+def by_blob(found: Iterator[Value]) -> Iterator[tuple[str, Iterator[Value]]]:
+    return groupby(found, lambda value: value.location.blob)

@@ -4,8 +4,7 @@ from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from itertools import batched, groupby
-from operator import attrgetter
+from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,7 +20,6 @@ from zarrbase.catalog.maintenance.integrity import verify, verify_documents
 from zarrbase.catalog.read.scopes import LATEST
 from zarrbase.formats.wire.reports import Checked
 
-_BLOB = attrgetter("location.blob")
 _BLOBS_AT_ONCE = 8
 _LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
 _LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
@@ -74,13 +72,13 @@ def copy_blobs(
             return (value for value in found if value.location.blob in names)
 
         def damaged(storage: Storage, names: Container[str], tally: Checked) -> Iterator[str]:
-            for name, held in groupby(values_in(names), _BLOB):
+            for name, held in blob_scan.by_blob(values_in(names)):
                 before = tally.damaged
                 if verify(tally, storage, held).damaged > before:
                     yield name
 
         verify_documents(checked, snapshot)
-        blobs = groupby(blob_scan.values(snapshot), _BLOB)
+        blobs = blob_scan.by_blob(blob_scan.values(snapshot))
         sizes = {name: max(value.location.end for value in held) for name, held in blobs}
         wanted = {name for name, size in sizes.items() if present.get(name, -1) < size}
         wanted.update(() if is_trusted else [*damaged(target, sizes.keys() - wanted, Checked())])

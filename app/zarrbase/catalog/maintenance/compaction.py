@@ -92,7 +92,7 @@ def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
             found = blob_scan.values(snapshot, lambda table: table.c.blob.in_(_WAITING))
             for blob, held in blob_scan.by_blob(found):
                 try:
-                    mover.take([] if blob in damaged else held)
+                    mover.take([] if blob in damaged else list(held))
                 except CorruptionError as error:
                     damaged[blob] = str(error)
         mover.flush()

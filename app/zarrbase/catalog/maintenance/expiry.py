@@ -8,20 +8,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Database, bounds_of, is_within, time_text
-from zarrbase.catalog.db.schema import (
-    catalog,
-    deletions,
-    entries,
-    past_entries,
-    pending_deletes,
-    receipts,
-    revisions,
-    staged_entries,
-    stagings,
-    tags,
-    thinnings,
-    transactions,
-)
+from zarrbase.catalog.db.schema import catalog, past_entries, revisions, tags, transactions
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.read.retention import CUTOFF
 from zarrbase.catalog.versions.open_transactions import IDLE_SINCE, IS_ALIVE, idle_since
@@ -85,8 +72,11 @@ _NOTE_EXPIRED = note_dead_ranges(past_entries, trees.is_inside(past_entries), IS
 _DROP_EXPIRED = past_entries.delete().where(trees.is_inside(past_entries), IS_EXPIRED)
 _ended = sa.select(transactions.c.id).where(transactions.c.ended)
 _DROP_ENDED = [
-    note_dead_ranges(staged_entries, staged_entries.c.transaction_id.in_(_ended)),
-    *(t.delete().where(t.c.transaction_id.in_(_ended)) for t in (staged_entries, stagings)),
+    note_dead_ranges(schema.staged_entries, schema.staged_entries.c.transaction_id.in_(_ended)),
+    *(
+        t.delete().where(t.c.transaction_id.in_(_ended))
+        for t in (schema.staged_entries, schema.stagings)
+    ),
     transactions.delete().where(transactions.c.ended),
 ]
 # A revision's row is kept past the retention cutoff for a while, so that a delayed retry of its
@@ -99,17 +89,19 @@ _unused = sa.except_(
         revisions.c.time < IDLE_SINCE,
         revisions.c.id < sa.func.coalesce(_first_base, _CUTOFF),
     ),
-    sa.select(entries.c.revision).where(schema.IS_DOCUMENT),
+    sa.select(schema.entries.c.revision).where(schema.IS_DOCUMENT),
 )
 _DROP_RECORDS = [
-    deletions.delete().where(deletions.c.revision <= _CUTOFF),
-    thinnings.delete().where(thinnings.c.until <= _CUTOFF),
+    schema.deletions.delete().where(schema.deletions.c.revision <= _CUTOFF),
+    schema.thinnings.delete().where(schema.thinnings.c.until <= _CUTOFF),
     # Moves are kept for ever, since a purge follows them however old they are.
     revisions.delete().where(
         revisions.c.id.in_(_unused), sa.func.coalesce(revisions.c.action, "") != "move"
     ),
-    pending_deletes.delete().where(pending_deletes.c.deleted, pending_deletes.c.time < IDLE_SINCE),
-    receipts.delete().where(receipts.c.time < IDLE_SINCE),
+    schema.pending_deletes.delete().where(
+        schema.pending_deletes.c.deleted, schema.pending_deletes.c.time < IDLE_SINCE
+    ),
+    schema.receipts.delete().where(schema.receipts.c.time < IDLE_SINCE),
 ]
 
 

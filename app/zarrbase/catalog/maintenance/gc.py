@@ -12,13 +12,7 @@ from zarrbase.blobs.storage import Blob
 from zarrbase.catalog import lifecycle
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, time_of, time_text
-from zarrbase.catalog.db.schema import (
-    dead_ranges,
-    entries,
-    past_entries,
-    staged_entries,
-    transactions,
-)
+from zarrbase.catalog.db.schema import past_entries, staged_entries, transactions
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, holds, partial_writes
 from zarrbase.catalog.read import trees
@@ -43,10 +37,10 @@ def _survey() -> sa.Select[str, int, int, int]:
     alive = sa.select(transactions.c.id).where(IS_ALIVE)
     row = trees.union(
         [
-            rows(entries, sa.true()),
+            rows(schema.entries, sa.true()),
             rows(past_entries, ~expiry.IS_EXPIRED),
             rows(staged_entries, staged_entries.c.transaction_id.in_(alive)),
-            sa.select(dead_ranges.c.blob, -one, zero, zero),
+            sa.select(schema.dead_ranges.c.blob, -one, zero, zero),
         ]
     ).c
     place = row["blob", "blob_offset", "size"]

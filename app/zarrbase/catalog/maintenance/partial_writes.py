@@ -18,10 +18,11 @@ from operator import attrgetter
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog.db.database import Connection, Database, bounds_of, time_of, time_text
+from zarrbase.catalog.db.database import Connection, Database, Row, bounds_of, time_of, time_text
 from zarrbase.catalog.db.schema import catalog, past_entries, revisions, thinnings, transactions
 from zarrbase.catalog.maintenance import expiry
 from zarrbase.catalog.read import scopes, trees
+from zarrbase.catalog.read.spans import merge_spans
 from zarrbase.catalog.versions import tags
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 
@@ -144,7 +145,7 @@ def _window(connection: Connection) -> dict[str, int]:
 def _candidates(connection: Connection, array: str, window: dict[str, int]) -> list[_Version]:
     """The versions in the middle of long runs, and of any run that has been thinned before."""
     rows = connection.run(_VERSIONS, array=array, **window, **bounds_of(array))
-    versions = (_version(*row) for row in rows)
+    versions = map(_version, rows)
     middle = [v for _, own in groupby(versions, attrgetter("key")) for v in _middle_of(own)]
     earlier = connection.value(_THINNED_UNTIL, array=array) or 0
     return [
@@ -156,17 +157,8 @@ def _candidates(connection: Connection, array: str, window: dict[str, int]) -> l
     ]
 
 
-def _version(
-    key: str,
-    revision: int,
-    replaced_by: int,
-    size: int,
-    blob: str | None,
-    array: str | None,
-    is_one_author: bool | None,
-    came: str,
-    went: str,
-) -> _Version:
+def _version(row: Row) -> _Version:
+    key, revision, replaced_by, size, blob, array, is_one_author, came, went = row
     span = (time_of(came), time_of(went)) if is_one_author and array is not None else None
     is_brief = span is not None and span[1] - span[0] < _PAUSE
     return _Version(
@@ -207,19 +199,8 @@ def _unpinned(versions: list[_Version], pins: list[int]) -> list[_Version]:
 def _drop(connection: Connection, array: str, versions: list[_Version]) -> None:
     by_key = attrgetter("key")
     for key, own in groupby(sorted(versions, key=by_key), by_key):
-        for first, last in _merged(list(own)):
+        for first, last in merge_spans((v.revision, v.replaced_by) for v in own):
             for statement in _CLOSE_GAP:
                 connection.run(statement, own_key=key, first=first, last=last)
-    for first, last in _merged(versions):
+    for first, last in merge_spans((v.revision, v.replaced_by) for v in versions):
         connection.run(_NOTE_GAP, array=array, first=first, last=last)
-
-
-def _merged(versions: list[_Version]) -> list[list[int]]:
-    """Return the merged spans of revisions in which any of `versions` was current."""
-    spans: list[list[int]] = []
-    for since, until in sorted((v.revision, v.replaced_by) for v in versions):
-        if spans and since <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], until)
-        else:
-            spans.append([since, until])
-    return spans

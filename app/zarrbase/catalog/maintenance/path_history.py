@@ -42,17 +42,15 @@ def _is_the_same(table: sa.Table) -> trees.Condition:
     That means the same node identity or the same bytes. `own_low` and `own_high` bound the folder.
     """
 
-    def own(name: str) -> sa.Select[*tuple[Any, ...]]:
-        def inside(other: sa.Table) -> trees.Condition:
-            return (other.c.key >= sa.bindparam("own_low")) & (
-                other.c.key < sa.bindparam("own_high")
-            )
+    def inside(other: sa.Table) -> trees.Condition:
+        return (other.c.key >= sa.bindparam("own_low")) & (other.c.key < sa.bindparam("own_high"))
 
+    def own() -> sa.Subquery:
         twins: Any = (Source(entries.alias()), Source(past_entries.alias()))  # type: ignore[arg-type]
-        found = trees.rows_of(twins, ["identity", "blob", "blob_offset"], inside)
-        return sa.select(found.c.identity if name == "identity" else _place(found))
+        return trees.rows_of(twins, ["identity", "blob", "blob_offset"], inside)
 
-    return table.c.identity.in_(own("identity")) | _place(table).in_(own("place"))
+    identities, places = sa.select(own().c.identity), sa.select(_place(own()))
+    return table.c.identity.in_(identities) | _place(table).in_(places)
 
 
 def _place(rows: Any) -> sa.ColumnElement[str]:

@@ -10,14 +10,7 @@ from zarrbase.catalog import lifecycle
 from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Spread, as_list, is_under
-from zarrbase.catalog.db.schema import (
-    dead_ranges,
-    deletions,
-    entries,
-    past_entries,
-    staged_entries,
-    tags,
-)
+from zarrbase.catalog.db.schema import dead_ranges, entries, past_entries, staged_entries, tags
 from zarrbase.catalog.db.schema import revisions as log
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, path_history
@@ -59,7 +52,9 @@ _BLANK = dict.fromkeys(("message", "action", "path", "source")) | {"first_key": 
 _ERASE = [
     *(note_dead_ranges(table, condition) for table, condition in _ROWS.items()),
     *(table.delete().where(condition) for table, condition in _ROWS.items()),
-    deletions.delete().where(_is_within(deletions.c.path), _during(deletions.c.revision)),
+    schema.deletions.delete().where(
+        _is_within(schema.deletions.c.path), _during(schema.deletions.c.revision)
+    ),
     tags.delete().where(
         _is_within(tags.c.path), tags.c.revision >= _SINCE, tags.c.revision < _UNTIL, ~_IS_SPARED
     ),

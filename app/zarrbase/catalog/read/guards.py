@@ -29,12 +29,9 @@ def check(tree: Tree, key: str, guard: Guard, at: Callable[[str], Stored | None]
     node, present, path = at(guard.node), at(key), keys.parent_of(guard.node)
     array = state_of(tree, node) if node and node.is_document else None
     if conflict := guards.conflict_with(guard, array):
-        is_public = tree.sources is PRESENT
-        raise (
-            conflicts.blame(tree.connection, guard.node, conflict)
-            if is_public
-            else conflict.error(path)
-        )
+        if tree.sources is PRESENT:
+            raise conflicts.blame(tree.connection, guard.node, conflict)
+        raise conflict.error(path)
     if guards.is_stale(guard, array, present.checksum if present else None):
         author, _ = conflicts.author_of(tree.connection, present.revision if present else None)
         raise guards.stale_chunk(key, path, author)

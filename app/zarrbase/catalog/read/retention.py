@@ -4,14 +4,8 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.db.database import (
-    Among,
-    Connection,
-    as_list,
-    is_under,
-    surroundings_of,
-    time_of,
-)
+from zarrbase.catalog.db import database as db
+from zarrbase.catalog.db.database import Among, Connection
 from zarrbase.catalog.db.schema import catalog, erasures, revisions, tags, thinnings, transactions
 from zarrbase.catalog.read.trees import AS_OF
 from zarrbase.errors import ExpiredError
@@ -36,7 +30,7 @@ _ERASED = sa.select(erasures.c.path).where(erasures.c.since <= AS_OF, erasures.c
 _THINNED = sa.union_all(
     *(
         sa.select(thinnings).where(where, thinnings.c.since <= AS_OF, thinnings.c.until > AS_OF)
-        for where in (Among(thinnings.c.path, _PATHS), is_under(thinnings.c.path))
+        for where in (Among(thinnings.c.path, _PATHS), db.is_under(thinnings.c.path))
     )
 )
 
@@ -48,7 +42,7 @@ def check_kept(
 
     If `wanted` keys or paths are given, purges and thinning elsewhere under `path` are ignored.
     """
-    if not connection.value(_IS_KEPT, as_of=revision, paths=as_list(keys.lineage_of(path))):
+    if not connection.value(_IS_KEPT, as_of=revision, paths=db.as_list(keys.lineage_of(path))):
         raise too_old(connection, f"revision {revision}")
     check_not_erased(connection, revision, wanted or [path])
     for array, since, until in thinned(connection, revision, path):
@@ -80,11 +74,11 @@ def check_not_erased(connection: Connection, revision: int, wanted: Collection[s
 
 def thinned(connection: Connection, revision: int, path: str) -> list[tuple[str, int, int]]:
     """Return (path, since, until) for each array around `path` with a thinned gap at `revision`."""
-    return connection.rows(_THINNED, as_of=revision, **surroundings_of(path))
+    return connection.rows(_THINNED, as_of=revision, **db.surroundings_of(path))
 
 
 def too_old(connection: Connection, what: str) -> ExpiredError:
     for revision, time in connection.rows(_OLDEST):
-        start = f"revision {revision}, at {time_of(time).isoformat(timespec='seconds')}"
+        start = f"revision {revision}, at {db.time_of(time).isoformat(timespec='seconds')}"
         return ExpiredError(f"{what} is older than the history, which starts with {start}")
     return ExpiredError(f"there is no history at {what}, since nothing has been written yet")

@@ -12,15 +12,8 @@ from cachetools import LRUCache
 from zarrbase import limits
 from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.auth.authentication import User
-from zarrbase.catalog.db.database import (
-    Among,
-    Connection,
-    Database,
-    as_list,
-    bounds_of,
-    time_of,
-    time_text,
-)
+from zarrbase.catalog.db import database as db
+from zarrbase.catalog.db.database import Among, Connection, Database
 from zarrbase.catalog.db.schema import entries, past_entries, revisions, tags, transactions
 from zarrbase.catalog.read import retention, trees
 from zarrbase.catalog.read.trees import Tree
@@ -170,7 +163,7 @@ def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str
 
 def has_changed(connection: Connection, path: str, first: int, last: int) -> bool:
     """Whether any key under `path` changed in the revisions (`first`, `last`]."""
-    return bool(connection.value(_CHANGED, first=first, last=last, **bounds_of(path)))
+    return bool(connection.value(_CHANGED, first=first, last=last, **db.bounds_of(path)))
 
 
 def _guest_may_read(connection: Connection, rights: Rights, revision: int, path: str) -> bool:
@@ -178,10 +171,10 @@ def _guest_may_read(connection: Connection, rights: Rights, revision: int, path:
 
     They may if the folder has not changed since, or has a tag at that revision that they may see.
     """
-    if connection.value(_IS_UNTOUCHED, as_of=revision, **bounds_of(path)):
+    if connection.value(_IS_UNTOUCHED, as_of=revision, **db.bounds_of(path)):
         return True
-    found = connection.rows(_TAGS_AT, as_of=revision, paths=as_list(keys.lineage_of(path)))
-    is_tagged = any(rights.sees_tag(folder, time_of(time)) for _, folder, time in found)
+    found = connection.rows(_TAGS_AT, as_of=revision, paths=db.as_list(keys.lineage_of(path)))
+    is_tagged = any(rights.sees_tag(folder, db.time_of(time)) for _, folder, time in found)
     return is_tagged or not has_changed(connection, path, revision, 1 << 62)
 
 
@@ -212,7 +205,7 @@ def _at_time(connection: Connection, time: datetime) -> int:
     if time > datetime.now(UTC) + _CLOCK_SKEW:
         raise NoVersionError(f"{time.isoformat()} is in the future; give an earlier time")
     try:
-        revision: int | None = connection.value(AT_TIME, time=time_text(time))
+        revision: int | None = connection.value(AT_TIME, time=db.time_text(time))
     except OverflowError:
         raise InvalidError(f"{time} is out of the range of times") from None
     if revision is None or revision < connection.value(retention.CUTOFF):
@@ -221,9 +214,9 @@ def _at_time(connection: Connection, time: datetime) -> int:
 
 
 def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
-    lineage = as_list(keys.lineage_of(path))
+    lineage = db.as_list(keys.lineage_of(path))
     for revision, folder, time in connection.rows(_NAMED_TAGS, name=name, paths=lineage):
-        if rights.sees_tag(folder, time_of(time)):
+        if rights.sees_tag(folder, db.time_of(time)):
             return int(revision)
     other = None if rights.is_guest else connection.value(_ANY_TAG, name=name)
     hint = f"; there is one on {other}" if other is not None and rights.can(READ, other) else ""

@@ -54,12 +54,10 @@ class FieldInUse:
 def count(database: Database, rights: Rights, text: str, under: str) -> int:
     query, roots = parser.parse(text), rights.roots(keys.clean_path(under))
     with database.search() as connection:
-        scans, sql = planner.scans_for(connection, roots, query), Statement(connection, roots)
-        return (
-            int(sql.rows(f"SELECT count(*) FROM ({sql.matches(scans, query)}) m")[0][0])
-            if scans
-            else 0
-        )
+        if not (scans := planner.scans_for(connection, roots, query)):
+            return 0
+        sql = Statement(connection, roots)
+        return int(sql.rows(f"SELECT count(*) FROM ({sql.matches(scans, query)}) m")[0][0])
 
 
 def facets(

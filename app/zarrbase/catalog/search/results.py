@@ -22,12 +22,9 @@ from zarrbase.query import parser
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
-_SUMMARIES = sa.select(
-    node_summaries.c.path,
-    node_summaries.c.attributes_key,
-    node_summaries.c.summary,
-    node_summaries.c.attributes,
-).where(Among(node_summaries.c.path, sa.bindparam("paths")))
+_SUMMARIES = sa.select(*node_summaries.c["path", "attributes_key", "summary", "attributes"]).where(
+    Among(node_summaries.c.path, sa.bindparam("paths"))
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +43,9 @@ def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
     """Return a page of the matching nodes. Raises QueryError."""
     query, order = parser.parse(asked.query), Order.parse(asked.sort)
     position = order.rank_in(asked.after) if asked.after else None
+    roots = rights.roots(keys.clean_path(asked.under))
     with database.search() as connection:
-        finder = Finder(
-            connection, query, rights.roots(keys.clean_path(asked.under)), order, position
-        )
-        ranks = finder.find(asked.limit + 1)
+        ranks = Finder(connection, query, roots, order, position).find(asked.limit + 1)
         shown = _describe(connection, [path for _, path in ranks[: asked.limit]], asked.attributes)
     after = order.cursor(ranks[len(shown) - 1]) if len(ranks) > len(shown) else None
     return Page([item for item in shown if item], after)
@@ -84,11 +79,8 @@ def _describe(
     connection: Connection, paths: Sequence[str], attributes: list[str] | None
 ) -> list[str | None]:
     """Return the JSON for each path, or None if it is not a node. Stops when the page is full."""
-    found = (
-        {row[0]: row[1:] for row in connection.rows(_SUMMARIES, paths=as_list(paths))}
-        if paths
-        else {}
-    )
+    rows = connection.rows(_SUMMARIES, paths=as_list(paths)) if paths else []
+    found = {row[0]: row[1:] for row in rows}
     names = None if attributes is None else _names(attributes)
     items: list[str | None] = []
     length = 0

@@ -92,19 +92,16 @@ def for_undo(now: Tree, then: Tree, path: str) -> Displacement:
                 untouched.append(_only(key))
             else:
                 displaced.add(keys.parent_of(key))
+
+    def stays(folder: str) -> bool:
+        return displaced.isdisjoint(keys.lineage_of(folder))
+
     replaced = (folder for folder in new if folder in old and folder not in back)
     for group in {keys.parent_of(folder) for folder in old.keys() - back.keys()} & back.keys():
-        if displaced.isdisjoint(keys.lineage_of(group)):
+        if stays(group):
             dimensions.check(now, then, group, lambda each: each in old and each not in back)
-    return Displacement(
-        _topmost(displaced),
-        [
-            each
-            for each in untouched
-            if displaced.isdisjoint(keys.lineage_of(keys.parent_of(each[0])))
-        ],
-        [folder for folder in replaced if displaced.isdisjoint(keys.lineage_of(folder))],
-    )
+    untouched = [each for each in untouched if stays(keys.parent_of(each[0]))]
+    return Displacement(_topmost(displaced), untouched, list(filter(stays, replaced)))
 
 
 def describe(tree: Tree, path: str) -> Displaced:

@@ -14,6 +14,7 @@ from zarrbase.catalog.db.database import Connection, Database, bounds_of, time_o
 from zarrbase.catalog.db.schema import entries, past_entries, revisions, users
 from zarrbase.catalog.read import listings, retention, scopes, stored_keys, trees
 from zarrbase.catalog.read.listings import Page
+from zarrbase.catalog.read.spans import merge_spans
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.versions import moves
 from zarrbase.errors import CorruptionError
@@ -99,6 +100,7 @@ _REVISIONS = (
 )
 # The columns with the revision that added a row, and the column with the one that removed it.
 _ADDED, _REMOVED = (entries.c.revision, past_entries.c.revision), past_entries.c.replaced_by
+_number = sa.bindparam("revision", type_=sa.BigInteger)
 
 
 def _tallies() -> sa.Select[*tuple[Any, ...]]:
@@ -131,9 +133,8 @@ def _tallies() -> sa.Select[*tuple[Any, ...]]:
 
 
 def _versions(*columns: sa.Column[int]) -> sa.Select[*tuple[Any, ...]]:
-    number = sa.bindparam("revision", type_=sa.BigInteger)
-    later = {past_entries.c.revision: (number < _REMOVED,)}  # The index can test this.
-    sources = (trees.Source(c.table, (c == number, *later.get(c, ()))) for c in columns)
+    later = {past_entries.c.revision: (_number < _REMOVED,)}  # The index can test this.
+    sources = (trees.Source(c.table, (c == _number, *later.get(c, ()))) for c in columns)
     names = ["key", "text", "checksum", "types", "identity"]
     found = trees.first_of(tuple(sources), names, trees.is_document_inside, _MOST_DOCUMENTS)
     return sa.select(found)
@@ -148,7 +149,6 @@ def _of_one_key(table: sa.Table, *conditions: trees.Condition) -> sa.Select[*tup
 
 
 _TALLIES, _OF_MANY = _tallies(), (_versions(_REMOVED), _versions(*_ADDED))
-_number = sa.bindparam("revision", type_=sa.BigInteger)
 _later = trees.union([_of_one_key(entries), _of_one_key(past_entries, _number < _REMOVED)])
 _OF_ONE = (
     _of_one_key(past_entries, _number == _REMOVED),
@@ -190,11 +190,8 @@ def _runs(
                 tallies[rank] = tallies[rank] + tally if rank in tallies else tally
         for one in found:
             run = _Run(one, one, tallies.get((one.id, 0)), tallies.get((one.id, 1)))
-            if (
-                run.chunks
-                or run.documents
-                or (one.action == "purge" and rights.sees(one.path or ""))
-            ):
+            is_purge = one.action == "purge"
+            if run.chunks or run.documents or (is_purge and rights.sees(one.path or "")):
                 if stretch and not stretch[-1].follows(run):
                     yield from _joined(stretch)
                     stretch = []
@@ -238,17 +235,12 @@ def _tally(
     Only the key ranges that the revisions span are scanned.
     """
     low, high = bounds_of(path).values()
-    spans: list[list[str]] = []
     ends = [(r.first_key, r.last_key) for r in found]
     # An attribute edit records the v3 key before it knows the node's format, so scan .zattrs too.
     edited = {a for a, b in ends if a == b and keys.name_of(a) == keys.ZARR_JSON}
     ends += [(key, key) for key in (keys.join(keys.parent_of(a), keys.ZATTRS) for a in edited)]
     cut = ((max(a, low), min(b + "\x01", high)) for a, b in ends)
-    for start, end in sorted((a, b) for a, b in cut if a < b):
-        if spans and start <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], end)
-        else:
-            spans.append([start, end])
+    spans = merge_spans((a, b) for a, b in cut if a < b)
     return {
         (number, is_document): _Tally(*rest)
         for some in batched(spans, len(spans) // _MOST_SCANS + 1, strict=False)
@@ -302,10 +294,8 @@ def _changes(
     old, new, damaged = dict[str, DocumentVersion](), dict[str, DocumentVersion](), set[str]()
     statements = _OF_ONE if tally.first_key == tally.last_key else _OF_MANY
     for bounds in map(bounds_of, roots):
-        low, high = (
-            max(tally.first_key, bounds["low"]),
-            min(tally.last_key + "\x01", bounds["high"]),
-        )
+        low = max(tally.first_key, bounds["low"])
+        high = min(tally.last_key + "\x01", bounds["high"])
         for found, statement in zip((old, new), statements, strict=True) if low < high else ():
             rows = connection.rows(statement, revision=revision.id, low=low, high=high)
             for key, text, checksum, types, identity, *_ in rows:

@@ -1,19 +1,12 @@
 """Manages tags. A tag names a folder at one revision, and keeps that version from gc."""
 
 from dataclasses import replace
-from itertools import starmap
 
 import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import ADMIN, READ, WRITE, Rights
-from zarrbase.catalog.db.database import (
-    Connection,
-    Database,
-    bounds_of,
-    is_around,
-    surroundings_of,
-    time_of,
-)
+from zarrbase.catalog.db import database as db
+from zarrbase.catalog.db.database import Connection, Database
 from zarrbase.catalog.db.schema import tags, users
 from zarrbase.catalog.read import listings, retention, scopes, trees
 from zarrbase.catalog.read.listings import Page
@@ -28,7 +21,7 @@ _TAGS = sa.select(
     *tags.c["path", "name", "revision", "time"], users.c.name, tags.c.message
 ).join_from(tags, users, users.c.id == tags.c.author_id)
 _ONE = _TAGS.where(_IS_TAG)
-_IS_AROUND = is_around(tags.c.path)
+_IS_AROUND = db.is_around(tags.c.path)
 _SAME_NAME = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
 _TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
 _AROUND = (
@@ -57,7 +50,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
         retention.check_kept(connection, revision, path)
         # A tag of this name above or below covers some of the same keys. If their contents
         # differed, the tag would appear to have moved.
-        for other in starmap(_tag, connection.rows(_SAME_NAME, tag=name, **surroundings_of(path))):
+        for other in map(_tag, connection.rows(_SAME_NAME, tag=name, **db.surroundings_of(path))):
             shared = max(path, other.path, key=len)
             if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
                 raise ExistsError(
@@ -68,7 +61,7 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
             if listings.is_empty(trees.past(connection, revision), path):
                 raise NoNodeError(f"there is nothing to tag at {path!r} in revision {revision}")
             given = {"revision": revision, "author_id": origin.author.id, "message": message}
-            connection.run(_ADD, path=path, name=name, **given, **bounds_of(path))
+            connection.run(_ADD, path=path, name=name, **given, **db.bounds_of(path))
         else:
             connection.run(_RENEW, folder=path, tag=name)  # So that guests see it from now on.
         return _get(connection, path, name)
@@ -107,18 +100,16 @@ def list_tags(database: Database, rights: Rights, path: str, after: str, limit: 
 def around(connection: Connection, path: str, after: str = "", limit: int = 1 << 30) -> list[Tag]:
     folder, _, name = after.partition("\n")
     start = {"folder": keys.clean_path(folder), "tag": name and versions.check_tag_name(name)}
-    return [
-        _tag(*row)
-        for row in connection.rows(_AROUND, limit=limit, **start, **surroundings_of(path))
-    ]
+    rows = connection.rows(_AROUND, limit=limit, **start, **db.surroundings_of(path))
+    return list(map(_tag, rows))
 
 
 def _shown(connection: Connection, rights: Rights, path: str, after: str, limit: int) -> list[Tag]:
     if not rights.is_guest:
         return around(connection, path, after, limit)
-    times = connection.rows(_TIMES, **surroundings_of(path))
+    times = connection.rows(_TIMES, **db.surroundings_of(path))
     shown = {
-        (folder, name) for folder, name, time in times if rights.sees_tag(folder, time_of(time))
+        (folder, name) for folder, name, time in times if rights.sees_tag(folder, db.time_of(time))
     }
     return [tag for tag in around(connection, path, after) if (tag.path, tag.name) in shown]
 
@@ -130,8 +121,9 @@ def _get(connection: Connection, path: str, name: str) -> Tag:
 
 
 def _find(connection: Connection, path: str, name: str) -> Tag | None:
-    return next((_tag(*row) for row in connection.rows(_ONE, folder=path, tag=name)), None)
+    return next(map(_tag, connection.rows(_ONE, folder=path, tag=name)), None)
 
 
-def _tag(path: str, name: str, revision: int, time: str, author: str, message: str | None) -> Tag:
-    return Tag(path, name, revision, time_of(time), author, message)
+def _tag(row: db.Row) -> Tag:
+    path, name, revision, time, author, message = row
+    return Tag(path, name, revision, db.time_of(time), author, message)

@@ -2,22 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
 
 import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import READ, Rights
-from zarrbase.catalog.db.database import (
-    Among,
-    Connection,
-    Database,
-    as_list,
-    bounds_of,
-    is_around,
-    is_within,
-    surroundings_of,
-    time_of,
-)
+from zarrbase.catalog.db import database as db
+from zarrbase.catalog.db.database import Among, Connection, Database
 from zarrbase.catalog.db.schema import deletions, entries, past_entries, users
 from zarrbase.catalog.db.schema import revisions as log
 from zarrbase.catalog.read import listings, retention, trees
@@ -37,24 +27,10 @@ def _undone_by(path: sa.ColumnElement[str]) -> sa.ColumnElement[int]:
     restore = (
         sa.select(sa.func.max(other.c.id))
         .where(other.c.action == "restore", other.c.as_of == deletions.c.revision - 1)
-        .where(is_within(path, restored), other.c.id != deletions.c.revision)
+        .where(db.is_within(path, restored), other.c.id != deletions.c.revision)
         .scalar_subquery()
     )
     return sa.func.coalesce(deletions.c.undone_by, restore)
-
-
-def _trash(where: trees.Condition) -> sa.Select[str, int, datetime, str, int, int]:
-    row = deletions.c
-    return (
-        sa.select(row.path, row.revision, log.c.time, users.c.name, row["keys"], row.bytes)
-        .join_from(deletions, log, log.c.id == row.revision)
-        .join(users, users.c.id == log.c.author_id)
-        .where(where, row.revision > retention.CUTOFF.scalar_subquery())
-        .where(_undone_by(row.path).is_(None), row.revision <= _REVISION)
-        .where((row.revision < _REVISION) | (row.path > sa.bindparam("after")))
-        .order_by(row.revision.desc(), row.path)
-        .limit(sa.bindparam("limit"))
-    )
 
 
 def _missing(deleted: trees.Condition, same: sa.Column[int]) -> sa.Select[str]:
@@ -68,14 +44,24 @@ def _missing(deleted: trees.Condition, same: sa.Column[int]) -> sa.Select[str]:
     )
 
 
-_TRASH = _trash(is_around(deletions.c.path))
+_row = deletions.c
+_TRASH = (
+    sa.select(_row.path, _row.revision, log.c.time, users.c.name, _row["keys"], _row.bytes)
+    .join_from(deletions, log, log.c.id == _row.revision)
+    .join(users, users.c.id == log.c.author_id)
+    .where(db.is_around(_row.path), _row.revision > retention.CUTOFF.scalar_subquery())
+    .where(_undone_by(_row.path).is_(None), _row.revision <= _REVISION)
+    .where((_row.revision < _REVISION) | (_row.path > sa.bindparam("after")))
+    .order_by(_row.revision.desc(), _row.path)
+    .limit(sa.bindparam("limit"))
+)
 _COVERING = (
     sa.select(deletions.c.revision, _undone_by(sa.bindparam("path", type_=sa.Text)))
     .where(Among(deletions.c.path, sa.bindparam("paths")))
     .order_by(deletions.c.revision.desc())
 )
 _OPEN = sa.select(deletions.c.path, deletions.c.revision).where(
-    is_around(deletions.c.path), deletions.c.undone_by.is_(None)
+    db.is_around(deletions.c.path), deletions.c.undone_by.is_(None)
 )
 _MARK = (
     deletions.update()
@@ -111,7 +97,7 @@ def list_trash(
 def last_deletion(connection: Connection, path: str) -> int:
     """The revision that last deleted `path`. Raises NotFoundError unless it can be undone."""
     for revision, undone in connection.rows(
-        _COVERING, path=path, paths=as_list(keys.lineage_of(path))
+        _COVERING, path=path, paths=db.as_list(keys.lineage_of(path))
     ):
         if _had_keys(connection, path, revision - 1):
             if undone is not None:
@@ -134,13 +120,13 @@ def forget_what_is_back(draft: Draft, path: str, is_restore: bool = False) -> No
     After a restore, it is enough that its nodes are present, in any state.
     """
     connection = draft.connection
-    for folder, revision in connection.rows(_OPEN, **surroundings_of(path)):
+    for folder, revision in connection.rows(_OPEN, **db.surroundings_of(path)):
         if revision != draft.revision and _is_back(connection, folder, revision, is_restore):
             connection.run(_MARK, folder=folder, old=revision)
 
 
 def _is_back(connection: Connection, path: str, deletion: int, by_nodes: bool = True) -> bool:
-    asked = {"revision": deletion, **bounds_of(path)}
+    asked = {"revision": deletion, **db.bounds_of(path)}
     missing = _MISSING_NODE if by_nodes and connection.rows(_A_NODE, **asked) else _MISSING_VALUE
     return not connection.rows(missing, **asked)
 
@@ -159,7 +145,7 @@ def _parts(
             yield item
         return
     for root in (root for root in roots if keys.is_within(root, item.path)):
-        restores = connection.rows(_COVERING, path=root, paths=as_list([item.path]))
+        restores = connection.rows(_COVERING, path=root, paths=db.as_list([item.path]))
         if (item.revision, None) in restores and not _is_back(connection, root, item.revision):
             lost = listings.usage_in(trees.past(connection, item.as_of), root)
             yield replace(item, path=root, keys=lost.keys, bytes=lost.bytes)
@@ -176,6 +162,6 @@ def _deletions(connection: Connection, path: str, after: str, limit: int) -> lis
         revision=listings.revision_in(number),
         after=keys.clean_path(last),
         limit=limit,
-        **surroundings_of(path),
+        **db.surroundings_of(path),
     )
-    return [Deletion(p, r, r - 1, time_of(time), *rest) for p, r, time, *rest in rows]
+    return [Deletion(p, r, r - 1, db.time_of(time), *rest) for p, r, time, *rest in rows]

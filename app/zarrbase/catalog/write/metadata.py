@@ -71,18 +71,16 @@ def store_documents(
 
 def load_text(database: Database, scope: Scope, key: str) -> tuple[str, str | None]:
     """The JSON texts of a document and of its types. Raises NotFoundError."""
-    with open_tree(
-        database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
-    ) as tree:
+    folder = keys.parent_of(documents.check_document_key(key))
+    with open_tree(database, scope, folder, is_deep=False) as tree:
         _, _, text, types = stored_keys.fetch(tree, key)
     return text, types
 
 
 def load_document(database: Database, scope: Scope, key: str) -> Document:
     """Return the document at `key`, which the caller must not modify. Raises NotFoundError."""
-    with open_tree(
-        database, scope, keys.parent_of(documents.check_document_key(key)), is_deep=False
-    ) as tree:
+    folder = keys.parent_of(documents.check_document_key(key))
+    with open_tree(database, scope, folder, is_deep=False) as tree:
         for row in stored_keys.find(tree, [key]).values():
             return row.document(tree)
     raise stored_keys.no_document(key)
@@ -122,12 +120,10 @@ def change_attributes(
         return old, (new := old.replacing(change(old.attributes))), document_row(new)
 
     # A large document is rewritten before any lock is held, and again only if it has changed.
-    early = None
+    early, path = None, keys.clean_path(node.path)
     if large_documents.may_block() and origin.transaction is None:
         with suppress(ZarrbaseError):
-            with open_tree(
-                database, origin.scope, keys.clean_path(node.path), is_deep=False
-            ) as tree:
+            with open_tree(database, origin.scope, path, is_deep=False) as tree:
                 seen = _attrs_document(tree, node)[0]
             early = changed(seen)
 
@@ -136,7 +132,7 @@ def change_attributes(
         _, new, row = early if early and early[0] is old else changed(old)
         writer.apply(target, before, [Change(new.key, new)], [row])
 
-    plan = Plan([keys.join(keys.clean_path(node.path), keys.ZARR_JSON)])  # Its lock covers v2 too.
+    plan = Plan([keys.join(path, keys.ZARR_JSON)])  # Its lock covers v2 too.
     return writer.write(database, origin, plan, (node, fingerprint), apply)
 
 

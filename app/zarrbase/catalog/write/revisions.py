@@ -11,17 +11,9 @@ import sqlalchemy as sa
 from zarrbase import limits
 from zarrbase.catalog.auth.access import READ, WRITE, Rights
 from zarrbase.catalog.auth.authentication import TOKEN_USER_ID, User, user_of_token
+from zarrbase.catalog.db import database as db
 from zarrbase.catalog.db import schema
-from zarrbase.catalog.db.database import (
-    Among,
-    Connection,
-    ConstraintError,
-    Database,
-    Promise,
-    ThisRevision,
-    as_list,
-    bounds_of,
-)
+from zarrbase.catalog.db.database import Among, Connection, ConstraintError, Database, Promise
 from zarrbase.catalog.db.schema import deletions, entries, past_entries, pending_deletes, revisions
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.scopes import Scope
@@ -31,7 +23,7 @@ from zarrbase.formats import keys
 
 type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
 
-THIS_REVISION = sa.select(ThisRevision()).scalar_subquery()  # Evaluated once, not for each row.
+THIS_REVISION = sa.select(db.ThisRevision()).scalar_subquery()  # Evaluated once, not for each row.
 
 
 class Removal:
@@ -74,17 +66,8 @@ _HAS_NODE = _identity.is_(None) | sa.exists().where(
     entries.c.identity == _identity,
     entries.c.checksum == sa.bindparam("checksum", type_=sa.BigInteger),
 )
-_GIVEN = (
-    "message",
-    "request",
-    "first_key",
-    "last_key",
-    "action",
-    "path",
-    "source",
-    "as_of",
-    "call",
-)
+_FROM_PLAN = ("action", "path", "source", "as_of", "call")
+_GIVEN = ("message", "request", "first_key", "last_key", *_FROM_PLAN)
 _ADD_REVISION = (
     revisions.insert()
     # If a check fails, the author is NULL and the insert violates a constraint. So the checks need
@@ -165,7 +148,7 @@ class Plan:
 
     @property
     def ends(self) -> list[str]:
-        return [*self.keys, *(end for path in self.folders for end in bounds_of(path).values())]
+        return [*self.keys, *(end for path in self.folders for end in db.bounds_of(path).values())]
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,7 +175,7 @@ class Draft:
     def archive(self, replaced: Collection[str]) -> None:
         """Copy to `past_entries` the current rows of keys that are about to be put or deleted."""
         if replaced:
-            self.connection.run(_KEYS.archive, keys=as_list(replaced))
+            self.connection.run(_KEYS.archive, keys=db.as_list(replaced))
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         """Insert or replace rows. The key of a row with `amended_in` must be archived first."""
@@ -202,15 +185,15 @@ class Draft:
         for row in (row for row in rows if "amended_in" in row):
             amended[row["amended_in"]].append(row["key"])
         for array, some in amended.items():
-            self.connection.run(_NOTE_AMENDED, array=array, keys=as_list(some))
+            self.connection.run(_NOTE_AMENDED, array=array, keys=db.as_list(some))
 
     def delete(self, deleted: Collection[str]) -> None:
         if deleted:
-            self.connection.run(_KEYS.delete, keys=as_list(deleted))
+            self.connection.run(_KEYS.delete, keys=db.as_list(deleted))
 
     def delete_folder(self, path: str) -> None:
-        self.connection.run(_ADD_TO_TRASH, folder=path, **bounds_of(path))
-        FOLDER.run(self.connection, **bounds_of(path))
+        self.connection.run(_ADD_TO_TRASH, folder=path, **db.bounds_of(path))
+        FOLDER.run(self.connection, **db.bounds_of(path))
 
 
 def lock_key_of(key: str) -> str:
@@ -236,16 +219,16 @@ def commit(
     except AccessError:
         proof = _fresh_proof(database, origin, plan)
     request, ends = origin.request(fingerprint), plan.ends
-    described = {
-        name: getattr(plan, name) for name in ("action", "path", "source", "as_of", "call")
-    }
+    described = {name: getattr(plan, name) for name in _FROM_PLAN}
     described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
     described |= {"message": check_message(origin.message), "request": request}
     described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
     try:
         with database.write({*plan.lock_keys, *also_locked}) as connection:
             # The revision is numbered under the locks, so a key's revisions are in commit order.
-            added = connection.later(_ADD_REVISION, blobs=as_list(plan.blobs), **proof, **described)
+            added = connection.later(
+                _ADD_REVISION, blobs=db.as_list(plan.blobs), **proof, **described
+            )
             apply(Draft(Tree(connection), origin.author.name, added))
         return int(added.rows[0][0])
     except ConstraintError:
@@ -275,7 +258,7 @@ def made_before(connection: Connection, origin: Origin, fingerprint: object) -> 
 
 
 def check_blobs(connection: Connection, blobs: Collection[str]) -> None:
-    if blobs and connection.value(_ANY_PENDING_DELETE, blobs=as_list(blobs)):
+    if blobs and connection.value(_ANY_PENDING_DELETE, blobs=db.as_list(blobs)):
         raise DeletedBlobError
 
 
