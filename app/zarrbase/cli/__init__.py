@@ -36,14 +36,8 @@ for command in (
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(history.log, history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
-    *(
-        tokens.links,
-        tokens.web,
-        maintenance.gc,
-        maintenance.check,
-        maintenance.backup,
-        maintenance.recover,
-    ),
+    *(tokens.links, tokens.web),
+    *(maintenance.gc, maintenance.check, maintenance.backup, maintenance.recover),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)

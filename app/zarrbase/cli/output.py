@@ -53,9 +53,8 @@ def _csv_cell(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
     text = value.encode(errors="backslashreplace").decode()
     # A spreadsheet would run such text as a formula.
-    return (
-        f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
-    )
+    is_formula = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
+    return f"'{text}" if is_formula else text
 
 
 def time_text(time: datetime | str) -> str:

@@ -28,7 +28,7 @@ class Accounts:
 
     def users(self) -> list[Person]:
         """List all users, each with a `name` and their `teams`. Anyone with a token may call it."""
-        return msgspec.convert(self._ask("GET", "/users")["items"], list[Person])
+        return self._items("/users", list[Person])
 
     def create_user(self, name: str) -> None:
         """Add a user, who starts with no tokens and no grants. Needs `admin` on the root.
@@ -48,7 +48,7 @@ class Accounts:
 
     def teams(self) -> list[Team]:
         """List all teams, each with a `name` and its `members`. Anyone with a token may call it."""
-        return msgspec.convert(self._ask("GET", "/teams")["items"], list[Team])
+        return self._items("/teams", list[Team])
 
     def create_team(self, name: str) -> None:
         """Add an empty team. Needs `admin` on the root.
@@ -83,8 +83,7 @@ class Accounts:
 
         You see only the grants that affect a folder on which you have `admin`.
         """
-        found = self._ask("GET", "/grants", path=keys.clean_path(path))
-        return msgspec.convert(found["items"], list[Grant])
+        return self._items("/grants", list[Grant], path=keys.clean_path(path))
 
     def grant(self, holder: str, path: str, role: Role) -> None:
         """Give a role on `path` and on everything below it. Needs `admin` on `path`.
@@ -109,16 +108,14 @@ class Accounts:
         Each has an `id`, `name`, `user`, `path`, `role`, `is_link`, `created` and `expires`. Its
         secret is never listed.
         """
-        found = self._ask("GET", "/tokens", **({"user": user} if user else {}))
-        return msgspec.convert(found["items"], list[Token])
+        return self._items("/tokens", list[Token], **({"user": user} if user else {}))
 
     def links(self, path: str = "") -> list[Token]:
         """List the share links on `path`, above it and under it, in the same form as `tokens`.
 
         You see your own, and everyone's that reach a folder on which you have `admin`.
         """
-        found = self._ask("GET", "/share-links", path=keys.clean_path(path))
-        return msgspec.convert(found["items"], list[Token])
+        return self._items("/share-links", list[Token], path=keys.clean_path(path))
 
     def create_token(
         self,
@@ -148,9 +145,8 @@ class Accounts:
         in `create_token`. The share link works until it expires, `revoke_token` ends it, or you
         lose access to `path`.
         """
-        return (
-            f"{self.endpoint.url}/share/{self._issue(expires, name=name, path=path, is_link=True)}"
-        )
+        secret = self._issue(expires, name=name, path=path, is_link=True)
+        return f"{self.endpoint.url}/share/{secret}"
 
     def revoke_token(self, id_or_name: str) -> Token:
         """Revoke a token or a share link with immediate effect, and return its description.
@@ -170,10 +166,12 @@ class Accounts:
         return f"{self.endpoint.url}/sign-in?{urlencode(query)}"
 
     def _issue(self, expires: str | timedelta | None, **members: object) -> str:
-        found = run(
-            http.post(self.endpoint, "/tokens", expires=versions.spell_span(expires), **members)
-        )
+        lifetime = versions.spell_span(expires)
+        found = run(http.post(self.endpoint, "/tokens", expires=lifetime, **members))
         return msgspec.convert(found, Issued).secret
+
+    def _items[T](self, route: str, shape: type[T], /, **query: str) -> T:
+        return msgspec.convert(self._ask("GET", route, **query)["items"], shape)
 
     def _ask(self, method: str, route: str, **query: str) -> Any:
         request = http.Request(method, route, query, writes=method != "GET")

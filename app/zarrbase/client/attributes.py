@@ -163,12 +163,11 @@ class Attributes(MutableMapping[str, Any]):
     ) -> dict[str, Any]:
         if method != "GET" and self._read_only:
             raise InvalidError(f"{self._path or '/'} was opened in read-only mode")
+        target = f"/{route}/{self._path}"
         query = self._query if name is None else self._query | {"name": name}
 
         def send(endpoint: Endpoint) -> Awaitable[dict[str, Any]]:
-            return typed_requests.exchange(
-                endpoint, method, f"/{route}/{self._path}", query, message
-            )
+            return typed_requests.exchange(endpoint, method, target, query, message)
 
         async def call() -> dict[str, Any]:
             if method == "GET":

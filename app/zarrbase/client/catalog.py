@@ -101,8 +101,7 @@ class Catalog(Accounts):
         `path`, `author` and `message`, the revision `base` that it reads, the times when it `began`
         and was last `active`, and the numbers of `keys` and `bytes` that it has written.
         """
-        found = self._ask("GET", "/transactions", path=keys.clean_path(path))
-        return msgspec.convert(found["items"], list[OpenTransaction])
+        return self._items("/transactions", list[OpenTransaction], path=keys.clean_path(path))
 
     def abort_transaction(self, id: str) -> None:
         """Abort an open transaction and discard its writes, as after its process was killed.

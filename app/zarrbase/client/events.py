@@ -86,6 +86,5 @@ def _value(change: dict[str, Any], side: str) -> Any:
         return shown and ...
     if change["kind"] == "resized":
         return tuple(shown["value"]) if isinstance(shown["value"], list) else shown["value"]
-    return Attributes(
-        {side: shown["value"]}, {side: shown["type"]} if shown["type"] else {}
-    ).values()[side]
+    types = {side: shown["type"]} if shown["type"] else {}
+    return Attributes({side: shown["value"]}, types).values()[side]

@@ -21,10 +21,9 @@ def log(
     url: options.Url = None,
 ) -> None:
     """Show who changed what, the latest first."""
+    events = options.connect(url).history_json(path, limit + 1 if limit else None)
     count = 0
-    for count, event in enumerate(
-        options.connect(url).history_json(path, limit + 1 if limit else None), 1
-    ):
+    for count, event in enumerate(events, 1):
         if limit and count > limit:
             print(f"The latest {limit} are shown; see --limit.", file=sys.stderr)
         elif json:

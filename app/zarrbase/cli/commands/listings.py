@@ -47,13 +47,8 @@ def show(
         return
     usage = lab.usage(path)
     parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
-    output.print_table(
-        [],
-        [
-            *parts,
-            ("size", f"{labels.size_text(usage.bytes)} in {labels.counted(usage.keys, 'key')}"),
-        ],
-    )
+    size = f"{labels.size_text(usage.bytes)} in {labels.counted(usage.keys, 'key')}"
+    output.print_table([], [*parts, ("size", size)])
     if node.attrs:
         print()
         rows = [

@@ -46,17 +46,10 @@ def delete(
 
 def trash(path: options.AnyPath = "", url: options.Url = None) -> None:
     """List the deletions that can be undone, the latest first."""
-    rows = [
-        (
-            d.path or "/",
-            output.time_text(d.time),
-            d.author,
-            f"{d.keys:,}",
-            labels.size_text(d.bytes),
-            d.as_of,
-        )
-        for d in options.connect(url).trash(path)
-    ]
+    rows = []
+    for d in options.connect(url).trash(path):
+        time, size = output.time_text(d.time), labels.size_text(d.bytes)
+        rows.append((d.path or "/", time, d.author, f"{d.keys:,}", size, d.as_of))
     header = ["path", "deleted", "by", "keys", "size", "as of"]
     output.print_rows(header, rows, "The trash is empty.")
 
@@ -97,18 +90,14 @@ def purge(
     """Permanently erase a folder, with its history and its stored bytes."""
     lab = options.connect(url)
     found = lab.purge(path, dry_run=True)
-    lines = [
-        f"{path} has {found.versions:,} versions of keys, with {labels.size_text(found.bytes)}.",
-        *(
-            f"It was moved from {former}, and its history there is erased too."
-            for former in found.former_paths
-        ),
-        *(f"The tag {tag.name} on {tag.path or '/'} keeps some of it." for tag in found.tags),
-        *(
-            f"{other or '/'} has its data too, by a copy or a move, and stays."
-            for other in found.copies
-        ),
-    ]
+    size = labels.size_text(found.bytes)
+    lines = [f"{path} has {found.versions:,} versions of keys, with {size}."]
+    for former in found.former_paths:
+        lines.append(f"It was moved from {former}, and its history there is erased too.")
+    for tag in found.tags:
+        lines.append(f"The tag {tag.name} on {tag.path or '/'} keeps some of it.")
+    for other in found.copies:
+        lines.append(f"{other or '/'} has its data too, by a copy or a move, and stays.")
     print(*map(output.shown, lines), sep="\n")
     if dry_run:
         return

@@ -41,26 +41,27 @@ def search(
     url: options.Url = None,
 ) -> None:
     """Find arrays and groups by their attributes and structure."""
+    wanted = attr or []
     is_cut = format is Format.table and limit is None
     results = options.connect(url, under).search(
         query,
         under=under,
         sort=sort,
-        attrs=attr if format is Format.jsonl else attr or [],
+        attrs=attr if format is Format.jsonl else wanted,
         limit=_TABLE_ROWS + 1 if is_cut else limit,
     )
-    header = ["path", "kind", "dtype", "shape", *(attr or ())]
+    header = ["path", "kind", "dtype", "shape", *wanted]
     if count:
         print(results.count())
     elif format is Format.jsonl:
         for node in results:
             output.print_json(node.json)
     elif format is Format.csv:
-        rows = (_row(node, attr or []) for node in results)
+        rows = (_row(node, wanted) for node in results)
         first = list(islice(rows, 1))  # A bad query fails here, before the header is printed.
         output.print_csv(header, chain(first, rows))
     else:
-        found = [_row(node, attr or []) for node in results]
+        found = [_row(node, wanted) for node in results]
         if found:
             output.print_table(header, found[: _TABLE_ROWS if is_cut else None])
         if not found or (is_cut and len(found) > _TABLE_ROWS):
@@ -97,10 +98,5 @@ def _row(node: Node, wanted: list[str]) -> list[Any]:
     from zarrbase.query.result_fields import pick
 
     shape = "" if node.shape is None else list(node.shape)
-    return [
-        node.path or "/",
-        node.kind,
-        node.dtype or "",
-        shape,
-        *(pick(node.json, f) for f in wanted),
-    ]
+    picked = [pick(node.json, field) for field in wanted]
+    return [node.path or "/", node.kind, node.dtype or "", shape, *picked]

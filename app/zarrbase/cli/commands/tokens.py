@@ -119,11 +119,8 @@ def whoami(url: options.Url = None) -> None:
 
 
 def _print_tokens(found: list[Token], if_none: str) -> None:
-    rows = [
-        (
-            *(t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role),
-            output.time_text(t.expires) if t.expires else "never",
-        )
-        for t in found
-    ]
+    rows = []
+    for t in found:
+        expires = output.time_text(t.expires) if t.expires else "never"
+        rows.append((t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role, expires))
     output.print_rows(["id", "user", "name", "path", "at most", "expires"], rows, if_none)

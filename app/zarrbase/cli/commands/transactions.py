@@ -14,17 +14,10 @@ app = typer.Typer(help="List and abort open transactions.", no_args_is_help=True
 @app.command("list")
 def list_transactions(path: options.AnyPath = "", url: options.Url = None) -> None:
     """List your open transactions, and those in the folders that you administer."""
-    rows = [
-        (
-            t.id,
-            t.path or "/",
-            t.author,
-            output.time_text(t.active),
-            labels.size_text(t.bytes),
-            t.message or "",
-        )
-        for t in options.connect(url).transactions(path)
-    ]
+    rows = []
+    for t in options.connect(url).transactions(path):
+        active, size = output.time_text(t.active), labels.size_text(t.bytes)
+        rows.append((t.id, t.path or "/", t.author, active, size, t.message or ""))
     header = ["id", "path", "user", "last active", "written", "message"]
     output.print_rows(header, rows, "No transaction is open.")
 

@@ -53,7 +53,7 @@ def import_(
     store = options.connect(url).store(path)
     chosen = {"rewrite": rewrite, "variable_strings": variable_strings, "check_all": check_all}
     chosen |= {"link": link, "to_v3": to_v3, "overwrite": overwrite, "dry_run": dry_run}
-    verb = ("link" if link else "import", "Linked" if link else "Imported")
+    verb = ("link", "Linked") if link else ("import", "Imported")
     _run(
         lambda bar: import_data(source, store, message=message, progress=bar, **chosen),
         verb,
@@ -93,11 +93,8 @@ def migrate(
     place = options.connect(url).store(target) if in_catalog else target
     chosen = {"rewrite": rewrite, "variable_strings": variable_strings, "check_all": check_all}
     chosen |= {"partial": partial, "overwrite": overwrite, "dry_run": dry_run}
-    _run(
-        lambda bar: migration.migrate(place, progress=bar, **chosen),
-        ("migrate", "Migrated"),
-        dry_run,
-    )
+    verb = ("migrate", "Migrated")
+    _run(lambda bar: migration.migrate(place, progress=bar, **chosen), verb, dry_run)
 
 
 def _run(work: Callable[[Progress], Report], verb: tuple[str, str], dry_run: bool) -> None:
@@ -130,18 +127,11 @@ def _run(work: Callable[[Progress], Report], verb: tuple[str, str], dry_run: boo
 
 
 def _print(report: Report, dry_run: bool) -> None:
-    shown = [plan for plan in report.plans if dry_run or plan.action == "rewrite"]
-    rows = [
-        (
-            p.path or "/",
-            p.action,
-            p.data_type,
-            ", ".join(p.codecs),
-            ", ".join(p.readers),
-            p.reason or "",
-        )
-        for p in shown
-    ]
+    rows = []
+    for p in report.plans:
+        if dry_run or p.action == "rewrite":
+            codecs, readers, why = ", ".join(p.codecs), ", ".join(p.readers), p.reason or ""
+            rows.append((p.path or "/", p.action, p.data_type, codecs, readers, why))
     if rows:
         output.print_table(["array", "plan", "data type", "codecs", "opens in", "why"], rows)
     for note in report.notes:

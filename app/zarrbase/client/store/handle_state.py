@@ -10,12 +10,7 @@ from zarr.storage import StorePath
 from zarrbase.client.store.merge_base import Base, ReadCache
 from zarrbase.client.store.pipeline import registry
 from zarrbase.formats.metadata import merges
-from zarrbase.formats.metadata.merges import (
-    AttributeHashes,
-    MergeConflict,
-    attribute_hashes,
-    fingerprint,
-)
+from zarrbase.formats.metadata.merges import AttributeHashes, attribute_hashes, fingerprint
 
 if TYPE_CHECKING:
     from zarrbase.client.store.appends import Reservation
@@ -53,7 +48,7 @@ class HandleState:
         ConflictError if the node has been deleted, moved or replaced.
         """
         if now is None or not now.has_layout_of(metadata) or cache.rules_out(path, now):
-            raise MergeConflict("replaced" if now else "deleted or moved").error(path)
+            raise merges.MergeConflict("replaced" if now else "deleted or moved").error(path)
         if changed is not None:
             held = attribute_hashes(metadata.attributes)
             others = merges.differing(now.attributes, held) - changed

@@ -147,9 +147,8 @@ class Handles:
         elif not intent.is_edit or puts.keys() == {keys.ZATTRS}:
             await self._create(channel, path, puts, intent)
         else:
-            async with _edit_locks.get().setdefault(
-                id(state := handle_state.of(intent.handle)), asyncio.Lock()
-            ):
+            state = handle_state.of(intent.handle)
+            async with _edit_locks.get().setdefault(id(state), asyncio.Lock()):
                 await self._edit(channel, path, puts, intent, state)
 
     async def _create(self, channel: Channel, path: str, puts: Puts, intent: SaveIntent) -> None:
@@ -184,12 +183,9 @@ class Handles:
             }
         seen: handle_state.Values = {**base.attributes, **state.stored}
         # When zarr repairs a v2 array's metadata, it saves `.zarray` without `.zattrs`.
-        has_attributes = keys.ZARR_JSON in puts or keys.ZATTRS in puts
-        changes = (
-            state.changes(seen, held.attributes, named, metadata.attributes)
-            if has_attributes
-            else {}
-        )
+        changes: handle_state.Values = {}
+        if keys.ZARR_JSON in puts or keys.ZATTRS in puts:
+            changes = state.changes(seen, held.attributes, named, metadata.attributes)
         if intent.only_adds:
             state.stored |= {a: None for a, value in changes.items() if value is None}
             changes = {a: value for a, value in changes.items() if value is not None}

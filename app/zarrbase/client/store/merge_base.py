@@ -76,9 +76,8 @@ class Base:
     @cached_property
     def attributes(self) -> AttributeHashes:
         document = keys.ZARR_JSON if self.name == keys.ZARR_JSON else keys.ZATTRS
-        return merges.attribute_hashes(
-            documents.attributes_in(document, self.contents.get(document, {}))
-        )
+        content = self.contents.get(document, {})
+        return merges.attribute_hashes(documents.attributes_in(document, content))
 
     def array_metadata(self) -> Any:
         kind = ArrayV3Metadata if self.name == keys.ZARR_JSON else ArrayV2Metadata
@@ -173,15 +172,9 @@ class ReadCache:
                     continue
                 for base in versions:
                     dropped.extend([base.identity, *(base.members or {}).values()])
-            dropped_ids = (
-                None if self._dropped_ids is None else self._dropped_ids + dropped.tobytes()
-            )
-            return ReadCache, (
-                dict(latest[::-1]),
-                self.is_complete and not dropped,
-                self.serial,
-                dropped_ids,
-            )
+            ids = None if self._dropped_ids is None else self._dropped_ids + dropped.tobytes()
+            is_complete = self.is_complete and not dropped
+            return ReadCache, (dict(latest[::-1]), is_complete, self.serial, ids)
 
     def rules_out(self, path: str, now: Base) -> bool:
         """Return whether a handle whose base was dropped surely opened a node other than `now`."""

@@ -29,25 +29,25 @@ async def save(
     tails = _tails(array, shape)
     if not tails and len(writes) <= _MAX_WRITES:
         await channel.write(writes)
-        return None
+        return
     for attempt in count():
         await retries.pause(attempt)
         now = Base.read(base.path, await channel.read_node(base.path, base.name))
         if now is None or (now.identity, now.shape) != (base.identity, list(array.shape)):
             await channel.write(writes[:1])  # This raises, and names the other writer.
         if channel.endpoint.scope:
-            return await _cut(channel, array, tails, writes)
+            await _cut(channel, array, tails, writes)
+            return
         staging = await ServerTransaction.begin(channel.endpoint, base.path, None)
         try:
             await _cut(Channel(staging.within), array, tails, writes)
             await staging.commit()
-            return None
+            return
         except BaseException as error:
             if await staging.abort() is not None:
-                return None
+                return
             if not _is_about_a_chunk(error, base.path):
                 raise
-    return None
 
 
 async def _cut(

@@ -229,9 +229,8 @@ class Store(registry.PipelineHost):
 
     async def set(self, key: str, value: Buffer) -> None:
         self._check_writable()
-        if keys.name_of(full_key := self._key(key)) in keys.DOCUMENT_NAMES and isinstance(
-            value, Buffer
-        ):
+        full_key = self._key(key)
+        if keys.name_of(full_key) in keys.DOCUMENT_NAMES and isinstance(value, Buffer):
             await self.handles.save(self.channel, full_key, value, self._document)
         else:
             await self._write(key, "set", _bytes_of(value))

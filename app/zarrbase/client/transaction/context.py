@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from types import TracebackType
 
 from zarrbase.client.store.store import Store
 from zarrbase.client.transaction.overlay import Overlay
@@ -42,18 +41,14 @@ class Transaction:
     async def __aenter__(self) -> Store:
         return await asyncio.wrap_future(on_zarrs_loop(self._begin()))
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, _: object, __: object) -> None:
         with self._ending(kind) as ended:
             await asyncio.shield(asyncio.wrap_future(ended))
 
     def __enter__(self) -> Store:
         return on_zarrs_loop(self._begin()).result()
 
-    def __exit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, _: object, __: object) -> None:
         with self._ending(kind) as ended:
             ended.result()
 
@@ -70,10 +65,8 @@ class Transaction:
         except (KeyboardInterrupt, asyncio.CancelledError) as interrupt:
             self._should_commit = False
             ended.exception()
-            if self._store.revision is not None:
-                interrupt.add_note(
-                    f"The transaction was committed, as revision {self._store.revision}."
-                )
+            if (revision := self._store.revision) is not None:
+                interrupt.add_note(f"The transaction was committed, as revision {revision}.")
             raise
 
     async def _begin(self) -> Store:
@@ -90,9 +83,9 @@ class Transaction:
         try:
             if self._should_commit:
                 await self._channel.stop_buffering()
-            revision = await (
-                self._staging.commit() if self._should_commit else self._staging.abort()
-            )
+            # An interrupt may have cancelled the commit during that wait.
+            finish = self._staging.commit if self._should_commit else self._staging.abort
+            revision = await finish()
         except ZarrbaseError:
             # The commit may have succeeded although every reply was lost. `abort` finds out.
             if (revision := await self._staging.abort()) is None:

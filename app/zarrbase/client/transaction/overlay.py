@@ -144,13 +144,12 @@ class Overlay:
 
     def _note_edit(self, put: Put, edit: Edit) -> None:
         """Note an edit. The merged document is unknown here, but the array's state is known."""
-        if edit.shape is not None and keys.name_of(put.write.key) != keys.ZATTRS:
-            self.arrays[put.write.key] = ArrayState.of(
-                edit.identity, json.loads(put.data.tobytes())
-            )
-        elif isinstance(known := self.get(put.write.key), Fetched):
-            self.note_array(put.write.key, known)
-        self.note(put.write.key, Unknown.UNSENT)
+        key = put.write.key
+        if edit.shape is not None and keys.name_of(key) != keys.ZATTRS:
+            self.arrays[key] = ArrayState.of(edit.identity, json.loads(put.data.tobytes()))
+        elif isinstance(known := self.get(key), Fetched):
+            self.note_array(key, known)
+        self.note(key, Unknown.UNSENT)
 
     def _surely_holds(self, key: str, guard: batch.Guard) -> bool:
         array = self.arrays.get(guard.node)

@@ -81,9 +81,8 @@ class BufferedChannel(Channel):
         budget, puts = Budget(), []
         for key, values in given.items():
             made = documents.from_values(documents.check_document_key(key), values, None, budget)
-            puts.append(
-                Put.of(key, "set", codec_pairs.check(made).text.encode(), types=made.types_text)
-            )
+            data = codec_pairs.check(made).text.encode()
+            puts.append(Put.of(key, "set", data, types=made.types_text))
         await self.write(puts)
 
     async def clear(self, path: str) -> None:
@@ -193,14 +192,11 @@ class BufferedChannel(Channel):
     def _copy_for_queue(self, put: Put) -> Put:
         """Return a copy of `put` to queue, since the caller may reuse its buffer."""
         # The guard can go: the overlay has checked it, and the commit checks for other writers.
-        write, data = (
-            replace(put.write, guard=None) if put.write.guard else put.write,
-            put.data.tobytes(),
-        )
+        write = replace(put.write, guard=None) if put.write.guard else put.write
+        data = put.data.tobytes()
         if write.action == "create" and self._overlay.get(write.key) is None:
-            is_node = keys.name_of(write.key) in keys.DOCUMENT_NAMES and documents.parse(
-                write.key, data
-            )
+            is_document = keys.name_of(write.key) in keys.DOCUMENT_NAMES
+            is_node = is_document and documents.parse(write.key, data)
             edit = merges.Edit(merges.new_identity(), creates=True) if is_node else None
             write = replace(write, action="set", edit=edit)
         return Put(write, memoryview(data))

@@ -41,8 +41,7 @@ async def names_in(endpoint: Endpoint, path: str) -> AsyncIterator[str]:
 
 
 async def is_empty(endpoint: Endpoint, path: str) -> bool:
-    page = await http.call_json(endpoint, http.Request("GET", "/keys", {"path": path, "limit": 1}))
-    return not page["items"]
+    return not (await http.get(endpoint, "/keys", path=path, limit=1))["items"]
 
 
 async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
@@ -55,21 +54,18 @@ async def usages(endpoint: Endpoint, paths: list[str]) -> list[Usage]:
 
 
 async def usage(endpoint: Endpoint, path: str) -> Usage:
-    return Usage(**await http.call_json(endpoint, http.Request("GET", "/usage", {"path": path})))
+    return Usage(**await http.get(endpoint, "/usage", path=path))
 
 
 async def delete(endpoint: Endpoint, path: str) -> None:
-    await http.call_json(
-        endpoint, http.Request("DELETE", "/keys", {"path": path, "all": "true"}, writes=True)
-    )
+    request = http.Request("DELETE", "/keys", {"path": path, "all": "true"}, writes=True)
+    await http.call_json(endpoint, request)
 
 
 async def pin(endpoint: Endpoint, path: str, as_of: Version | None) -> int:
     """Return the revision that `as_of` selects for `path`, or by default the latest revision."""
-    query = {"path": path} if as_of is None else {"path": path, "as_of": versions.spell(as_of)}
-    return int(
-        (await http.call_json(endpoint, http.Request("GET", "/revision", query)))["revision"]
-    )
+    version = {} if as_of is None else {"as_of": versions.spell(as_of)}
+    return int((await http.get(endpoint, "/revision", path=path, **version))["revision"])
 
 
 async def pages(
@@ -77,8 +73,7 @@ async def pages(
 ) -> AsyncIterator[list[dict[str, Any]]]:
     after = ""
     while after is not None:
-        asked: dict[str, str | int] = {**query, "after": after, "limit": size}
-        found = await http.call_json(endpoint, http.Request("GET", route, asked))
+        found = await http.get(endpoint, route, **query, after=after, limit=size)
         yield found["items"]
         after = found["next"]
 

@@ -185,10 +185,8 @@ def new_key() -> str:
 
 async def get_presigned(url: str, start: int, target: memoryview) -> bool:
     """Fill `target` from a presigned URL in one attempt, and return whether that succeeded."""
-    headers, idle = (
-        {"Range": f"bytes={start}-{start + len(target) - 1}"},
-        _IdleTimeout(SILENT_SECONDS),
-    )
+    headers = {"Range": f"bytes={start}-{start + len(target) - 1}"}
+    idle = _IdleTimeout(SILENT_SECONDS)
     with suppress(aiohttp.ClientError, OSError):
         async with idle.timeout, _outside("GET", url, headers) as reply:
             if reply.status == 206:
@@ -220,6 +218,10 @@ def _outside(
 
 async def call_json(endpoint: Endpoint, request: Request) -> Any:
     return json.loads(await call(endpoint, request, Body.whole))
+
+
+async def get(endpoint: Endpoint, route: str, /, **query: str | int) -> Any:
+    return await call_json(endpoint, Request("GET", route, query))
 
 
 async def post(endpoint: Endpoint, route: str, /, **members: object) -> Any:

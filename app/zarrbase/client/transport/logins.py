@@ -53,9 +53,8 @@ def save(login: Login) -> str | None:
         with FileLock(file().with_suffix(".lock"), mode=0o600):
             known = load()
             _write([login, *(other for other in known if not login.replaces(other))])
-        return next(
-            (o.url for o in known[:1] if not login.replaces(o) and o.url != login.url), None
-        )
+        is_other = known and not login.replaces(known[0]) and known[0].url != login.url
+        return known[0].url if is_other else None
     except OSError as error:
         raise SetupError(f"cannot save the login in {file()}: {error.strerror}") from error
 

@@ -16,16 +16,13 @@ async def store(endpoint: Endpoint, documents: Mapping[str, Any]) -> None:
 
 async def load(endpoint: Endpoint, key: str, attributes: bool) -> dict[str, Any]:
     query = {} if attributes else {"attributes": "false"}
-    document: dict[str, Any] = (await exchange(endpoint, "GET", f"/metadata/{key}", query))[
-        "document"
-    ]
-    return document
+    reply = await exchange(endpoint, "GET", f"/metadata/{key}", query)
+    return dict(reply["document"])
 
 
 async def load_many(endpoint: Endpoint, keys: list[str]) -> dict[str, dict[str, Any]]:
-    return dict(
-        (await exchange(endpoint, "POST", "/batch/metadata", {}, {"keys": keys}))["documents"]
-    )
+    reply = await exchange(endpoint, "POST", "/batch/metadata", {}, {"keys": keys})
+    return dict(reply["documents"])
 
 
 async def exchange(
@@ -34,12 +31,12 @@ async def exchange(
     path: str,
     query: Mapping[str, str | int],
     message: dict[str, Any] | None = None,
-    form: str = media_types.MESSAGEPACK,
 ) -> dict[str, Any]:
-    """Send `message` in the media type `form`, and return the decoded reply.
+    """Send `message` as MessagePack, and return the decoded reply.
 
     Raises InvalidValueError, before any request, for a value that cannot be stored.
     """
+    form = media_types.MESSAGEPACK
     body = [] if message is None else [media_types.dumps(message, form)]
     limits.check("the request", sum(map(len, body)), limits.METADATA_BYTES)
     request = http.Request(method, path, query, body, None, form, form, writes=method != "GET")

@@ -48,11 +48,8 @@ def is_same(name: str, stored: Variable, given: Variable) -> bool:
     new = decode_cf_variable(name, given.to_base_variable(), stack_char_dim=given.ndim > old.ndim)
     if old.dims != new.dims and set(old.dims) == set(new.dims):
         new = new.transpose(*old.dims)
-    if (
-        old.shape == new.shape
-        and "f4" in (old.dtype, new.dtype)
-        and new.dtype.kind == old.dtype.kind
-    ):
+    may_be_rounded = "f4" in (old.dtype, new.dtype) and new.dtype.kind == old.dtype.kind
+    if old.shape == new.shape and may_be_rounded:
         return bool(np.allclose(old.values, new.values, rtol=1e-6, atol=0, equal_nan=True))
     return bool(old.equals(new))  # type: ignore[no-untyped-call]
 

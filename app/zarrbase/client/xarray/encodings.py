@@ -16,15 +16,8 @@ from xarray.coding.strings import create_vlen_dtype
 from xarray.conventions import decode_cf_variable, decode_cf_variables
 
 from zarrbase.client.store.store import Store
-from zarrbase.client.xarray import alignment
-from zarrbase.client.xarray.round_trips import (
-    MASKS,
-    PACKING,
-    RoundTrip,
-    Variable,
-    check_decodable,
-    checked,
-)
+from zarrbase.client.xarray import alignment, round_trips
+from zarrbase.client.xarray.round_trips import MASKS, PACKING, RoundTrip, Variable
 from zarrbase.errors import InvalidValueError
 from zarrbase.formats import keys
 
@@ -149,7 +142,7 @@ def _for_new(
         own["_FillValue"] = None  # xarray would add NaN, and then refuse to write to it again.
     encoding = own if given is None else given
     trip = RoundTrip(name, encoding, encoding)
-    return checked(variable, trip.check) if trip.is_needed(variable.dtype) else variable
+    return round_trips.checked(variable, trip.check) if trip.is_needed(variable.dtype) else variable
 
 
 def _for_existing(
@@ -167,7 +160,7 @@ def _for_existing(
     times = {key: decoded.encoding[key] for key in ("units", "calendar") if key in decoded.encoding}
     trip = RoundTrip(name, decoded.encoding, variable.encoding, stored.dtype, times | stored.attrs)
     if is_needed := trip.is_needed(variable.dtype):
-        variable = checked(variable, trip.check)
+        variable = round_trips.checked(variable, trip.check)
     if variable.dtype.kind in "SUT" and variable.dtype != decoded.dtype:
         # xarray refuses text of any other length, even if it fits.
         variable = variable.copy(deep=False, data=variable.data.astype(decoded.dtype))
@@ -197,6 +190,6 @@ def _without_coding(
         number = np.asarray(own[key]).ravel()[0]
         is_stored = key in stored.attrs and number == np.asarray(stored.attrs[key], number.dtype)
         own[key] = float(np.ravel(stored.attrs[key])[0] if is_stored else number)
-    variable = checked(variable, partial(check_decodable, name, dict(own)))
+    variable = round_trips.checked(variable, partial(round_trips.check_decodable, name, dict(own)))
     decoded: Variable = decode_cf_variable(name, variable, concat_characters=False)
     return decoded

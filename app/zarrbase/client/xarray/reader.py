@@ -58,10 +58,10 @@ def open_groups(
     if not isinstance(store, Store):
         raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
     root = zarr.open_group(store, path=group, mode="r", zarr_format=zarr_format)
-    # By default xarray masks by the array's own fill value in v2, and only there.
-    groups = list(
-        _walk(root, recursive, root.metadata.zarr_format == 2 if as_mask is None else as_mask)
-    )
+    if as_mask is None:
+        # By default xarray masks by the array's own fill value in v2, and only there.
+        as_mask = root.metadata.zarr_format == 2
+    groups = list(_walk(root, recursive, as_mask))
     paths = [keys.join(g.zarr_group.path, name) for g in groups for name in ("", *g.array_keys())]
     document = keys.ZARR_JSON if root.metadata.zarr_format == 3 else keys.ZATTRS
     found = store.load_meta_many([keys.join(path, document) for path in paths])

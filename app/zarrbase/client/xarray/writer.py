@@ -61,9 +61,8 @@ class _TypedStore(Store):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Dask's workers write chunks only, and need no copy of the attributes.
-        return _plain_store, (
-            {k: v for k, v in vars(self).items() if k not in _TypedStore.__annotations__},
-        )
+        state = {k: v for k, v in vars(self).items() if k not in _TypedStore.__annotations__}
+        return _plain_store, (state,)
 
 
 def _plain_store(state: dict[str, Any]) -> Store:
