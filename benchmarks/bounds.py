@@ -23,7 +23,7 @@ from tests.faults.test_limits import TOO_MUCH
 
 NAMES = POSTGRES, SQLITE
 MOST_GROWTH = 20  # For ten times the input, with room for noise.
-MOST_WAIT = 0.1  # Of a reader, as a share of the time of the work beside it.
+MOST_WAIT = 100  # Milliseconds, for a reader beside other work.
 
 
 def node(**attributes):
@@ -169,7 +169,7 @@ def waits(start):
                 "A slow query": lab.search(slow).count,
             }.items():
                 rows.setdefault(row, []).append(times := beside(server, work))
-                if times[1] > MOST_WAIT * times[0]:
+                if times[1] > MOST_WAIT:
                     yield f"{row}, {name}: a reader waited {figure(times[1])} ms"
     print_row("ms: its own; the longest read, and write, beside it", *NAMES)
     print_row(*["---"] * 3)

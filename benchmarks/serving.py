@@ -16,8 +16,14 @@ from benchmarks.support import contenders
 from benchmarks.support.contenders import POSTGRES, SQLITE
 from benchmarks.support.tiled_server import Tiled
 from benchmarks.support.timing import Timings, print_row
+from tests.support.programs import Zarrbase
 
 GET = "a metadata GET, at 16 connections"
+STOCK = "Postgres, without the plain routes"
+NO_PLAIN = (
+    "import zarrbase.cli, zarrbase.server.http.plain_routes as routes; "
+    "routes.of = lambda _: []; zarrbase.cli.main()"
+)
 COMMANDS = {
     "import zarr": [sys.executable, "-c", "import zarr"],
     "import zarrbase": [sys.executable, "-c", "import zarrbase"],
@@ -73,6 +79,18 @@ def run(folder, postgres, s3, rounds):
             lab.grant("ana", "", "read")
             url = f"{server.url}/api/v1/metadata/{{}}/zarr.json"
             everyone[name] = url, f"Bearer {lab.create_token('ana')}"
+            if name == POSTGRES:
+                places = (
+                    "--database",
+                    server.database_url,
+                    "--chunks",
+                    server.folder / "data/chunks",
+                )
+                stock = Zarrbase(
+                    folder / "stock", *places, program=[sys.executable, "-c", NO_PLAIN]
+                )
+                address = url.replace(server.url, exits.enter_context(stock).url)
+                everyone[STOCK] = address, everyone[name][1]
         for sheet in [Timings(), *[timings] * rounds]:
             for name, asked in everyone.items():
                 sheet.rows[GET][name].append(asyncio.run(milliseconds_each(*asked)))
@@ -82,4 +100,5 @@ def run(folder, postgres, s3, rounds):
     print_row(
         GET, timings.ratio(GET, POSTGRES, ["Tiled"], 50), timings.ratio(GET, SQLITE, ["Tiled"])
     )
+    print(f"\nThe plain routes serve {timings.ratio(GET, POSTGRES, [STOCK])} times as many.")
     return timings.missed

@@ -2,6 +2,7 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
@@ -61,7 +62,15 @@ def test_a_worker_process_is_started_again_and_ends_with_its_server(own_server, 
     large = {"zarr_format": 3, "node_type": "group", "attributes": {"a": "x" * 3_000_000}}
     own_lab.store().store_meta("zarr.json", large)
     [worker] = own_server.pool_processes()
+    worker.terminate()  # As systemd does to all of a service, which should finish its requests.
+    assert own_lab.store().load_meta("zarr.json") == large
+    assert own_server.pool_processes() == [worker]
+
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(own_lab.store().store_meta, ["a/zarr.json"] * 2, [large] * 2))
+    others = own_server.pool_processes()
     worker.kill()
+    wait_for(lambda: not any(map(is_running, others)))
     assert own_lab.store().load_meta("zarr.json") == large
 
     [worker] = own_server.pool_processes()

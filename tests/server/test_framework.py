@@ -82,11 +82,18 @@ def test_a_body_is_json_whatever_its_content_type(http, path, content_type):
     [
         ('{"limit": "5"}', "limit: Input should be a valid integer"),
         ('{"querry": ""}', "querry: Extra inputs"),
-        ("{", "not valid JSON"),
-        ("[]", "the body is invalid"),
+        ("{", "not valid application/json"),
+        ("[]", "must be an object"),
     ],
 )
 def test_a_bad_body_is_refused_with_its_cause(http, body, cause):
     reply = http.post("/api/v1/search", content=body, headers={"content-type": "application/json"})
     assert (reply.status_code, reply.json()["error"]["code"]) == (400, "invalid")
     assert cause in reply.json()["error"]["message"]
+
+
+def test_a_body_is_judged_after_its_token_and_by_the_limits(http):
+    asked = {"content": "[" * 100_000, "headers": {"content-type": "application/json"}}
+    assert http.post("/api/v1/search", **asked).json()["error"]["code"] == "limit"
+    asked["headers"]["authorization"] = "Bearer wrong"
+    assert http.post("/api/v1/search", **asked).status_code == 401

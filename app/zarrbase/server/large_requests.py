@@ -30,6 +30,7 @@ from zarrbase.server.process_pool import ProcessPool
 _PROCESSES, _IDLE_SECONDS = 4, 60
 _KEPT_BYTES = 5 * limits.MIB  # A request that has streamed more of its body stays in this process.
 _HEAD = ("type", "method", "scheme", "server", "headers", "root_path", "path", "raw_path")
+_temporary_file = partial(NamedTemporaryFile, prefix="zarrbase-")
 _runner = asyncio.Runner()  # A worker process keeps its event loop and its threads.
 
 
@@ -62,7 +63,7 @@ class LargeRequests:
         with suppress(large_documents.LargeDocument):
             return await self._app(scope, receive_and_keep, send)
         try:
-            with NamedTemporaryFile() as body, NamedTemporaryFile() as reply:
+            with _temporary_file() as body, _temporary_file() as reply:
                 await _save(Request(scope, receive), start, more, body)
                 given = self._worker_app, head, telemetry.request_id.get(), body.name, reply.name
                 started, scope[telemetry.USER] = await self._pool.run(_answer, *given)
@@ -111,6 +112,8 @@ def _answer(
     telemetry.request_id.set(request_id)
     scope["asgi"] = {"spec_version": "2.4"}  # So that Starlette does not wait for a disconnect.
     with Path(body).open("rb") as source, Path(reply).open("r+b") as target:
+        for name in (body, reply):
+            Path(name).unlink()  # Both processes have them open, so a crash leaves nothing behind.
         try:
             _runner.run(make_app()(scope, receive, send), context=copy_context())
         except OSError:

@@ -7,6 +7,15 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from multiprocessing.context import SpawnContext, SpawnProcess
+
+
+class _Worker(SpawnProcess):
+    terminate = SpawnProcess.kill  # It ignores SIGTERM, with which a broken pool would end it.
+
+
+class _Spawn(SpawnContext):
+    Process = _Worker
 
 
 class ProcessPool:
@@ -20,9 +29,9 @@ class ProcessPool:
 
     async def run[*A, T](self, function: Callable[[*A], T], *arguments: *A) -> T:
         """Call `function` in a worker process. Raises BrokenProcessPool if a process has died."""
-        loop, spawn = asyncio.get_running_loop(), multiprocessing.get_context("spawn")
+        loop = asyncio.get_running_loop()
         executor = self._executor = self._executor or ProcessPoolExecutor(
-            self._size, spawn, _start, (self._prepare,)
+            self._size, _Spawn(), _start, (self._prepare,)
         )
         if self._idle_timer:
             self._idle_timer.cancel()
@@ -45,7 +54,9 @@ class ProcessPool:
 
 
 def _start(prepare: Callable[[], None]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # After Ctrl-C, the server finishes its requests.
+    # Ctrl-C and systemd signal every process, and the server then finishes its requests.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     prepare()
 

@@ -20,8 +20,8 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _whatever_its_content_type(cls, given: Any) -> Any:
-        """`curl -d` labels its JSON as a form, which FastAPI passes on as bytes."""
+    def _parse(cls, given: Any) -> Any:
+        """Parse a body that has not been, such as JSON that `curl -d` labels as a form."""
         return media_types.loads(given, media_types.JSON) if isinstance(given, bytes) else given
 
 

@@ -52,7 +52,7 @@ def error_of(request: Request, error: Exception) -> ZarrbaseError:
     if isinstance(error, MemoryError):
         return errors.LimitError("the request is over the limit of the server's memory")
     if isinstance(error, RequestValidationError):
-        return errors.InvalidError(_validation_message(error.errors()[0]))
+        return _validation_error(error.errors()[0])
     if isinstance(error, HTTPException):
         kind = _BY_STATUS.get(error.status_code, errors.InvalidError)
         return kind(f"{request.method} {request.url.path}: {error.detail}")
@@ -75,16 +75,16 @@ def response_for(error: ZarrbaseError, headers: Mapping[str, str] | None = None)
     return Response(error.to_json(), error.status, headers, "application/json")
 
 
-def _validation_message(problem: Mapping[str, Any]) -> str:
+def _validation_error(problem: Mapping[str, Any]) -> ZarrbaseError:
+    if isinstance(cause := problem.get("ctx", {}).get("error"), ZarrbaseError):
+        return cause
     place, *names = problem["loc"]
-    name = ".".join(map(str, names))
-    if problem["type"] == "json_invalid":
-        return f"the body is not valid JSON: {problem['ctx']['error']}, at character {name}"
+    name = ".".join(map(str, names)) or "JSON"
     if place == "body":
-        return f"the body is invalid: {name}{': ' * bool(name)}{problem['msg']}"
+        return errors.InvalidError(f"the body is invalid: {name}: {problem['msg']}")
     if problem["type"] == "missing":
-        return f"the URL needs the parameter {name}"
-    return f"{name}: {problem['msg']}"
+        return errors.InvalidError(f"the URL needs the parameter {name}")
+    return errors.InvalidError(f"{name}: {problem['msg']}")
 
 
 def _failed(what: str) -> str:

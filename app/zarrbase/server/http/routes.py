@@ -15,6 +15,7 @@ from zarrbase import limits
 from zarrbase.errors import InvalidError, InvalidKeyError
 from zarrbase.server.http import bodies
 from zarrbase.server.http.errors import RESPONSES
+from zarrbase.values import media_types
 
 
 class _KeyConvertor(PathConvertor):
@@ -56,6 +57,12 @@ class _StrictRequest(Request):
         if self._whole is None:
             self._whole = await bodies.read(self, 16 * limits.QUERY_CHARACTERS)
         return self._whole
+
+    async def json(self) -> Any:
+        try:
+            return media_types.loads(await self.body(), media_types.JSON)
+        except InvalidError:
+            return await self.body()  # `parameters.Body` refuses it, once the token has passed.
 
 
 class StrictRoute(APIRoute):
