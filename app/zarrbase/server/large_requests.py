@@ -13,7 +13,7 @@ from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO
+from typing import IO, Any
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
@@ -30,7 +30,7 @@ from zarrbase.server.process_pool import ProcessPool
 _PROCESSES, _IDLE_SECONDS = 4, 60
 _KEPT_BYTES = 5 * limits.MIB  # A request that has streamed more of its body stays in this process.
 _HEAD = ("type", "method", "scheme", "server", "headers", "root_path", "path", "raw_path")
-_temporary_file = partial(NamedTemporaryFile, prefix="zarrbase-")
+_temporary_file = partial(NamedTemporaryFile, "w+b", prefix="zarrbase-")
 _runner = asyncio.Runner()  # A worker process keeps its event loop and its threads.
 
 
@@ -76,7 +76,7 @@ class LargeRequests:
         return None
 
 
-async def _save(request: Request, start: bytearray, more: bool, file: IO[bytes]) -> None:
+async def _save(request: Request, start: bytearray, more: bool, file: IO[Any]) -> None:
     """Write the start of the body, and any more of it that follows, to a file."""
     await in_thread(file.write, start)
     while more:
