@@ -49,14 +49,16 @@ class LargeRequests:
             return await self._app(scope, receive, send)
         is_bounded = bodies.announced_length(Request(scope)) <= limits.METADATA_BYTES
         large_documents.handoff.set(handoff := large_documents.Handoff(is_bounded))
-        start, more = bytearray(), True
+        start, size, more = list[bytes](), 0, True
 
         async def receive_and_keep() -> Message:
-            nonlocal more
+            nonlocal size, more
             message = await receive()
             body, more = message.get("body", b""), message.get("more_body", False)
-            handoff.is_possible &= len(start) + len(body) <= _KEPT_BYTES
-            start.extend(body if handoff.is_possible else b"")
+            size += len(body)
+            handoff.is_possible &= size <= _KEPT_BYTES
+            if handoff.is_possible:
+                start.append(body)
             return message
 
         head = {name: scope[name] for name in (*_HEAD, "query_string")}
@@ -76,9 +78,9 @@ class LargeRequests:
         return None
 
 
-async def _save(request: Request, start: bytearray, more: bool, file: IO[Any]) -> None:
+async def _save(request: Request, start: list[bytes], more: bool, file: IO[Any]) -> None:
     """Write the start of the body, and any more of it that follows, to a file."""
-    await in_thread(file.write, start)
+    await in_thread(file.writelines, start)
     while more:
         pieces, more = await bodies.next_pieces(request.receive, limits.MIB)
         if more and telemetry.USER not in request.scope:
