@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tests.support.forking import Forked
 
+# The echo is in a subshell, since a redirection would replace the script's own output meanwhile.
 SCRIPT = """#!/bin/bash
-exec 3<>/dev/tcp/127.0.0.1/{port}; echo $$ >&3; read -u 3 code; exit $code
+exec 3<>/dev/tcp/127.0.0.1/{port}; (echo $$ >&3); read -u 3 code; exit $code
 """
 
 
