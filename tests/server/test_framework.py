@@ -17,8 +17,8 @@ TOKEN = {"authorization": "Bearer secret"}
 
 
 @pytest.fixture
-def app(origin, tmp_path):
-    return create_app(Settings(tmp_path / "data"), Options())
+def app(catalog, origin, tmp_path):
+    return create_app(Settings(tmp_path / "data", catalog.database.name), Options())
 
 
 @asynccontextmanager
