@@ -1,7 +1,7 @@
 """A new route works as FastAPI's manual says, and needs to know nothing of large documents."""
 
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import httpx
 import pytest
@@ -17,7 +17,9 @@ TOKEN = {"authorization": "Bearer secret"}
 
 
 @pytest.fixture
-def app(catalog, origin, tmp_path):
+def app(catalog, origin, tmp_path, monkeypatch):
+    # A server does not wait for gc's thread, whose connection would outlast the test.
+    monkeypatch.setattr("zarrbase.server.gc_schedule.running", nullcontext)
     return create_app(Settings(tmp_path / "data", catalog.database.name), Options())
 
 
