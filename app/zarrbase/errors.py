@@ -1,6 +1,7 @@
 """zarrbase's exceptions, grouped by what the caller should do next. Each has a stable code."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 _BY_CODE: dict[str, type[ZarrbaseError]] = {}
@@ -164,7 +165,7 @@ class ExpiredError(ZarrbaseError):
 
 
 class NoVersionError(InvalidError):
-    """`as_of` names a tag or a revision that does not exist."""
+    """The tag, revision or branch that was named does not exist."""
 
     code = "no_moment"
 
@@ -192,7 +193,8 @@ class ConflictError(ZarrbaseError):
 
     `path` is the node, `field` is the attribute's name or `"shape"`, and `author` is the other
     writer. `chunk` is set if a chunk was rewritten, in which case reading that chunk again is
-    enough. Each is None where it is not known.
+    enough. Each is None where it is not known. After a merge or a revert, `conflicts` lists every
+    `Conflict`, and the other fields describe the first.
 
     A name that is taken (code `exists`) and maintenance that is already running (code `busy`) raise
     this too.
@@ -204,10 +206,11 @@ class ConflictError(ZarrbaseError):
     field: str | None = None
     author: str | None = None
     chunk: str | None = None
+    conflicts: Sequence[Any] = ()
 
 
 class ExistsError(ConflictError):
-    """The path, or the name of a tag, a user or a team, is already taken."""
+    """The path, or the name of a tag, a branch, a user or a team, is already taken."""
 
     code = "exists"
 

@@ -53,6 +53,9 @@ PREVIEW_BYTES = 32 * MIB
 PREVIEW_CHUNK_BYTES = 256 * MIB
 PREVIEW_MEMORY_BYTES = 2 << 30
 PREVIEW_SECONDS = 20
+MERGED_CHUNK_BYTES = 256 * MIB  # A merge does not decode a larger chunk or shard.
+MERGED_CHUNK_SECONDS = 120
+FEED_HEARTBEAT_SECONDS = 10  # An idle watcher's access is checked this often.
 
 
 def check(what: str, amount: int, limit: int, unit: str = "bytes") -> None:

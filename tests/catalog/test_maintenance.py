@@ -356,8 +356,8 @@ def test_a_revision_is_not_pinned_while_a_lower_one_may_still_land(catalog, orig
         )
         began.wait(30)
         later = upload(catalog, "other/k", b"").publish(origin).revision
-        waiting = pool.submit(scopes.pin, catalog.database, origin.author.rights, None, "slow")
-        assert scopes.pin(catalog.database, origin.author.rights, None, "other") == later
+        waiting = pool.submit(scopes.pin, catalog.database, origin.scope, "slow")
+        assert scopes.pin(catalog.database, origin.scope, "other") == later
         time.sleep(0.2)
         assert upload(catalog, "slow/beside", b"").publish(origin).revision > later
         assert not waiting.done()

@@ -89,6 +89,15 @@ RULES = {
     "GET /tags": Rule(READ, "/tags?path=$"),
     "POST /tags": Rule(WRITE, "", {"path": "$", "name": "~"}),
     "DELETE /tags": Rule(WRITE, "/tags?path=$&name=~"),
+    "GET /diff": Rule(READ, "/diff?path=$&old=1"),
+    "GET /watch": Rule(READ, "/watch?path=$&wait=0"),
+    "POST /revert": Rule(WRITE, "", {"path": "$/a", "before": 1, "revision": 2}),
+    "GET /branches": Rule(READ, "/branches?path=$"),
+    "GET /branch": Rule(READ, "/branch?path=$&name=shared"),
+    "POST /branches": Rule(WRITE, "", {"path": "$", "name": "~"}),
+    "POST /branches/update": Rule(WRITE, "", {"path": "$", "name": "shared"}),
+    "POST /merge": Rule(WRITE, "", {"path": "$", "name": "shared"}),
+    "DELETE /branches": Rule(WRITE, "/branches?path=$&name=~"),
     "POST /copy": Rule(WRITE, "", {"source": "$/a", "target": "$/~"}),
     "POST /move": Rule(WRITE, "", {"source": "$/~", "target": "$/~2"}),
     "DELETE /node/{path}": Rule(WRITE, "/node/$/~2"),
@@ -159,6 +168,7 @@ def is_kept(rule, rank, reply, refusal):
 
 def test_every_route_keeps_its_rule(own_server, own_lab):
     zarr.create_array(own_lab.store("xrd/a"), data=np.arange(3), attributes={"n": 0})
+    own_lab.branch("xrd", "shared")
     roles = {"reader": "read", "writer": "write", "owner": "admin"}
     labs = {name: new_user(own_lab, {"xrd": role, "xrd2": "read"}) for name, role in roles.items()}
     labs["neighbour"] = new_user(own_lab, {"xrd2": "admin", "xr": "admin"})

@@ -8,6 +8,7 @@ import typer
 from zarrbase.cli.commands import (
     accounts,
     attributes,
+    branches,
     extensions,
     history,
     keys,
@@ -34,13 +35,15 @@ for command in (
     *(listings.ls, listings.tree, listings.show, listings.du),
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
     *(transfer.export, transfer.migrate, extensions.extensions),
-    *(history.log, history.tag, history.tags, history.untag),
+    *(history.log, history.diff, history.revert, history.watch, branches.merge),
+    *(history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
     *(tokens.links, tokens.web),
     *(maintenance.gc, maintenance.check, maintenance.backup, maintenance.recover),
 ):
     app.command()(command)
 app.command("import")(transfer.import_)
+app.add_typer(branches.app, name="branch")
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
 app.add_typer(accounts.users, name="user")

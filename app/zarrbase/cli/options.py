@@ -40,6 +40,7 @@ AsOf = Annotated[
     str | None,
     Option("--as-of", metavar="VERSION", help="A tag, revision or time, such as 2026-03-01T12:00."),
 ]
+Branch = Annotated[str | None, Option("--branch", metavar="NAME", help="Use this branch.")]
 Message = Annotated[str | None, Option("--message", "-m", help="A note for the history.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
 Role = Literal["read", "write", "admin"]

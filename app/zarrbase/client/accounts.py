@@ -1,26 +1,23 @@
 """The methods of `Catalog` that manage users, teams, grants and tokens. See docs/sharing.md."""
 
 from datetime import timedelta
-from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
 
+from zarrbase.client.requests import Requests, version_text
 from zarrbase.client.transport import http
-from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import run
 from zarrbase.formats import keys, versions
 from zarrbase.formats.wire.accounts import Grant, Identity, Issued, Person, Role, Team, Token
 
 
-class Accounts:
+class Accounts(Requests):
     """The base class of `Catalog` that manages who may read and write each folder.
 
     The roles are `"read"`, `"write"` and `"admin"`, and each includes those before it. Every method
     raises `AccessError` if your token does not allow the call.
     """
-
-    endpoint: Endpoint
 
     def whoami(self) -> Identity:
         """Return your user's name as `user`, and your token's role on each folder as `roles`."""
@@ -138,14 +135,24 @@ class Accounts:
         """
         return self._issue(expires, user=user, name=name, path=path, role=role)
 
-    def share(self, path: str, *, name: str = "", expires: str | timedelta | None = None) -> str:
+    def share(
+        self,
+        path: str,
+        *,
+        as_of: str | None = None,
+        name: str = "",
+        expires: str | timedelta | None = None,
+    ) -> str:
         """Create a share link: a URL at which anyone can read `path` as plain Zarr, with no token.
 
         It is for tools that cannot send a header, such as Neuroglancer. `name` and `expires` are as
         in `create_token`. The share link works until it expires, `revoke_token` ends it, or you
         lose access to `path`.
+
+        With `as_of`, which must be a tag, the link is citable: it shows that version whatever is
+        written later, and the tag cannot be removed while the link lasts.
         """
-        secret = self._issue(expires, name=name, path=path, is_link=True)
+        secret = self._issue(expires, name=name, path=path, is_link=True, as_of=version_text(as_of))
         return f"{self.endpoint.url}/share/{secret}"
 
     def revoke_token(self, id_or_name: str) -> Token:
@@ -169,13 +176,6 @@ class Accounts:
         lifetime = versions.spell_span(expires)
         found = run(http.post(self.endpoint, "/tokens", expires=lifetime, **members))
         return msgspec.convert(found, Issued).secret
-
-    def _items[T](self, route: str, shape: type[T], /, **query: str) -> T:
-        return msgspec.convert(self._ask("GET", route, **query)["items"], shape)
-
-    def _ask(self, method: str, route: str, **query: str) -> Any:
-        request = http.Request(method, route, query, writes=method != "GET")
-        return run(http.call_json(self.endpoint, request))
 
 
 def _route(kind: str, *names: str) -> str:

@@ -9,11 +9,13 @@ import msgspec
 
 from zarrbase.client.accounts import Accounts
 from zarrbase.client.attributes import Attributes
+from zarrbase.client.branches import Branches
 from zarrbase.client.events import Event
 from zarrbase.client.nodes import Node
+from zarrbase.client.requests import version_text
 from zarrbase.client.search import Results
 from zarrbase.client.store import write_order
-from zarrbase.client.transport import folders, http
+from zarrbase.client.transport import folders
 from zarrbase.client.transport.channels import Channel
 from zarrbase.client.transport.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.transport.event_loops import each_blocking, run
@@ -46,7 +48,7 @@ class Restored(int):
     displaced: list[Displaced]
 
 
-class Catalog(Accounts):
+class Catalog(Accounts, Branches):
     """One server's tree of arrays and groups, with its search, history and access control.
 
     Get one from `zarrbase.connect`. It holds no connection, so it needs no closing.
@@ -55,6 +57,8 @@ class Catalog(Accounts):
     `as_of` selects a version: a revision's number, a tag's name, or a time (local if it has no
     zone, except that numpy's is UTC). An unknown tag or revision raises `InvalidError`, and a
     version that is no longer kept raises `ExpiredError`. A `message` is recorded in the history.
+    `branch` names a branch to use instead of the main line, and an unknown one raises
+    `InvalidError`.
 
     Any request raises `AccessError` if your token lacks the role for it, and `UnavailableError` if
     the server does not answer.
@@ -72,7 +76,12 @@ class Catalog(Accounts):
         return self.endpoint.url
 
     def store(
-        self, path: str = "", *, read_only: bool = False, as_of: Version | None = None
+        self,
+        path: str = "",
+        *,
+        read_only: bool = False,
+        as_of: Version | None = None,
+        branch: str | None = None,
     ) -> Store:
         """Return a zarr `Store` for the keys under `path`, to pass to zarr or xarray.
 
@@ -81,9 +90,11 @@ class Catalog(Accounts):
         """
         from zarrbase.client.store.store import Store  # zarr takes half a second to import.
 
-        return Store.at(self.endpoint, path, read_only=read_only, as_of=as_of)
+        return Store.at(self._on(path, branch), path, read_only=read_only, as_of=as_of)
 
-    def transaction(self, path: str = "", *, message: str | None = None) -> Transaction:
+    def transaction(
+        self, path: str = "", *, message: str | None = None, branch: str | None = None
+    ) -> Transaction:
         """Return a context manager whose writes under `path` are committed together or not at all.
 
         Use it as `with lab.transaction(path) as store:`, or with `async with`. Leaving the block
@@ -92,7 +103,7 @@ class Catalog(Accounts):
         """
         from zarrbase.client.transaction.context import Transaction
 
-        return Transaction(self.endpoint, path, message)
+        return Transaction(self._on(path, branch), path, message)
 
     def transactions(self, path: str = "") -> list[OpenTransaction]:
         """List the open transactions on `path`, above it and under it.
@@ -112,15 +123,18 @@ class Catalog(Accounts):
             raise NotFoundError(f"there is no open transaction {id!r} that you may abort")
         self._ask("DELETE", f"/transactions/{id}")
 
-    def attrs(self, path: str, *, as_of: Version | None = None) -> Attributes:
+    def attrs(
+        self, path: str, *, as_of: Version | None = None, branch: str | None = None
+    ) -> Attributes:
         """Return the attributes of the array or group at `path`, as a mapping that keeps types.
 
         With `as_of`, the mapping is read-only and shows that version. If there is no array or group
         at `path`, using the mapping raises `NotFoundError`.
         """
+        endpoint = self._on(path, branch)
         if as_of is None:
-            return Attributes(Channel(self.endpoint), path)
-        past = self.endpoint.within("as_of", self.revision(path, as_of=as_of))
+            return Attributes(Channel(endpoint), path)
+        past = endpoint.within("as_of", self.revision(path, as_of=as_of, branch=endpoint.branch))
         return Attributes(Channel(past), path, read_only=True)
 
     def search(
@@ -199,7 +213,7 @@ class Catalog(Accounts):
         shares the original's stored bytes, but a later write to one leaves the other alone. Raises
         `NotFoundError` if nothing is at `source`, and `ConflictError` if `target` exists.
         """
-        version = _version_text(as_of)
+        version = version_text(as_of)
         return self._change("/copy", source=source, target=target, as_of=version, message=message)
 
     def delete(self, path: str, *, recursive: bool = False, message: str | None = None) -> int:
@@ -230,7 +244,7 @@ class Catalog(Accounts):
         a variable's dimensions no longer fit its dataset.
         """
         write_order.wait_under(self.endpoint.url, keys.clean_path(path))
-        options = {"as_of": _version_text(as_of), "to": None if to is None else keys.clean_path(to)}
+        options = {"as_of": version_text(as_of), "to": None if to is None else keys.clean_path(to)}
         done = self._post(
             "/restore", dict[str, Any], path=path, dry_run=dry_run, message=message, **options
         )
@@ -246,15 +260,19 @@ class Catalog(Accounts):
         """
         return self._list("/trash", path, list[Deletion])
 
-    def history(self, path: str = "", *, limit: int | None = None) -> list[Event]:
+    def history(
+        self, path: str = "", *, limit: int | None = None, branch: str | None = None
+    ) -> list[Event]:
         """List who changed what at and under `path`, as `Event` objects, the latest first.
 
         `limit` is the most events to return. History belongs to a path, so after a move the earlier
         events are listed at the old path.
         """
-        return [Event.of(item) for item in self.history_json(path, limit)]
+        return [Event.of(item) for item in self.history_json(path, limit, branch)]
 
-    def history_json(self, path: str, limit: int | None) -> Iterator[dict[str, Any]]:
+    def history_json(
+        self, path: str, limit: int | None, branch: str | None = None
+    ) -> Iterator[dict[str, Any]]:
         """Iterate over the events of `history` as the HTTP API's JSON items, a page at a time.
 
         `limit` is the most items to yield, or None for all.
@@ -262,15 +280,17 @@ class Catalog(Accounts):
         if limit is not None and not 0 <= limit < 1 << 60:
             raise InvalidError(f"limit must be None or a count from 0, not {limit}")
         size = min(max(limit or 500, 1), 500)
-        pages = folders.pages(self.endpoint, "/history", size, path=keys.clean_path(path))
+        pages = folders.pages(self._on(path, branch), "/history", size, path=keys.clean_path(path))
         return islice(each_blocking(pages), limit)
 
-    def revision(self, path: str = "", *, as_of: Version | None = None) -> int:
+    def revision(
+        self, path: str = "", *, as_of: Version | None = None, branch: str | None = None
+    ) -> int:
         """Return the number of the latest revision, or of the one that `as_of` selects for `path`.
 
         Pass the number as `as_of` to read one consistent state while others go on writing.
         """
-        return run(folders.pin(self.endpoint, keys.clean_path(path), as_of))
+        return run(folders.pin(self._on(path, branch), keys.clean_path(path), as_of))
 
     def tag(
         self, path: str, name: str, *, as_of: Version | None = None, message: str | None = None
@@ -279,9 +299,9 @@ class Catalog(Accounts):
 
         The version is then kept until `untag`, whatever the retention, and can be read with
         `as_of=name`. A tag never moves. Raises `ConflictError` if the name is in use for other
-        contents on, above or below `path`, and `NotFoundError` if there is nothing to tag.
+        contents on `path` or above it, and `NotFoundError` if there is nothing to tag.
         """
-        version = _version_text(as_of)
+        version = version_text(as_of)
         return self._post("/tags", Tag, path=path, name=name, as_of=version, message=message)
 
     def tags(self, path: str = "") -> list[Tag]:
@@ -296,7 +316,7 @@ class Catalog(Accounts):
         """Remove a tag, so that data which only this tag kept can expire.
 
         Removing someone else's tag needs `admin` on `path`. Raises `NotFoundError` if `path` has no
-        such tag.
+        such tag, and `ConflictError` while a share link shows it.
         """
         self._ask("DELETE", "/tags", path=keys.clean_path(path), name=name)
 
@@ -319,7 +339,7 @@ class Catalog(Accounts):
 
         `retention`, a `timedelta` or text such as `"7d"`, replaces the catalog's own for this run.
         `dry_run=True` only reports. Returns a report with `freed_bytes`, any `problems`, and the
-        `holds` that tags and open transactions have on old data.
+        `holds` that tags, branches and open transactions have on old data.
 
         Needs `admin` on the root. Raises `ConflictError` if other maintenance is still running
         after a minute.
@@ -335,22 +355,6 @@ class Catalog(Accounts):
         is still running after a minute.
         """
         return self._post("/check", Checked)
-
-    def _change(self, route: str, **members: object) -> int:
-        return self._post(route, dict[str, int], **members)["revision"]
-
-    def _post[T](self, route: str, shape: type[T], /, **members: object) -> T:
-        for name in members.keys() & {"path", "source", "target"}:
-            members[name] = keys.clean_path(members[name])  # type: ignore[arg-type]
-        return msgspec.convert(run(http.post(self.endpoint, route, **members)), shape)
-
-    def _list[T](self, route: str, path: str, shape: type[T]) -> T:
-        pages = folders.pages(self.endpoint, route, path=keys.clean_path(path))
-        return msgspec.convert(list(each_blocking(pages)), shape)
-
-
-def _version_text(as_of: Version | None) -> str | None:
-    return None if as_of is None else versions.spell(as_of)
 
 
 def connect(

@@ -1,6 +1,6 @@
-"""The events that `Catalog.history` returns."""
+"""The events and changes that `Catalog.history`, `Catalog.diff` and `Catalog.watch` return."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
@@ -9,13 +9,20 @@ from zarrbase.values.typed import Attributes
 
 @dataclass(frozen=True)
 class Change:
-    """One change to the array or group at `path`, as listed in `Event.changes`.
+    """One change to the array or group at `path`, in an `Event`, a diff or the change feed.
 
     For the node itself, `kind` is `"created"`, `"deleted"`, `"replaced"` or `"resized"`. For an
     attribute, `attribute` is its name and `kind` is `"added"`, `"changed"` or `"removed"`.
 
-    `old` and `new` are the attribute's values with their types, or the shapes for a resize. Each is
-    None where there is no value, and `...` for a value of more than 64 KiB.
+    A diff and the feed also have `"moved"`, and `"written"` for an array's chunks. `regions` then
+    lists where they lie, each as a tuple of slices that can index the array. Any other key is
+    `"written"` or `"deleted"`, with the key as `path`. The feed has `"purged"` too.
+
+    `old` and `new` are the attribute's values with their types, the shapes for a resize, or the
+    paths for a move. Each is None where there is no value, and `...` for one of more than 64 KiB.
+
+    In the feed, `revision`, `time`, `author`, `message` and `action` are as in an `Event`. Pass
+    `cursor` as `after` to go on from just after this change, even within its revision.
     """
 
     path: str
@@ -23,6 +30,21 @@ class Change:
     attribute: str | None
     old: Any
     new: Any
+    regions: list[tuple[slice, ...]] | None = field(default=None, hash=False)
+    revision: int | None = None
+    time: datetime | None = field(default=None, repr=False)
+    author: str | None = field(default=None, repr=False)
+    message: str | None = field(default=None, repr=False)
+    action: str | None = field(default=None, repr=False)
+    cursor: str | None = field(default=None, repr=False)
+
+    @staticmethod
+    def of(item: dict[str, Any]) -> Change:
+        """Build a change from the HTTP API's JSON of it."""
+        parsed = {side: _value(item, side) for side in ("old", "new")}
+        parsed["regions"] = slices_of(item.get("regions"))
+        parsed["time"] = item.get("time") and datetime.fromisoformat(item["time"])
+        return Change(**_known(Change, item) | parsed)
 
 
 @dataclass(frozen=True)
@@ -41,18 +63,20 @@ class Chunks:
 
 @dataclass(frozen=True)
 class Event:
-    """One entry of the history: a revision, or a run of revisions that only wrote chunks.
+    """One entry of the history: one thing that a person did, in one revision or several.
 
     `revision`, `time`, `author` and `message` say which, when, who and why. `before` is the
     revision just before the event: pass it as `as_of` to read the data as it was.
 
-    `action` is `"write"`, `"delete"`, `"move"`, `"copy"`, `"restore"`, `"transaction"` or
-    `"purge"`. All but a write have the `path` that they acted on. Where they apply, `source` is the
-    path that the data came from, and `as_of` is the revision that it came from.
+    `action` is `"write"`, `"delete"`, `"move"`, `"copy"`, `"restore"`, `"transaction"`,
+    `"merge"`, `"revert"` or `"purge"`, and on a branch also `"branch"` or `"update"`. All but a
+    write have the `path` that they acted on. Where they apply, `source` is the path that the data
+    came from, `as_of` is the revision that it came from, and `merged` is the branch's name.
 
     `changes` lists the changes to nodes and attributes. `has_more` is true if that list was cut
     short; ask about a narrower path to see the rest. `chunks` summarises the changes to chunks, or
-    is None if there were none.
+    is None if there were none, and `arrays` does the same for each array. `under` and `branch` say
+    whose history the event is from.
     """
 
     revision: int
@@ -67,24 +91,37 @@ class Event:
     changes: list[Change]
     has_more: bool
     chunks: Chunks | None
+    arrays: list[Chunks]
+    merged: str | None
+    under: str
+    branch: str | None
 
     @staticmethod
     def of(item: dict[str, Any]) -> Event:
         """Build an event from one of the JSON items of `Catalog.history_json`."""
-        changes = [
-            Change(**change | {side: _value(change, side) for side in ("old", "new")})
-            for change in item["changes"]
-        ]
-        chunks = item["chunks"] and Chunks(**item["chunks"])
-        time = datetime.fromisoformat(item["time"])
-        return replace(Event(**item), changes=changes, chunks=chunks, time=time)
+        parsed: dict[str, Any] = {
+            "changes": list(map(Change.of, item["changes"])),
+            "chunks": item["chunks"] and Chunks(**item["chunks"]),
+            "arrays": [Chunks(**each) for each in item["arrays"]],
+            "time": datetime.fromisoformat(item["time"]),
+        }
+        return Event(**_known(Event, item) | parsed)
+
+
+def slices_of(regions: list[Any] | None) -> list[tuple[slice, ...]] | None:
+    return None if regions is None else [tuple(slice(*ends) for ends in one) for one in regions]
+
+
+def _known(kind: type[Change | Event], item: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the members that a newer server may have added."""
+    return {each.name: item[each.name] for each in fields(kind) if each.name in item}
 
 
 def _value(change: dict[str, Any], side: str) -> Any:
     """Decode the `old` or `new` side of a change. A value that the server omitted gives `...`."""
     if (shown := change[side]) is None or "omitted" in shown:
         return shown and ...
-    if change["kind"] == "resized":
+    if change["attribute"] is None:  # A shape or a path.
         return tuple(shown["value"]) if isinstance(shown["value"], list) else shown["value"]
     types = {side: shown["type"]} if shown["type"] else {}
     return Attributes({side: shown["value"]}, types).values()[side]

@@ -24,6 +24,12 @@ def extents(shape: Sequence[int], dims: Sequence[str | None] | None) -> list[str
     return [f"{dim}: {size}" if dim else str(size) for dim, size in zip(names, shape, strict=True)]
 
 
+def regions(found: Sequence[Sequence[Sequence[int]]], most: int = 10) -> str:
+    """Format regions, given as a start and a stop for each dimension, in numpy's notation."""
+    texts = [f"[{', '.join(f'{a}:{b}' for a, b in region) or '()'}]" for region in found[:most]]
+    return ", ".join(texts) + (f" and {len(found) - most:,} more" if len(found) > most else "")
+
+
 def apart(low: float, high: float) -> tuple[str, str]:
     """Format two numbers with enough digits to show how far apart they are."""
     share = abs(high / 2 - low / 2) / max(abs(low), abs(high), 1e-300)

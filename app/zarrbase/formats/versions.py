@@ -46,13 +46,21 @@ def spell(as_of: object) -> str:
     raise InvalidError(f"as_of takes a tag, a revision number or a datetime, not {as_of!r}")
 
 
-def check_tag_name(name: str) -> str:
-    """Return `name`, or raise InvalidError if it is not a valid tag name."""
+def parse_branch(branch: str | int) -> str | int:
+    """Parse a branch's id or its name, or raise InvalidError."""
+    text = str(branch)
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else check_tag_name(text, "branch")
+
+
+def check_tag_name(name: str, what: str = "tag") -> str:
+    """Return `name`, or raise InvalidError if it is not a valid name for a tag or a branch."""
     if not isinstance(name, str) or not name or not name.isprintable() or name != name.strip():
-        raise InvalidError(f"the tag name {name!r} must be printable text, with no outer spaces")
-    limits.check("the tag's name", len(name.encode()), limits.TAG_BYTES)
+        raise InvalidError(f"the {what} name {name!r} must be printable text, with no outer spaces")
+    limits.check(f"the {what}'s name", len(name.encode()), limits.TAG_BYTES)
     if _REVISION.fullmatch(name) or _TIME.fullmatch(name):
-        raise InvalidError(f"a tag cannot be named {name!r}, which reads as a revision or a time")
+        raise InvalidError(
+            f"a {what} cannot be named {name!r}, which reads as a revision or a time"
+        )
     return name
 
 

@@ -19,10 +19,13 @@ from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import ZarrbaseError
 from zarrbase.server import api, gc_schedule, large_requests, web
+from zarrbase.server.feed.poller import Poller
 from zarrbase.server.http import errors, plain_routes
 from zarrbase.server.http.prefix import PathPrefix
 from zarrbase.server.http.telemetry import Telemetry
+from zarrbase.server.merging.workers import MergeWorkers
 from zarrbase.server.previews.workers import PreviewWorkers
+from zarrbase.server.process_pool import catalog_for
 
 _THREADS = 256  # They mostly wait for the database or the storage.
 
@@ -56,10 +59,12 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
         with (
             closing(settings.open()) as catalog,
             closing(PreviewWorkers(settings)) as app.state.previews,
-            closing(pool),
+            closing(MergeWorkers()) as app.state.merge_workers,
+            closing(pool) as app.state.large_requests,
             gc_schedule.running(catalog),
         ):
             _attach(app, catalog, options)
+            app.state.settings, app.state.poller = settings, Poller(catalog.database)
             yield
 
     app = _with_routes(lifespan=lifespan)
@@ -77,7 +82,8 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
 @cache
 def _worker_app(settings: Settings, options: Options) -> FastAPI:
     """Return the application of a process that runs requests with large documents."""
-    _attach(app := _with_routes(), settings.open(), options)
+    _attach(app := _with_routes(), catalog_for(settings), options)
+    app.state.merge_workers = MergeWorkers()
     return app
 
 

@@ -7,7 +7,11 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import cache
 from multiprocessing.context import SpawnContext, SpawnProcess
+
+from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.settings import Settings
 
 
 class _Worker(SpawnProcess):
@@ -51,6 +55,12 @@ class ProcessPool:
         if self._executor is not None:
             self._executor.shutdown(wait, cancel_futures=True)
             self._executor = None
+
+
+@cache
+def catalog_for(settings: Settings) -> Catalog:
+    """Return a worker process's own connection to the catalog."""
+    return settings.open()
 
 
 def _start(prepare: Callable[[], None]) -> None:

@@ -17,6 +17,7 @@ from zarrbase.catalog.auth.access import ADMIN, READ
 from zarrbase.catalog.auth.authentication import IS_LIVE, User, hash_of
 from zarrbase.catalog.db.database import Connection, Database, Row, time_of, time_text
 from zarrbase.catalog.db.schema import tokens, users
+from zarrbase.catalog.read import scopes
 from zarrbase.catalog.write import idempotency
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import InvalidError, NotFoundError, SetupError
@@ -27,7 +28,7 @@ FIRST_ADMIN = "admin"
 _ADD = tokens.insert().values({name: sa.bindparam(name) for name in tokens.c.keys()})  # noqa: SIM118
 _TOKENS = (
     sa.select(tokens.c.id, tokens.c.name, users.c.name)
-    .add_columns(*tokens.c["path", "role", "is_link", "created", "expires"])
+    .add_columns(*tokens.c["path", "role", "is_link", "created", "expires", "tag"])
     .join_from(tokens, users)
     .where(IS_LIVE)
     .order_by(tokens.c.created)
@@ -45,7 +46,8 @@ class TokenRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A request for a token.
 
     By default the token is the caller's, has all their rights, and never expires. `expires` is a
-    duration, such as `30d`. A share link (`is_link`) can only read.
+    duration, such as `30d`. A share link (`is_link`) can only read. With `as_of`, which is
+    a tag, it shows that version for good.
     """
 
     user: str | None = None
@@ -54,6 +56,7 @@ class TokenRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     role: Role = "admin"
     expires: str | None = None
     is_link: bool = False
+    as_of: str | None = None
 
 
 def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: str = "") -> Issued:
@@ -69,10 +72,21 @@ def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: 
         raise InvalidError("a share link belongs to its creator; leave out the user")
     if wanted.is_link:
         caller.rights.require(READ, keys.clean_path(wanted.path))
+    elif wanted.as_of is not None:
+        raise InvalidError("only a share link takes as_of")
+    if wanted.as_of is not None and not isinstance(versions.parse(wanted.as_of), str):
+        raise InvalidError(
+            "a share link takes a tag as its as_of, since an untagged version expires; tag it first"
+        )
 
     def work(connection: Connection) -> Token:
         latest = connection.value(_EXPIRY, hash=caller.token_hash)
-        return _add(connection, user, wanted, latest and time_of(latest), partial(_secret, seed))
+        path = keys.clean_path(wanted.path)
+        as_of = (
+            scopes.tagged(connection, caller.rights, wanted.as_of, path) if wanted.as_of else None
+        )
+        secret_for = partial(_secret, seed)
+        return _add(connection, user, wanted, latest and time_of(latest), secret_for, as_of)
 
     token = idempotency.once(
         database, origin, principals.LOCK_KEY, (caller.token_hash, wanted), Token, work
@@ -160,6 +174,7 @@ def _add(
     wanted: TokenRequest,
     latest: datetime | None,
     secret_for: Callable[[str], str],
+    as_of: int | None = None,
 ) -> Token:
     limits.check("the token's name", len(wanted.name), limits.TOKEN_NAME_CHARACTERS, "characters")
     if not wanted.name.isprintable():
@@ -170,11 +185,22 @@ def _add(
     expires = min(filter(None, ends), default=None)
     role: Role = "read" if wanted.is_link else wanted.role
     path = keys.clean_path(wanted.path)
-    token = Token(secrets.token_hex(6), wanted.name, user, path, role, wanted.is_link, now, expires)
+    token = Token(
+        secrets.token_hex(6),
+        wanted.name,
+        user,
+        path,
+        role,
+        wanted.is_link,
+        now,
+        expires,
+        wanted.as_of,
+    )
     connection.run(_DROP_ENDED)
     connection.run(
         _ADD,
-        **{name: getattr(token, name) for name in ("id", "name", "path", "is_link")},
+        **{name: getattr(token, name) for name in ("id", "name", "path", "is_link", "tag")},
+        as_of=as_of,
         hash=hash_of(secret_for(token.id)),
         user_id=principals.id_of(connection, user, "user"),
         role=ROLES.index(role),
@@ -206,6 +232,6 @@ def _links_to(connection: Connection, caller: User, path: str) -> list[Token]:
 
 
 def _token(row: Row) -> Token:
-    number, name, user, path, role, is_link, created, expires = row
+    number, name, user, path, role, is_link, created, expires, tag = row
     ends = expires and time_of(expires)
-    return Token(number, name, user, path, ROLES[role], bool(is_link), time_of(created), ends)
+    return Token(number, name, user, path, ROLES[role], bool(is_link), time_of(created), ends, tag)

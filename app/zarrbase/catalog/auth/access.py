@@ -20,7 +20,7 @@ class Rights:
     the role `most`.
 
     A guest is a caller with no token, or with a share link. `shared` lists the guest's folders,
-    each with the time when it was shared.
+    each with the time when it was shared. A share link to a tag shows only the revision `as_of`.
     """
 
     name: str
@@ -29,6 +29,8 @@ class Rights:
     most: int = ADMIN
     is_guest: bool = False
     shared: Collection[tuple[str, datetime]] = ()
+    as_of: int | None = None
+    expires: datetime | None = None
 
     @property
     def roles(self) -> dict[str, int]:

@@ -20,7 +20,7 @@ _IS_TOKEN = (tokens.c.hash == sa.bindparam("hash")) & IS_LIVE
 _IS_HELD = grants.c.principal_id == members.c.principal_id
 _USER_AND_GRANTS = (
     sa.select(users.c.id, users.c.name, *tokens.c["path", "role", "is_link", "created"])
-    .add_columns(*grants.c["path", "role"])
+    .add_columns(*tokens.c["as_of", "expires"], *grants.c["path", "role"])
     .join_from(tokens, users)
     .join(members, members.c.user_id == users.c.id)
     .outerjoin(grants, _IS_HELD)
@@ -112,11 +112,12 @@ def user_of_token(database: Database, token_hash: bytes, is_link: bool = False) 
     if not rows or bool(rows[0][4]) != is_link:
         what = "share link" if is_link else "token"
         raise AuthenticationError(f"this {what} is unknown, expired or revoked; ask for a new one")
-    user_id, name, within, most = rows[0][:4]
-    held = sorted(row[6:] for row in rows if row[6] is not None)
+    user_id, name, within, most, _, created, as_of, expires = rows[0][:8]
+    held = sorted(row[8:] for row in rows if row[8] is not None)
     granted: dict[str, int] = dict(held)  # The highest role sorts last, so it wins.
-    shared = [(within, time_of(rows[0][5])), *_public_folders(database)] if is_link else []
-    rights = Rights("this share link" if is_link else name, granted, within, most, is_link, shared)
+    shared = [(within, time_of(created)), *_public_folders(database)] if is_link else []
+    subject, ends = "this share link" if is_link else name, expires and time_of(expires)
+    rights = Rights(subject, granted, within, most, is_link, shared, as_of, ends)
     return User(user_id, name, token_hash, rights)
 
 

@@ -37,6 +37,12 @@ class Spread(FunctionElement[bool]):
     inherit_cache = True
 
 
+class AmongRows(FunctionElement[bool]):
+    """`AmongRows(column, subquery)` probes the column's index for each row of the subquery."""
+
+    inherit_cache = True
+
+
 class StagedAmong(FunctionElement[bool]):
     """`StagedAmong(transaction, keys)` selects a transaction's staged rows for these keys."""
 
@@ -45,11 +51,12 @@ class StagedAmong(FunctionElement[bool]):
 
 @compiles(Among)
 @compiles(Spread)
+@compiles(AmongRows)
 @compiles(StagedAmong)
 def _membership(element: FunctionElement[bool], compiler: SQLCompiler, **options: Any) -> str:
     dialect = _DIALECTS[compiler.dialect.name]
     templates = {Among: dialect.among, Spread: dialect.spread, StagedAmong: dialect.staged_among}
-    template = templates[type(element)]
+    template = (templates | {AmongRows: dialect.among_rows})[type(element)]
     return template.format(*(compiler.process(clause, **options) for clause in element.clauses))
 
 
@@ -279,6 +286,7 @@ class Database(ABC):
     placeholder: str
     among: str
     spread: str
+    among_rows: str
     staged_among: str
     listed: str
     this_revision: str
@@ -311,7 +319,7 @@ class Database(ABC):
     ) -> None:
         """Insert or replace rows, whose JSON columns are given as text.
 
-        Rows of `entries` get ThisRevision as their revision.
+        Rows get ThisRevision as their revision, unless they are staged.
         """
 
     @abstractmethod

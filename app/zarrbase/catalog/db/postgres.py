@@ -102,6 +102,7 @@ class Postgres(Database):
     placeholder = "%({})s"
     among = "{} = ANY(ARRAY(SELECT json_array_elements_text(CAST({} AS json))))"
     spread = "({} IN (SELECT json_array_elements_text(CAST({} AS json)))) IS TRUE"
+    among_rows = "{} = ANY(ARRAY{})"
     # This probes the index once for each key. With `key = ANY(...)`, a plan made while the table
     # was small would filter all of the transaction's rows.
     staged_among = """ctid = ANY(ARRAY(
@@ -245,7 +246,7 @@ def _or_replace(table: sa.Table) -> str:
 @cache
 def _put_rows(table: sa.Table) -> sa.TextClause:
     names = table.c.keys()
-    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    given = {} if table is schema.staged_entries else {"revision": _THIS_REVISION}
     return sa.text(f"""
         INSERT INTO {table.name} ({", ".join(names)})
         SELECT {", ".join(given.get(name, name) for name in names)}

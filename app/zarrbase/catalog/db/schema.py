@@ -10,6 +10,7 @@ ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 JSON = sa.Text().with_variant(JSONB(), "postgresql")
 TIME = sa.DateTime(timezone=True)
+ALWAYS = 1 << 62  # A number past every revision.
 
 # Indexes keep the names that their tables once had, since SQLite cannot rename an index.
 metadata = sa.MetaData()
@@ -60,7 +61,7 @@ grants = sa.Table(
 )
 
 # `path` and `role` limit a token to a part of its user's rights. They never change. A share link is
-# a token with `is_link` set.
+# a token with `is_link` set. One that was made for a `tag` shows only the revision `as_of`.
 tokens = sa.Table(
     "tokens",
     metadata,
@@ -73,6 +74,8 @@ tokens = sa.Table(
     sa.Column("is_link", sa.Boolean, nullable=False),
     sa.Column("created", TIME, nullable=False),
     sa.Column("expires", TIME),
+    sa.Column("tag", sa.Text),
+    sa.Column("as_of", sa.BigInteger),
 )
 
 # A browser session for a token, or a ticket: the one-time secret in a sign-in link.
@@ -87,7 +90,8 @@ sessions = sa.Table(
 
 # `author_id` has no foreign key: checking it would make every write lock the author's row. The keys
 # that a revision changed lie between `first_key` and `last_key`. A plain write has no `action`.
-# Revisions with the same `call` are the batches of one assignment to an array.
+# Revisions with the same `call` are the batches of one assignment to an array, or the documents of
+# one write by xarray. `branch` is NULL on the main line, where a merge has the `branch_name`.
 revisions = sa.Table(
     "revisions",
     metadata,
@@ -103,6 +107,8 @@ revisions = sa.Table(
     sa.Column("source", KEY),
     sa.Column("as_of", sa.BigInteger),
     sa.Column("call", sa.BigInteger),
+    sa.Column("branch", sa.BigInteger),
+    sa.Column("branch_name", sa.Text),
     sa.Index("revisions_by_time", "time"),
     sqlite_autoincrement=True,
 )
@@ -231,6 +237,7 @@ transactions = sa.Table(
     sa.Column("resume", sa.Text),
     sa.Column("began", TIME, nullable=False),
     sa.Column("ended", sa.Boolean, nullable=False),
+    sa.Column("branch", sa.BigInteger),
 )
 
 # Each request that wrote in a transaction, so that a repeated one is applied once.
@@ -263,7 +270,67 @@ staged_entries = sa.Table(
     *_value_columns(),
     sa.Column("amended_in", KEY),
 )
-VALUE_TABLES = entries, past_entries, staged_entries
+
+# A branch's `id` is the revision that started it.
+branches = sa.Table(
+    "branches",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("path", KEY, nullable=False),
+    sa.Column("name", KEY, nullable=False),
+    sa.Column("time", TIME, nullable=False),
+    sa.Column("author_id", sa.Integer, nullable=False),
+    sa.Column("message", sa.Text),
+    sa.Index("branches_by_name", "name", "path", unique=True),
+)
+
+# In the revisions [`since`, `until`), a branch is based on the main line's `revision`. The row
+# keeps the keys that start with `low` from gc, as a tag does. The current base has `until` =
+# ALWAYS.
+branch_bases = sa.Table(
+    "branch_bases",
+    metadata,
+    sa.Column("branch", sa.BigInteger, primary_key=True),
+    sa.Column("until", sa.BigInteger, primary_key=True),
+    sa.Column("since", sa.BigInteger, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("low", KEY, nullable=False),
+    sa.Index("bases_by_folder", "low", "revision"),
+)
+
+# What branches have written. From `revision` until `replaced_by`, which is ALWAYS for a current
+# row, a row hides its key in the base. A `deleted` row is a tombstone, with no value. An
+# `inherited` row hides nothing: it is a copy of the base's row that a write replaced, for the
+# history.
+branch_entries = sa.Table(
+    "branch_entries",
+    metadata,
+    sa.Column("key", KEY, primary_key=True),
+    sa.Column("branch", sa.BigInteger, primary_key=True),
+    sa.Column("replaced_by", sa.BigInteger, primary_key=True),
+    sa.Column("deleted", sa.Boolean, nullable=False),
+    sa.Column("inherited", sa.Boolean, nullable=False),
+    *_value_columns(),
+)
+VALUE_TABLES = entries, past_entries, staged_entries, branch_entries
+
+
+def by_revision(table: sa.Table) -> sa.ColumnElement[bool]:
+    """Build a condition that is true of every row.
+
+    The indexes by revision are partial on it, so only a statement that repeats it can use them.
+    """
+    return table.c.size != sa.literal_column("-1")
+
+
+for _name, _columns in {
+    "entries_by_revision": [entries.c.revision],
+    "past_by_revision": [past_entries.c.revision],
+    "past_by_replacement": [past_entries.c.replaced_by],
+    "branch_by_revision": [branch_entries.c.branch, branch_entries.c.revision],
+    "branch_by_replacement": [branch_entries.c.branch, branch_entries.c.replaced_by],
+}.items():
+    _partial_index(_name, by_revision(_columns[0].table), *_columns)
 
 # Each row says that a blob still holds bytes of deleted rows in this range of keys. A purge uses it
 # to find the blobs that it must rewrite.

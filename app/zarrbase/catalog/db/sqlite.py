@@ -36,6 +36,7 @@ class SQLite(Database):
     snapshot_sql = "BEGIN"
     placeholder = ":{}"
     among = spread = "{} IN (SELECT value FROM json_each({}))"
+    among_rows = "{} IN {}"
     staged_among = "transaction_id = {} AND key IN (SELECT value FROM json_each({}))"
     listed = "json_each({}) AS {}"
     this_revision = _THIS_REVISION
@@ -210,7 +211,7 @@ class SQLite(Database):
 @cache
 def _put_rows(table: sa.Table) -> tuple[str, list[str]]:
     """Return the REPLACE statement for `table`, and the columns that are its parameters."""
-    given = {"revision": _THIS_REVISION} if table is schema.entries else {}
+    given = {} if table is schema.staged_entries else {"revision": _THIS_REVISION}
     names = table.c.keys()
     values = ", ".join(given.get(name, "?") for name in names)
     sql = f"REPLACE INTO {table.name} ({', '.join(names)}) VALUES ({values})"

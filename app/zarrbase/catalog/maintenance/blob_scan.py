@@ -18,7 +18,7 @@ _PLACE = ("blob", "blob_offset", "size", "checksum")
 class RowRef:
     """Identifies a row by its table and primary key.
 
-    `replaced_by` is set only for a past row, and `transaction_id` only for a staged one.
+    The last three fields are None where the table has no such column.
     """
 
     table: sa.Table
@@ -26,6 +26,7 @@ class RowRef:
     revision: int
     replaced_by: int | None
     transaction_id: str | None
+    branch: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,11 @@ class Value:
 
 def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -> Iterator[Value]:
     def rows(number: int, table: sa.Table) -> sa.Select[*tuple[object, ...]]:
-        extra = schema.past_entries.c.replaced_by, schema.staged_entries.c.transaction_id
+        extra = (
+            schema.past_entries.c.replaced_by,
+            schema.staged_entries.c.transaction_id,
+            schema.branch_entries.c.branch,
+        )
         own = (table.c.get(c.name, sa.cast(sa.null(), c.type).label(c.name)) for c in extra)
         home = sa.literal_column(str(number), sa.Integer).label("home")
         chosen = sa.select(*table.c[*_PLACE, "key", "revision"], *own, home)

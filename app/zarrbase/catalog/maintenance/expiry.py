@@ -8,9 +8,18 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Database, bounds_of, is_within, time_text
-from zarrbase.catalog.db.schema import catalog, past_entries, revisions, tags, transactions
+from zarrbase.catalog.db.schema import (
+    branch_bases,
+    branch_entries,
+    catalog,
+    past_entries,
+    revisions,
+    tags,
+    transactions,
+)
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.read.retention import CUTOFF
+from zarrbase.catalog.read.trees import ONE
 from zarrbase.catalog.versions.open_transactions import IDLE_SINCE, IS_ALIVE, idle_since
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.formats import versions
@@ -22,19 +31,30 @@ _CUTOFF = sa.bindparam("new_cutoff", type_=sa.BigInteger)
 _past = past_entries.c
 
 
-def is_tagged(*conditions: trees.Condition) -> trees.Condition:
-    """Build the condition that a tag keeps a past row. It probes only the folders above it."""
-    lengths = sa.select(sa.func.length(tags.c.low).label("n")).distinct()
+def is_pinned(pins: sa.Table, *conditions: trees.Condition) -> trees.Condition:
+    """Build the condition that a row of `tags` or `branch_bases` keeps a past row.
+
+    It probes only the folders above the past row.
+    """
+    lengths = sa.select(sa.func.length(pins.c.low).label("n")).distinct()
     folders = lengths.cte(nesting=True).prefix_with("MATERIALIZED")
-    one = sa.literal_column("1", sa.Integer)
-    tag = (
-        sa.select(tags.c.revision)
-        .where(tags.c.low == sa.func.substr(_past.key, one, folders.c.n), *conditions)
-        .where(tags.c.revision >= _past.revision, tags.c.revision < _past.replaced_by)
-        .correlate_except(tags)
+    pin = (
+        sa.select(pins.c.revision)
+        .where(pins.c.low == sa.func.substr(_past.key, ONE, folders.c.n), *conditions)
+        .where(pins.c.revision >= _past.revision, pins.c.revision < _past.replaced_by)
+        .correlate_except(pins)
     )
-    found = sa.select(folders.c.n).where(tag.limit(one).scalar_subquery().is_not(None))
-    return found.correlate(past_entries).limit(one).scalar_subquery().is_not(None)
+    found = sa.select(folders.c.n).where(pin.limit(ONE).scalar_subquery().is_not(None))
+    return found.correlate(past_entries).limit(ONE).scalar_subquery().is_not(None)
+
+
+def _has_ended(table: sa.Table, since: str, until: str) -> trees.Condition:
+    """Build the condition that neither the history nor a transaction needs a row of a branch."""
+    own, row = transactions.c, table.c
+    reader = sa.select(own.base).where(
+        own.branch == row.branch, own.base >= row[since], own.base < row[until], IS_ALIVE
+    )
+    return (row[until] <= _CUTOFF) & reader.correlate(table).limit(ONE).scalar_subquery().is_(None)
 
 
 def _is_read_by_a_transaction() -> trees.Condition:
@@ -55,21 +75,21 @@ def _is_read_by_a_transaction() -> trees.Condition:
     return reader.correlate(past_entries).limit(1).scalar_subquery().is_not(None)
 
 
-IS_EXPIRED = sa.and_(_past.replaced_by <= _CUTOFF, ~is_tagged(), ~_is_read_by_a_transaction())
+_IS_OLD_BASE = _has_ended(branch_bases, "since", "until")
+IS_EXPIRED = {
+    past_entries: sa.and_(
+        _past.replaced_by <= _CUTOFF,
+        ~is_pinned(tags),
+        ~is_pinned(branch_bases, ~_IS_OLD_BASE),
+        ~_is_read_by_a_transaction(),
+    ),
+    branch_entries: _has_ended(branch_entries, "revision", "replaced_by"),
+}
 
 _RETENTION = sa.select(catalog.c.retention)
 _SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
 _END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
 _ADVANCE = catalog.update().values(retention_cutoff=_CUTOFF)
-_RANGE_END = (
-    sa.select(_past.key)
-    .where(trees.is_inside(past_entries))
-    .order_by(_past.key)
-    .limit(1)
-    .offset(_ROWS_PER_WRITE)
-)
-_NOTE_EXPIRED = note_dead_ranges(past_entries, trees.is_inside(past_entries), IS_EXPIRED)
-_DROP_EXPIRED = past_entries.delete().where(trees.is_inside(past_entries), IS_EXPIRED)
 _ended = sa.select(transactions.c.id).where(transactions.c.ended)
 _DROP_ENDED = [
     note_dead_ranges(schema.staged_entries, schema.staged_entries.c.transaction_id.in_(_ended)),
@@ -92,6 +112,7 @@ _unused = sa.except_(
     sa.select(schema.entries.c.revision).where(schema.IS_DOCUMENT),
 )
 _DROP_RECORDS = [
+    branch_bases.delete().where(_IS_OLD_BASE),
     schema.deletions.delete().where(schema.deletions.c.revision <= _CUTOFF),
     schema.thinnings.delete().where(schema.thinnings.c.until <= _CUTOFF),
     # Moves are kept for ever, since a purge follows them however old they are.
@@ -144,18 +165,28 @@ def expire(database: Database, seconds: int | None) -> tuple[int, int]:
         cutoff = next_cutoff(connection, seconds)
         connection.run(_ADVANCE, new_cutoff=cutoff)
     drop_ended_transactions(database)
-    bounds, count, is_last = bounds_of(""), 0, False
-    while not is_last:
-        with database.write([LOCK_KEY]) as connection:
-            is_last = (end := connection.value(_RANGE_END, **bounds)) is None
-            some = bounds if is_last else bounds | {"high": end + "\x01"}
-            connection.run(_NOTE_EXPIRED, new_cutoff=cutoff, **known, **some)
-            dropped = connection.run(_DROP_EXPIRED, new_cutoff=cutoff, **known, **some)
-        bounds["low"], count = some["high"], count + dropped.rowcount
+    count = sum(_drop_expired(database, table, new_cutoff=cutoff, **known) for table in IS_EXPIRED)
     with database.write([LOCK_KEY]) as connection:
         for statement in _DROP_RECORDS:
             connection.run(statement, new_cutoff=cutoff, **known)
     return cutoff, count
+
+
+def _drop_expired(database: Database, table: sa.Table, **known: object) -> int:
+    """Drop a table's expired rows, a range of keys at a time, and return how many they were."""
+    expired = trees.is_inside(table), IS_EXPIRED[table]
+    in_order = sa.select(table.c.key).where(trees.is_inside(table)).order_by(table.c.key)
+    range_end = in_order.limit(1).offset(_ROWS_PER_WRITE)
+    note, drop = note_dead_ranges(table, *expired), table.delete().where(*expired)
+    bounds, count, is_last = bounds_of(""), 0, False
+    while not is_last:
+        with database.write([LOCK_KEY]) as connection:
+            is_last = (end := connection.value(range_end, **bounds)) is None
+            some = bounds if is_last else bounds | {"high": end + "\x01"}
+            connection.run(note, **known, **some)
+            dropped = connection.run(drop, **known, **some)
+        bounds["low"], count = some["high"], count + dropped.rowcount
+    return count
 
 
 def drop_ended_transactions(database: Database) -> None:

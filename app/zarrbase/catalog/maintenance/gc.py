@@ -12,7 +12,7 @@ from zarrbase.blobs.storage import Blob
 from zarrbase.catalog import lifecycle
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, time_of, time_text
-from zarrbase.catalog.db.schema import past_entries, staged_entries, transactions
+from zarrbase.catalog.db.schema import staged_entries, transactions
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, holds, partial_writes
 from zarrbase.catalog.read import trees
@@ -38,7 +38,7 @@ def _survey() -> sa.Select[str, int, int, int]:
     row = trees.union(
         [
             rows(schema.entries, sa.true()),
-            rows(past_entries, ~expiry.IS_EXPIRED),
+            *(rows(table, ~is_expired) for table, is_expired in expiry.IS_EXPIRED.items()),
             rows(staged_entries, staged_entries.c.transaction_id.in_(alive)),
             sa.select(schema.dead_ranges.c.blob, -one, zero, zero),
         ]
@@ -50,7 +50,9 @@ def _survey() -> sa.Select[str, int, int, int]:
 
 
 _SURVEY = _survey()
-_EXPIRED = sa.select(sa.func.count()).select_from(past_entries).where(expiry.IS_EXPIRED)
+_EXPIRED = sa.select(sa.func.count()).select_from(
+    trees.union(sa.select(t.c.key).where(is_expired) for t, is_expired in expiry.IS_EXPIRED.items())
+)
 _LAST_RUN = sa.select(schema.catalog.c.collected, schema.catalog.c.retention)
 _NOTE_RUN = schema.catalog.update().values(collected=sa.func.clock_timestamp())
 

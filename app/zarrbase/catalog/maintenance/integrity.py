@@ -21,7 +21,7 @@ _MOST_PROBLEMS = 1000
 _LINKED_FILES = sa.select(
     *schema.entries.c["key", "revision", "blob", "blob_offset", "size", "checksum"]
 ).where(~schema.is_own_blob(schema.entries))
-_STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted"), strict=True))
+_STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted", "branch"), strict=True))
 
 
 def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checked:

@@ -21,7 +21,10 @@ _NODES = sa.select(*_past["key", "identity", "revision", "replaced_by"]).where(
 )
 _DELETIONS = sa.select(deletions.c.revision).where(Among(deletions.c.path, sa.bindparam("paths")))
 _RESTORES = sa.select(*revisions.c["id", "as_of", "path"]).where(
-    revisions.c.action == "restore", revisions.c.source.is_(None), revisions.c.id > _SINCE
+    sa.or_(*(revisions.c.action == action for action in ("restore", "revert", "merge"))),
+    revisions.c.source.is_(None),
+    revisions.c.id > _SINCE,
+    trees.MAIN.made,
 )
 _A_SURVIVOR = (
     sa.select(_past.key)
@@ -37,8 +40,8 @@ def spans_of_last(
     """Yield the revision spans in which `path` held the data that the revision `until` moved away.
 
     The search goes back as far as `since`. One dataset ends and the next begins at a revision that
-    no key under `path` survived. An earlier span counts as the same data only if a restore brought
-    it back.
+    no key under `path` survived. An earlier span counts as the same data only if a restore, a
+    revert or a merge brought it back.
     """
     bounds, own_keys = bounds_of(path), nodes.document_keys(path)
     rows = connection.rows(_NODES, since=since, until=until, **bounds)

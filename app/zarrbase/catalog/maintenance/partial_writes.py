@@ -3,7 +3,7 @@
 The caller holds the maintenance lock.
 
 An instrument that fills a shard frame by frame stores the whole shard each time. Of such a run, gc
-keeps only the first and last versions, and any that are pinned, as by a tag or a transaction. The
+keeps only the first and last versions, and any that are pinned, as by a tag or a branch. The
 version before a gap is extended across it, so that the history shows one change, and a row in
 `thinnings` forbids reading the gap.
 """
@@ -19,7 +19,14 @@ import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.catalog.db.database import Connection, Database, Row, bounds_of, time_of, time_text
-from zarrbase.catalog.db.schema import catalog, past_entries, revisions, thinnings, transactions
+from zarrbase.catalog.db.schema import (
+    branch_bases,
+    catalog,
+    past_entries,
+    revisions,
+    thinnings,
+    transactions,
+)
 from zarrbase.catalog.maintenance import expiry
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.read.spans import merge_spans
@@ -89,7 +96,12 @@ _OTHER_CHANGES = (
     )
     .distinct()
 )
-_BASES = sa.select(transactions.c.base).where(~transactions.c.ended)
+_BASES = sa.union(
+    sa.select(transactions.c.base).where(~transactions.c.ended),
+    sa.select(branch_bases.c.revision).where(
+        sa.func.substr(_ARRAY + "/", 1, sa.func.length(branch_bases.c.low)) == branch_bases.c.low
+    ),
+)
 _THINNED_UNTIL = sa.select(sa.func.max(thinnings.c.until)).where(thinnings.c.path == _ARRAY)
 _IN_GAP = (_past.key == _KEY) & (_past.replaced_by > _FIRST) & (_past.replaced_by <= _LAST)
 _CLOSE_GAP = [
@@ -120,10 +132,10 @@ def thin(database: Database, dry_run: bool) -> Thinned:
             first = min(version.revision for version in versions)
             changes = connection.rows(_OTHER_CHANGES, first=first - 1, **bounds_of(array))
         pins = {revision - back for (revision,) in changes for back in (0, 1)}
-        # With writers excluded, no tag or transaction can appear between this check and the drop.
+        # With writers excluded, no tag, branch or transaction can appear before the drop.
         with database.read() if dry_run else expiry.alone(database) as connection:
             pins.update(tag.revision for tag in tags.around(connection, array))
-            pins.update(base for (base,) in connection.rows(_BASES))
+            pins.update(base for (base,) in connection.rows(_BASES, array=array))
             dropped = _unpinned(versions, sorted(pins))
             if not dry_run:
                 _drop(connection, array, dropped)

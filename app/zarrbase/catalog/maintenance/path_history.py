@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from zarrbase.catalog.db.database import Connection, bounds_of
-from zarrbase.catalog.db.schema import entries, past_entries, revisions
+from zarrbase.catalog.db.schema import ALWAYS, entries, past_entries, revisions
 from zarrbase.catalog.maintenance import occupancy
 from zarrbase.catalog.read import listings, trees
 from zarrbase.catalog.read.trees import Source, Sources
@@ -17,7 +17,6 @@ from zarrbase.catalog.versions import tags
 from zarrbase.formats import keys
 from zarrbase.formats.wire.reports import Tag
 
-ALWAYS = 1 << 62
 _MOST_SURVIVORS = 100
 
 MOVES = sa.select(*revisions.c["id", "source", "path"]).where(revisions.c.action == "move")

@@ -10,17 +10,27 @@ from zarrbase.catalog import lifecycle
 from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Spread, as_list, is_under
-from zarrbase.catalog.db.schema import dead_ranges, entries, past_entries, staged_entries, tags
+from zarrbase.catalog.db.schema import (
+    ALWAYS,
+    branch_bases,
+    branch_entries,
+    dead_ranges,
+    entries,
+    past_entries,
+    staged_entries,
+    tags,
+)
 from zarrbase.catalog.db.schema import revisions as log
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.maintenance import compaction, expiry, path_history
-from zarrbase.catalog.maintenance.path_history import ALWAYS, Residence
+from zarrbase.catalog.maintenance.path_history import Residence
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.trees import Tree
-from zarrbase.catalog.versions import moves
+from zarrbase.catalog.versions import branches, moves
 from zarrbase.catalog.write import revisions, search_index
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
-from zarrbase.catalog.write.revisions import Draft, Origin, Plan
+from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.errors import ConflictError, CorruptionError, InvalidError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.reports import Purged, Tag
@@ -39,16 +49,27 @@ def _is_within(path: sa.Column[str]) -> trees.Condition:
 
 
 _IS_SPARED = Spread(tags.c.path + "\n" + tags.c.name, sa.bindparam("spared"))
+# The branches that show the data at this path.
+_BRANCHES = sa.select(branch_bases.c.branch).where(
+    branch_bases.c.revision >= _SINCE, branch_bases.c.revision < _UNTIL
+)
+_BRANCHES_WITHIN = sa.select(schema.branches.c.id).where(
+    _is_within(schema.branches.c.path), schema.branches.c.id.in_(_BRANCHES)
+)
 _ROWS = {
     entries: _is_within(entries.c.key) & (_UNTIL == ALWAYS),
     past_entries: sa.and_(
         _is_within(past_entries.c.key),
         _during(past_entries.c.replaced_by),
-        ~expiry.is_tagged(_IS_SPARED),
+        ~expiry.is_pinned(tags, _IS_SPARED),
     ),
+    branch_entries: _is_within(branch_entries.c.key) & branch_entries.c.branch.in_(_BRANCHES),
 }
 _SIZES = [sa.select(sa.func.count(), sa.func.sum(t.c.size)).where(c) for t, c in _ROWS.items()]
-_BLANK = dict.fromkeys(("message", "action", "path", "source")) | {"first_key": "", "last_key": ""}
+_BLANK = dict.fromkeys(("message", "action", "path", "source", "branch_name")) | {
+    "first_key": "",
+    "last_key": "",
+}
 _ERASE = [
     *(note_dead_ranges(table, condition) for table, condition in _ROWS.items()),
     *(table.delete().where(condition) for table, condition in _ROWS.items()),
@@ -174,6 +195,8 @@ def _erase(draft: Draft, path: str, sites: list[_Site], with_tags: bool) -> None
     for site in sites:
         for statement in _ERASE:
             connection.run(statement, **site.parameters)
+        for (branch,) in connection.rows(_BRANCHES_WITHIN, **site.parameters):
+            branches.drop(connection, branch)
         # Record the erasure, so that a reader of these revisions gets an error, not fill values.
         spared, period = sorted(tag.revision for tag in site.spared), site.period
         for before, until in pairwise(

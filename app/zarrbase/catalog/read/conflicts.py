@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 
 import sqlalchemy as sa
 
 from zarrbase.catalog.db.database import Connection, time_of
-from zarrbase.catalog.db.schema import entries, past_entries, revisions, users
+from zarrbase.catalog.db.schema import ALWAYS, revisions, users
+from zarrbase.catalog.read import trees
+from zarrbase.catalog.read.trees import Source, Sources, Tree
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, merges
@@ -14,17 +17,8 @@ from zarrbase.formats.metadata.merges import MergeConflict
 
 # Limits on the search through a document's history for the edit that changed a field.
 _MOST_VERSIONS, _MOST_BYTES = 2000, 64 << 20
+_VERSION = ("replaced_by", "revision", "identity", "text")
 
-_KEY = sa.bindparam("key", type_=sa.Text)
-_PRESENT = sa.select(entries.c.revision, entries.c.identity, entries.c.text).where(
-    entries.c.key == _KEY
-)
-_EARLIER = (
-    sa.select(*past_entries.c["replaced_by", "revision", "identity", "text"])
-    .where(past_entries.c.key == _KEY, past_entries.c.replaced_by < sa.bindparam("before"))
-    .order_by(past_entries.c.replaced_by.desc())
-    .limit(1)
-)
 _AUTHOR = (
     sa.select(users.c.name, revisions.c.time)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
@@ -32,8 +26,27 @@ _AUTHOR = (
 )
 
 
-def blame(connection: Connection, key: str, conflict: MergeConflict) -> ConflictError:
+def _is_key(table: sa.Table) -> trees.Condition:
+    return table.c.key == sa.bindparam("key")
+
+
+def _present(sources: Sources) -> sa.ClauseElement:
+    return sa.select(trees.rows_of(sources, ["revision", "identity", "text"], _is_key))
+
+
+@cache
+def _earlier(removed: Source) -> sa.ClauseElement:
+    rows, end = removed.select(_VERSION, _is_key), removed.table.c.replaced_by
+    return rows.where(end < sa.bindparam("before")).order_by(end.desc()).limit(1)
+
+
+def blame(now: Tree, key: str, conflict: MergeConflict) -> ConflictError:
     """Build the error for a merge conflict at `key`, naming the author of the other change."""
+    return by(now.connection, revision_behind(now, key, conflict), keys.parent_of(key), conflict)
+
+
+def revision_behind(tree: Tree, key: str, conflict: MergeConflict) -> int | None:
+    """Return the revision that made the other change of a merge conflict, if it is known."""
 
     def aspect(identity: int | None, text: str | None) -> object:
         content = json.loads(text or "{}")
@@ -44,17 +57,17 @@ def blame(connection: Connection, key: str, conflict: MergeConflict) -> Conflict
             attributes[conflict.attribute]
         )
 
-    present = connection.rows(_PRESENT, key=key)
+    present = tree.rows(_present, key=key)
     revision, identity, text = present[0] if present else (None, None, None)
     now = aspect(identity, text)
-    for replaced_by, made, identity, text in _versions(connection, key):
+    for replaced_by, made, identity, text in _versions(tree, key):
         if revision is not None and replaced_by != revision:
             break  # The key was absent in between.
         if revision is None or aspect(identity, text) != now:
             revision = replaced_by
             break
         revision = made
-    return by(connection, revision, keys.parent_of(key), conflict)
+    return int(revision) if revision else None
 
 
 def by(
@@ -71,10 +84,12 @@ def author_of(connection: Connection, revision: int | None) -> tuple[str | None,
     return None, ""
 
 
-def _versions(connection: Connection, key: str) -> Iterator[tuple[int, int, int, str | None]]:
-    before, size = 1 << 62, 0
+def _versions(tree: Tree, key: str) -> Iterator[tuple[int, int, int, str | None]]:
+    before, size = ALWAYS, 0
     for _ in range(_MOST_VERSIONS):
-        rows = connection.rows(_EARLIER, key=key, before=before)
+        rows = tree.connection.rows(
+            _earlier(tree.line.removed), key=key, before=before, **tree.parameters
+        )
         if not rows or size > _MOST_BYTES:
             return
         yield rows[0]

@@ -158,9 +158,9 @@ def usage(database: Database, scope: Scope, path: str) -> Usage:
 
 
 def usage_with_history(database: Database, scope: Scope, path: str) -> Usage:
-    """Return `usage` with the size of the history, which is left out for guests."""
+    """Return `usage` with the size of the history, which is left out for guests and branches."""
     found, rights = usage(database, scope, path), scope.user.rights
-    if rights.is_guest:
+    if rights.is_guest or scope.branch is not None:
         return found
     with database.read() as connection:
         roots = rights.roots(keys.clean_path(path))

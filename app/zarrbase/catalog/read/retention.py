@@ -6,8 +6,17 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.db import database as db
 from zarrbase.catalog.db.database import Among, Connection
-from zarrbase.catalog.db.schema import catalog, erasures, revisions, tags, thinnings, transactions
-from zarrbase.catalog.read.trees import AS_OF
+from zarrbase.catalog.db.schema import (
+    branch_bases,
+    branches,
+    catalog,
+    erasures,
+    revisions,
+    tags,
+    thinnings,
+    transactions,
+)
+from zarrbase.catalog.read.trees import AS_OF, BRANCH_ID, Tree
 from zarrbase.errors import ExpiredError
 from zarrbase.formats import keys
 
@@ -24,6 +33,17 @@ _IS_KEPT = sa.select(
     | sa.exists().where(Among(tags.c.path, _PATHS), tags.c.revision == AS_OF)
     | sa.exists().where(
         Among(transactions.c.path, _PATHS), transactions.c.base == AS_OF, ~transactions.c.ended
+    )
+    | sa.exists().where(
+        Among(branches.c.path, _PATHS),
+        branch_bases.c.branch == branches.c.id,
+        branch_bases.c.revision == AS_OF,
+    )
+)
+_IS_KEPT_ON_BRANCH = sa.select(
+    (catalog.c.retention_cutoff <= AS_OF)
+    | sa.exists().where(
+        transactions.c.branch == BRANCH_ID, transactions.c.base == AS_OF, ~transactions.c.ended
     )
 )
 _ERASED = sa.select(erasures.c.path).where(erasures.c.since <= AS_OF, erasures.c.until > AS_OF)
@@ -51,6 +71,16 @@ def check_kept(
                 f"revision {revision} lies within a run of partial writes to {array or '/'}, of "
                 f"which only the first and last are kept; use revision {since - 1} or {until}"
             )
+
+
+def check_tree(tree: Tree, path: str, wanted: Collection[str] = ()) -> None:
+    """Do as `check_kept` does, for a past tree of the main line or of a branch."""
+    if tree.branch is None:
+        check_kept(tree.connection, tree.revision, path, wanted)
+    elif tree.connection.value(_IS_KEPT_ON_BRANCH, **tree.parameters):
+        check_not_erased(tree.connection, tree.revision, wanted or [path])
+    else:
+        raise too_old(tree.connection, f"revision {tree.revision}")
 
 
 def is_kept(connection: Connection, revision: int, path: str, wanted: Collection[str] = ()) -> bool:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
@@ -14,8 +14,8 @@ from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.auth.authentication import User
 from zarrbase.catalog.db import database as db
 from zarrbase.catalog.db.database import Among, Connection, Database
-from zarrbase.catalog.db.schema import entries, past_entries, revisions, tags, transactions
-from zarrbase.catalog.read import retention, trees
+from zarrbase.catalog.db.schema import ALWAYS, entries, past_entries, revisions, tags, transactions
+from zarrbase.catalog.read import branches, retention, trees
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.errors import ExpiredError, InvalidError, NoVersionError
 from zarrbase.formats import keys, versions
@@ -42,7 +42,7 @@ OVERLAPS = sa.and_(
 # changed the folder.
 _IS_UNTOUCHED = sa.select(
     (retention.CUTOFF.scalar_subquery() <= trees.AS_OF)
-    & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS)
+    & ~sa.exists().where(revisions.c.id > trees.AS_OF, OVERLAPS, trees.MAIN.made)
 )
 _CHANGED = sa.select(
     sa.or_(
@@ -58,7 +58,7 @@ _CHANGED = sa.select(
 )
 _CLOCK_SKEW = timedelta(minutes=5)
 _TRANSACTION = sa.select(
-    *transactions.c["path", "base", "message", "ended"],
+    *transactions.c["path", "base", "message", "ended", "branch"],
 ).where(transactions.c.id == trees.TRANSACTION, transactions.c.author_id == sa.bindparam("user"))
 
 # For each path, the revision up to which every write under it is known to have ended. That stays
@@ -69,11 +69,15 @@ _settled_lock = threading.Lock()
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """Who is reading, and what: the present, a version (`as_of`), or one of their transactions."""
+    """Who is reading, and what: the present, a version (`as_of`), or one of their transactions.
+
+    `branch` is the name or the id of a branch. A transaction knows its own.
+    """
 
     user: User
     as_of: str | None = None
     transaction: str | None = None
+    branch: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,10 @@ class Transaction:
     base: int
     message: str | None
     ended: bool
+    branch: int | None
+
+    def base_tree(self, connection: Connection) -> Tree:
+        return trees.of(connection, self.branch, self.base)
 
 
 @contextmanager
@@ -104,28 +112,38 @@ def open_tree(
     else:
         rights.require(READ, folder)
         folders = [folder]
+    proof = scope.user.proof(READ, folders) if scope.user.is_cached else {}
+    if scope.branch is not None and scope.as_of is scope.transaction is None:
+        rights.require_member("reading a branch")
+        branch = branches.id_of(database, scope.branch, folder)
+        with database.read() as connection:
+            unproven = proof and proof | {"branch_folder": folder}
+            try:
+                yield (tree := replace(trees.of(connection, branch), unproven=unproven))
+            finally:
+                tree.prove()  # The proof of cached rights checks the branch too.
+                if not proof:
+                    branches.find(connection, branch, folder)
+        return
     with database.read() as connection:
-        present = Tree(
-            connection, unproven=scope.user.proof(READ, folders) if scope.user.is_cached else {}
-        )
+        present = Tree(connection, unproven=proof)
         if scope.transaction is not None or scope.as_of is not None:
             present.prove()
         if scope.transaction is not None:
-            base = open_transaction(connection, scope, folder).base
+            found = open_transaction(connection, scope, folder)
             try:
-                yield trees.pending(connection, scope.transaction, base)
+                yield trees.pending(found.base_tree(connection), scope.transaction)
             finally:
                 open_transaction(connection, scope, folder)
-                retention.check_not_erased(connection, base, wanted or [folder])
+                retention.check_not_erased(connection, found.base, wanted or [folder])
         elif scope.as_of is not None:
-            revision = resolve(connection, rights, scope.as_of, folder)
-            if rights.is_guest and not _guest_may_read(connection, rights, revision, folder):
+            tree = version_of(connection, scope, folder)
+            if rights.is_guest and not _guest_may_read(connection, rights, tree.revision, folder):
                 rights.require_member("reading a past version with no shared tag")
             try:
-                yield trees.past(connection, revision)
+                yield tree
             finally:
-                read = wanted if wanted or is_deep else [folder]
-                retention.check_kept(connection, revision, folder, read)
+                check_whole(tree, folder, wanted if wanted or is_deep else [folder])
         else:
             try:
                 yield present
@@ -133,17 +151,45 @@ def open_tree(
                 present.prove()
 
 
-def pin(database: Database, rights: Rights, as_of: str | None, path: str) -> int:
-    """Return the revision for a version, or the latest revision if `as_of` is None.
+def version_of(connection: Connection, scope: Scope, path: str) -> Tree:
+    """Return the tree of the scope's version, or of its line's latest revision.
+
+    What it has under `path` will never change. The caller checks the read role.
+    """
+    branch = branch_of(connection, scope, path)
+    return trees.of(
+        connection, branch, resolve(connection, scope.user.rights, scope.as_of, path, branch)
+    )
+
+
+def branch_of(connection: Connection, scope: Scope, path: str) -> int | None:
+    """Return the id of the scope's branch, or None for the main line. Guests may read no branch."""
+    if scope.branch is None:
+        return None
+    scope.user.rights.require_member("reading a branch")
+    return branches.find(connection, scope.branch, path).id
+
+
+def check_whole(tree: Tree, path: str, wanted: Collection[str] = ()) -> None:
+    """After reading a past tree, raise if gc, a purge or a branch's deletion has taken its rows."""
+    if tree.branch is not None:
+        branches.find(tree.connection, tree.branch, path)
+    retention.check_tree(tree, path, wanted)
+
+
+def pin(database: Database, scope: Scope, path: str) -> int:
+    """Return the revision for the scope's version, or the latest revision if it has none.
 
     The contents of `path` at that revision will never change.
     """
-    rights.require(READ, path := keys.clean_path(path))
+    scope.user.rights.require(READ, path := keys.clean_path(path))
     with database.read() as connection:
-        return resolve(connection, rights, as_of, path)
+        return version_of(connection, scope, path).revision
 
 
-def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str) -> int:
+def resolve(
+    connection: Connection, rights: Rights, as_of: str | None, path: str, branch: int | None = None
+) -> int:
     """Resolve a version to a revision, as `pin` does but with no check of the read role.
 
     It waits for writers, so do not call it inside a write.
@@ -152,12 +198,18 @@ def resolve(connection: Connection, rights: Rights, as_of: str | None, path: str
         case None:
             revision: int = connection.value(LATEST)
         case int(revision):
-            retention.check_kept(connection, revision, path, [path])
+            retention.check_tree(trees.of(connection, branch, revision), path, [path])
         case datetime() as time:
             revision = _at_time(connection, time if time.tzinfo else time.replace(tzinfo=UTC))
-        case str(name):
-            revision = _tagged(connection, rights, name, path)
-    _settle(connection, revision, path)
+        case str(name) if branch is None:
+            revision = tagged(connection, rights, name, path)
+        case _:
+            raise InvalidError(
+                f"the tag {as_of!r} names a version of the main line, not of a branch"
+            )
+    if branch is not None and revision < branch:
+        raise NoVersionError(f"the branch began in revision {branch}, which is later than {as_of}")
+    settle(connection, revision, branches.lock_key_of(branch, path))
     return revision
 
 
@@ -170,12 +222,15 @@ def _guest_may_read(connection: Connection, rights: Rights, revision: int, path:
     """Whether a guest may read `path` at `revision`.
 
     They may if the folder has not changed since, or has a tag at that revision that they may see.
+    A share link that was made for a tag may read that tag's revision.
     """
-    if connection.value(_IS_UNTOUCHED, as_of=revision, **db.bounds_of(path)):
+    if revision == rights.as_of or connection.value(
+        _IS_UNTOUCHED, as_of=revision, **db.bounds_of(path)
+    ):
         return True
     found = connection.rows(_TAGS_AT, as_of=revision, paths=db.as_list(keys.lineage_of(path)))
     is_tagged = any(rights.sees_tag(folder, db.time_of(time)) for _, folder, time in found)
-    return is_tagged or not has_changed(connection, path, revision, 1 << 62)
+    return is_tagged or not has_changed(connection, path, revision, ALWAYS)
 
 
 def find_transaction(connection: Connection, scope: Scope) -> Transaction:
@@ -213,7 +268,8 @@ def _at_time(connection: Connection, time: datetime) -> int:
     return revision
 
 
-def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
+def tagged(connection: Connection, rights: Rights, name: str, path: str) -> int:
+    """Return the revision of the nearest tag with this name on `path` or above it."""
     lineage = db.as_list(keys.lineage_of(path))
     for revision, folder, time in connection.rows(_NAMED_TAGS, name=name, paths=lineage):
         if rights.sees_tag(folder, db.time_of(time)):
@@ -225,7 +281,7 @@ def _tagged(connection: Connection, rights: Rights, name: str, path: str) -> int
     raise NoVersionError(f"there is no tag {name!r} on {path or '/'} or above it{hint}")
 
 
-def _settle(connection: Connection, revision: int, path: str) -> None:
+def settle(connection: Connection, revision: int, path: str) -> None:
     """Wait until every write under `path` up to `revision` has ended.
 
     Revisions can commit out of order, so one with a lower number may still be in progress.

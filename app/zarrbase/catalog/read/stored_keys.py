@@ -68,8 +68,9 @@ class Stored:
         return self.loaded
 
 
-def _find(sources: Sources) -> sa.ClauseElement:
-    row = trees.rows_of(sources, [*_OUTLINE, "blob", "text", "types"], trees.is_listed).c
+def select(sources: Sources, where: trees.Filter = trees.is_listed) -> sa.ClauseElement:
+    """Select rows with the columns that make a Stored."""
+    row = trees.rows_of(sources, [*_OUTLINE, "blob", "text", "types"], where).c
     short = (sa.case((row.size < 64 << 10, column)) for column in (row.text, row.types))
     return sa.select(*(row[name] for name in _OUTLINE), row.blob.is_(None), *short)
 
@@ -85,7 +86,7 @@ def _sizes(sources: Sources) -> sa.ClauseElement:
 
 
 def find(tree: Tree, wanted: Collection[str]) -> dict[str, Stored]:
-    return {row[0]: Stored(*row) for row in tree.proven_rows(_find, keys=as_list(wanted))}
+    return {row[0]: Stored(*row) for row in tree.proven_rows(select, keys=as_list(wanted))}
 
 
 def fetch(tree: Tree, key: str) -> tuple[int, int, str, str | None]:
@@ -132,7 +133,7 @@ def _large(tree: Tree, row: Stored) -> Document:
     revision, checksum, text, types = fetch(tree, row.key)
     document = documents.from_stored(row.key, text, types, row.consolidated)
     with _parsed_lock:
-        if tree.sources is trees.PRESENT and len(text) <= _parsed.maxsize:
+        if tree.is_present and len(text) <= _parsed.maxsize:
             for outdated in [name for name in _parsed if name[:2] == place]:
                 del _parsed[outdated]
             _parsed[*place, revision, checksum] = document

@@ -23,16 +23,24 @@ def check(now: Tree, then: Tree, group: str, is_restored: Callable[[str], bool])
     xarray could not open such a group. `is_restored` says which arrays come from `then`. A
     dimension that is already inconsistent in `now` or in `then` is ignored.
     """
-    if moves.kind_of(now, group) != "group":
-        return
-    old, new = _arrays_in(then, group), _arrays_in(now, group)
-    after = [sizes for path, sizes in old.items() if is_restored(path)]
-    after += [sizes for path, sizes in new.items() if not is_restored(path)]
-    for name in sorted(_conflicts(after) - _conflicts(old.values()) - _conflicts(new.values())):
+    for name in misfits(now, then, group, is_restored)[1]:
         raise ConflictError(
             f"the dimension {name!r} of {group or '/'} has another size now, so the dataset could "
             "not be opened after this restore. Restore the whole dataset with as_of, or pass to="
         )
+
+
+def misfits(
+    now: Tree, then: Tree, group: str, is_restored: Callable[[str], bool]
+) -> tuple[dict[str, Sizes], list[str]]:
+    """Return the sizes that each array would have, and the dimensions that `check` objects to."""
+    if moves.kind_of(now, group) != "group":
+        return {}, []
+    old, new = _arrays_in(then, group), _arrays_in(now, group)
+    after = {path: sizes for path, sizes in old.items() if is_restored(path)}
+    after |= {path: sizes for path, sizes in new.items() if not is_restored(path)}
+    before = _conflicts(old.values()) | _conflicts(new.values())
+    return after, sorted(_conflicts(after.values()) - before)
 
 
 def _conflicts(arrays: Iterable[Sizes]) -> set[str]:

@@ -1,30 +1,42 @@
 """Moves, copies and deletes whole folders, each as one revision."""
 
+from collections.abc import Callable
+
 from zarrbase import limits
 from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import Database, bounds_of
 from zarrbase.catalog.read import listings, retention, scopes, stored_keys, trees
+from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.versions import trash
 from zarrbase.catalog.write import copy_rows, revisions, search_index, writer
-from zarrbase.catalog.write.revisions import Draft, Origin, Plan
+from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.errors import ExistsError, InvalidError, NoNodeError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 
 
-def move(database: Database, origin: Origin, source: str, target: str) -> int:
-    """Move a folder, and return the revision.
+def move(
+    database: Database,
+    origin: Origin,
+    source: str,
+    target: str,
+    check: Callable[[Tree], None] | None = None,
+) -> int:
+    """Move a folder, and return the revision. `check` may refuse it, under the move's locks.
 
     Raises NoNodeError if `source` is empty, and ExistsError if `target` is not.
     """
     source, target = apart(source, target)
 
     def work(draft: Draft) -> None:
+        if check:
+            check(draft.tree)
         if array := array_above(draft.tree, source):
             raise InvalidError(f"{source} is a part of the array {array}; move that as a whole")
         _copy(draft, draft.tree, source, target)
-        revisions.FOLDER.run(draft.connection, **bounds_of(source))  # This bypasses the trash.
+        draft.remove(trees.is_inside, **bounds_of(source))  # This bypasses the trash.
         search_index.drop_folder(draft, source)
 
     plan = Plan(folders=[source, target], action="move", path=target, source=source)
@@ -37,8 +49,8 @@ def copy(database: Database, origin: Origin, source: str, target: str, as_of: st
     Raises the same errors as `move`.
     """
     source, target = apart(source, target)
-    (rights := origin.author.rights).require(READ, source)
-    revision = None if as_of is None else scopes.pin(database, rights, as_of, source)
+    origin.author.rights.require(READ, source)
+    revision = None if as_of is None else scopes.pin(database, Scope(origin.author, as_of), source)
 
     def work(draft: Draft) -> None:
         if revision is None:

@@ -2,97 +2,89 @@
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.db.database import Connection, as_list, bounds_of
-from zarrbase.catalog.db.schema import entries, past_entries, staged_entries
-from zarrbase.catalog.read import conflicts, stored_keys, trees
+from zarrbase.catalog.db.database import as_list, bounds_of
+from zarrbase.catalog.db.schema import staged_entries
+from zarrbase.catalog.read import branches, changed_keys, conflicts, stored_keys, trees
 from zarrbase.catalog.read.stored_keys import Stored
-from zarrbase.catalog.read.trees import AS_OF, Tree
+from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.write import writer
 from zarrbase.catalog.write.changes import Change
-from zarrbase.catalog.write.revisions import Draft
+from zarrbase.catalog.write.drafts import Draft
 from zarrbase.catalog.write.stage import IS_STAGED
 from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import merges, nodes
 from zarrbase.formats.metadata.merges import MergeConflict
 
-
-def _changed_values(table: sa.Table, revision: sa.Column[int]) -> sa.Select[str, int]:
-    """Select one staged non-document key that another revision has changed since the base."""
-    return (
-        sa.select(table.c.key, revision)
-        .join_from(staged_entries, table, table.c.key == staged_entries.c.key)
-        .where(IS_STAGED, staged_entries.c.text.is_(None), revision > AS_OF)
-        .limit(1)
-    )
-
-
-_CHANGED_VALUES = [
-    _changed_values(entries, entries.c.revision),
-    _changed_values(past_entries, past_entries.c.replaced_by),
-]
-_NEW_INSIDE = (
-    sa.select(entries.c.key, entries.c.revision)
-    .where(trees.is_inside(entries), entries.c.revision > AS_OF)
-    .limit(1)
+_STAGED_BYTES = sa.select(staged_entries.c.key).where(
+    trees.IS_STAGED_AND_LISTED, staged_entries.c.text.is_(None)
 )
-_REPLACED_NODES = [
-    trees.REPLACED.select(["key"], where).where(past_entries.c.kind.is_not(None))
-    for where in (trees.is_document_inside, trees.is_listed)
-]
 _STAGED_INSIDE = (
     sa.select(staged_entries.c.key).where(IS_STAGED, trees.is_inside(staged_entries)).limit(5)
 )
 
 
-def check(ours: Tree, path: str, cleared: set[str]) -> None:
-    """Raise ConflictError if others made changes that merging documents cannot resolve."""
-    connection, known = ours.connection, ours.parameters
-    above = as_list(
-        [key for folder in keys.ancestors_of(path) for key in nodes.document_keys(folder)]
-    )
-    for statement in _REPLACED_NODES:
-        for (key,) in connection.rows(statement, keys=above, **known, **bounds_of(path)):
-            _check_node(ours, key)
-    probes = [(statement, bounds_of(path)) for statement in _CHANGED_VALUES]
-    for statement, bounds in probes + [(_NEW_INSIDE, bounds_of(folder)) for folder in cleared]:
-        for key, revision in connection.rows(statement, **known, **bounds):
-            raise conflicts.by(connection, revision, key, MergeConflict("changed"))
+def check(ours: Tree, then: Tree, path: str, cleared: set[str]) -> None:
+    """Raise ConflictError if others made changes that merging documents cannot resolve.
+
+    `ours` has the transaction's staged rows, and `then` is the tree at which it began.
+    """
+    now = then.at(trees.NOW)
+    changed = changed_keys.between(then, now, path)
+    # A branch has no nodes above its own folder.
+    top = "" if then.branch is None else branches.find(then.connection, then.branch, path).path
+    folders = (folder for folder in keys.ancestors_of(path) if keys.is_within(folder, top))
+    above = [key for folder in folders for key in nodes.document_keys(folder)]
+    before, after = stored_keys.find(then, above), stored_keys.find(now, above)
+    pairs = {key: (row, after.get(key)) for key, row in before.items()} | changed
+    for old, new in pairs.values():
+        if old and old.kind and not changed_keys.is_same(old, new):
+            _check_node(ours, then, old, new)
+    both = [
+        key
+        for (key,) in ours.connection.rows(_STAGED_BYTES, keys=as_list(changed), **ours.parameters)
+    ]
+    both += (k for k, (_, new) in changed.items() if new and cleared & {*keys.ancestors_of(k)})
+    for key in both:
+        conflict, new = MergeConflict("changed"), changed[key][1]
+        revision = new.revision if new else conflicts.revision_behind(now, key, conflict)
+        raise conflicts.by(now.connection, revision, key, conflict)
 
 
-def _check_node(ours: Tree, key: str) -> None:
+def _check_node(ours: Tree, then: Tree, old: Stored, new: Stored | None) -> None:
     """Check a node whose document others have changed.
 
     It is a conflict if the transaction wrote inside the node and the node was removed or replaced,
     or if it wrote chunks and the array has shrunk.
     """
-    connection, folder = ours.connection, bounds_of(keys.parent_of(key))
-    if not (staged := connection.rows(_STAGED_INSIDE, **ours.parameters, **folder)):
+    key, now = old.key, then.at(trees.NOW)
+    folder = bounds_of(keys.parent_of(key))
+    if not (staged := ours.connection.rows(_STAGED_INSIDE, **ours.parameters, **folder)):
         return
-    then, now = trees.past(connection, ours.parameters["as_of"]), Tree(connection)
-    old, new = stored_keys.find(then, [key])[key], stored_keys.find(now, [key]).get(key)
     if new is None or new.identity != old.identity:
-        raise conflicts.blame(connection, key, MergeConflict("deleted, moved or replaced"))
+        raise conflicts.blame(now, key, MergeConflict("deleted, moved or replaced"))
     if old.kind == "array" and not all(keys.is_metadata_key(row[0]) for row in staged):
         shapes = (
             nodes.outline(keys.name_of(key), "array", d.content, None).shape or []
             for d in (old.document(then), new.document(now))
         )
         if any(map(int.__gt__, *shapes, strict=False)):
-            raise conflicts.blame(connection, key, MergeConflict("resized"))
+            raise conflicts.blame(now, key, MergeConflict("resized"))
 
 
-def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dict[str, Change]:
+def rebased(draft: Draft, ours: Tree, then: Tree, rows: dict[str, Stored]) -> dict[str, Change]:
     """Merge each staged document that others have changed too, and return the merged changes."""
-    then = trees.past(draft.connection, base)
-    old, changes = stored_keys.find(then, rows), {}
-    for key, theirs in writer.look(draft, rows).items():
-        is_new = theirs.revision > base and theirs.revision != draft.revision
+    present, changes = writer.look(draft, rows), {}
+    old = stored_keys.find(then, {*rows, *present})
+    for key, theirs in present.items():
+        is_new = theirs.revision != draft.revision and not changed_keys.is_same(
+            old.get(key), theirs
+        )
         if is_new and key not in rows and theirs.kind:
             # Someone created a node of another kind or format where this transaction creates one.
             own = (rows.get(other) for other in nodes.document_keys(keys.parent_of(key)))
             if any(row and row.kind and row.key not in old for row in own):
-                raise conflicts.blame(draft.connection, key, MergeConflict("created"))
+                raise conflicts.blame(draft.tree, key, MergeConflict("created"))
         elif is_new and key in rows:
             was, mine = old.get(key), rows[key]
             try:
@@ -104,12 +96,12 @@ def rebased(draft: Draft, ours: Tree, base: int, rows: dict[str, Stored]) -> dic
                     theirs.document(draft.tree),
                 )
             except MergeConflict as conflict:
-                raise _blame(draft.connection, theirs, conflict) from None
+                raise _blame(draft.tree, theirs, conflict) from None
             changes[key] = Change(key, merged, identity=theirs.identity, provenance=mine.provenance)
     return changes
 
 
-def _blame(connection: Connection, theirs: Stored, conflict: MergeConflict) -> ConflictError:
+def _blame(now: Tree, theirs: Stored, conflict: MergeConflict) -> ConflictError:
     if conflict.verb == "changed" and conflict.attribute is None:
-        return conflicts.by(connection, theirs.revision, keys.parent_of(theirs.key), conflict)
-    return conflicts.blame(connection, theirs.key, conflict)
+        return conflicts.by(now.connection, theirs.revision, keys.parent_of(theirs.key), conflict)
+    return conflicts.blame(now, theirs.key, conflict)

@@ -15,22 +15,29 @@ from zarrbase.catalog.versions import dimensions, displacement, moves, trash
 from zarrbase.catalog.versions.displacement import Displacement, KeyRange
 from zarrbase.catalog.write import copy_rows, revisions, writer
 from zarrbase.catalog.write.changes import Change
-from zarrbase.catalog.write.revisions import Draft, Origin, Plan, Removal
+from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.errors import ConflictError, InvalidError, NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.wire.reports import Displaced
 
 _NEWER = Source(entries, (entries.c.revision > AS_OF,))
-_NEWER_ROWS = Removal(sa.and_(*_NEWER.conditions, trees.is_inside(entries)))
 _HAD_KEY = sa.exists().where(past_entries.c.key == entries.c.key, *trees.REPLACED.conditions)
 _COLLIDING = Source(entries, (_HAD_KEY,))
-_COLLIDING_ROWS = Removal(_HAD_KEY & trees.is_inside(entries))
 _TRASHED = sa.select(deletions.c.path).where(
     deletions.c.revision == sa.bindparam("revision"),
     deletions.c.path >= sa.bindparam("path"),
     deletions.c.path < sa.bindparam("high"),
 )
+
+
+def _is_newer(table: sa.Table) -> trees.Condition:
+    return sa.and_(*_NEWER.conditions, trees.is_inside(table))
+
+
+def _is_colliding(table: sa.Table) -> trees.Condition:
+    return _HAD_KEY & trees.is_inside(table)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,11 +147,11 @@ def _put_back(
         writer.clear(draft, folder)
     for folder in effects.bare_groups:
         writer.look_and_apply(draft, [Change(key, None) for key in nodes.document_keys(folder)])
-    source, rows = (_COLLIDING, _COLLIDING_ROWS) if asked.as_of is None else (_NEWER, _NEWER_ROWS)
+    source, where = (_COLLIDING, _is_colliding) if asked.as_of is None else (_NEWER, _is_newer)
     old, in_the_way = (trees.past(connection, revision, (s,)) for s in (trees.REPLACED, source))
     for bounds in _gaps(path, effects.untouched):
         copy_rows.delete_documents(draft, in_the_way, bounds)
-        rows.run(connection, as_of=revision, **bounds)
+        draft.remove(where, as_of=revision, **bounds)
         copy_rows.copy_folder(draft, old, path, path, bounds)
     # Restore missing parent groups too, or zarr could not reach the folder from above.
     missing = _missing_groups(draft.tree, then, path).items()

@@ -5,14 +5,15 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import ADMIN, READ, WRITE, Rights
+from zarrbase.catalog.auth.authentication import IS_LIVE
 from zarrbase.catalog.db import database as db
 from zarrbase.catalog.db.database import Connection, Database
-from zarrbase.catalog.db.schema import tags, users
+from zarrbase.catalog.db.schema import tags, tokens, users
 from zarrbase.catalog.read import listings, retention, scopes, trees
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.write import idempotency
 from zarrbase.catalog.write.revisions import Origin, check_message
-from zarrbase.errors import ExistsError, NoNodeError, NotFoundError
+from zarrbase.errors import ConflictError, ExistsError, NoNodeError, NotFoundError
 from zarrbase.formats import keys, versions
 from zarrbase.formats.wire.reports import Tag
 
@@ -22,7 +23,14 @@ _TAGS = sa.select(
 ).join_from(tags, users, users.c.id == tags.c.author_id)
 _ONE = _TAGS.where(_IS_TAG)
 _IS_AROUND = db.is_around(tags.c.path)
-_SAME_NAME = _TAGS.where(tags.c.name == sa.bindparam("tag"), _IS_AROUND)
+_NEAREST = (
+    _TAGS.where(tags.c.name == sa.bindparam("tag"), db.Among(tags.c.path, sa.bindparam("paths")))
+    .order_by(tags.c.path.desc())
+    .limit(1)
+)
+_CITING = sa.select(tokens.c.id, tokens.c.path).where(
+    tokens.c.tag == sa.bindparam("tag"), tokens.c.as_of == trees.AS_OF, IS_LIVE
+)
 _TIMES = sa.select(tags.c.path, tags.c.name, scopes.TAGGED_AT).where(_IS_AROUND)
 _AROUND = (
     _TAGS.where(_IS_AROUND)
@@ -41,18 +49,18 @@ _DELETE = tags.delete().where(_IS_TAG)
 def add(database: Database, origin: Origin, path: str, name: str, as_of: str | None) -> Tag:
     """Tag a folder at a version. Raises ExistsError if the name is in use for other contents."""
     path, name = keys.clean_path(path), versions.check_tag_name(name)
-    (rights := origin.author.rights).require(WRITE, path)
-    revision, message = scopes.pin(database, rights, as_of, path), check_message(origin.message)
+    origin.author.rights.require(WRITE, path)
+    revision = scopes.pin(database, scopes.Scope(origin.author, as_of), path)
+    message = check_message(origin.message)
 
     def work(connection: Connection) -> Tag:
         # gc moves the retention cutoff while no one writes, so it cannot miss a tag that passed
         # this check.
         retention.check_kept(connection, revision, path)
-        # A tag of this name above or below covers some of the same keys. If their contents
-        # differed, the tag would appear to have moved.
-        for other in map(_tag, connection.rows(_SAME_NAME, tag=name, **db.surroundings_of(path))):
-            shared = max(path, other.path, key=len)
-            if scopes.has_changed(connection, shared, *sorted((other.revision, revision))):
+        # The nearest tag gives a name its meaning. So a tag further down keeps its own, but one on
+        # this folder or above it would appear to move.
+        for other in map(_tag, connection.rows(_NEAREST, tag=name, **db.surroundings_of(path))):
+            if scopes.has_changed(connection, path, *sorted((other.revision, revision))):
                 raise ExistsError(
                     f"{other.path or '/'} has the tag {name!r} already, at revision "
                     f"{other.revision}; a tag never moves, so choose another name"
@@ -72,13 +80,22 @@ def add(database: Database, origin: Origin, path: str, name: str, as_of: str | N
 
 
 def delete(database: Database, origin: Origin, path: str, name: str) -> Tag:
-    """Delete a tag. The next gc drops the data that only it kept. Raises NotFoundError."""
+    """Delete a tag. The next gc drops the data that only it kept.
+
+    Raises NotFoundError, and ConflictError while a share link shows the tag.
+    """
     path, name = keys.clean_path(path), versions.check_tag_name(name)
     (rights := origin.author.rights).require(WRITE, path)
 
     def work(connection: Connection) -> Tag:
         if (found := _get(connection, path, name)).author != rights.name:
             rights.require(ADMIN, path)
+        citing = connection.rows(_CITING, tag=name, as_of=found.revision)
+        if links := [link for link, folder in citing if keys.is_within(folder, path)]:
+            raise ConflictError(
+                f"a share link shows the tag {name!r}, and would stop working; end it first, with "
+                f"`zarrbase token revoke {links[0]}`"
+            )
         connection.run(_DELETE, folder=path, tag=name)
         return found
 

@@ -11,20 +11,22 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import ADMIN, WRITE
 from zarrbase.catalog.db.database import Connection, Database, bounds_of
-from zarrbase.catalog.db.schema import entries, past_entries, staged_entries, stagings, transactions
+from zarrbase.catalog.db.schema import past_entries, staged_entries, stagings, transactions
 from zarrbase.catalog.db.schema import revisions as log
-from zarrbase.catalog.read import listings, retention, scopes, stored_keys, trees
-from zarrbase.catalog.read.trees import AS_OF, TRANSACTION, Tree
+from zarrbase.catalog.read import branches, listings, retention, scopes, stored_keys, trees
+from zarrbase.catalog.read.trees import AS_OF, TRANSACTION, Sources, Tree
 from zarrbase.catalog.versions import rebase
 from zarrbase.catalog.write import copy_rows, idempotency, revisions, stage, writer
 from zarrbase.catalog.write.changes import Change
-from zarrbase.catalog.write.revisions import Draft, Origin, Plan, Removal
+from zarrbase.catalog.write.drafts import THIS_REVISION, Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.catalog.write.stage import CLEARED, IS_STAGED
 from zarrbase.errors import ExpiredError, UnavailableError
 from zarrbase.formats import keys
 
 # For a folder this small, the client gets all the keys, and can tell locally that one is absent.
 _MOST_KEYS = 2000
+_STAGED = (trees.STAGED,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +43,16 @@ class NewTransaction:
 
 
 _BEGIN = transactions.insert().values(
-    {name: sa.bindparam(name) for name in ("id", "path", "base", "author_id", "message", "resume")}
+    {
+        name: sa.bindparam(name)
+        for name in ("id", "path", "base", "author_id", "message", "resume", "branch")
+    }
     | {"began": sa.func.clock_timestamp(), "ended": sa.false()}
 )
 _TO_RESUME = sa.select(transactions.c.id, transactions.c.base).where(
     ~transactions.c.ended,
     *(transactions.c[name] == sa.bindparam(name) for name in ("path", "author_id", "resume")),
+    sa.func.coalesce(transactions.c.branch, 0) == sa.bindparam("line"),
 )
 _IS_TRANSACTION = transactions.c.id == TRANSACTION
 _OWNER = sa.select(transactions.c.path, transactions.c.author_id).where(_IS_TRANSACTION)
@@ -58,29 +64,36 @@ _FORGET = [
 _CLEARED = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.kind == CLEARED)
 # The keys that were deleted or given bytes, and those of them that hold a document now.
 _PLAIN = sa.select(staged_entries.c.key).where(IS_STAGED, staged_entries.c.text.is_(None))
-_OVERWRITTEN = Removal(entries.c.key.in_(_PLAIN))
 _NOTE_AMENDED = (
     past_entries.update()
     .where(past_entries.c.key.in_(_PLAIN.where(staged_entries.c.amended_in.is_not(None))))
-    .where(past_entries.c.replaced_by == revisions.THIS_REVISION)
+    .where(past_entries.c.replaced_by == THIS_REVISION)
     .values(
         amended_in=sa.select(staged_entries.c.amended_in)
         .where(IS_STAGED, staged_entries.c.key == past_entries.c.key)
         .scalar_subquery()
     )
 )
-_LOST_DOCUMENTS = _PLAIN.where(
-    sa.select(entries.c.size)
-    .where(entries.c.key == staged_entries.c.key, entries.c.text.is_not(None))
-    .scalar_subquery()
-    .is_not(None)
-)
 
-_CONCURRENT_WRITE = (
-    sa.select(log.c.id)
-    .where(log.c.id > AS_OF, log.c.id < revisions.THIS_REVISION, scopes.OVERLAPS)
+
+def _is_overwritten(table: sa.Table) -> trees.Condition:
+    return table.c.key.in_(_PLAIN)
+
+
+def _lost_documents(sources: Sources) -> sa.ClauseElement:
+    def is_document(table: sa.Table) -> trees.Condition:
+        return (table.c.key == staged_entries.c.key) & table.c.text.is_not(None)
+
+    probes = (s.select(["size"], is_document).scalar_subquery().is_not(None) for s in sources)
+    return _PLAIN.where(sa.or_(*probes))
+
+
+_CONCURRENT_WRITE = {
+    line: sa.select(log.c.id)
+    .where(log.c.id > AS_OF, log.c.id < THIS_REVISION, scopes.OVERLAPS, line.made)
     .limit(1)
-)
+    for line in (trees.MAIN, trees.BRANCH)
+}
 
 
 def begin(
@@ -92,21 +105,25 @@ def begin(
     given = {"author_id": origin.author.id, "message": revisions.check_message(origin.message)}
     given["resume"] = revisions.check_message(resume)
     with database.read() as connection:
-        for earlier, base in connection.rows(_TO_RESUME, path=path, **given) if resume else ():
+        branch = scopes.branch_of(connection, origin.scope, path)
+        asked = {"path": path, "line": branch or 0, **given}
+        for earlier, base in connection.rows(_TO_RESUME, **asked) if resume else ():
             return NewTransaction(earlier, base, None)
 
     def work(connection: Connection) -> tuple[str, int]:
         # gc moves the retention cutoff while no one writes, and keeps what open transactions read.
         if latest < connection.value(retention.CUTOFF):
             raise UnavailableError("gc ran while the transaction was starting; try again")
-        connection.run(_BEGIN, id=transaction, path=path, base=latest, **given)
+        if branch is not None:
+            branches.find(connection, branch, path)
+        connection.run(_BEGIN, id=transaction, path=path, base=latest, branch=branch, **given)
         return transaction, latest
 
-    latest = scopes.pin(database, origin.author.rights, None, path)
+    latest = scopes.pin(database, origin.scope, path)
     lock = stage.lock_key_of(f" {origin.idempotency_key or transaction}")
     name, base = idempotency.once(database, origin, lock, ("begin", path), tuple[str, int], work)
     with database.read() as connection:
-        page = listings.keys_in(trees.past(connection, base), path, "", _MOST_KEYS)
+        page = listings.keys_in(trees.of(connection, branch, base), path, "", _MOST_KEYS)
     return NewTransaction(name, base, None if page.next else [item.key for item in page.items])
 
 
@@ -134,35 +151,38 @@ def commit(database: Database, origin: Origin) -> int:
             if (earlier := revisions.made_before(connection, once, None)) is None:
                 raise
             return earlier
-    path, known = found.path, {"transaction": transaction, "as_of": found.base}
+    path, known = found.path, {"transaction": transaction}
 
     def work(draft: Draft) -> None:
-        connection = draft.connection
-        folders, concurrent, lost = (
-            connection.later(statement, **known, **bounds_of(path))
-            for statement in (_CLEARED, _CONCURRENT_WRITE, _LOST_DOCUMENTS)
+        connection, then = draft.connection, found.base_tree(draft.connection)
+        folders = connection.later(_CLEARED, **known)
+        concurrent = connection.later(
+            _CONCURRENT_WRITE[then.line], **then.parameters, **bounds_of(path)
         )
+        lost = draft.tree.later(_lost_documents, **known)
         scopes.open_transaction(connection, origin.scope, path)
-        ours = Tree(connection, (trees.STAGED,), known)
+        ours = Tree(connection, _STAGED, known)
         cleared = {key.removesuffix("/") for (key,) in folders.rows}
         overwritten = [key for (key,) in lost.rows if cleared.isdisjoint(keys.ancestors_of(key))]
         if needs_rebase := bool(concurrent.rows):
-            rebase.check(ours, path, cleared)
+            rebase.check(ours, then, path, cleared)
         for folder in sorted(cleared):  # Outer ones first, so that the trash lists only those.
             writer.clear(draft, folder)
         for some in batched(overwritten, stored_keys.SLICE, strict=False):
             writer.look_and_apply(draft, [Change(key, None) for key in some])
-        _OVERWRITTEN.run(connection, **known)
-        connection.run(_NOTE_AMENDED, **known)
+        draft.remove(_is_overwritten, **known)
+        if found.branch is None:
+            connection.run(_NOTE_AMENDED, **known)
         for names in stored_keys.document_keys(ours, bounds_of(path)):
             rows = stored_keys.find(ours, names)
             changes = {key: copy_rows.change_for(row, ours, key) for key, row in rows.items()}
             if needs_rebase:
-                changes |= rebase.rebased(draft, ours, found.base, rows)
+                changes |= rebase.rebased(draft, ours, then, rows)
             writer.look_and_apply(draft, list(changes.values()))
-        copy_rows.copy_bytes(ours, path, path, bounds_of(path))
+        copy_rows.copy_bytes(draft, ours, path, path, bounds_of(path))
         for statement in _FORGET:
             connection.run(statement, **known)
 
     once, plan = replace(once, message=found.message), Plan.of_folder("transaction", path)
+    plan = replace(plan, branch=found.branch)
     return revisions.commit(database, once, plan, None, work, [stage.lock_key_of(transaction)])

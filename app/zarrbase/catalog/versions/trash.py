@@ -12,7 +12,7 @@ from zarrbase.catalog.db.schema import deletions, entries, past_entries, users
 from zarrbase.catalog.db.schema import revisions as log
 from zarrbase.catalog.read import listings, retention, trees
 from zarrbase.catalog.read.listings import Page
-from zarrbase.catalog.write.revisions import THIS_REVISION, Draft
+from zarrbase.catalog.write.drafts import THIS_REVISION, Draft
 from zarrbase.errors import NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.reports import Deletion

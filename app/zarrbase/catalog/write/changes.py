@@ -7,7 +7,7 @@ from zarrbase.blobs.packer import Location
 from zarrbase.catalog.read import conflicts, guards
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.write import search_index
-from zarrbase.catalog.write.revisions import Draft
+from zarrbase.catalog.write.drafts import Draft
 from zarrbase.catalog.write.rows import Row, row_of
 from zarrbase.catalog.write.stage import Stage
 from zarrbase.errors import CorruptionError, PreconditionError
@@ -143,7 +143,7 @@ class Outcome:
         except MergeConflict as conflict:
             if isinstance(self._target, Stage):
                 raise conflict.error(path, "another handle in this transaction") from None
-            raise conflicts.blame(self._target.connection, at_fault, conflict) from None
+            raise conflicts.blame(self._target.tree, at_fault, conflict) from None
         if edit.creates and node.identity is not None:
             self.joined[path] = node.identity
         return merged

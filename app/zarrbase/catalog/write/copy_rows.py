@@ -1,30 +1,27 @@
 """Copies rows from any tree into the present, without touching the bytes of chunks."""
 
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog.db.schema import entries
 from zarrbase.catalog.read import stored_keys, trees
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.read.trees import Sources, Tree
 from zarrbase.catalog.write import writer
 from zarrbase.catalog.write.changes import Change
-from zarrbase.catalog.write.revisions import THIS_REVISION, Draft
+from zarrbase.catalog.write.drafts import LOCATION, Draft
 from zarrbase.formats import keys
 
-_LOCATION = ("size", "checksum", "blob_offset", "blob")
 
-
-def _insert_bytes(sources: Sources) -> sa.ClauseElement:
+def _bytes_inside(sources: Sources) -> sa.Select[*tuple[Any, ...]]:
     found = trees.rows_of(
-        sources, ["key", *_LOCATION], lambda t: trees.is_inside(t) & t.c.text.is_(None)
+        sources, ["key", *LOCATION], lambda t: trees.is_inside(t) & t.c.text.is_(None)
     )
     rest = sa.func.substr(found.c.key, sa.bindparam("start", type_=sa.Integer), type_=sa.Text)
     key = sa.bindparam("prefix", type_=sa.Text) + rest
-    rows = sa.select(key, THIS_REVISION, *(found.c[name] for name in _LOCATION))
-    return entries.insert().from_select(["key", "revision", *_LOCATION], rows)
+    return sa.select(key.label("key"), *found.c[*LOCATION])
 
 
 def _long_keys(sources: Sources) -> sa.ClauseElement:
@@ -46,7 +43,7 @@ def copy_folder(draft: Draft, tree: Tree, source: str, target: str, bounds: dict
             change_for(r, tree, prefix + k[skip:]) for k, r in stored_keys.find(tree, some).items()
         ]
         writer.look_and_apply(draft, changes)
-    copy_bytes(tree, source, target, bounds)
+    copy_bytes(draft, tree, source, target, bounds)
 
 
 def change_for(row: Stored, tree: Tree, key: str) -> Change:
@@ -55,10 +52,10 @@ def change_for(row: Stored, tree: Tree, key: str) -> Change:
     return Change(key, document, identity=row.identity, provenance=row.provenance)
 
 
-def copy_bytes(tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
+def copy_bytes(draft: Draft, tree: Tree, source: str, target: str, bounds: dict[str, str]) -> None:
     """Copy the rows that are not documents within `bounds` from `source` to `target`."""
     start, prefix = len(keys.prefix_of(source)) + 1, keys.prefix_of(target)
-    tree.run(_insert_bytes, start=start, prefix=prefix, **bounds)
+    draft.insert(tree, _bytes_inside, start=start, prefix=prefix, **bounds)
 
 
 def delete_documents(draft: Draft, tree: Tree, bounds: dict[str, str]) -> None:

@@ -1,8 +1,7 @@
-"""Commits a write as one revision, and moves the rows that it replaces to the history."""
+"""Commits a write as one revision."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,73 +11,59 @@ from zarrbase import limits
 from zarrbase.catalog.auth.access import READ, WRITE, Rights
 from zarrbase.catalog.auth.authentication import TOKEN_USER_ID, User, user_of_token
 from zarrbase.catalog.db import database as db
-from zarrbase.catalog.db import schema
-from zarrbase.catalog.db.database import Among, Connection, ConstraintError, Database, Promise
-from zarrbase.catalog.db.schema import deletions, entries, past_entries, pending_deletes, revisions
-from zarrbase.catalog.read import trees
+from zarrbase.catalog.db.database import Among, Connection, ConstraintError, Database
+from zarrbase.catalog.db.schema import pending_deletes, revisions
+from zarrbase.catalog.read import branches, trees
 from zarrbase.catalog.read.scopes import Scope
-from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.write.drafts import BranchDraft, Draft
 from zarrbase.errors import AccessError, InvalidError, UnavailableError
 from zarrbase.formats import keys
 
-type Action = Literal["delete", "move", "copy", "restore", "transaction", "purge"]
+type Action = Literal[
+    "delete",
+    "move",
+    "copy",
+    "restore",
+    "transaction",
+    "purge",
+    "branch",
+    "merge",
+    "update",
+    "revert",
+]
 
-THIS_REVISION = sa.select(db.ThisRevision()).scalar_subquery()  # Evaluated once, not for each row.
-
-
-class Removal:
-    """The statements that move some rows of `entries` to `past_entries`."""
-
-    def __init__(self, condition: trees.Condition) -> None:
-        names = ["key", *schema.VALUE_COLUMNS]
-        rows = sa.select(*(entries.c[name] for name in names), THIS_REVISION).where(condition)
-        self.archive = past_entries.insert().from_select([*names, "replaced_by"], rows)
-        self.delete = entries.delete().where(condition)
-
-    def run(self, connection: Connection, **parameters: Any) -> None:
-        connection.run(self.archive, **parameters)
-        connection.run(self.delete, **parameters)
-
-
-_KEYS = Removal(trees.is_listed(entries))
-FOLDER = Removal(trees.is_inside(entries))
-_sizes = (
-    sa.select(sa.func.count().label("count"), sa.func.sum(entries.c.size).label("total"))
-    .where(trees.is_inside(entries))
-    .subquery()
-)
-_ADD_TO_TRASH = deletions.insert().from_select(
-    ["path", "revision", "keys", "bytes"],
-    sa.select(sa.bindparam("folder", type_=sa.Text), THIS_REVISION, _sizes).where(
-        _sizes.c["count"] > 0
-    ),
-)
-_NOTE_AMENDED = (
-    past_entries.update()
-    .where(trees.is_listed(past_entries), past_entries.c.replaced_by == THIS_REVISION)
-    .values(amended_in=sa.bindparam("array"))
-)
 _IS_PENDING_DELETE = sa.exists().where(Among(pending_deletes.c.blob, sa.bindparam("blobs")))
 _ANY_PENDING_DELETE = sa.select(_IS_PENDING_DELETE)
-_identity = sa.bindparam("identity", type_=sa.BigInteger)
-_HAS_NODE = _identity.is_(None) | sa.exists().where(
-    entries.c.key == sa.bindparam("node"),
-    entries.c.identity == _identity,
-    entries.c.checksum == sa.bindparam("checksum", type_=sa.BigInteger),
-)
-_FROM_PLAN = ("action", "path", "source", "as_of", "call")
+_FROM_PLAN = ("action", "path", "source", "as_of", "call", "branch", "branch_name")
 _GIVEN = ("message", "request", "first_key", "last_key", *_FROM_PLAN)
-_ADD_REVISION = (
-    revisions.insert()
-    # If a check fails, the author is NULL and the insert violates a constraint. So the checks need
-    # no round trip of their own.
-    .values(
-        time=sa.func.clock_timestamp(),
-        author_id=sa.case((~_IS_PENDING_DELETE & _HAS_NODE, TOKEN_USER_ID)),
+
+
+def _add_revision(line: trees.Line) -> sa.ClauseElement:
+    """Build the statement that adds a revision.
+
+    If a check fails, the author is NULL and the insert violates a constraint. So the checks need no
+    round trip of their own.
+    """
+    identity, checksum = (sa.bindparam(n, type_=sa.BigInteger) for n in ("identity", "checksum"))
+
+    def is_node(table: sa.Table) -> trees.Condition:
+        is_same = (table.c.identity == identity) & (table.c.checksum == checksum)
+        return (table.c.key == sa.bindparam("node")) & is_same
+
+    has_node = sa.select(trees.rows_of(line.present, ["size"], is_node)).exists()
+    checks = [~_IS_PENDING_DELETE, identity.is_(None) | has_node]
+    checks += [] if line is trees.MAIN else [trees.BRANCH_COVERS]
+    return (
+        revisions.insert()
+        .values(
+            time=sa.func.clock_timestamp(), author_id=sa.case((sa.and_(*checks), TOKEN_USER_ID))
+        )
+        .values({name: sa.bindparam(f"new_{name}") for name in _GIVEN})
+        .returning(revisions.c.id, revisions.c.time)
     )
-    .values({name: sa.bindparam(name) for name in _GIVEN})
-    .returning(revisions.c.id, revisions.c.time)
-)
+
+
+_ADD_REVISION = {line: _add_revision(line) for line in (trees.MAIN, trees.BRANCH)}
 _REVISION_OF = sa.select(revisions.c.id).where(revisions.c.request == sa.bindparam("request"))
 
 
@@ -91,16 +76,20 @@ class DeletedBlobError(UnavailableError):
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Who writes, why, and in which transaction. Attempts at a write share an `idempotency_key`."""
+    """Who writes, why, and in which transaction or on which branch.
+
+    Attempts at a write share an `idempotency_key`.
+    """
 
     author: User
     idempotency_key: str | None = None
     message: str | None = None
     transaction: str | None = None
+    branch: str | None = None
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.author, None, self.transaction)
+        return Scope(self.author, None, self.transaction, self.branch)
 
     def request(self, fingerprint: object) -> bytes | None:
         """Return the hash that identifies this write, or None if it has no idempotency key.
@@ -118,7 +107,7 @@ class Plan:
     """Declares what a write may change: some keys, and everything under some folders.
 
     `blobs` hold the bytes that it uploaded, and `consults` lists other keys that it reads. The
-    fields from `action` to `call` are recorded in the history.
+    fields from `action` to `branch_name` are recorded in the history.
     """
 
     keys: Collection[str] = ()
@@ -129,6 +118,8 @@ class Plan:
     source: str | None = None
     as_of: int | None = None
     call: int | None = None
+    branch: int | None = None  # The id of the branch that is written, or None for the main line.
+    branch_name: str | None = None
     node: tuple[str, int, int] | None = None  # A key that must have this identity and checksum.
     consults: Collection[str] = ()
 
@@ -144,56 +135,17 @@ class Plan:
 
     @property
     def lock_keys(self) -> set[str]:
-        return {*map(lock_key_of, self.keys), *self.folders}
+        own = {*map(lock_key_of, self.keys), *self.folders}
+        return own if self.branch is None else {branches.lock_key_of(self.branch, k) for k in own}
+
+    @property
+    def folder(self) -> str:
+        """The deepest folder that contains everything in the plan."""
+        return keys.common_folder([*self.keys, *map(keys.prefix_of, self.folders)])
 
     @property
     def ends(self) -> list[str]:
         return [*self.keys, *(end for path in self.folders for end in db.bounds_of(path).values())]
-
-
-@dataclass(frozen=True, slots=True)
-class Draft:
-    """A revision that is being written. It may archive each key only once."""
-
-    tree: Tree
-    author: str
-    added: Promise
-
-    @property
-    def connection(self) -> Connection:
-        return self.tree.connection
-
-    @property
-    def revision(self) -> int:
-        return int(self.added.rows[0][0])
-
-    @property
-    def time(self) -> str:
-        """The revision's time, in ISO 8601."""
-        return str(self.added.rows[0][1])
-
-    def archive(self, replaced: Collection[str]) -> None:
-        """Copy to `past_entries` the current rows of keys that are about to be put or deleted."""
-        if replaced:
-            self.connection.run(_KEYS.archive, keys=db.as_list(replaced))
-
-    def put(self, rows: Sequence[dict[str, Any]]) -> None:
-        """Insert or replace rows. The key of a row with `amended_in` must be archived first."""
-        if rows:
-            self.connection.database.put_rows(self.connection, entries, rows)
-        amended = defaultdict[str, list[str]](list)
-        for row in (row for row in rows if "amended_in" in row):
-            amended[row["amended_in"]].append(row["key"])
-        for array, some in amended.items():
-            self.connection.run(_NOTE_AMENDED, array=array, keys=db.as_list(some))
-
-    def delete(self, deleted: Collection[str]) -> None:
-        if deleted:
-            self.connection.run(_KEYS.delete, keys=db.as_list(deleted))
-
-    def delete_folder(self, path: str) -> None:
-        self.connection.run(_ADD_TO_TRASH, folder=path, **db.bounds_of(path))
-        FOLDER.run(self.connection, **db.bounds_of(path))
 
 
 def lock_key_of(key: str) -> str:
@@ -222,14 +174,16 @@ def commit(
     described = {name: getattr(plan, name) for name in _FROM_PLAN}
     described |= {"first_key": min(ends, default=""), "last_key": max(ends, default="")}
     described |= {"message": check_message(origin.message), "request": request}
-    described |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
+    asked = {f"new_{name}": value for name, value in described.items()}
+    asked |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
+    asked |= {"blobs": db.as_list(plan.blobs)} | proof
+    asked |= {} if plan.branch is None else {"branch_folder": plan.folder}
     try:
         with database.write({*plan.lock_keys, *also_locked}) as connection:
             # The revision is numbered under the locks, so a key's revisions are in commit order.
-            added = connection.later(
-                _ADD_REVISION, blobs=db.as_list(plan.blobs), **proof, **described
-            )
-            apply(Draft(Tree(connection), origin.author.name, added))
+            tree = trees.of(connection, plan.branch)
+            added = connection.later(_ADD_REVISION[tree.line], **asked, **tree.parameters)
+            apply((Draft if plan.branch is None else BranchDraft)(tree, origin.author.name, added))
         return int(added.rows[0][0])
     except ConstraintError:
         is_stale = _fresh_proof(database, origin, plan) != proof
@@ -237,6 +191,8 @@ def commit(
             if (earlier := made_before(connection, origin, fingerprint)) is not None:
                 return earlier
             check_blobs(connection, plan.blobs)
+            if plan.branch is not None:
+                branches.find(connection, plan.branch, plan.folder)
         if is_stale:
             raise UnavailableError("the grants changed during the write; send it again") from None
         raise

@@ -13,11 +13,14 @@ _SHORT_BYTES = 64  # A member this short is always copied to the JSON columns.
 type Row = dict[str, Any]
 
 
-def row_of(key: str, value: Location | Document | None, is_staged: bool = False) -> Row | None:
-    """Return the row for a value, or None for a delete. A staged row omits the JSON columns."""
+def row_of(key: str, value: Location | Document | None, is_aside: bool = False) -> Row | None:
+    """Return the row for a value, or None for a delete.
+
+    A row that `is_aside`, in a transaction or on a branch, omits the JSON columns.
+    """
     if not isinstance(value, Document):
         return None if value is None else _bytes_row(key, value)
-    return _record(value) if is_staged else document_row(value)
+    return _record(value) if is_aside else document_row(value)
 
 
 def document_row(document: Document) -> Row:

@@ -14,7 +14,7 @@ from zarrbase import limits
 from zarrbase.catalog.db.database import Among, Row, Spread, as_list, bounds_of, is_under
 from zarrbase.catalog.db.schema import index_rows, node_summaries
 from zarrbase.catalog.read.stored_keys import SLICE
-from zarrbase.catalog.write.revisions import Draft
+from zarrbase.catalog.write.drafts import Draft
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.documents import Document

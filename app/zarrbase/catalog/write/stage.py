@@ -30,15 +30,18 @@ _REPLACED = sa.select(staged_entries.c.key).where(
     trees.IS_STAGED_AND_LISTED, staged_entries.c.amended_in.is_(None)
 )
 _zero = sa.literal_column("0", sa.Integer)
-_HIDE_FOLDER = staged_entries.insert().from_select(
-    ["transaction_id", "key", "deleted", "revision", "size", "checksum"],
-    sa.select(
-        TRANSACTION,
-        trees.rows_of(trees.PAST, ["key"], trees.is_inside).c.key,
-        sa.true(),
-        *(_zero.label(name) for name in "abc"),
-    ),
-)
+_HIDE_FOLDER = {
+    line: staged_entries.insert().from_select(
+        ["transaction_id", "key", "deleted", "revision", "size", "checksum"],
+        sa.select(
+            TRANSACTION,
+            trees.rows_of(line.past, ["key"], trees.is_inside).c.key,
+            sa.true(),
+            *(_zero.label(name) for name in "abc"),
+        ),
+    )
+    for line in (trees.MAIN, trees.BRANCH)
+}
 _ADD_REQUEST = stagings.insert().values(
     transaction_id=TRANSACTION, request=sa.bindparam("request"), time=sa.func.clock_timestamp()
 )
@@ -76,7 +79,7 @@ class Stage:
         self.put([{"key": key} | _NO_VALUE for key in deleted])
 
     def delete_folder(self, path: str) -> None:
-        for statement in (_NOTE_FOLDER, _DROP_FOLDER, _HIDE_FOLDER):
+        for statement in (_NOTE_FOLDER, _DROP_FOLDER, _HIDE_FOLDER[self.tree.line]):
             self.connection.run(statement, **self.tree.parameters, **bounds_of(path))
         self.put([{"key": keys.prefix_of(path), "kind": CLEARED} | _NO_VALUE])
 
@@ -101,12 +104,10 @@ def stage(
     plan.check(user_of_token(database, origin.author.token_hash).rights)
     asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
     lock_keys = {keys.join(lock_key_of(transaction), key) for key in plan.lock_keys}
-    folder = keys.common_folder([*plan.keys, *map(keys.prefix_of, plan.folders)])
     with database.write(lock_keys or [lock_key_of(transaction)]) as connection:
         if connection.value(_HAS_REQUEST, **asked) is None:
-            base = scopes.open_transaction(
-                connection, origin.scope, folder if lock_keys else None
-            ).base
+            folder = plan.folder if lock_keys else None
+            base = scopes.open_transaction(connection, origin.scope, folder).base_tree(connection)
             revisions.check_blobs(connection, plan.blobs)
             connection.run(_ADD_REQUEST, **asked)
-            apply(Stage(trees.pending(connection, transaction, base)))
+            apply(Stage(trees.pending(base, transaction)))

@@ -7,12 +7,14 @@ from functools import partial
 from itertools import batched, chain, groupby
 
 from zarrbase.blobs.packer import Location
+from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import ConstraintError, Database
-from zarrbase.catalog.read import guards, stored_keys
+from zarrbase.catalog.read import branches, guards, stored_keys
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.write import revisions, search_index, stage
 from zarrbase.catalog.write.changes import Change, Outcome, Target
-from zarrbase.catalog.write.revisions import Draft, Origin, Plan
+from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.catalog.write.rows import Row, row_of
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
@@ -53,9 +55,20 @@ def write(
     In a transaction, stage the work and return None.
     """
     if origin.transaction is None:
+        plan = _on_branch(database, origin, plan)
+        fingerprint = fingerprint if plan.branch is None else (plan.branch, fingerprint)
         return revisions.commit(database, origin, plan, fingerprint, work)
     stage.stage(database, origin, plan, fingerprint, work)
     return None
+
+
+def _on_branch(database: Database, origin: Origin, plan: Plan) -> Plan:
+    """Direct a plan to the branch that the origin names, if it names one."""
+    if origin.branch is None or origin.transaction is not None or plan.branch is not None:
+        return plan
+    if not origin.branch.isdigit():  # Looking up a name must tell nothing of a hidden folder.
+        origin.author.rights.require(READ, plan.folder)
+    return replace(plan, branch=branches.id_of(database, origin.branch, plan.folder))
 
 
 def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearing]) -> Published:
@@ -68,18 +81,24 @@ def publish(database: Database, origin: Origin, steps: Sequence[Change | Clearin
     if folders and origin.transaction is None:
         raise InvalidError("a batch can clear a folder only within a transaction")
     # Rows take time to make, so they are made before any lock is held.
-    rows = [row_of(c.key, c.value, origin.transaction is not None) for c in changes]
+    is_aside = origin.transaction is not None or origin.branch is not None
+    rows = [row_of(c.key, c.value, is_aside) for c in changes]
     fingerprint = [
         (c.key, r and (r["checksum"], r.get("types"))) for c, r in zip(changes, rows, strict=True)
     ]
     blobs = {change.value.blob for change in changes if isinstance(change.value, Location)}
     guarded = [change.guard for change in changes if change.guard]
-    plan = Plan([c.key for c in changes], folders, blobs, call=guarded[0].call if guarded else None)
-    plan = replace(plan, consults={guard.node for guard in guarded})
+    call = next((each.call for c in changes if (each := c.edit or c.guard)), None)
+    plan = Plan([c.key for c in changes], folders, blobs, call=call)
+    plan = _on_branch(database, origin, replace(plan, consults={guard.node for guard in guarded}))
     joined, revision = dict[str, int](), None
     attempt = partial(write, database, origin, fingerprint=(fingerprint, folders))
     is_usual = origin.transaction is None and all(change.is_plain for change in changes)
-    if is_usual and guarded and (node := guards.sufficient_document(database, guarded)):
+    if (
+        is_usual
+        and guarded
+        and (node := guards.sufficient_document(database, plan.branch, guarded))
+    ):
         # Fast path: the revision's own statement checks that the array's document is unchanged. The
         # document is read only if that fails.
         written = dict(zip(plan.keys, rows, strict=True))
@@ -130,7 +149,7 @@ def delete_folder(database: Database, origin: Origin, path: str) -> int | None:
 
 def clear(target: Target, path: str) -> None:
     target.delete_folder(path)
-    if isinstance(target, Draft):
+    if type(target) is Draft:
         search_index.drop_folder(target, path)
 
 
@@ -169,11 +188,11 @@ def apply(
         keys.parent_of(key) for key in touched if keys.name_of(key) in keys.DOCUMENT_NAMES
     )
     # The old documents are loaded here, before their rows are replaced.
-    edits = [outcome.edit_of(path) for path in paths] if isinstance(target, Draft) else []
+    edits = [outcome.edit_of(path) for path in paths] if type(target) is Draft else []
     # A transaction records the delete of an absent chunk too. Otherwise its commit would miss a
     # conflict with someone who wrote that chunk.
     replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_plain}
     _store(target, written, replaced)
-    if isinstance(target, Draft):
+    if type(target) is Draft:  # Only the main line has a search index.
         search_index.update(target, edits)
     return outcome.joined

@@ -17,12 +17,13 @@ def get(
     path: Path,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
     as_of: options.AsOf = None,
+    branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
     """Print one attribute, or all, as JSON with the types beside the values."""
     from zarrbase.values.typed import Attributes
 
-    attributes = options.connect(url).attrs(path, as_of=as_of)
+    attributes = options.connect(url).attrs(path, as_of=as_of, branch=branch)
     if name is None:
         flat = Attributes.of(attributes.asdict())
         shown: dict[str, Any] = {"attributes": flat.plain, "types": flat.types}
@@ -45,6 +46,7 @@ def set_attribute(
             help="Such as float32, string, bytes or 'datetime64[ns]'; or a type as JSON.",
         ),
     ] = "",
+    branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
     """Set one attribute."""
@@ -52,10 +54,12 @@ def set_attribute(
 
     if value.startswith("--"):
         raise typer.BadParameter(f"there is no option {value}; for text, write '\"{value}\"'")
-    options.connect(url).attrs(path).update(text_input.parse(name, value, type_).values())
+    options.connect(url).attrs(path, branch=branch).update(
+        text_input.parse(name, value, type_).values()
+    )
 
 
 @app.command()
-def delete(path: Path, name: Name, url: options.Url = None) -> None:
+def delete(path: Path, name: Name, branch: options.Branch = None, url: options.Url = None) -> None:
     """Remove one attribute."""
-    del options.connect(url).attrs(path)[name]
+    del options.connect(url).attrs(path, branch=branch)[name]

@@ -1,27 +1,28 @@
-"""The commands `log`, `tag`, `tags` and `untag`."""
+"""The commands `log`, `diff`, `revert`, `watch`, `tag`, `tags` and `untag`."""
 
-import json
+import re
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from zarrbase.cli import options, output
+from zarrbase.cli import changes, options, output
 from zarrbase.formats import labels
 
 Name = Annotated[str, Argument(metavar="NAME", help="Such as paper-v1.")]
-_LONGEST_VALUE = 120
+Json = Annotated[bool, Option("--json", help="Print each change as a line of JSON.")]
 
 
 def log(
     path: options.AnyPath = "",
     limit: Annotated[int, Option("--limit", "-n", min=0, help="Events to show; 0 for all.")] = 50,
     json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
+    branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
     """Show who changed what, the latest first."""
-    events = options.connect(url).history_json(path, limit + 1 if limit else None)
+    events = options.connect(url).history_json(path, limit + 1 if limit else None, branch)
     count = 0
     for count, event in enumerate(events, 1):
         if limit and count > limit:
@@ -32,6 +33,58 @@ def log(
             print(*map(output.shown, _lines(event)), sep="\n")
     if not count:
         print(f"The history has nothing at {output.shown(path) or '/'}.", file=sys.stderr)
+
+
+def diff(
+    path: options.Folder,
+    old: Annotated[str | None, Argument(metavar="[OLD]", help="A tag, revision or time.")] = None,
+    new: Annotated[str | None, Argument(metavar="[NEW]", help="Default: the present.")] = None,
+    branch: options.Branch = None,
+    json: Json = False,
+    url: options.Url = None,
+) -> None:
+    """Show what differs between two versions, or with --branch between a branch and its base."""
+    found = options.connect(url).diff_json(path, old, new, branch)
+    for change in found:
+        output.print_json(change) if json else print(output.shown(changes.line_of(change)))
+    if not found:
+        print(f"Nothing differs at {output.shown(path) or '/'}.", file=sys.stderr)
+
+
+def revert(
+    path: options.Folder,
+    event: Annotated[str, Argument(metavar="EVENT", help="As `log PATH` shows it: 17, or 12-17.")],
+    branch: options.Branch = None,
+    message: options.Message = None,
+    url: options.Url = None,
+) -> None:
+    """Undo one event of the history, and keep everything that was done since."""
+    if not (found := re.fullmatch(r"(?:([1-9][0-9]{0,17})-)?([0-9]{1,18})", event)):
+        raise BadParameter(f"give the event's revisions as `log` shows them, not {event!r}")
+    before = int(found[1]) - 1 if found[1] else None
+    revision = options.connect(url).revert_revisions(path, before, int(found[2]), branch, message)
+    print(f"Reverted in revision {revision}.")
+
+
+def watch(
+    path: options.AnyPath = "",
+    after: Annotated[
+        str | None, Option(metavar="CURSOR", help="A revision or a cursor. Default: now.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(min=0, metavar="SECONDS", help="End after this long with no change.")
+    ] = None,
+    branch: options.Branch = None,
+    json: Json = False,
+    url: options.Url = None,
+) -> None:
+    """Print each change under a path as it is made."""
+    feed = options.connect(url).watch(path, after=after, branch=branch, timeout=timeout)
+    for change in iter(feed.next_json, None):
+        parts = change["revision"], output.time_text(change["time"]), change["author"]
+        line = "  ".join(map(str, [*parts, changes.line_of(change)]))
+        output.print_json(change) if json else print(output.shown(line))
+        sys.stdout.flush()
 
 
 def tag(
@@ -67,41 +120,23 @@ def _lines(event: dict[str, Any]) -> Iterator[str]:
     if action != "write":
         target = "a hidden folder" if event["path"] is None else event["path"] or "/"
         source = f"{event['source']} to " if event["source"] else ""
-        past = "" if event["as_of"] is None else f", as of revision {event['as_of']}"
+        source += f"{event['merged']} into " if event["merged"] else ""
+        past = (
+            ""
+            if event["as_of"] is None or action in ("merge", "revert")
+            else f", as of revision {event['as_of']}"
+        )
         parts.append(f"{action} {source}{target}{past}")
     yield "  ".join([*parts, f'"{event["message"]}"'] if event["message"] else parts)
     if action in ("move", "copy"):
         return
-    for change in event["changes"]:
-        yield f"    {change['path'] or '/'}: {_change(change)}"
+    yield from (f"    {changes.line_of(change)}" for change in event["changes"])
     if event["has_more"]:
         yield "    and more; give a narrower path to see them"
-    if chunks := event["chunks"]:
+    total, arrays = event["chunks"], event["arrays"]
+    is_named = total and all(sum(a[n] for a in arrays) == total[n] for n in ("written", "deleted"))
+    for chunks in arrays if is_named else [*arrays, total] if total else []:
         done = [f"{chunks[verb]:,} {verb}" for verb in ("written", "deleted") if chunks[verb]]
         size = f" ({labels.size_text(chunks['bytes'])})" if chunks["written"] else ""
-        yield f"    {chunks['path'] or '/'}: chunks: {', '.join(done)}{size}"
-
-
-def _change(change: dict[str, Any]) -> str:
-    old, new, name = _value(change["old"]), _value(change["new"]), change["attribute"]
-    if change["kind"] == "resized":
-        return f"resized from {old} to {new}"
-    if name is None:
-        return str(change["kind"])
-    return f"{name}: {old} -> {new}" if change["old"] else f"{name} = {new}"
-
-
-def _value(shown: dict[str, Any] | None) -> str:
-    from zarrbase.query.result_fields import as_printed
-    from zarrbase.values.typed import Attributes
-
-    if shown is None:
-        return "(removed)"
-    if "omitted" in shown:
-        return f"({labels.size_text(shown['omitted'])})"
-    types = {"": shown["type"]} if shown.get("type") else {}
-    printed = as_printed(Attributes({"": shown["value"]}, types))[""]
-    text = labels.cut(json.dumps(printed, ensure_ascii=False), _LONGEST_VALUE)
-    name = (shown.get("type") or {}).get("data_type")
-    name = name["name"] if isinstance(name, dict) else name
-    return f"{text} ({name})" if name else text
+        what = "chunks in all" if chunks is total and arrays else "chunks"
+        yield f"    {chunks['path'] or '/'}: {what}: {', '.join(done)}{size}"

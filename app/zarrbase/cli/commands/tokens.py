@@ -79,13 +79,20 @@ def recover(
 
 
 def share(
-    path: options.Folder, name: Name = "", expires: Expires = None, url: options.Url = None
+    path: options.Folder,
+    as_of: Annotated[
+        str | None, Option(metavar="TAG", help="Show this tag for good, to cite it.")
+    ] = None,
+    name: Name = "",
+    expires: Expires = None,
+    url: options.Url = None,
 ) -> None:
     """Print a share link, at which anyone can read a folder as plain Zarr.
 
     Use `zarrbase token revoke` to end it.
     """
-    print(options.connect(url, options.named(path)).share(path, name=name, expires=expires))
+    lab = options.connect(url, "" if as_of else path)
+    print(lab.share(options.named(path), as_of=as_of, name=name, expires=expires))
 
 
 def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
@@ -122,5 +129,6 @@ def _print_tokens(found: list[Token], if_none: str) -> None:
     rows = []
     for t in found:
         expires = output.time_text(t.expires) if t.expires else "never"
-        rows.append((t.id, t.user, t.name, t.path or "/", "link" if t.is_link else t.role, expires))
+        path = (t.path or "/") + (f" as of {t.tag}" if t.tag else "")
+        rows.append((t.id, t.user, t.name, path, "link" if t.is_link else t.role, expires))
     output.print_rows(["id", "user", "name", "path", "at most", "expires"], rows, if_none)

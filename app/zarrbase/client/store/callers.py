@@ -2,8 +2,9 @@
 
 zarr writes a node's whole document for any change, and does not say which handle it comes from or
 what was changed. The frames that are waiting for the call show both. They are recognised by the
-types of their variables and by the names of public functions, and are never modified. A caller that
-is not recognised is treated cautiously: its save keeps other people's edits or raises.
+types of their variables and by the names of public functions, and their variables are never
+changed. A caller that is not recognised is treated cautiously: its save keeps other people's edits
+or raises.
 
 This is the only module that inspects zarr's or xarray's frames.
 """
@@ -11,7 +12,7 @@ This is the only module that inspects zarr's or xarray's frames.
 import asyncio
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from inspect import iscoroutine
 from itertools import dropwhile, islice
@@ -25,7 +26,9 @@ from zarr.storage import StorePath
 
 from zarrbase.client.transport.event_loops import is_on_zarrs_thread
 from zarrbase.formats import keys
+from zarrbase.formats.metadata.merges import new_identity
 
+_CALL = "zarrbase call"
 _HANDLES = AsyncArray, AsyncGroup, Array, Group
 # The modules of zarr that only pass a call on, which may have come from the user's own code.
 _RELAYS = ("storage", "abc", "experimental", "testing", "core.sync", "core.common")
@@ -49,7 +52,8 @@ class SaveIntent:
 
     `names` are the attributes that the user assigned or deleted, or None for all of them. With
     `only_adds`, attributes that the documents lack must be kept. `call` is the task of the blocking
-    zarr function that creates the node, if only zarr's code runs in that task.
+    zarr function that creates the node, if only zarr's code runs in that task. `xarray_call` is a
+    number that all the saves of one `to_zarr` share.
     """
 
     documents: dict[str, Buffer]
@@ -62,6 +66,7 @@ class SaveIntent:
     append: Append | None = None
     call: asyncio.Task[Any] | None = None
     consolidates: bool = False
+    xarray_call: int | None = None
 
 
 def save_intent(name: str, value: Buffer) -> SaveIntent | None:
@@ -70,6 +75,17 @@ def save_intent(name: str, value: Buffer) -> SaveIntent | None:
     Returns None if the user called `Store.set` themselves.
     """
     frames, top = _async_frames()
+    intent = _intent(name, value, frames, top)
+    if intent is None or "xarray" not in sys.modules:
+        return intent
+    # The number is kept as an extra variable of the frame (PEP 667), so it ends with the call.
+    local = _xarray_call(_blocked_frames(frames[-1]), "to_zarr")
+    return replace(intent, xarray_call=local.setdefault(_CALL, new_identity())) if local else intent
+
+
+def _intent(
+    name: str, value: Buffer, frames: list[FrameType], top: asyncio.Task[Any] | None
+) -> SaveIntent | None:
     if not any(map(_is_node_logic, frames)):
         is_traced = not is_on_zarrs_thread() or _package(frames[-1]) == "zarr"
         return None if is_traced else SaveIntent({name: value})

@@ -115,7 +115,9 @@ def shared(metadata: Any, store: object, path: str, own: HandleState | None = No
 
 def _state_key(store: object, path: str) -> tuple[str, ...]:
     host = registry.host_of(store)
-    return (host.channel.endpoint.url, host.path, path) if host else (path,)
+    if host is None:
+        return (path,)
+    return host.channel.endpoint.url, host.channel.endpoint.branch or "", host.path, path
 
 
 def update_attributes(node: Any, values: Mapping[str, Any], removed: Iterable[str] | None) -> None:

@@ -153,7 +153,7 @@ class Handles:
 
     async def _create(self, channel: Channel, path: str, puts: Puts, intent: SaveIntent) -> None:
         """Create a node. Any caller may, since an existing node that differs is a conflict."""
-        edit = Edit(merges.new_identity(), creates=True)
+        edit = Edit(merges.new_identity(), creates=True, call=intent.xarray_call)
         joined = await channel.write([put.but(edit=edit) for put in puts.values()])
         base = Base(path, joined.get(path, edit.identity), _texts(puts))
         if intent.handle is not None and not intent.is_edit:
@@ -191,7 +191,8 @@ class Handles:
             changes = {a: value for a, value in changes.items() if value is not None}
         is_resized = intent.resizes and list(metadata.shape) != held.shape
         expected = {attribute: seen.get(attribute) for attribute in changes}
-        edit = Edit(base.identity, False, expected, list(metadata.shape) if is_resized else None)
+        old_shape = list(metadata.shape) if is_resized else None
+        edit = Edit(base.identity, False, expected, old_shape, intent.xarray_call)
         state.unconfirmed, writes = changes, [put.but(edit=edit) for put in puts.values()]
         try:
             if is_resized:

@@ -32,7 +32,8 @@ class Store(registry.PipelineHost):
     Pass it wherever zarr or xarray takes a store. `Catalog.store` is the usual way to get one.
     `url`, `token` and `retry_seconds` are as in `connect`. With `as_of`, which is a tag, a
     revision's number or a time, the Store is read-only and shows that version, whose number is its
-    `revision`. It raises `ExpiredError` if the version is no longer kept.
+    `revision`. It raises `ExpiredError` if the version is no longer kept. With `branch`, it reads
+    and writes that branch, and raises `InvalidError` if there is none.
 
     Outside a transaction, a write returns once it is durable, and every later read sees it. A
     failure always raises, and is never reported as an absent key. A Store can be shared by threads,
@@ -55,11 +56,14 @@ class Store(registry.PipelineHost):
         token: str | None = None,
         read_only: bool = False,
         as_of: Version | None = None,
+        branch: str | None = None,
         retry_seconds: float = DEFAULT_RETRY_SECONDS,
     ) -> None:
         super().__init__(read_only=read_only or as_of is not None)
         endpoint, self.path = resolve(url, token, retry_seconds), keys.clean_path(path)
         self.revision: int | None = None
+        if branch is not None:
+            endpoint = folders.on_branch(endpoint, self.path, branch)
         if as_of is not None:
             self.revision = blocking(folders.pin)(endpoint, self.path, as_of)
             endpoint = endpoint.within("as_of", self.revision)
@@ -67,12 +71,13 @@ class Store(registry.PipelineHost):
 
     @classmethod
     def at(cls, endpoint: Endpoint, path: str, **options: Any) -> Self:
-        """Create a Store at `path` with the URL, token and retry time of another's `endpoint`.
+        """Create a Store at `path` with the URL, token, retry time and branch of an `endpoint`.
 
         `options` are `read_only` and `as_of`. This is mainly for zarrbase's own use.
         """
         token, seconds = endpoint.token or "", endpoint.retry_seconds
-        return cls(endpoint.url, path, token=token, retry_seconds=seconds, **options)
+        options = {"token": token, "retry_seconds": seconds, "branch": endpoint.branch, **options}
+        return cls(endpoint.url, path, **options)
 
     @property
     def endpoint(self) -> Endpoint:
@@ -81,7 +86,8 @@ class Store(registry.PipelineHost):
 
     def __repr__(self) -> str:
         past = "" if self.revision is None else f", as_of={self.revision}"
-        return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r}{past})"
+        branch = "" if self.endpoint.branch is None else f", branch={self.endpoint.branch!r}"
+        return f"zarrbase.Store({self.endpoint.url!r}, {self.path!r}{past}{branch})"
 
     def __str__(self) -> str:
         # zarr calls this whenever it makes an array, even from metadata that it already holds, so
@@ -270,7 +276,7 @@ class Store(registry.PipelineHost):
         return self.list_prefix("")
 
     def _identity(self) -> tuple[object, ...]:
-        return self.endpoint.url, self.path, self.endpoint.scope
+        return self.endpoint.url, self.path, self.endpoint.query
 
     def _key(self, key: str) -> str:
         """Turn a key relative to this Store into a checked key from the catalog's root."""

@@ -21,6 +21,12 @@ class Endpoint:
     retry_seconds: float = DEFAULT_RETRY_SECONDS
     # The query parameter that directs each request to a past version, or to a transaction.
     scope: tuple[tuple[str, str], ...] = ()
+    branch: str | None = None  # The id or the name of the branch that requests go to.
+
+    @property
+    def query(self) -> list[tuple[str, str]]:
+        """The parameters that every request carries."""
+        return [*self.scope, *([("branch", self.branch)] if self.branch is not None else [])]
 
     def within(self, name: Literal["as_of", "transaction"], value: object) -> Endpoint:
         """Return a copy whose requests go to a past version, or to a transaction."""

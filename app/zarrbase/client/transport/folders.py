@@ -1,13 +1,14 @@
-"""Requests that list, measure and delete the keys under a path, or resolve its version."""
+"""Requests that list, measure and delete a folder's keys, or resolve its version or branch."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import batched
 from typing import Any
 
 from zarrbase import limits
 from zarrbase.client.transport import http
 from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.client.transport.event_loops import run
 from zarrbase.formats import versions
 from zarrbase.formats.versions import Version
 
@@ -66,6 +67,20 @@ async def pin(endpoint: Endpoint, path: str, as_of: Version | None) -> int:
     """Return the revision that `as_of` selects for `path`, or by default the latest revision."""
     version = {} if as_of is None else {"as_of": versions.spell(as_of)}
     return int((await http.get(endpoint, "/revision", path=path, **version))["revision"])
+
+
+def on_branch(endpoint: Endpoint, path: str, branch: str | None) -> Endpoint:
+    """Return the endpoint of the branch that covers `path`, if one is named. This blocks.
+
+    It holds the branch's id, so it never comes to mean a later branch of the same name.
+    """
+    if branch is None:
+        return endpoint
+    if str(branch).isdigit():  # This is an id already.
+        return replace(endpoint, branch=str(branch))
+    name = versions.check_tag_name(branch, "branch")
+    found = run(http.get(endpoint, "/branch", path=path, name=name))
+    return replace(endpoint, branch=str(found["id"]))
 
 
 async def pages(

@@ -30,6 +30,7 @@ _FIRST_CONTACT_SECONDS = 1.0
 SILENT_SECONDS, _MAX_DOUBLINGS = 30.0, 4
 _HEALTH_SECONDS = 10.0
 _WORKING_SECONDS = dict.fromkeys(("/gc", "/check", "/purge"), 7 * 86400)
+_WORKING_SECONDS |= dict.fromkeys(("/merge", "/branches/update", "/revert"), 3600)
 _OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
 
@@ -247,7 +248,7 @@ async def _attempt[T](
         else:
             data = b"".join(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
-    query = urlencode([*request.query.items(), *endpoint.scope], errors="surrogatepass")
+    query = urlencode([*request.query.items(), *endpoint.query], errors="surrogatepass")
     url = _url(endpoint.url, f"{quote(request.path)}?{query}" if query else quote(request.path))
     async with _sessions.get().request(
         request.method,

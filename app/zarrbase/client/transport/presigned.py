@@ -52,7 +52,7 @@ async def download(endpoint: Endpoint, at: batch.Direct, size: int) -> npt.NDArr
 async def upload(endpoint: Endpoint, values: Sequence[Stream]) -> list[batch.Upload] | None:
     """Upload the values, and return what the server needs to publish them, or None on failure."""
     request = http.Request("POST", "/uploads", {"count": len(values)})
-    offered = await http.call(replace(endpoint, scope=()), request, http.Body.whole)
+    offered = await http.call(replace(endpoint, scope=(), branch=None), request, http.Body.whole)
     slots = msgspec.json.decode(offered, type=batch.Slots).slots
     sent = await asyncio.gather(*map(_upload, slots, values, strict=False))
     if sent and all(sent):

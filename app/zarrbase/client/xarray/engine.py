@@ -8,13 +8,17 @@ from xarray.backends import BackendEntrypoint
 
 
 class Engine(BackendEntrypoint):
-    """Opens a zarrbase Store, or a path on the default server, with typed attributes."""
+    """Opens a zarrbase Store, or a path on the default server, with typed attributes.
+
+    `as_of` selects a version, and `branch` a branch, as in `Catalog.store`.
+    """
 
     description = "Open a zarrbase Store with typed attributes"
     supports_groups = True
     open_dataset_parameters = (
         *("filename_or_obj", "group", "zarr_format", "drop_variables", "mask_and_scale"),
         *("decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta"),
+        *("as_of", "branch"),
     )
 
     def guess_can_open(self, filename_or_obj: object) -> bool:
@@ -37,13 +41,20 @@ def _open(
     group: str | None = None,
     zarr_format: int | None = None,
     use_zarr_fill_value_as_mask: bool | None = None,
+    as_of: Any = None,
+    branch: str | None = None,
     # Accepted for compatibility with xarray's zarr engine, and ignored.
     consolidated: bool | None = None,
     mode: str = "r",
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
-    from zarrbase.client.xarray.reader import open_groups
+    from zarrbase.client.xarray.reader import open_groups, store_for
 
     return open_groups(
-        source, group, zarr_format, recursive, use_zarr_fill_value_as_mask, **decoding
+        store_for(source, as_of, branch),
+        group,
+        zarr_format,
+        recursive,
+        use_zarr_fill_value_as_mask,
+        **decoding,
     )

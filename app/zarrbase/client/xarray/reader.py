@@ -10,9 +10,10 @@ from xarray.backends import StoreBackendEntrypoint, ZarrStore
 
 from zarrbase.client.catalog import connect
 from zarrbase.client.store.store import Store
-from zarrbase.errors import InvalidValueError
+from zarrbase.errors import InvalidError, InvalidValueError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents
+from zarrbase.formats.versions import Version
 
 type Typed = dict[str, dict[str, Any]]
 
@@ -45,8 +46,23 @@ class _TypedGroup(ZarrStore):
         }
 
 
+def store_for(source: object, as_of: Version | None, branch: str | None) -> Store:
+    """Return a Store for a version or a branch of a Store, or of a path on the default server."""
+    if isinstance(source, str):
+        return connect().store(source, as_of=as_of, branch=branch)
+    if not isinstance(source, Store):
+        raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
+    if as_of is branch is None:
+        return source
+    if source.endpoint.scope:
+        raise InvalidError(f"{source!r} has a version or a transaction, so it takes no other")
+    return Store.at(
+        source.endpoint, source.path, as_of=as_of, **({"branch": branch} if branch else {})
+    )
+
+
 def open_groups(
-    source: object,
+    store: Store,
     group: str | None,
     zarr_format: Any,
     recursive: bool,
@@ -54,9 +70,6 @@ def open_groups(
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     """Open the dataset at `group`, and those below it if `recursive`, by their relative paths."""
-    store = connect().store(source) if isinstance(source, str) else source
-    if not isinstance(store, Store):
-        raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
     root = zarr.open_group(store, path=group, mode="r", zarr_format=zarr_format)
     if as_mask is None:
         # By default xarray masks by the array's own fill value in v2, and only there.

@@ -34,10 +34,10 @@ def between(
         was_node, is_node = _kind(old), _kind(new)
         if old and new and was_node and old.identity == new.identity:
             before, after = ({"value": v.document.structure.get("shape")} for v in (old, new))
-            yield from [_change(path, "resized", None, before, after)] if before != after else []
+            yield from [change(path, "resized", None, before, after)] if before != after else []
         elif was_node or is_node:
             kind = "replaced" if was_node and is_node else "deleted" if was_node else "created"
-            yield _change(path, kind, None, None, None)
+            yield change(path, kind, None, None, None)
         if with_attributes and (new or path not in deleted):
             yield from _attributes(
                 path, *(v.document.attributes if v else _NONE for v in (old, new))
@@ -48,7 +48,7 @@ def _attributes(path: str, old: Attributes, new: Attributes) -> Iterator[dict[st
     for name in changed_names(old, new):
         before, after = _value(old, name), _value(new, name)
         kind = "changed" if before and after else "removed" if before else "added"
-        yield _change(path, kind, name, before, after)
+        yield change(path, kind, name, before, after)
 
 
 def _kind(version: DocumentVersion | None) -> str | None:
@@ -63,5 +63,5 @@ def _value(attributes: Attributes, name: str) -> dict[str, Any] | None:
     return shown if size <= limits.HISTORY_VALUE_BYTES else {"omitted": size}
 
 
-def _change(path: str, kind: str, attribute: str | None, old: Any, new: Any) -> dict[str, Any]:
+def change(path: str, kind: str, attribute: str | None, old: Any, new: Any) -> dict[str, Any]:
     return {"path": path, "kind": kind, "attribute": attribute, "old": old, "new": new}

@@ -22,6 +22,7 @@ class Edges:
         self._runs = [_runs_of(sizes) for sizes in dimensions]
         self._firsts = [[*accumulate((n for _, n in runs), initial=0)] for runs in self._runs]
         self._starts = [[*accumulate((s * n for s, n in runs), initial=0)] for runs in self._runs]
+        self.dimensions = len(self._runs)
         self.signature = _signature(self, tuple(firsts[-1] for firsts in self._firsts))
 
     @staticmethod
@@ -37,6 +38,8 @@ class Edges:
     def start(self, dimension: int, chunk: int) -> int:
         """Return the position at which a chunk begins."""
         firsts = self._firsts[dimension]
+        if len(firsts) == 1:
+            return 0  # The dimension has no chunks.
         run = bisect_right(firsts, chunk, hi=len(firsts) - 1) - 1
         return self._starts[dimension][run] + (chunk - firsts[run]) * self._runs[dimension][run][0]
 

@@ -28,13 +28,15 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     """Says which parts of a written document the writer changed, and what it saw there before.
 
     `attributes` maps the fingerprint of each changed name to that of its old value, or to None if
-    the attribute was absent. For a resize, `shape` is the old shape.
+    the attribute was absent. For a resize, `shape` is the old shape. Edits with the same `call` are
+    shown as one event in the history.
     """
 
     identity: Identity
     creates: bool = False
     attributes: dict[int, int | None] = {}
     shape: list[int] | None = None
+    call: Identity | None = None
 
 
 class MergeConflict(Exception):

@@ -47,6 +47,7 @@ class Token:
     The token allows what its `user` may do, but only under `path` and at most with `role`.
     `is_link` is true for a share link, whose secret is part of a URL. `name` says what it is for,
     and `revoke_token` takes either that or the `id`. `expires` is None if it never expires.
+    `tag` is set for a share link that shows a tag and not the present.
     """
 
     id: str
@@ -57,6 +58,7 @@ class Token:
     is_link: bool
     created: datetime
     expires: datetime | None
+    tag: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +72,43 @@ class Tag:
 
 
 @dataclass(frozen=True, slots=True)
+class Branch:
+    """A named line of work on the folder at `path`.
+
+    It shows the main line's revision `base`, with its own changes on top. `id` is the revision that
+    started it, and `time`, `author` and `message` describe that start.
+    """
+
+    path: str
+    name: str
+    id: int
+    base: int
+    time: datetime
+    author: str
+    message: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """One of the `conflicts` of a `ConflictError` from a merge or a revert.
+
+    `kind` says what both sides changed at `path`: an `"attribute"`, which `attribute` names; the
+    `"shape"`; the `"cells"` within `regions`, which are tuples of slices; the whole `"node"`; or a
+    `"key"` that is not a chunk. A `"dimension"` would differ in length between a dataset's
+    variables. `author` and `revision` name the change on the main line, or the later change, where
+    they are known. `message` says all this in a line.
+    """
+
+    path: str
+    kind: str
+    attribute: str | None
+    regions: list[Any] | None
+    author: str | None
+    revision: int | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class Purged:
     """What a purge erased, or would erase in a dry run.
 
@@ -97,11 +134,12 @@ class Hold:
     """Data under `path` that garbage collection cannot reclaim, because something still needs it.
 
     If `kind` is `"tag"`, the hold covers all of that folder's tags, and `name` gives one tag's name
-    and how many more there are. If it is `"transaction"`, `name` is the transaction's id.
-    `versions` and `bytes` count the old versions of keys and the uncommitted writes that are kept.
+    and how many more there are. If it is `"transaction"`, `name` is the transaction's id, and
+    if it is `"branch"`, the branch's name. `versions` and `bytes` count the old versions of keys
+    and the unpublished writes that are kept.
     """
 
-    kind: Literal["tag", "transaction"]
+    kind: Literal["tag", "transaction", "branch"]
     path: str
     name: str
     versions: int
@@ -118,7 +156,7 @@ class Collected:
     remaining values were moved. `freed_bytes` is the space that was reclaimed.
 
     `problems` has a message for each blob that should have been removed but was not. `holds` lists
-    what tags and open transactions keep from being reclaimed, the largest first.
+    what tags, branches and open transactions keep from being reclaimed, the largest first.
     """
 
     horizon: int
@@ -135,7 +173,7 @@ class Damage:
     """One version of a key that failed the integrity check. `message` says what is wrong.
 
     `revision` is the revision that wrote it. `state` is `"present"` for the key's current value,
-    `"past"` for one in the history, or `"uncommitted"` for one in a transaction.
+    `"past"` for one in the history, `"uncommitted"` for one in a transaction, or `"branch"`.
     """
 
     key: str

@@ -4,6 +4,7 @@ from zarrbase.server.api import (
     accounts,
     attributes,
     batches,
+    branches,
     folders,
     history,
     maintenance,
@@ -18,7 +19,17 @@ from zarrbase.server.api import (
 
 ROUTERS = [
     module.router
-    for module in (search, folders, transactions, history, moves, accounts, maintenance, status)
+    for module in (
+        search,
+        folders,
+        transactions,
+        branches,
+        history,
+        moves,
+        accounts,
+        maintenance,
+        status,
+    )
 ]
 # These serve a request for each chunk or attribute. See http/plain_routes.py.
 HOT_ROUTERS = [module.router for module in (batches, plain_zarr, attributes, metadata, share_links)]

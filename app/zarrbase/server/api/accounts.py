@@ -7,9 +7,9 @@ from fastapi import Request, Response
 from zarrbase.catalog.accounts import credentials, grants, principals, sessions
 from zarrbase.catalog.read.listings import Page
 from zarrbase.formats.wire.accounts import ROLES, Grant, Identity, Issued, Person, Role, Team, Token
-from zarrbase.server.api.parameters import Body, Folder
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller, bearer_of
+from zarrbase.server.http.parameters import Body, Folder
 from zarrbase.server.http.responses import ApiResponse
 
 router = routes.router("Accounts")
@@ -32,7 +32,8 @@ class NewGrant(Body):
 class NewToken(Body):
     """A token to make. By default it is the caller's, has all their rights and never expires.
 
-    `expires` is how long it lasts, such as `30d`. With `is_link` it is a read-only share link.
+    `expires` is how long it lasts, such as `30d`. With `is_link` it is a read-only share link,
+    and with a tag as `as_of` the link shows that version for good.
     """
 
     user: str | None = None
@@ -41,6 +42,7 @@ class NewToken(Body):
     role: Role = "admin"
     expires: str | None = None
     is_link: bool = False
+    as_of: str | None = None
 
 
 @router.get("/whoami", response_model=Identity)

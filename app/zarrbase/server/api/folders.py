@@ -11,9 +11,9 @@ from zarrbase.catalog.read.listings import Child, Key, Page, Usage
 from zarrbase.catalog.write import linked_files, writer
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
-from zarrbase.server.api.parameters import After, Body, Folder, Limit
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Reader, Writer
+from zarrbase.server.http.parameters import After, Body, Folder, Limit
 from zarrbase.server.http.responses import ApiResponse, Committed
 
 router = routes.router("Folders")

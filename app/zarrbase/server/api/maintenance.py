@@ -5,9 +5,9 @@ from fastapi import Response
 from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.catalog.maintenance import gc, integrity, purges
 from zarrbase.formats.wire.reports import Checked, Collected, Purged
-from zarrbase.server.api.parameters import Body
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller
+from zarrbase.server.http.parameters import Body
 from zarrbase.server.http.responses import ApiResponse
 
 router = routes.router("Maintenance")

@@ -7,9 +7,9 @@ from fastapi import Query, Response
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.versions import moves, restores, trash
 from zarrbase.formats.wire.reports import Deletion
-from zarrbase.server.api.parameters import After, Body, Folder, Limit, text_of
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller
+from zarrbase.server.http.parameters import After, Body, Folder, Limit, text_of
 from zarrbase.server.http.responses import ApiResponse, Committed
 
 router = routes.router("Moves")

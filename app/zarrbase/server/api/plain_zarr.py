@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from fastapi import Request, Response
@@ -16,14 +17,23 @@ from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.wire import ranges
 from zarrbase.formats.wire.batch import View
 from zarrbase.formats.wire.ranges import Precondition
-from zarrbase.server.http import bodies, context, cors, errors, plain_routes, routes, streams
+from zarrbase.server.http import (
+    bodies,
+    context,
+    cors,
+    errors,
+    plain_routes,
+    routes,
+    streams,
+    versioned_keys,
+)
 from zarrbase.server.http.context import Context
 
 router = routes.router("Plain Zarr", "/zarr")
 
 _OCTETS = "application/octet-stream"
 _BYTES = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
-# Stored bytes must never run as a page, and no shared cache may keep them.
+# Stored bytes must never run as a page, and by default no shared cache may keep them.
 _HEADERS = {
     "accept-ranges": "bytes",
     "cache-control": "private, no-cache",
@@ -53,7 +63,11 @@ _WRITE = plain_routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-
     openapi_extra=plain_routes.scoped(_headers("Range", "If-Range", "If-Match", "If-None-Match")),
 )
 async def get_value(request: Request, key: str) -> Response:
-    """Read a value. A metadata document is always strict JSON."""
+    """Read a value. A metadata document is always strict JSON.
+
+    A name `@as_of=VERSION` or `@branch=NAME` after a folder in the key selects that for the folder.
+    """
+    key = versioned_keys.split(request, key)
     reply = context.in_thread(context.read_as_caller, request, partial(send_value, request, key))
     return await (reply if context.bearer_of(request) else cors.for_any_page(reply))
 
@@ -75,7 +89,7 @@ async def put_value(request: Request, key: str) -> Response:
     """Store the body at a key. It is durable when the reply comes."""
     upload = ValueUpload(
         context.catalog_of(request),
-        key,
+        versioned_keys.split(request, key),
         bodies.announced_length(request),
         _write_precondition(request),
     )
@@ -87,7 +101,7 @@ async def put_value(request: Request, key: str) -> Response:
 @router.delete(f"/{routes.KEY}", status_code=204, openapi_extra=_WRITE)
 async def delete_value(request: Request, key: str) -> Response:
     """Delete one key, if it exists."""
-    key = keys.check_key(key)
+    key = keys.check_key(versioned_keys.split(request, key))
     change = Change(key, None, precondition=_write_precondition(request))
 
     def delete() -> None:
@@ -124,6 +138,8 @@ def send_value(request: Request, key: str, caller: Context) -> Response:
         raise NotFoundError(f"there is no value at {key!r}")
     etag, asked = _etag(value), request.headers
     headers = {**_HEADERS, "etag": etag}
+    if caller.rights.as_of is not None:
+        headers["cache-control"] = _immutable(caller.rights.expires)
     precondition = Precondition(asked.get("if-match"), asked.get("if-none-match"))
     if precondition.fails_match(etag):
         raise PreconditionError(f"{key} has the ETag {etag}, which If-Match does not list")
@@ -139,6 +155,12 @@ def send_value(request: Request, key: str, caller: Context) -> Response:
         except RangeError as error:
             return errors.response_for(error, {"content-range": f"bytes */{value.size}"})
     return _send(caller, value, spans, headers)
+
+
+def _immutable(expires: datetime | None) -> str:
+    """Let any cache keep a value of a share link to a tag, for a year or until the link expires."""
+    left = timedelta(days=365) if expires is None else expires - datetime.now(UTC)
+    return f"public, max-age={min(max(int(left.total_seconds()), 0), 365 * 86400)}, immutable"
 
 
 def _send(

@@ -9,9 +9,9 @@ from pydantic import Field
 from zarrbase import limits
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import aggregates, results
-from zarrbase.server.api.parameters import After, Body, Folder, Limit
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller
+from zarrbase.server.http.parameters import After, Body, Folder, Limit
 from zarrbase.server.http.responses import ApiResponse, page_of_json
 from zarrbase.values import media_types
 

@@ -1,13 +1,14 @@
 """Routes for read-only share links, for viewers and tools that cannot send a header."""
 
+from dataclasses import replace
+
 from fastapi import Request, Response
 
 from zarrbase.catalog.auth import authentication
-from zarrbase.catalog.write.revisions import Origin
+from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.server.api import plain_zarr
-from zarrbase.server.http import context, cors, plain_routes, routes
-from zarrbase.server.http.context import Context
+from zarrbase.server.http import context, cors, plain_routes, routes, versioned_keys
 
 router = routes.router("Share links", "/share")
 
@@ -19,13 +20,20 @@ _OPEN = plain_routes.scoped({"security": []})
 @router.get(_ROUTE, openapi_extra=_OPEN)
 async def get_shared_value(request: Request, secret: str, key: str) -> Response:
     """Read a value as `/zarr` does, with the key relative to the share link's folder."""
-    catalog = context.catalog_of(request)
+    catalog, key = context.catalog_of(request), versioned_keys.split(request, key)
 
     def work() -> Response:
         user = authentication.user_of_token(
             catalog.database, authentication.hash_of(secret), is_link=True
         )
-        caller = Context(catalog, Origin(user), request.query_params.get("as_of"))
+        caller = context.context_for(request, user, user.rights.within)
+        caller = replace(
+            caller, origin=replace(caller.origin, transaction=None)
+        )  # Guests have none.
+        if (tagged := user.rights.as_of) is not None:
+            if caller.as_of is not None:
+                raise InvalidError("this share link shows one tag, so it takes no other version")
+            caller = replace(caller, as_of=str(tagged))
         return plain_zarr.send_value(request, keys.prefix_of(user.rights.within) + key, caller)
 
     return await cors.for_any_page(context.in_thread(work))

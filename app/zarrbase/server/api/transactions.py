@@ -9,9 +9,9 @@ from zarrbase.catalog.versions import open_transactions, transactions
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import InvalidError
 from zarrbase.formats.wire.reports import OpenTransaction
-from zarrbase.server.api.parameters import Body, Folder
 from zarrbase.server.http import routes
-from zarrbase.server.http.context import Caller, Context
+from zarrbase.server.http.context import Caller, Context, OnBranch
+from zarrbase.server.http.parameters import Body, Folder
 from zarrbase.server.http.responses import ApiResponse, Committed
 
 router = routes.router("Transactions")
@@ -33,21 +33,21 @@ def list_transactions(caller: Caller, path: Folder = "") -> Response:
 
 
 @router.post("/transactions", response_model=transactions.NewTransaction)
-def begin_transaction(caller: Caller, body: Begin) -> Response:
+def begin_transaction(caller: OnBranch, body: Begin) -> Response:
     """Begin a transaction. Pass its id as `transaction` to read and write within it."""
     origin = caller.with_message(body.message)
     return ApiResponse(transactions.begin(caller.database, origin, body.path, body.resume))
 
 
 @router.post("/transactions/{transaction}/commit", response_model=Committed)
-def commit_transaction(caller: Caller, transaction: str) -> Response:
+def commit_transaction(caller: OnBranch, transaction: str) -> Response:
     """Publish all of a transaction's writes as one revision. It is safe to repeat."""
     revision = transactions.commit(caller.database, _within(caller, transaction))
     return ApiResponse(Committed(revision))
 
 
 @router.delete("/transactions/{transaction}", response_model=Committed)
-def abort_transaction(caller: Caller, transaction: str) -> Response:
+def abort_transaction(caller: OnBranch, transaction: str) -> Response:
     """Drop a transaction's writes. The response has a revision only if it had been committed."""
     return ApiResponse(Committed(transactions.abort(caller.database, _within(caller, transaction))))
 

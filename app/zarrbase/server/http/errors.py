@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from zarrbase import errors
 from zarrbase.errors import ZarrbaseError
+from zarrbase.formats.wire.reports import Conflict
 from zarrbase.server.http.telemetry import log, request_id
 
 _BY_STATUS = {
@@ -30,6 +31,7 @@ class Problem:
     field: str | None = None
     author: str | None = None
     chunk: str | None = None
+    conflicts: list[Conflict] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,11 +26,13 @@ def of(router: APIRouter) -> list[Route]:
 
 
 def scoped(extra: dict[str, Any] | None = None, *, reads: bool = True) -> dict[str, Any]:
-    """Return an `openapi_extra` that declares `transaction`, and for a read `as_of`."""
+    """Return an `openapi_extra` that declares `transaction`, `branch`, and for a read `as_of`."""
     texts = {"as_of": context.AS_OF} if reads else {}
     own = [
         {"name": name, "in": "query", "description": text, "schema": {"type": "string"}}
-        for name, text in (texts | {"transaction": context.TRANSACTION}).items()
+        for name, text in (
+            texts | {"transaction": context.TRANSACTION, "branch": context.BRANCH}
+        ).items()
     ]
     return {**(extra or {}), "parameters": [*(extra or {}).get("parameters", ()), *own]}
 

@@ -6,6 +6,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError, LimitError, ZarrbaseError
+from zarrbase.server.http.telemetry import ENDLESS
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -25,6 +26,11 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         self._head_bytes = 0
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        if ENDLESS in (self.scope or ()):  # The server would wait for it. Its client reconnects.
+            self.transport.close()
 
     def send_400_response(self, msg: str) -> None:
         try:

@@ -90,7 +90,7 @@ class StrictRoute(APIRoute):
                 raise InvalidKeyError(f"{request.scope['path']!r} is not UTF-8") from None
         taken = self._declared["query"]
         for name, value in request.query_params.items():
-            is_scope = name in ("as_of", "transaction")
+            is_scope = name in ("as_of", "transaction", "branch")
             # Outside the API, Zarr clients add parameters of their own to get past caches.
             is_unknown = name not in taken and (is_scope or self.path.startswith("/api/"))
             if is_unknown or (is_scope and not value.isprintable()):

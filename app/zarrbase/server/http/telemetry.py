@@ -20,6 +20,7 @@ from zarrbase.errors import ZarrbaseError
 log = logging.getLogger("zarrbase")
 request_id = ContextVar("zarrbase request", default="")
 USER = "zarrbase.user"  # Where a request leaves its caller's name.
+ENDLESS = "zarrbase.endless"  # Marks a request that lasts until its client or the server ends it.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # Where several workers keep their counts.
 
 _SLOW_SECONDS = 5
@@ -90,7 +91,8 @@ class Telemetry:
             pass  # The error handler has answered it and logged it.
         except Exception:
             log.exception("the request failed")
-        self._record(scope, status, time.perf_counter() - start, received, sent)
+        seconds = 0 if ENDLESS in scope else time.perf_counter() - start
+        self._record(scope, status, seconds, received, sent)
         return None
 
     def _record(self, scope: Scope, status: int, seconds: float, received: int, sent: int) -> None:

@@ -71,7 +71,7 @@ def _draft(form: Form) -> Draft:
 def _explained(
     visit: Visit, path: str, draft: Draft, error: _ChangedMeanwhile, is_removal: bool
 ) -> ConflictError:
-    events = page_items.parsed(history.list_events(visit.database, visit.rights, path, "", 50))
+    events = page_items.parsed(history.list_events(visit.database, visit.scope, path, "", 50))
     authors = (
         event["author"]
         for event in events

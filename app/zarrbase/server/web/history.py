@@ -71,7 +71,7 @@ def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> 
     if form["choice"] == "replace":
         seen = form.number("seen")
     else:
-        seen = scopes.pin(database, visit.rights, None, path) if asked.seen is None else asked.seen
+        seen = scopes.pin(database, visit.scope, path) if asked.seen is None else asked.seen
         if displaced := restores.restore(database, visit.origin, asked, dry_run=True).displaced:
             fields = {"revision": form["revision"], "seen": seen}
             return visit.page("restore", path=path, tab=view, displaced=displaced, fields=fields)
@@ -82,8 +82,8 @@ def _restore(visit: Visit, form: Form, view: str, asked: Restore, done: str) -> 
 def _history(visit: Visit, path: str, after: str = "", **context: Any) -> Response:
     asked = visit.database, visit.rights, (path := keys.clean_path(path))
     if visit.rights.can(WRITE, path):
-        context["seen"] = scopes.pin(visit.database, visit.rights, None, path)
-    found = history.list_events(*asked, after, _EVENTS)
+        context["seen"] = scopes.pin(visit.database, visit.scope, path)
+    found = history.list_events(visit.database, visit.scope, path, after, _EVENTS)
     context |= {"events": page_items.parsed(found), "tags": tags.list_tags(*asked, "", PAGE_ITEMS)}
     if "seen" in context:
         before = [event["before"] for event in context["events"]]

@@ -14,9 +14,9 @@ from zarrbase import limits
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, nodes, portable
+from zarrbase.formats.metadata.chunk_keys import Layout
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer import nczarr, type_files
-from zarrbase.transfer.chunk_keys import Layout
 from zarrbase.transfer.report import Report, UnsupportedError
 from zarrbase.transfer.sources.files import CLUTTER, Files
 from zarrbase.transfer.trees import Listing, Owners, Tree, Value, batches_of

@@ -11,10 +11,10 @@ from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.extensions.json_type import to_text
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
+from zarrbase.formats.metadata.chunk_keys import Layout
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.portable import FILL_VALUE
 from zarrbase.transfer import nczarr
-from zarrbase.transfer.chunk_keys import Layout
 from zarrbase.transfer.report import ArrayPlan, Report, UnsupportedError, brief
 from zarrbase.transfer.trees import Value
 from zarrbase.transfer.v2_to_v3 import arrays, v2codecs, v2types

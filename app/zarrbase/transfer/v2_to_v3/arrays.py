@@ -11,7 +11,7 @@ from zarr.storage import MemoryStore, StorePath
 
 from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
-from zarrbase.transfer.chunk_keys import Layout
+from zarrbase.formats.metadata.chunk_keys import Layout
 from zarrbase.transfer.report import brief
 from zarrbase.transfer.trees import Source, Value
 from zarrbase.transfer.v2_to_v3 import v2codecs, v2types

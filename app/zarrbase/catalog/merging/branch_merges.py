@@ -1,0 +1,83 @@
+"""Merges a branch into the main line, and brings the main line's changes into a branch."""
+
+from dataclasses import replace
+from typing import Literal
+
+from zarrbase.catalog.auth.access import WRITE
+from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.merging import publisher
+from zarrbase.catalog.merging.publisher import Merge
+from zarrbase.catalog.merging.sides import Side, Sides
+from zarrbase.catalog.read import retention, scopes, trees
+from zarrbase.catalog.read.branches import lock_key_of
+from zarrbase.catalog.read.scopes import Scope
+from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.versions import branches
+from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.revisions import Origin, Plan
+from zarrbase.formats import keys
+from zarrbase.formats.wire.cell_merges import CellMerger
+from zarrbase.formats.wire.reports import Branch
+
+type Prefer = Literal["branch", "main"]
+
+_SIDES: dict[Prefer | None, Side | None] = {"branch": "source", "main": "target", None: None}
+_ADVICE = 'Change either side, or pass prefer="branch" or "main" (--prefer) to choose between them.'
+
+
+def merge(
+    catalog: Catalog, origin: Origin, path: str, name: str, prefer: Prefer | None, cells: CellMerger
+) -> int:
+    """Publish a branch's changes as one revision of the main line, and return its number.
+
+    The branch then shows that revision. Raises ConflictError.
+    """
+    branch = _writable(catalog, origin, path, name)
+    wanted = Merge(
+        replace(Plan.of_folder("merge", branch.path, branch.base), branch_name=branch.name),
+        ("merge", branch.id, prefer),
+        lambda main: _sides(
+            branch, trees.of(main.connection, branch.id, main.revision), main.revision, prefer
+        ),
+        f"The merge of {branch.name!r}",
+        _ADVICE,
+        also_locked=[lock_key_of(branch.id)],
+        after=lambda draft: branches.rebase(draft, branch.id, branch.path, draft.revision),
+    )
+    return publisher.publish(catalog, origin, wanted, cells)
+
+
+def update(
+    catalog: Catalog, origin: Origin, path: str, name: str, prefer: Prefer | None, cells: CellMerger
+) -> int:
+    """Base a branch on the main line's present, keeping its changes. Raises ConflictError."""
+    branch = _writable(catalog, origin, path, name)
+    latest = scopes.pin(catalog.database, Scope(origin.author), branch.path)
+
+    def start_over(draft: Draft, sides: Sides) -> None:
+        retention.check_kept(draft.connection, sides.target.revision, branch.path)
+        branches.rebase(draft, branch.id, branch.path, sides.target.revision)
+
+    wanted = Merge(
+        replace(Plan.of_folder("update", branch.path, latest), branch=branch.id),
+        ("update", branch.id, prefer),
+        lambda own: _sides(branch, own, latest, prefer),
+        f"The update of {branch.name!r}",
+        _ADVICE,
+        before=start_over,
+    )
+    return publisher.publish(catalog, origin, wanted, cells)
+
+
+def _writable(catalog: Catalog, origin: Origin, path: str, name: str) -> Branch:
+    origin.author.rights.require(WRITE, path := keys.clean_path(path))
+    with catalog.database.read() as connection:
+        return branches.get(connection, path, name)
+
+
+def _sides(branch: Branch, source: Tree, main: int, prefer: Prefer | None) -> Sides:
+    """Build the sides that bring a branch's changes into the main line's revision `main`."""
+    # Another merge may have moved the base since this one began, even past `main`.
+    base = branches.get(connection := source.connection, branch.path, str(branch.id)).base
+    then, now = (trees.past(connection, revision) for revision in (base, max(base, main)))
+    return Sides(then, source, now, [branch.path], branch.path, _SIDES[prefer])

@@ -1,0 +1,1 @@
+"""The change feed over HTTP: server-sent events, and what wakes their streams."""

@@ -1,0 +1,1 @@
+"""Merges the cells of chunks, in worker processes."""
