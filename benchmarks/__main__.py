@@ -16,6 +16,7 @@ SUITES = [
     "attributes",
     "search",
     "history",
+    "branches",
     "transfer",
     "extensions",
     "sharing",

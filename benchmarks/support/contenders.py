@@ -134,6 +134,7 @@ class Icechunk(ThroughZarr):
     def prepare(self, name):
         """Making a repository is not timed."""
         self._repositories[name] = icechunk.Repository.create(self._storage(name))
+        return self._repositories[name]
 
     @contextmanager
     def open(self, name, writable):

@@ -137,7 +137,7 @@ def test_a_refused_write_leaves_its_connection_usable(catalog, origin, store_doc
 
 @pytest.mark.parametrize("database", ["postgres"])
 def test_a_transactions_keys_are_probed_even_if_the_plan_was_made_for_none(catalog):
-    compiled = catalog.database.compile(stored_keys._find(trees.PENDING))
+    compiled = catalog.database.compile(stored_keys.select(trees.MAIN.pending))
     given = compiled.constants | {"transaction": "t", "as_of": 0, "keys": '["a"]'}
     with catalog.database.read() as connection:
         plan = "\n".join(

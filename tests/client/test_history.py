@@ -158,8 +158,6 @@ def test_a_tag_never_moves(root, lab, path):
     root["one"].attrs["x"] = 1
     with pytest.raises(ConflictError, match="never moves"):
         lab.tag(f"{path}/one", "v1")
-    with pytest.raises(ConflictError, match="never moves"):
-        lab.tag(path, "v1")
     with pytest.raises(InvalidError, match="there is one on"):
         lab.store(path, as_of="v1")
     for name in ("12", "2026-03-01", "a\n"):

@@ -91,7 +91,7 @@ RULES = {
     "DELETE /tags": Rule(WRITE, "/tags?path=$&name=~"),
     "GET /diff": Rule(READ, "/diff?path=$&old=1"),
     "GET /watch": Rule(READ, "/watch?path=$&wait=0"),
-    "POST /revert": Rule(WRITE, "", {"path": "$/a", "before": 1, "revision": 2}),
+    "POST /revert": Rule(WRITE, "", {"path": "$/b", "before": 0, "revision": 3}),
     "GET /branches": Rule(READ, "/branches?path=$"),
     "GET /branch": Rule(READ, "/branch?path=$&name=shared"),
     "POST /branches": Rule(WRITE, "", {"path": "$", "name": "~"}),
@@ -168,6 +168,7 @@ def is_kept(rule, rank, reply, refusal):
 
 def test_every_route_keeps_its_rule(own_server, own_lab):
     zarr.create_array(own_lab.store("xrd/a"), data=np.arange(3), attributes={"n": 0})
+    own_lab.store("xrd/b").store_bytes("k", b"")
     own_lab.branch("xrd", "shared")
     roles = {"reader": "read", "writer": "write", "owner": "admin"}
     labs = {name: new_user(own_lab, {"xrd": role, "xrd2": "read"}) for name, role in roles.items()}

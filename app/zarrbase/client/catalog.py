@@ -145,20 +145,24 @@ class Catalog(Accounts, Branches):
         sort: str = "",
         attrs: Iterable[str] | None = None,
         limit: int | None = None,
+        branch: str | None = None,
     ) -> Results:
         """Find the arrays and groups at or below `under` that match `query`.
 
         A query looks like `"sample.element = 'Ni' and T < 4.2"`, and the empty one matches every
         node; docs/search.md has the language. `sort` is a field, with `-` in front for descending
         order; the default is the path. `attrs` names the attributes to return; the default is all.
-        `limit` is the most nodes that iterating yields.
+        `limit` is the most nodes that iterating yields. To search a `branch`, give its folder, or
+        one inside it, as `under`.
 
         Returns a `Results`, which makes no request until it is used. A bad query raises
         `QueryError` at that point.
         """
         names = None if attrs is None else [attrs] if isinstance(attrs, str) else list(attrs)
         matching = {"query": query, "under": keys.clean_path(under)}
-        return Results(self.endpoint, matching, {"sort": sort, "attributes": names}, limit)
+        return Results(
+            self._on(under, branch), matching, {"sort": sort, "attributes": names}, limit
+        )
 
     def fields(self, under: str = "") -> dict[str, list[str]]:
         """Return the searchable fields of the nodes at or below `under`.
@@ -168,24 +172,25 @@ class Catalog(Accounts, Branches):
         found = each_blocking(folders.pages(self.endpoint, "/search/fields", under=under))
         return {field["name"]: field["types"] for field in found}
 
-    def ls(self, path: str = "") -> Iterator[Node]:
+    def ls(self, path: str = "", *, branch: str | None = None) -> Iterator[Node]:
         """Iterate over the arrays, groups and plain folders directly in `path`.
 
         Each is a `Node` whose attributes have not been fetched.
         """
-        return map(Node, each_blocking(folders.pages(self.endpoint, "/nodes", path=path)))
+        return map(Node, each_blocking(folders.pages(self._on(path, branch), "/nodes", path=path)))
 
-    def node(self, path: str, *, attrs: bool = True) -> Node:
+    def node(self, path: str, *, attrs: bool = True, branch: str | None = None) -> Node:
         """Return the array, group or plain folder at `path`, as a `Node`.
 
         `attrs=False` skips fetching its attributes. Raises `NotFoundError` if nothing is there.
         """
         query = {} if attrs else {"attributes": "false"}
+        query |= {} if branch is None else {"branch": branch}
         return Node(self._ask("GET", f"/node/{keys.clean_path(path)}", **query)["node"])
 
-    def usage(self, path: str = "") -> folders.Usage:
+    def usage(self, path: str = "", *, branch: str | None = None) -> folders.Usage:
         """Return the `Usage` of `path`: its number of keys, their size, and its history's size."""
-        return run(folders.usages(self.endpoint, [keys.clean_path(path)]))[0]
+        return run(folders.usages(self._on(path, branch), [keys.clean_path(path)]))[0]
 
     def extensions(self) -> Table:
         """Return the table of which data types go with which codecs, as `store_meta` checks it.

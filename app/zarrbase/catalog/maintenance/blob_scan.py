@@ -41,6 +41,12 @@ class Value:
         return Part(self.refs[0].key, self.location, range(self.location.size))
 
 
+def value_tables(snapshot: sa.Connection) -> list[sa.Table]:
+    """Return the tables that hold values. A backup by an earlier release lacks the newer ones."""
+    found = sa.inspect(snapshot).get_table_names()
+    return [table for table in schema.VALUE_TABLES if table.name in found]
+
+
 def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -> Iterator[Value]:
     def rows(number: int, table: sa.Table) -> sa.Select[*tuple[object, ...]]:
         extra = (
@@ -53,10 +59,11 @@ def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -
         chosen = sa.select(*table.c[*_PLACE, "key", "revision"], *own, home)
         return chosen.where(schema.is_own_blob(table), where(table))
 
-    found = trees.union(rows(*numbered) for numbered in enumerate(schema.VALUE_TABLES))
+    tables = value_tables(snapshot)
+    found = trees.union(rows(*numbered) for numbered in enumerate(tables))
     ordered = snapshot.execute(sa.select(found).order_by(*found.c[_PLACE]))
     for place, same in groupby(ordered, lambda row: row[:4]):
-        refs = [RowRef(schema.VALUE_TABLES[row[-1]], *row[4:-1]) for row in same]
+        refs = [RowRef(tables[row[-1]], *row[4:-1]) for row in same]
         yield Value(Location(*place), refs)
 
 

@@ -37,7 +37,7 @@ def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checke
 
 
 def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
-    for table in schema.VALUE_TABLES:
+    for table in blob_scan.value_tables(snapshot):
         rows = sa.select(*table.c["key", "revision", "size", "checksum", "text", "types"])
         documents = rows.where(table.c.text.is_not(None)).execution_options(yield_per=20)
         for key, revision, size, checksum, text, types in snapshot.execute(documents):

@@ -19,7 +19,7 @@ from zarrbase.formats.metadata.merges import MergeConflict
 _MOST_VERSIONS, _MOST_BYTES = 2000, 64 << 20
 _VERSION = ("replaced_by", "revision", "identity", "text")
 
-_AUTHOR = (
+AUTHOR = (
     sa.select(users.c.name, revisions.c.time)
     .join_from(revisions, users, users.c.id == revisions.c.author_id)
     .where(revisions.c.id == sa.bindparam("revision"))
@@ -79,7 +79,7 @@ def by(
 
 def author_of(connection: Connection, revision: int | None) -> tuple[str | None, str]:
     """Return a revision's author, and a phrase for error messages that says when it was made."""
-    for name, time in connection.rows(_AUTHOR, revision=revision):
+    for name, time in connection.rows(AUTHOR, revision=revision):
         return name, f" at {time_of(time).isoformat(timespec='seconds')} (revision {revision})"
     return None, ""
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import READ, Rights
-from zarrbase.catalog.db.database import Among, Connection, Database, as_list
+from zarrbase.catalog.db.database import Among, Connection, Database, Row, as_list
 from zarrbase.catalog.db.schema import node_summaries
-from zarrbase.catalog.read import listings, stored_keys
+from zarrbase.catalog.read import listings, scopes, stored_keys, trees
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.search import branch_index
 from zarrbase.catalog.search.pagination import Finder, Order
 from zarrbase.catalog.write.search_index import NO_ATTRIBUTES
 from zarrbase.errors import NoNodeError, QueryError
@@ -46,17 +47,20 @@ def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
     roots = rights.roots(keys.clean_path(asked.under))
     with database.search() as connection:
         ranks = Finder(connection, query, roots, order, position).find(asked.limit + 1)
-        shown = _describe(connection, [path for _, path in ranks[: asked.limit]], asked.attributes)
+        shown = _describe(
+            Tree(connection), [path for _, path in ranks[: asked.limit]], asked.attributes
+        )
     after = order.cursor(ranks[len(shown) - 1]) if len(ranks) > len(shown) else None
     return Page([item for item in shown if item], after)
 
 
-def describe(database: Database, rights: Rights, path: str, attributes: list[str] | None) -> str:
+def describe(database: Database, scope: Scope, path: str, attributes: list[str] | None) -> str:
     """Return the JSON for one node, or for a plain folder. Raises NoNodeError."""
-    roots = rights.roots(path := keys.clean_path(path))
+    roots = scope.user.rights.roots(path := keys.clean_path(path))
     with database.read() as connection:
-        [node] = _describe(connection, [path], attributes) if roots == [path] else [None]
-        if not node and path and all(listings.is_empty(Tree(connection), root) for root in roots):
+        tree = trees.of(connection, scopes.branch_of(connection, scope, path))
+        [node] = _describe(tree, [path], attributes) if roots == [path] else [None]
+        if not node and path and all(listings.is_empty(tree, root) for root in roots):
             raise NoNodeError(f"there is no array, group or folder at {path!r}")
     return node or _folder(path)
 
@@ -69,18 +73,22 @@ def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: i
     rights = scope.user.rights
     shown = paths if rights.can(READ, parent) else [p for p in paths if rights.can(READ, p)]
     with database.read() as connection:
-        found = {row[0]: row[2] for row in connection.rows(_SUMMARIES, paths=as_list(shown))}
-    return Page(
-        [_item(p, found[p], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths], page.next
-    )
+        found = _summaries(trees.of(connection, scopes.branch_of(connection, scope, parent)), shown)
+    items = [_item(p, found[p][1], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths]
+    return Page(items, page.next)
 
 
-def _describe(
-    connection: Connection, paths: Sequence[str], attributes: list[str] | None
-) -> list[str | None]:
+def _summaries(tree: Tree, paths: Sequence[str]) -> dict[str, Row]:
+    """Return the attributes' key, the summary and the attributes of each path that is a node."""
+    if tree.branch is not None:
+        return {row[0]: row[2:] for row, _ in branch_index.rows_of(tree, paths)}
+    rows = tree.connection.rows(_SUMMARIES, paths=as_list(paths)) if paths else []
+    return {row[0]: row[1:] for row in rows}
+
+
+def _describe(tree: Tree, paths: Sequence[str], attributes: list[str] | None) -> list[str | None]:
     """Return the JSON for each path, or None if it is not a node. Stops when the page is full."""
-    rows = connection.rows(_SUMMARIES, paths=as_list(paths)) if paths else []
-    found = {row[0]: row[1:] for row in rows}
+    found, connection = _summaries(tree, paths), tree.connection
     names = None if attributes is None else _names(attributes)
     items: list[str | None] = []
     length = 0

@@ -249,13 +249,13 @@ class Reader:
         return not run.edits or all(self._is_added(run, key) for key in samples)
 
     def _is_added(self, run: Run, key: str) -> bool:
-        """Whether the chunk at `key` has cells that the run created or appended."""
+        """Whether the chunk at `key` has cells that the run appended, or xarray created."""
         wanted = [keys.join(p, name) for p in keys.ancestors_of(key) for name in _ARRAY_NAMES]
         for revision, tally in reversed(run.edits):
             edits = self._loaded(revision, tally)
             for name in (name for name in wanted if name in edits):
                 old, new = edits[name]
-                if new and new.document.kind == "array" and _adds(old, new, key):
+                if new and new.document.kind == "array" and _adds(revision, old, new, key):
                     return True
         return False
 
@@ -283,9 +283,10 @@ def _merged(runs: list[Run], belongs: Callable[[Run, Run], bool]) -> list[Run]:
     return merged
 
 
-def _adds(old: DocumentVersion | None, new: DocumentVersion, key: str) -> bool:
+def _adds(revision: Revision, old: DocumentVersion | None, new: DocumentVersion, key: str) -> bool:
     if old is None or old.identity != new.identity:
-        return True
+        # xarray goes on to fill its arrays. Any other creation has the node's identity as its call.
+        return revision.call not in (None, new.identity)
     before, after = (Grid.of(v.document, keys.parent_of(v.document.key)) for v in (old, new))
     if not (before and after and (cells := after.cells_of(key))):
         return False

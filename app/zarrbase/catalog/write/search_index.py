@@ -93,7 +93,7 @@ def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
     """Index nodes that were created, changed or deleted. The write must hold their lock keys."""
     connection = draft.connection
     for some in batched(edits, SLICE, strict=False):
-        stamp, work = _stamp(draft), _Work()
+        stamp, work = _stamp(draft.author, draft.time), _Work()
         for edit in some:
             _plan(work, edit, stamp)
         _drop(draft, work.gone)
@@ -101,6 +101,17 @@ def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
             connection.run(_DROP_OWNED, paths=as_list(work.kept), owned=as_list(work.owned))
         connection.database.insert_texts(connection, node_summaries, work.node_summaries)
         connection.database.insert_texts(connection, index_rows, work.index_rows)
+
+
+def rows_of(path: str, node: NodeDocuments, made: tuple[str, str] | None) -> tuple[Row, list[Row]]:
+    """Return a node's summary, with all its attributes, and its index rows.
+
+    `made` is the author and the time of its last edit, if they are still on record.
+    """
+    stamp: _Part = _stamp(*made) if made else ('"modified":null,"author":null', [])
+    _plan(work := _Work(), NodeChange(path, None, node), stamp)
+    [summary] = work.node_summaries
+    return (*summary[:-1], _copy(node.attrs_doc, limits.METADATA_BYTES)), work.index_rows
 
 
 def drop_folder(draft: Draft, path: str) -> None:
@@ -171,15 +182,15 @@ def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list
     return jsontext.for_sql(jsontext.dumps(parts))[1:-1], found, len(structure) + len(dims)
 
 
-def _stamp(draft: Draft) -> _Part:
-    modified, author = terms.instant_text(terms.of_text(draft.time)[0]), draft.author
+def _stamp(author: str, time: str) -> _Part:
+    modified = terms.instant_text(terms.of_text(time)[0])
     found = index_rows_of("@modified", modified) + index_rows_of("@author", author, words=False)
     return jsontext.dumps({"modified": modified, "author": author})[1:-1], found
 
 
-def _copy(source: Document | None) -> str | None:
+def _copy(source: Document | None, most: int = _SUMMARY_BYTES) -> str | None:
     if source is None:
         return NO_ATTRIBUTES
-    if len(source.text) > _SUMMARY_BYTES:
+    if len(source.text) > most:
         return None
     return f'"attributes":{jsontext.strict(source.attributes_text)},"types":{source.types_text}'

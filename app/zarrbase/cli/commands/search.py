@@ -38,13 +38,15 @@ def search(
     ] = None,
     format: Annotated[Format, Option()] = Format.table,
     count: Annotated[bool, Option("--count", help="Print only how many match.")] = False,
+    branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
     """Find arrays and groups by their attributes and structure."""
     wanted = attr or []
     is_cut = format is Format.table and limit is None
-    results = options.connect(url, under).search(
+    results = options.connect(url, "" if branch else under).search(
         query,
+        branch=branch,
         under=under,
         sort=sort,
         attrs=attr if format is Format.jsonl else wanted,

@@ -153,14 +153,15 @@ class Handles:
 
     async def _create(self, channel: Channel, path: str, puts: Puts, intent: SaveIntent) -> None:
         """Create a node. Any caller may, since an existing node that differs is a conflict."""
-        edit = Edit(merges.new_identity(), creates=True, call=intent.xarray_call)
+        identity = merges.new_identity()
+        edit = Edit(identity, creates=True, call=intent.xarray_call or identity)
         joined = await channel.write([put.but(edit=edit) for put in puts.values()])
         base = Base(path, joined.get(path, edit.identity), _texts(puts))
         if intent.handle is not None and not intent.is_edit:
             handle_state.begin(intent.handle, base)
             pipeline = getattr(intent.handle, "codec_pipeline", None)
             if intent.call and isinstance(pipeline, ChunkPipeline):
-                pipeline.created_by(intent.call, path)
+                pipeline.created_by(intent.call, path, identity)
         elif puts.keys() != {keys.ZATTRS}:
             self.cache.add(base)
             handle_hooks.watch_callers(self.adopt)

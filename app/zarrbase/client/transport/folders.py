@@ -19,7 +19,7 @@ class Usage:
 
     `keys` is the number of keys that it has now, and `bytes` is the sum of their sizes.
     `history_bytes` is the size of the replaced and deleted versions that are still kept. It is None
-    for the public and for share links.
+    for the public, for share links and on a branch.
     """
 
     keys: int

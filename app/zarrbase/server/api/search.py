@@ -9,8 +9,9 @@ from pydantic import Field
 from zarrbase import limits
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import aggregates, results
+from zarrbase.catalog.search.branch_index import searchable
 from zarrbase.server.http import routes
-from zarrbase.server.http.context import Caller
+from zarrbase.server.http.context import OnBranch
 from zarrbase.server.http.parameters import After, Body, Folder, Limit
 from zarrbase.server.http.responses import ApiResponse, page_of_json
 from zarrbase.values import media_types
@@ -49,41 +50,45 @@ class Facets(Matching):
 
 
 @router.post("/search", response_model=Page[_Node])
-def search(caller: Caller, body: Search = Search()) -> Response:
+def search(caller: OnBranch, body: Search = Search()) -> Response:
     """Find nodes, a page at a time."""
     wanted = results.Search(**dict(body))
-    return page_of_json(results.search(caller.database, caller.rights, wanted))
+    with searchable(caller.database, caller.scope, body.under) as database:
+        return page_of_json(results.search(database, caller.rights, wanted))
 
 
 @router.post("/search/count", response_model=dict[Literal["count"], int])
-def count(caller: Caller, body: Matching = Matching()) -> Response:
+def count(caller: OnBranch, body: Matching = Matching()) -> Response:
     """Count the nodes that match."""
-    found = aggregates.count(caller.database, caller.rights, body.query, body.under)
+    with searchable(caller.database, caller.scope, body.under) as database:
+        found = aggregates.count(database, caller.rights, body.query, body.under)
     return ApiResponse({"count": found})
 
 
 @router.post("/search/facets", response_model=dict[Literal["facets"], dict[str, aggregates.Facet]])
-def facets(caller: Caller, body: Facets = Facets()) -> Response:
+def facets(caller: OnBranch, body: Facets = Facets()) -> Response:
     """Give each field's commonest values among the matches, and its least and greatest."""
-    found = aggregates.facets(
-        caller.database, caller.rights, body.query, body.under, body.fields, body.limit
-    )
+    with searchable(caller.database, caller.scope, body.under) as database:
+        found = aggregates.facets(
+            database, caller.rights, body.query, body.under, body.fields, body.limit
+        )
     message = {"facets": {name: asdict(facet) for name, facet in found.items()}}
     return ApiResponse(media_types.dumps(message, media_types.JSON))  # It holds users' values.
 
 
 @router.get("/search/fields", response_model=Page[aggregates.FieldInUse])
 def list_fields(
-    caller: Caller, under: Folder = "", after: After = "", limit: Limit = 1000
+    caller: OnBranch, under: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the fields in use, with the types of their values."""
-    found = aggregates.fields_in_use(caller.database, caller.rights, under, after, limit)
+    with searchable(caller.database, caller.scope, under) as database:
+        found = aggregates.fields_in_use(database, caller.rights, under, after, limit)
     return ApiResponse(found)
 
 
 @router.get("/nodes", response_model=Page[_Node])
 def list_nodes(
-    caller: Caller, path: Folder = "", after: After = "", limit: Limit = 1000
+    caller: OnBranch, path: Folder = "", after: After = "", limit: Limit = 1000
 ) -> Response:
     """List the arrays, groups and other folders directly in a folder, without attributes."""
     return page_of_json(results.list_nodes(caller.database, caller.scope, path, after, limit))
@@ -91,10 +96,10 @@ def list_nodes(
 
 @router.get(f"/node/{routes.PATH}", response_model=dict[Literal["node"], _Node])
 def get_node(
-    caller: Caller,
+    caller: OnBranch,
     path: str,
     attributes: Annotated[bool, Query(description="False leaves them out.")] = True,
 ) -> Response:
     """Describe one array, group or folder."""
-    node = results.describe(caller.database, caller.rights, path, None if attributes else [])
+    node = results.describe(caller.database, caller.scope, path, None if attributes else [])
     return ApiResponse(f'{{"node":{node}}}'.encode())

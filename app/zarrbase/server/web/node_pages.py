@@ -85,7 +85,7 @@ def node_page(
     **context: Any,
 ) -> Response:
     path = keys.clean_path(path)
-    node = json.loads(results.describe(visit.database, visit.rights, path, []))
+    node = json.loads(results.describe(visit.database, visit.scope, path, []))
     attributes = Attributes({})
     if node["kind"] != "folder":
         attributes = metadata.load_attributes(visit.database, visit.scope, metadata.NodeRef(path))

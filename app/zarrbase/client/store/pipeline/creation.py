@@ -13,14 +13,16 @@ from zarrbase.client.store import write_order
 from zarrbase.client.store.pipeline import selection_batches
 from zarrbase.client.store.pipeline.writer import Piece
 from zarrbase.errors import InvalidError
-from zarrbase.formats.metadata import merges
 
 
 class Creation:
-    """The batched writes of one new array. `call` is the task of the zarr function creating it."""
+    """The batched writes of one new array. `call` is the task of the zarr function creating it.
 
-    def __init__(self, call: asyncio.Task[Any]) -> None:
-        self.call, self.number = call, merges.new_identity()
+    The array's document was written with `number` too, so the history shows one event.
+    """
+
+    def __init__(self, call: asyncio.Task[Any], number: int) -> None:
+        self.call, self.number = call, number
         self._batch: list[Piece] | None = None
         self._weight = 0
         self._storing: set[asyncio.Future[None]] = set()

@@ -90,8 +90,8 @@ class Pipeline(ChunkPipeline):
     def resized(self, document: dict[str, Any]) -> None:
         self._grid.resize(document["shape"], document.get("chunk_grid"))
 
-    def created_by(self, call: asyncio.Task[Any], path: str) -> None:
-        self._creation = Creation(call)
+    def created_by(self, call: asyncio.Task[Any], path: str, number: int) -> None:
+        self._creation = Creation(call, number)
         write_order.of(self._host.channel.endpoint.url).add_creation(path, self._creation.ended)
 
     async def _assign(self, creation: Creation | None, pieces: Sequence[Piece]) -> None:

@@ -40,7 +40,7 @@ class ChunkPipeline(CodecPipeline):
         """Note that the handle has resized its array to the shape and grid in `document`."""
 
     @abstractmethod
-    def created_by(self, call: asyncio.Task[Any], path: str) -> None:
+    def created_by(self, call: asyncio.Task[Any], path: str, number: int) -> None:
         """Note that `call` is creating the array, and awaits every write here until it ends."""
 
 
