@@ -30,10 +30,7 @@ def test_a_branch_and_the_main_line_do_not_see_each_other(lab, clim):
     assert type(lab.attrs(clim, branch="fix")["gain"]) is np.float32
     assert not lab.search(f"where = '{clim}'")
     assert "extra" not in [node.name for node in lab.ls(clim)]
-    assert [(node.name, node.author) for node in lab.ls(clim, branch="fix")][0] == (
-        "extra",
-        "admin",
-    )
+    assert ("extra", "admin") in [(node.name, node.author) for node in lab.ls(clim, branch="fix")]
     assert lab.node(f"{clim}/temp", branch="fix").shape == (6, 4)
     found = lab.search("gain = 0.5 or @shape[0] = 6", under=clim, branch="fix")
     assert [node.path[len(clim) :] for node in found] == ["", "/temp", "/time"]

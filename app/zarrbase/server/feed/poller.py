@@ -18,7 +18,7 @@ from zarrbase.catalog.versions import feed
 from zarrbase.errors import ZarrbaseError
 from zarrbase.server.http.context import in_thread
 
-_POLL_SECONDS = 0.025
+_POLL_SECONDS = 0.04
 _MOST_MISSING = 1000  # A recovery skips far more numbers, which will never be used.
 _READS_AT_ONCE = 4
 

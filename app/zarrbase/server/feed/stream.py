@@ -1,6 +1,8 @@
 """Sends one watcher its changes, as server-sent events."""
 
 import asyncio
+import math
+import random
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures.process import BrokenProcessPool
@@ -45,19 +47,21 @@ async def _events(
     request: Request, path: str, batch: feed.Batch, wait: float | None
 ) -> AsyncIterator[bytes]:
     poller: Poller = request.app.state.poller
-    deadline = None if wait is None else time.monotonic() + wait
+    deadline = time.monotonic() + (math.inf if wait is None else wait)
+    # Watchers that connect together, as after a restart, should not have their heartbeats together.
+    pause = random.uniform(0, limits.FEED_HEARTBEAT_SECONDS)
     with poller.watching(path) as changed:
         changed.set()  # Something may have changed since the first read.
         while True:
             yield events.encode(batch.changes, batch.cursor)
-            left = (
-                limits.FEED_HEARTBEAT_SECONDS if deadline is None else deadline - time.monotonic()
-            )
-            if deadline is not None and (batch.changes or (left <= 0 and not batch.has_more)):
+            left = deadline - time.monotonic()
+            if wait is not None and (batch.changes or (left <= 0 and not batch.has_more)):
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, limits.FEED_HEARTBEAT_SECONDS)):
-                    await (asyncio.sleep(0) if batch.has_more else changed.wait())
+            try:
+                async with asyncio.timeout(0 if batch.has_more else min(left, pause)):
+                    await changed.wait()
+            except TimeoutError:
+                pause = limits.FEED_HEARTBEAT_SECONDS
             changed.clear()
             try:
                 if await request.is_disconnected():
