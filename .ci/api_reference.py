@@ -21,18 +21,20 @@ RESULTS = {
     "client.search": "Results Page Facet",
     "client.events": "Event Change Chunks",
     "client.catalog": "Restored",
+    "client.watch": "Watch",
     "client.transaction.context": "Transaction",
     "client.transport.folders": "Usage",
     "extensions.json_values": "JsonValues",
     "transfer.report": "Report Note ArrayPlan",
-    "formats.wire.reports": "Tag Deletion Displaced OpenTransaction Purged Collected Hold Checked "
-    "Damage",
+    "formats.wire.reports": "Tag Branch Conflict Deletion Displaced OpenTransaction Purged "
+    "Collected Hold Checked Damage",
     "formats.wire.accounts": "Identity Person Team Grant Token",
 }
 INTERNAL = {
     *("Store.at", "Store.codec_pipeline", "Event.of", "QueryError.at", "ZarrbaseError.to_json"),
     *("ZarrbaseError.from_json", "Report.note", "Report.leave_out", "Report.whole"),
-    *("Catalog.history_json", "Store.endpoint"),
+    *("Catalog.history_json", "Store.endpoint", "Change.of", "Watch.from_now", "Watch.next_json"),
+    "Branches.diff_json",
 }
 
 

@@ -20,6 +20,7 @@ from zarrbase.blobs.storage import Span
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.maintenance import expiry, gc
 from zarrbase.catalog.read import key_values, scopes
+from zarrbase.catalog.versions import feed
 from zarrbase.catalog.write import writer as writing
 from zarrbase.catalog.write.changes import Change
 from zarrbase.catalog.write.uploads import ValueUpload
@@ -357,9 +358,11 @@ def test_a_revision_is_not_pinned_while_a_lower_one_may_still_land(catalog, orig
         began.wait(30)
         later = upload(catalog, "other/k", b"").publish(origin).revision
         waiting = pool.submit(scopes.pin, catalog.database, origin.scope, "slow")
+        watching = pool.submit(feed.read, catalog.database, origin.scope, "", "0")
         assert scopes.pin(catalog.database, origin.scope, "other") == later
         time.sleep(0.2)
         assert upload(catalog, "slow/beside", b"").publish(origin).revision > later
         assert not waiting.done()
+        assert not watching.done()
         release.set()
         assert slow.result() < waiting.result()

@@ -1,8 +1,9 @@
 """Any mix of changes leaves every retained revision as a model of plain dicts says."""
 
 import json
+import math
 import secrets
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -39,6 +40,24 @@ def outside(state, folder):
     return {key: value for key, value in state.items() if not key.startswith(f"{folder}/")}
 
 
+def changed(old, new):
+    return {key for key in old | new if old.get(key) != new.get(key)}
+
+
+def merged(base, source, target):
+    """Return the three-way merge of whole values, and the keys that it cannot decide."""
+    incoming = changed(base, source)
+    kept = {key: value for key, value in target.items() if key not in incoming}
+    both = incoming & changed(base, target) & changed(source, target)
+    return kept | {key: source[key] for key in incoming & source.keys()}, both
+
+
+def may_conflict(incoming, concurrent):
+    """Whether both sides wrote a key, or one wrote a group and the other something in it."""
+    pairs = [(a, b) for a in incoming for b in concurrent]
+    return any(b.startswith(a.removesuffix("zarr.json")) for p in pairs for a, b in (p, p[::-1]))
+
+
 def read(store):
     found = collect_aiterator(store.list())
     values = sync(store.get_partial_values(None, [(key, None) for key in found]))
@@ -59,12 +78,14 @@ class Catalog(RuleBasedStateMachine):
         self.horizon, self.open = 0, None
         # By others, since the open transaction began. A restore may rewrite a key as it is.
         self.touched, self.maybe_touched = set(), set()
+        # The branch's state by revision, and each of its bases with the revision that ended it.
+        self.side, self.side_past, self.bases = None, {}, {}
+        self.rewritten = {}  # The keys that each revision may have given a new row.
 
     def record(self, state):
-        self.touched |= {
-            *(k for k in self.now | state if self.now.get(k) != state.get(k)),
-        }
-        self.now, revision = state, self.lab.revision()
+        self.touched |= changed(self.now, state)
+        revision = self.lab.revision()
+        self.rewritten[revision], self.now = changed(self.now, state), state
         self.past[revision], self.times[revision] = state, datetime.now(UTC)
 
     def at(self, folder):
@@ -195,11 +216,88 @@ class Catalog(RuleBasedStateMachine):
                 under(rivals, c) for c in self.cleared
             )
             return
-        assert not any(under(self.now, c).keys() & self.touched for c in self.cleared)
+        assert not any(
+            under(self.now, c).keys() & changed(self.began, self.now) for c in self.cleared
+        )
         both = self.staged & self.now.keys() & self.view.keys()
         assert all(self.now[key] == self.began.get(key) for key in both)
         kept = {key: value for key, value in self.now.items() if key not in self.staged}
         self.record(kept | {key: self.view[key] for key in self.staged & self.view.keys()})
+
+    @precondition(lambda self: self.now)
+    @rule(writes=WRITES, cleared=st.none() | FOLDERS, is_atomic=st.booleans())
+    def write_on_the_branch(self, writes, cleared, is_atomic):
+        if self.side is None:
+            self.rebase(self.lab.branch(self.top, "side").base, self.now)
+            self.side = self.lab.store(self.top, branch="side")
+        state = self.side_past[max(self.side_past)]
+        with (
+            self.lab.transaction(self.top, branch="side")
+            if is_atomic
+            else nullcontext(self.side) as store
+        ):
+            if cleared:
+                sync(store.delete_dir(cleared))
+                state = outside(state, cleared)
+            for key, action in writes:
+                state = self.apply(store, state, key, action)
+        self.side_past[self.lab.revision()] = state
+
+    def rebase(self, base, state):
+        revision = self.lab.revision()
+        self.bases = {b: min(until, revision) for b, until in self.bases.items()} | {base: math.inf}
+        self.side_past[revision] = state
+
+    @precondition(lambda self: self.side)
+    @rule(verb=st.sampled_from(["merge", "merge", "update_branch"]))
+    def merge(self, verb):
+        base, latest = max(self.bases), self.lab.revision()
+        then, side = self.state_at(base), self.side_past[max(self.side_past)]
+        expected, both = merged(then, side, self.now)
+        try:
+            getattr(self.lab, verb)(self.top, "side")
+        except ConflictError:
+            assert may_conflict(changed(then, side), self.written_after(base))
+            getattr(self.lab, verb)(self.top, "side", prefer="branch")
+            found = read(self.side)  # A group that conflicts comes whole from the branch.
+            assert all(found.get(key) == side.get(key) for key in changed(expected, found))
+            expected = found
+        else:
+            assert not both
+        if verb == "merge":
+            self.maybe_touched |= expected.keys()
+            self.record(expected)
+        self.rebase(self.lab.revision() if verb == "merge" else latest, expected)
+
+    @precondition(lambda self: self.side)
+    @rule()
+    def delete_the_branch(self):
+        self.every_revision_reads_as_it_was()
+        self.lab.delete_branch(self.top, "side")
+        self.side, self.side_past, self.bases = None, {}, {}
+
+    @precondition(lambda self: self.past)
+    @rule(back=st.integers(0, 4))
+    def revert(self, back):
+        for event in self.lab.history(self.top)[back:][:1]:
+            done, before = self.state_at(event.revision), self.state_at(event.before)
+            if event.action == "move" or event.before < self.horizon or done == before:
+                return
+            expected, both = merged(done, before, self.now)
+            try:
+                self.lab.revert(event)
+            except ConflictError:
+                assert may_conflict(changed(done, before), self.written_after(event.revision))
+            else:
+                assert not both
+                self.maybe_touched |= expected.keys()
+                self.record(expected)
+
+    def state_at(self, revision):
+        return self.past.get(max((n for n in self.past if n <= revision), default=None), {})
+
+    def written_after(self, revision):
+        return {key for n, own in self.rewritten.items() if n > revision for key in own}
 
     @precondition(lambda self: self.past)
     @rule(share=st.sampled_from([0, 0.5, 1]), dry_run=st.sampled_from([False, False, True]))
@@ -223,12 +321,14 @@ class Catalog(RuleBasedStateMachine):
             f"{tagged}/" for (tagged, _), (number, _) in self.tags.items() if number == revision
         ]
         is_base = self.open is not None and revision == self.base
+        is_base |= self.bases.get(revision, 0) > self.horizon
         return revision >= self.horizon or is_base or f"{folder}/".startswith(tuple(pins))
 
     @invariant()
     def the_present_and_the_transaction_read_as_they_are(self):
         assert read(self.store) == self.now
         assert self.open is None or read(self.inside) == self.view
+        assert self.side is None or read(self.side) == self.side_past[max(self.side_past)]
         found = {f"{n.path}/zarr.json": n.attrs for n in self.lab.search("n > 0", under=self.top)}
         assert found == {
             self.at(k): v["attributes"] for k, v in self.now.items() if isinstance(v, dict)
@@ -241,6 +341,9 @@ class Catalog(RuleBasedStateMachine):
             else:
                 with pytest.raises(ExpiredError):
                     self.lab.store(self.top, as_of=revision)
+        for revision, state in self.side_past.items():
+            if revision >= self.horizon:
+                assert read(self.lab.store(self.top, branch="side", as_of=revision)) == state
         for (folder, name), (_, state) in self.tags.items():
             found = read(self.lab.store(self.at(folder), as_of=name))
             assert {f"{folder}/{key}": value for key, value in found.items()} == state
@@ -262,6 +365,6 @@ def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, data
         run_state_machine_as_test(
             lambda: Catalog(lab),
             settings=settings(
-                max_examples=examples(count), stateful_step_count=40, phases=["generate"]
+                max_examples=examples(count), stateful_step_count=50, phases=["generate"]
             ),
         )

@@ -1,9 +1,10 @@
 """Two servers, one of them with two workers, on one Postgres and one bucket."""
 
+import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from itertools import cycle, islice
 
 import httpx
 import numpy as np
@@ -13,6 +14,7 @@ import zarr
 import zarrbase
 from tests.conftest import http_client, new_user
 from tests.support.programs import Zarrbase, clean_environment, wait_for
+from tests.support.proxy import Proxy
 from tests.support.visitor import Visitor
 
 
@@ -169,3 +171,47 @@ def test_dask_workers_in_processes_write_and_read_one_dataset(
         timeout=240,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_feed_that_is_cut_at_random_equals_the_history_of_eight_writers(
+    servers, labs, path, size
+):
+    chance, count, start = random.Random(0), size(15, 300), labs[0].revision()
+
+    def write(number):
+        lab, own = labs[number % 2], f"{path}/w{number}"
+        zarr.create_group(lab.store(own))
+        for step in range(count):
+            # A long write takes its number early, and commits after later ones.
+            names = range(40 if step % 5 == number % 5 else 1)
+            lab.attrs(own).update({f"n{name}": step for name in names})
+
+    def watch():
+        found, after, ends = [], start, 0
+        for proxy in cycle(proxies):  # Each turn is a new process that has only the saved cursor.
+            feed = zarrbase.connect(proxy.url, servers[0].token).watch(path, after=after)
+            for change in islice(feed, chance.randint(1, 60)):
+                found.append(
+                    (change.revision, change.path, change.kind, change.attribute, change.new)
+                )
+                after, ends = change.cursor, ends + (change.path == f"{path}/end")
+                if ends:
+                    return found
+        return None
+
+    with (
+        Proxy(servers[0].port) as one,
+        Proxy(servers[1].port) as two,
+        ThreadPoolExecutor(9) as pool,
+    ):
+        proxies, cuts = (one, two), []
+        one.mischief = two.mischief = lambda: chance.random() < 0.15 and not cuts.append(1)
+        watching = pool.submit(watch)
+        list(pool.map(write, range(8)))
+        zarr.create_group(labs[1].store(f"{path}/end"))
+        seen = watching.result(120)
+    events = reversed(labs[0].history(path))
+    assert cuts
+    assert seen == [
+        (e.revision, c.path, c.kind, c.attribute, c.new) for e in events for c in e.changes
+    ]

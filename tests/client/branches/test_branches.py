@@ -12,8 +12,11 @@ from zarr.core.sync import collect_aiterator
 
 import zarrbase
 from tests.client.branches.conftest import append, days, opened
-from tests.conftest import new_user
+from tests.conftest import new_user, settings_of
+from tests.support.programs import Zarrbase
 from zarrbase import AccessError, ConflictError, ExpiredError, InvalidError, NotFoundError
+from zarrbase.catalog.maintenance import backups
+from zarrbase.catalog.settings import Settings
 
 pytestmark = pytest.mark.databases("sqlite", "postgres")
 
@@ -197,3 +200,19 @@ def test_a_purge_reaches_branches(own_server, own_lab):
     assert collect_aiterator(lab.store("d", branch="above").list()) == ("kept/k",)
     files = (own_server.folder / "data").rglob("*")
     assert not any(b"the secret" in file.read_bytes() for file in files if file.is_file())
+
+
+def test_a_branch_outlasts_a_backup_and_merges_after_the_recovery(own_server, own_lab, tmp_path):
+    array = zarr.create_array(own_lab.store("a"), data=np.arange(4), chunks=(2,))
+    own_lab.branch("a", "fix")
+    zarr.open_array(own_lab.store("a", branch="fix"))[:2] = 9
+    array[2:] = -1
+    own_lab.gc(retention=0)
+    with settings_of(own_server).existing() as catalog:
+        backups.back_up(catalog, tmp_path / "backup", 10)
+    backups.recover(tmp_path / "backup", Settings(tmp_path / "new/data"))
+    with Zarrbase(tmp_path / "new", token=own_server.token) as server:
+        lab = zarrbase.connect(server.url, server.token)
+        assert zarr.open_array(lab.store("a", branch="fix"))[:].tolist() == [9, 9, 2, 3]
+        lab.merge("a", "fix")
+        assert zarr.open_array(lab.store("a"))[:].tolist() == [9, 9, -1, -1]
