@@ -257,3 +257,18 @@ def test_a_private_tag_stays_private_once_the_history_has_expired(own_lab, wait)
     wait(31 * 24 * 60), lab.gc()
     with pytest.raises(AccessError):
         zarrbase.connect(lab.url, "").store("study", as_of=revision).load_bytes("ids/k")
+
+
+def test_the_feed_reports_every_cell_of_thinned_appends_and_a_branch_keeps_its_base(own_lab, wait):
+    array = zarr.create_array(own_lab.store("log"), shape=(0,), chunks=(4,), dtype="i4")
+    feed, written = own_lab.watch("log", timeout=0), np.zeros(14, bool)
+    for value in range(1, 15):
+        array.append([value])
+        if value == 6:
+            own_lab.branch("log", "six")
+    wait(46)
+    assert own_lab.gc().versions
+    for region in (region for change in feed for region in change.regions or ()):
+        written[region] = True
+    assert written.all()
+    assert zarr.open_array(own_lab.store("log", branch="six"))[:].tolist() == [1, 2, 3, 4, 5, 6]

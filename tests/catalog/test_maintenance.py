@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pytest
@@ -358,11 +359,13 @@ def test_a_revision_is_not_pinned_while_a_lower_one_may_still_land(catalog, orig
         began.wait(30)
         later = upload(catalog, "other/k", b"").publish(origin).revision
         waiting = pool.submit(scopes.pin, catalog.database, origin.scope, "slow")
-        watching = pool.submit(feed.read, catalog.database, origin.scope, "", "0")
+        read_feed = partial(feed.read, catalog.database, origin.scope, "", "0")
+        assert isinstance(unsettled := read_feed(), feed.Unsettled)
         assert scopes.pin(catalog.database, origin.scope, "other") == later
         time.sleep(0.2)
         assert upload(catalog, "slow/beside", b"").publish(origin).revision > later
         assert not waiting.done()
-        assert not watching.done()
+        assert read_feed(unsettled) == unsettled
         release.set()
         assert slow.result() < waiting.result()
+        assert read_feed(unsettled).cursor == str(later)

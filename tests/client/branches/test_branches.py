@@ -145,6 +145,8 @@ def test_a_branch_follows_the_grants_of_its_folder_but_guests_see_none(lab, clim
     assert side[0, 0] == 5
     assert [change.path for change in reader.diff(clim, branch="fix")] == [f"{clim}/temp"]
     assert reader.branches(clim)[0].message is None
+    assert reader.history(clim, branch="fix")[-1].message is None
+    assert reader.diff(clim, made.base, branch="fix") == reader.diff(clim, branch="fix")
     for call in (
         lambda: side.attrs.update(n=1),
         lambda: writer.store(clim, branch="fix").load_bytes("x/c/0"),
@@ -216,3 +218,22 @@ def test_a_branch_outlasts_a_backup_and_merges_after_the_recovery(own_server, ow
         assert zarr.open_array(lab.store("a", branch="fix"))[:].tolist() == [9, 9, 2, 3]
         lab.merge("a", "fix")
         assert zarr.open_array(lab.store("a"))[:].tolist() == [9, 9, -1, -1]
+
+
+def test_a_purge_spares_a_branchs_work_on_later_data_and_lists_its_copies(lab, path):
+    def write(value, branch=None):
+        zarr.open_array(lab.store(f"{path}/a", branch=branch))[0] = value
+
+    zarr.create_array(lab.store(f"{path}/a"), data=np.arange(2))
+    for name in ("later", "revived"):
+        lab.branch(path, name)
+    write(5, "revived")
+    lab.move(f"{path}/a", f"{path}/bad")
+    lab.update_branch(path, "revived", prefer="branch")
+    zarr.create_array(lab.store(f"{path}/a"), data=np.arange(3))
+    lab.update_branch(path, "later")
+    write(7, "later")
+    feed = lab.watch(path, branch="later", timeout=0)
+    assert lab.purge(f"{path}/bad").copies == [f"{path}/a/@branch=revived"]
+    assert zarr.open_array(lab.store(f"{path}/a", branch="later"))[:].tolist() == [7, 1, 2]
+    assert [change.kind for change in feed] == ["purged"]

@@ -131,3 +131,20 @@ def test_an_overwritten_dataset_is_not_mixed_into_the_new_one(lab, clim):
     lab.revert(created)
     lab.revert(deleted)
     assert opened(lab.store(clim)).equals(days(0, 6))
+
+
+def test_a_revert_leaves_the_groups_above_its_path_alone(lab, path):
+    for month in ("jan", "feb"):
+        days(0).to_zarr(lab.store(path), group=f"2026/{month}", mode="a")
+    theirs = new_user(lab, {f"{path}/2026/jan": "write"})
+    theirs.revert_revisions(path, 0, lab.revision())
+    assert [node.name for node in lab.ls(f"{path}/2026")] == ["feb"]
+    assert opened(lab.store(f"{path}/2026/feb")).equals(days(0))
+
+
+def test_a_conflict_names_no_hidden_variable(lab, clim):
+    append(lab.store(clim), 6)
+    theirs = new_user(lab, {f"{clim}/temp": "write"})
+    with pytest.raises(ConflictError) as raised:
+        theirs.revert(theirs.history(clim)[0])
+    assert [conflict.path for conflict in raised.value.conflicts] == [f"{clim}/temp"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import zarrbase
@@ -158,6 +158,35 @@ def test_a_new_variable_is_not_left_shorter_than_the_appended_ones(lab, clim):
     assert np.isnan(opened(lab.store(clim)).rain[:, 0]).values.tolist() == [False] * 6 + [True]
 
 
+def test_prefer_never_pads_a_dataset_that_one_side_cut_short(lab, clim):
+    side, _ = sides(lab, clim)
+    side["temp"].resize((4, 4))
+    side["time"].resize((4,))
+    days(0, 6).rename(temp="rain").to_zarr(lab.store(clim), mode="a")
+    with pytest.raises(ConflictError, match="Resize those variables"):
+        lab.merge(clim, "fix", prefer="branch")
+
+
+def test_a_merge_puts_nothing_under_a_group_that_is_gone(lab, clim):
+    sides(lab, f"{clim}/temp")[0][0] = -1
+    lab.delete(clim, recursive=True)
+    with pytest.raises(ConflictError, match=f"the group {clim} above it"):
+        lab.merge(f"{clim}/temp", "fix", prefer="branch")
+    lab.restore(clim)
+    lab.merge(f"{clim}/temp", "fix")
+    assert opened(lab.store(clim)).temp[0, 0] == -1
+
+
+def test_large_documents_merge_and_reach_the_feed(lab, path):
+    zarr.create_array(lab.store(path), data=np.arange(2), attributes={"text": "x" * (3 << 20)})
+    for n, array in enumerate(sides(lab, path)):
+        array[n], array.attrs[f"n{n}"] = -1, n
+    feed = lab.watch(path, timeout=0)
+    lab.merge(path, "fix")
+    assert (array[:].tolist(), lab.attrs(path)["n0"]) == ([-1, -1], 0)
+    assert [change.kind for change in feed] == ["added", "written"]
+
+
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 @pytest.mark.parametrize(
     ("values", "options"),
@@ -194,14 +223,18 @@ def test_a_chunk_that_the_server_cannot_decode_conflicts_whole(lab, path):
     assert store.load_bytes("1") == store.load_bytes("notes.txt") == b"side"
 
 
-ENDS = st.lists(st.integers(0, 7), min_size=2, max_size=2).map(lambda ends: slice(*sorted(ends)))
+ENDS = st.builds(
+    lambda start, length: slice(start, start + length), st.integers(0, 5), st.integers(1, 4)
+)
 WRITES = st.lists(st.tuples(st.tuples(ENDS, ENDS), st.integers(0, 2)), max_size=2)
-SHAPES = st.none() | st.tuples(st.integers(1, 7), st.integers(4, 6))
+SHAPES = st.sampled_from([None, None, None, (1, 5), (2, 4), (3, 5), (4, 4), (4, 6), (6, 5), (7, 6)])
 
 
 @pytest.mark.parametrize("layout", [{"chunks": (3, 2)}, {"chunks": (1, 2), "shards": (3, 4)}])
 @settings(max_examples=examples(60))
 @given(st.tuples(SHAPES, WRITES), st.tuples(SHAPES, WRITES), st.sampled_from(["branch", "main"]))
+@example((None, [(np.s_[4:5, :], 2)]), ((2, 5), []), "branch")
+@example(((2, 5), []), (None, [(np.s_[2:3, :], 2)]), "main")
 def test_a_merge_gives_what_numpy_gives(lab, layout, mine, theirs, prefer):
     def padded(values):
         return np.pad(values, [(0, 7 - n) for n in values.shape])

@@ -323,6 +323,10 @@ class Database(ABC):
         """
 
     @abstractmethod
+    def writers(self, connection: Connection, path: str) -> set[str]:
+        """Return ids for the writes in progress under `path` that may commit behind later ones."""
+
+    @abstractmethod
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
         """Wait for the writes in progress under `path` to end, without blocking new ones.
 

@@ -174,13 +174,11 @@ class Postgres(Database):
         ]
         connection.run(_put_rows(table), rows=msgspec.json.encode(embedded).decode())
 
+    def writers(self, connection: Connection, path: str) -> set[str]:
+        return _writers_under(path, connection.rows(_WRITERS))
+
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
-        ours, held = _locks([path]), connection.rows(_WRITERS)
-        awaited = {
-            writer
-            for writer, lock, is_exclusive in held
-            if lock in ours and (is_exclusive or ours[lock])
-        }
+        awaited = _writers_under(path, held := connection.rows(_WRITERS))
         is_everyone, pause = awaited == {row[0] for row in held}, 0.001
         while awaited:
             time.sleep(pause := min(pause * 1.5, 0.1))
@@ -297,6 +295,16 @@ def _locks(lock_keys: Collection[str]) -> dict[int, bool]:
     if len(exclusive) > _MOST_LOCK_KEYS or len(paths := _lineages(exclusive)) > _MOST_LOCKS:
         paths = _lineages(exclusive := {keys.common_folder(exclusive)})
     return {digest(path.encode()): path in exclusive for path in paths}
+
+
+def _writers_under(path: str, held: list[Row]) -> set[str]:
+    """Return the holders of those locks that a write to all of `path` would wait for."""
+    ours = _locks([path])
+    return {
+        writer
+        for writer, lock, is_exclusive in held
+        if lock in ours and (is_exclusive or ours[lock])
+    }
 
 
 def _lineages(lock_keys: set[str]) -> set[str]:

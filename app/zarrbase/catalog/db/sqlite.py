@@ -141,6 +141,9 @@ class SQLite(Database):
         sql, names = _put_rows(table)
         connection.driver.executemany(sql, (tuple(map(row.get, names)) for row in rows))
 
+    def writers(self, connection: Connection, path: str) -> set[str]:
+        return set()
+
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
         return True  # Writes are serial, so one in progress is later than every committed revision.
 

@@ -89,7 +89,11 @@ IS_EXPIRED = {
 _RETENTION = sa.select(catalog.c.retention)
 _SET_RETENTION = catalog.update().values(retention=sa.bindparam("seconds", type_=sa.BigInteger))
 _END_IDLE = transactions.update().where(~IS_ALIVE).values(ended=sa.true())
-_ADVANCE = catalog.update().values(retention_cutoff=_CUTOFF)
+# A base's row says that its revision is readable, so it goes before any of that revision's rows.
+_ADVANCE = (
+    catalog.update().values(retention_cutoff=_CUTOFF),
+    branch_bases.delete().where(_IS_OLD_BASE),
+)
 _ended = sa.select(transactions.c.id).where(transactions.c.ended)
 _DROP_ENDED = [
     note_dead_ranges(schema.staged_entries, schema.staged_entries.c.transaction_id.in_(_ended)),
@@ -112,7 +116,6 @@ _unused = sa.except_(
     sa.select(schema.entries.c.revision).where(schema.IS_DOCUMENT),
 )
 _DROP_RECORDS = [
-    branch_bases.delete().where(_IS_OLD_BASE),
     schema.deletions.delete().where(schema.deletions.c.revision <= _CUTOFF),
     schema.thinnings.delete().where(schema.thinnings.c.until <= _CUTOFF),
     # Moves are kept for ever, since a purge follows them however old they are.
@@ -163,7 +166,8 @@ def expire(database: Database, seconds: int | None) -> tuple[int, int]:
     with alone(database) as connection:
         connection.run(_END_IDLE, **known)
         cutoff = next_cutoff(connection, seconds)
-        connection.run(_ADVANCE, new_cutoff=cutoff)
+        for statement in _ADVANCE:
+            connection.run(statement, new_cutoff=cutoff, **known)
     drop_ended_transactions(database)
     count = sum(_drop_expired(database, table, new_cutoff=cutoff, **known) for table in IS_EXPIRED)
     with database.write([LOCK_KEY]) as connection:

@@ -2,14 +2,21 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from zarrbase.catalog.db.database import Connection, bounds_of
-from zarrbase.catalog.db.schema import ALWAYS, entries, past_entries, revisions
+from zarrbase.catalog.db.schema import (
+    ALWAYS,
+    branch_entries,
+    branches,
+    entries,
+    past_entries,
+    revisions,
+)
 from zarrbase.catalog.maintenance import occupancy
 from zarrbase.catalog.read import listings, trees
 from zarrbase.catalog.read.trees import Source, Sources
@@ -63,6 +70,11 @@ def _the_same(sources: Sources) -> sa.ClauseElement:
 
 
 _SURVIVORS = sa.select(entries.c.key).where(_is_the_same(entries)).order_by(entries.c.key)
+_ON_BRANCHES = sa.select(*branch_entries.c["key", "branch"], branches.c.name).where(
+    branches.c.id == branch_entries.c.branch,
+    branch_entries.c.replaced_by == ALWAYS,
+    _is_the_same(branch_entries),
+)
 
 
 def residences_of(connection: Connection, path: str) -> list[Residence]:
@@ -118,14 +130,22 @@ def tags_of(connection: Connection, path: str, period: Residence) -> tuple[list[
     return ours, others
 
 
-def survivors(connection: Connection, path: str) -> list[str]:
+def survivors(connection: Connection, path: str, erased: Collection[tuple[str, int]]) -> list[str]:
     """Return the topmost other folders that now have the nodes or bytes of `path`.
 
-    They got them by a copy or a move.
+    They got them by a copy, a move or a merge. A folder on a branch is given as in a URL, such as
+    `clim/@branch=fix`. The keys on branches that are `erased` do not count.
     """
-    found = {keys.parent_of(key) for (key,) in connection.run(_SURVIVORS, **_own(path))}
-    outside = {folder for folder in found if not keys.is_within(folder, path)}
-    return sorted(f for f in outside if outside.isdisjoint(keys.ancestors_of(f)))[:_MOST_SURVIVORS]
+    found = {"": {keys.parent_of(key) for (key,) in connection.run(_SURVIVORS, **_own(path))}}
+    for key, branch, name in connection.rows(_ON_BRANCHES, **_own(path)):
+        if (key, branch) not in erased:
+            found.setdefault(f"@branch={name}", set()).add(keys.parent_of(key))
+    return sorted(
+        keys.join(folder, line)
+        for line, folders in found.items()
+        for folder in folders
+        if not keys.is_within(folder, path) and folders.isdisjoint(keys.ancestors_of(folder))
+    )[:_MOST_SURVIVORS]
 
 
 def _own(path: str) -> dict[str, str]:

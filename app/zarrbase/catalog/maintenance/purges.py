@@ -49,12 +49,16 @@ def _is_within(path: sa.Column[str]) -> trees.Condition:
 
 
 _IS_SPARED = Spread(tags.c.path + "\n" + tags.c.name, sa.bindparam("spared"))
-# The branches that show the data at this path.
-_BRANCHES = sa.select(branch_bases.c.branch).where(
-    branch_bases.c.revision >= _SINCE, branch_bases.c.revision < _UNTIL
-)
+_base, _own = branch_bases.c, branch_entries.c
+_SHOWS_THE_DATA = (_base.revision >= _SINCE) & (_base.revision < _UNTIL)
 _BRANCHES_WITHIN = sa.select(schema.branches.c.id).where(
-    _is_within(schema.branches.c.path), schema.branches.c.id.in_(_BRANCHES)
+    _is_within(schema.branches.c.path),
+    schema.branches.c.id.in_(sa.select(_base.branch).where(_SHOWS_THE_DATA, _base.until == ALWAYS)),
+)
+# A branch's row belongs to the data that its base had at that path when the row was written.
+_written = sa.case((_own.inherited, _own.replaced_by), else_=_own.revision)
+_IS_OF_THE_DATA = ((_SINCE == 0) & (_UNTIL == ALWAYS)) | sa.exists().where(
+    _base.branch == _own.branch, _base.since <= _written, _base.until > _written, _SHOWS_THE_DATA
 )
 _ROWS = {
     entries: _is_within(entries.c.key) & (_UNTIL == ALWAYS),
@@ -63,7 +67,7 @@ _ROWS = {
         _during(past_entries.c.replaced_by),
         ~expiry.is_pinned(tags, _IS_SPARED),
     ),
-    branch_entries: _is_within(branch_entries.c.key) & branch_entries.c.branch.in_(_BRANCHES),
+    branch_entries: _is_within(_own.key) & _IS_OF_THE_DATA,
 }
 _SIZES = [sa.select(sa.func.count(), sa.func.sum(t.c.size)).where(c) for t, c in _ROWS.items()]
 _BLANK = dict.fromkeys(("message", "action", "path", "source", "branch_name")) | {
@@ -90,6 +94,9 @@ _ERASE = [
     .values(_BLANK),
     log.update().where(log.c.id == _UNTIL).values(message=None),
 ]
+_ON_BRANCHES = sa.select(_own.key, _own.branch).where(
+    _ROWS[branch_entries], _own.replaced_by == ALWAYS
+)
 _TAGS = sa.select(*tags.c["path", "name", "revision"])
 _NOTE_ERASURE = schema.erasures.insert().values(path=_FOLDER, since=_SINCE, until=_UNTIL)
 _STAGED = sa.select(staged_entries.c.transaction_id).where(_is_within(staged_entries.c.key))
@@ -177,9 +184,9 @@ def _survey(connection: Connection, path: str) -> tuple[Purged, list[_Site]]:
         raise NoNodeError(f"there is nothing at {path!r}, now or in the history")
     kept_by = list(dict.fromkeys(tag for site in sites for tag in site.kept_by))
     former = sorted({period.path for period in periods if not keys.is_within(period.path, path)})
-    return Purged(
-        None, versions, size, kept_by, former, path_history.survivors(connection, path)
-    ), sites
+    erased = {(k, b) for site in sites for k, b in connection.rows(_ON_BRANCHES, **site.parameters)}
+    copies = path_history.survivors(connection, path, erased)
+    return Purged(None, versions, size, kept_by, former, copies), sites
 
 
 def _erase(draft: Draft, path: str, sites: list[_Site], with_tags: bool) -> None:

@@ -1,12 +1,12 @@
 """Merges the shape and the chunks of an array that both sides have."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from zarrbase.blobs.packer import Location
-from zarrbase.catalog.merging.cells import Cells
-from zarrbase.catalog.merging.sides import Finding, Side, Sides
+from zarrbase.catalog.merging.cells import CellMerges
+from zarrbase.catalog.merging.findings import Finding
+from zarrbase.catalog.merging.sides import Rows, Side, Sides, Three
 from zarrbase.catalog.read.changed_keys import is_same
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.formats import keys
@@ -15,157 +15,157 @@ from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.regions import Grid, Region, clipped
 from zarrbase.formats.wire.cell_merges import CellJob
 
-type Rows = tuple[Stored | None, Stored | None, Stored | None]  # In the base, source and target.
-
 
 @dataclass(slots=True)
-class Values:
-    """How the keys that are not documents are merged.
+class Decisions:
+    """What a merge does with the keys of one array, or with those outside any array.
 
     The `taken` keys get the source's rows, and the `merged` keys get new bytes or none. An array
-    has the shape of the side `keeper`.
+    gets its shape from the side `shaper`.
     """
 
-    keeper: Side = "target"
+    shaper: Side = "target"
     taken: dict[str, Stored | None] = field(default_factory=dict)
     merged: dict[str, Location | None] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     def take(self, key: str, rows: Rows, side: Side) -> None:
-        if side == "source" and not is_same(rows[1], rows[2]):
-            self.taken[key] = rows[1]
+        if side == "source" and not is_same(rows.source, rows.target):
+            self.taken[key] = rows.source
 
     def merge_whole(self, key: str, rows: Rows, prefer: Side | None) -> None:
         """Merge a value that has no parts."""
-        base, source, target = rows
-        if is_same(base, target) or prefer == "source":
-            self.take(key, rows, "target" if is_same(base, source) else "source")
-        elif not (is_same(base, source) or is_same(source, target)):
-            self.findings.append(
-                Finding(key, "key", key, revision=target.revision if target else None)
-            )
-
-
-def rows_of(
-    sides: Sides, wanted: Collection[str], present: Mapping[str, Stored]
-) -> dict[str, Rows]:
-    """Return the rows of changed keys. `present` has the target's rows for the incoming ones."""
-    found: dict[str, Rows] = {}
-    for key in wanted:
-        if key in sides.incoming:
-            found[key] = (*sides.incoming[key], present.get(key))
+        if is_same(rows.source, rows.base) or is_same(rows.source, rows.target):
+            return
+        if is_same(rows.target, rows.base) or prefer == "source":
+            self.take(key, rows, "source")
         else:
-            base, target = sides.concurrent[key]
-            found[key] = base, base, target
-    return found
+            self.findings.append(Finding(key, "key", key, revision=_revision_in_target(rows)))
 
 
-def merge(sides: Sides, cells: Cells, versions: list[Document], rows: dict[str, Rows]) -> Values:
-    """Merge the array whose documents in the base, source and target are `versions`."""
-    path = keys.parent_of(key := versions[0].key)
-    base, source, target = map(_extent, versions)
-    keeper: Side = "target" if source == base else "source"
-    if keeper == "source":
-        # Where the target wrote, the source's new shape may need the source's chunk or cut it off.
-        others = [k for k in sides.concurrent_in(path) if not keys.is_metadata_key(k)]
-        rows = rows_of(sides, [k for k in others if k not in rows], {}) | rows
+def merge(
+    sides: Sides, cells: CellMerges, array: Three[Document], rows: dict[str, Rows]
+) -> Decisions:
+    """Merge an array's shape, and the chunks that the source changed, which have these `rows`."""
+    path = keys.parent_of(key := array.target.key)
+    base, source, target = map(_extent, array)
     # The same new shape conflicts too: two appends of one length would fill the same cells.
-    is_conflict = base not in (source, target) and not sides.agree_on(path)
-    if not is_conflict:
-        chunks = _Chunks(sides, cells, versions, keeper)
-        if (values := chunks.merge(rows)) and not chunks.is_cut:
-            return values
-    values = _Chunks(sides, cells, versions, sides.prefer or "target").merge(rows)
-    detail = (
-        "both sides resized it" if is_conflict else "one side cut off cells that the other wrote"
-    )
-    written = max((row.revision for _, _, row in rows.values() if row), default=None)
-    revision = written if target == base else None
-    values.findings.append(Finding(path, "shape", key, revision=revision, detail=detail))
-    return values
+    if base not in (source, target) and not sides.agree_on(path):
+        finding = Finding(path, "shape", key, detail="both sides resized it")
+    else:
+        attempt = _ChunkMerge(sides, cells, array, "target" if source == base else "source")
+        decisions = attempt.run(rows)
+        if not attempt.cut:
+            return decisions
+        # If the source did the cutting, the target's change is its write to one of those chunks.
+        revision = (
+            max(_revision_in_target(own) or 0 for own in attempt.cut) if target == base else 0
+        )
+        detail = "one side cut off cells that the other wrote"
+        finding = Finding(path, "shape", key, revision=revision or None, detail=detail)
+    decisions = _ChunkMerge(sides, cells, array, sides.prefer or "target").run(rows)
+    decisions.findings.append(finding)
+    return decisions
 
 
 def _extent(array: Document) -> tuple[Any, Any]:
     return array.content.get("shape"), array.content.get("chunk_grid")
 
 
-class _Chunks:
-    """Merges chunks on the condition that the array gets the shape of the side `keeper`.
+def _revision_in_target(rows: Rows) -> int | None:
+    return rows.target.revision if rows.target else None
 
-    Cells that all three versions have are merged three ways. The rest are the keeper's.
+
+class _ChunkMerge:
+    """Merges chunks on the condition that the array gets its shape from the side `shaper`.
+
+    Cells that all three versions have are merged three ways, and the rest are that side's. `cut`
+    collects the chunks in which the other side changed cells that this shape leaves out.
     """
 
-    def __init__(self, sides: Sides, cells: Cells, versions: list[Document], keeper: Side) -> None:
-        self._sides, self._cells, self._values = sides, cells, Values(keeper)
-        self._other: Side = "target" if keeper == "source" else "source"
-        self._order = (0, 1, 2) if keeper == "source" else (0, 2, 1)  # Base, kept and other.
-        self._path = keys.parent_of(versions[0].key)
-        self._structure = versions[self._order[1]].structure
-        self._is_resized = any(_extent(each) != _extent(versions[0]) for each in versions)
-        self._has_one_shape = _extent(versions[1]) == _extent(versions[2])
-        grids = (Grid.of(versions[n], self._path) for n in self._order)
+    def __init__(
+        self, sides: Sides, cells: CellMerges, array: Three[Document], shaper: Side
+    ) -> None:
+        self._sides, self._cells, self._decisions = sides, cells, Decisions(shaper)
+        self._shaper: Side = shaper
+        self._other: Side = "target" if shaper == "source" else "source"
+        self._array, self._path = array, keys.parent_of(array.target.key)
+        grids = (Grid.of(each, self._path) for each in self._ordered(array))
         self._grids = [grid for grid in grids if grid]
         self._conflicts: dict[str, list[tuple[Region, str, int]]] = {}  # By their detail.
-        self.is_cut = False
+        self.cut: list[Rows] = []
 
-    def merge(self, rows: dict[str, Rows]) -> Values:
-        is_known = len(self._grids) == 3 and len({len(grid.shape) for grid in self._grids}) == 1
-        for key, own in rows.items():
-            base, kept, other = (own[n] for n in self._order)
-            if is_same(other, base) or (is_same(other, kept) and self._has_one_shape):
-                self._values.take(key, own, self._values.keeper)
-            elif is_same(kept, base) and not self._is_resized:
-                self._values.take(key, own, self._other)
-            elif is_known and (region := self._grids[1].cells_of(key)) is not None:
-                self._merge_chunk(key, own, region)
+    def run(self, incoming: dict[str, Rows]) -> Decisions:
+        base_extent, source_extent, target_extent = map(_extent, self._array)
+        is_resized = not base_extent == source_extent == target_extent
+        has_one_shape = source_extent == target_extent
+        has_grids = len(self._grids) == 3 and len({len(grid.shape) for grid in self._grids}) == 1
+        if self._shaper == "source" and not has_one_shape:
+            # The source's shape may cut off what the target wrote, or bring back what it cut off.
+            incoming = self._sides.concurrent_values(self._path) | incoming
+        for key, rows in incoming.items():
+            base, kept, other = self._ordered(rows)
+            if is_same(other, base) or (has_one_shape and is_same(other, kept)):
+                self._decisions.take(key, rows, self._shaper)
+            elif is_same(kept, base) and not is_resized:
+                self._decisions.take(key, rows, self._other)
+            elif has_grids and (region := self._grids[1].cells_of(key)) is not None:
+                self._merge_chunk(key, rows, region)
             else:
-                self._values.merge_whole(key, own, self._sides.prefer)
+                self._decisions.merge_whole(key, rows, self._sides.prefer)
         for detail, found in self._conflicts.items():
             _, key, revision = max(found, key=lambda each: each[2])
             cells = regions.joined(region for region, _, _ in found)
             finding = Finding(self._path, "cells", key, None, cells, revision or None, detail)
-            self._values.findings.append(finding)
-        return self._values
+            self._decisions.findings.append(finding)
+        return self._decisions
+
+    def _ordered[T](self, versions: Three[T]) -> tuple[T, T, T]:
+        """Return the version of the base, of the side whose shape is kept, and of the other."""
+        return versions.base, versions.of(self._shaper), versions.of(self._other)
 
     def _merge_chunk(self, key: str, rows: Rows, region: Region) -> None:
         """Merge a chunk that the other side changed."""
         base, kept, other = (grid.shape for grid in self._grids)
-        reach = clipped(region, list(map(min, base, other, strict=True)))
-        shared = reach if reach is None else clipped(reach, kept)
-        if shared is None:
-            self.is_cut |= reach is not None
-            self._values.take(key, rows, self._values.keeper)
+        writable = clipped(region, list(map(min, base, other, strict=True)))
+        shared = None if writable is None else clipped(writable, kept)
+        if writable is None or shared is None:
+            self.cut += [] if writable is None else [rows]
+            self._decisions.take(key, rows, self._shaper)
         elif any(grid.cells_of(key) != region for grid in self._grids):
-            self._conflict(key, rows, shared, "the two sides have different chunks there")
-        elif is_same(rows[self._order[1]], rows[0]) and (
+            self._conflict_whole(key, rows, shared, "the two sides have different chunks there")
+        elif is_same(rows.of(self._shaper), rows.base) and (
             shared == clipped(region, base) == clipped(region, other)
         ):
-            self._values.take(key, rows, self._other)
+            self._decisions.take(key, rows, self._other)
         else:
-            self._merge_cells(key, rows, [region, shared, reach or shared])
+            self._merge_cells(key, rows, region, shared, writable)
 
-    def _merge_cells(self, key: str, rows: Rows, parts: list[Region]) -> None:
-        sides = self._sides
-        chunk, shared, reach = (tuple(stop - start for start, stop in part) for part in parts)
+    def _merge_cells(
+        self, key: str, rows: Rows, region: Region, shared: Region, writable: Region
+    ) -> None:
         job = CellJob(
-            self._structure, None, None, None, chunk, shared, reach, sides.prefer == self._other
+            structure=self._array.of(self._shaper).structure,
+            chunk=regions.shape_of(region),
+            shared=regions.shape_of(shared),
+            writable=regions.shape_of(writable),
+            other_wins=self._sides.prefer == self._other,
         )
-        versions = list(zip((sides.base, sides.source, sides.target), rows, strict=True))
-        merged, location = self._cells.merge(key, job, [versions[n] for n in self._order])
+        versions = zip(self._ordered(self._sides.trees), self._ordered(rows), strict=True)
+        merged, location = self._cells.merge(key, job, list(versions))
         if merged.problem:
-            self._conflict(key, rows, parts[1], f"a chunk cannot be merged, as {merged.problem}")
+            detail = f"a chunk cannot be merged, as {merged.problem}"
+            self._conflict_whole(key, rows, shared, detail)
             return
-        self._values.merged[key] = location
-        self.is_cut |= merged.is_cut
+        self._decisions.merged[key] = location
+        self.cut += [rows] if merged.is_cut else []
         if merged.conflict is not None:
-            ends = zip(merged.conflict, parts[0], strict=True)
-            self._note(key, rows, tuple((a + at, b + at) for (a, b), (at, _) in ends), "")
+            ends = zip(merged.conflict, region, strict=True)
+            self._conflict(key, rows, tuple((a + at, b + at) for (a, b), (at, _) in ends), "")
+
+    def _conflict_whole(self, key: str, rows: Rows, region: Region, detail: str) -> None:
+        self._decisions.take(key, rows, self._sides.prefer or "target")
+        self._conflict(key, rows, region, detail)
 
     def _conflict(self, key: str, rows: Rows, region: Region, detail: str) -> None:
-        """Treat a whole chunk as one conflict."""
-        self._values.take(key, rows, self._sides.prefer or "target")
-        self._note(key, rows, region, detail)
-
-    def _note(self, key: str, rows: Rows, region: Region, detail: str) -> None:
-        revision = rows[2].revision if rows[2] else 0
-        self._conflicts.setdefault(detail, []).append((region, key, revision))
+        self._conflicts.setdefault(detail, []).append((region, key, _revision_in_target(rows) or 0))

@@ -7,7 +7,7 @@ from zarrbase.catalog.auth.access import WRITE
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.merging import publisher
 from zarrbase.catalog.merging.publisher import Merge
-from zarrbase.catalog.merging.sides import Side, Sides
+from zarrbase.catalog.merging.sides import Side, Sides, Three
 from zarrbase.catalog.read import retention, scopes, trees
 from zarrbase.catalog.read.branches import lock_key_of
 from zarrbase.catalog.read.scopes import Scope
@@ -41,6 +41,7 @@ def merge(
         ),
         f"The merge of {branch.name!r}",
         _ADVICE,
+        top=branch.path,
         also_locked=[lock_key_of(branch.id)],
         after=lambda draft: branches.rebase(draft, branch.id, branch.path, draft.revision),
     )
@@ -55,8 +56,8 @@ def update(
     latest = scopes.pin(catalog.database, Scope(origin.author), branch.path)
 
     def start_over(draft: Draft, sides: Sides) -> None:
-        retention.check_kept(draft.connection, sides.target.revision, branch.path)
-        branches.rebase(draft, branch.id, branch.path, sides.target.revision)
+        retention.check_kept(draft.connection, sides.trees.target.revision, branch.path)
+        branches.rebase(draft, branch.id, branch.path, sides.trees.target.revision)
 
     wanted = Merge(
         replace(Plan.of_folder("update", branch.path, latest), branch=branch.id),
@@ -64,6 +65,7 @@ def update(
         lambda own: _sides(branch, own, latest, prefer),
         f"The update of {branch.name!r}",
         _ADVICE,
+        top=branch.path,
         before=start_over,
     )
     return publisher.publish(catalog, origin, wanted, cells)
@@ -80,4 +82,4 @@ def _sides(branch: Branch, source: Tree, main: int, prefer: Prefer | None) -> Si
     # Another merge may have moved the base since this one began, even past `main`.
     base = branches.get(connection := source.connection, branch.path, str(branch.id)).base
     then, now = (trees.past(connection, revision) for revision in (base, max(base, main)))
-    return Sides(then, source, now, [branch.path], branch.path, _SIDES[prefer])
+    return Sides(Three(then, source, now), [branch.path], _SIDES[prefer])

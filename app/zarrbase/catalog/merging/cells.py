@@ -30,7 +30,7 @@ def locations_in(tree: Tree, wanted: Collection[str]) -> dict[str, Location]:
     return {key: Location(*at) for key, *at in tree.rows(_locations, keys=as_list(wanted))}
 
 
-class Cells:
+class CellMerges:
     """Merges chunks for one request, and remembers the results for its next attempt."""
 
     def __init__(self, catalog: Catalog, merger: CellMerger) -> None:

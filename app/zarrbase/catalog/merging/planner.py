@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from zarrbase.blobs.packer import Location
 from zarrbase.catalog.merging import arrays
-from zarrbase.catalog.merging.arrays import Rows, Values
-from zarrbase.catalog.merging.cells import Cells
-from zarrbase.catalog.merging.sides import Finding, Side, Sides
+from zarrbase.catalog.merging.arrays import Decisions
+from zarrbase.catalog.merging.cells import CellMerges
+from zarrbase.catalog.merging.findings import Finding
+from zarrbase.catalog.merging.sides import Rows, Sides, Three
 from zarrbase.catalog.read import ancestors, changed_keys
 from zarrbase.catalog.read.changed_keys import is_same
 from zarrbase.catalog.read.stored_keys import Stored
@@ -31,120 +32,143 @@ class MergePlan:
     reshaped: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
 
+    @property
+    def has_writes(self) -> bool:
+        return bool(self.folders or self.taken or self.merged or self.documents)
 
-def plan(sides: Sides, cells: Cells) -> MergePlan:
+
+def plan(sides: Sides, cells: CellMerges) -> MergePlan:
     """Plan a merge. Its cost follows the source's changes. Raises NeedsDecoding."""
     return _Planner(sides, cells).run()
 
 
 class _Planner:
-    def __init__(self, sides: Sides, cells: Cells) -> None:
+    def __init__(self, sides: Sides, cells: CellMerges) -> None:
         self._sides, self._cells, self._plan = sides, cells, MergePlan()
-        self._trees = sides.base, sides.source, sides.target
-        self._nodes = [ancestors.nodes_above(tree, sides.incoming) for tree in self._trees]
+        self._incoming = sides.incoming()  # The keys that have not been settled with their nodes.
+        self._nodes = Three(*(ancestors.nodes_above(tree, self._incoming) for tree in sides.trees))
 
     def run(self) -> MergePlan:
         sides, settled = self._sides, set[str]()
         for path in sorted({path for found in self._nodes for path in found}):
-            is_open = keys.is_within(path, sides.top) and settled.isdisjoint(keys.lineage_of(path))
-            if is_open and self._settles(path):
+            is_open = sides.covers(path) and settled.isdisjoint(keys.lineage_of(path))
+            if is_open and not self._is_one_node(path):
+                self._settle_node(path)
                 settled.add(path)
-        wanted = sides.incoming.keys() - {k for path in settled for k in sides.incoming_in(path)}
-        rows = arrays.rows_of(sides, wanted, changed_keys.rows_in(sides.target, wanted))
-        for array, own in ancestors.by_array(self._nodes[1], wanted).items():
-            plain = {key: rows[key] for key in own if not _is_mergeable(rows[key])}
-            values = self._values(array, plain)
-            for key in (key for key in own if key not in plain):
-                self._merge_document(key, rows[key], values)
-            self._plan.taken |= values.taken
-            self._plan.merged |= values.merged
-            self._plan.findings += values.findings
+        present = changed_keys.rows_in(sides.trees.target, self._incoming)
+        for array, own in ancestors.by_array(self._nodes.source, self._incoming).items():
+            self._merge_keys(array, {k: Three(*self._incoming[k], present.get(k)) for k in own})
         return self._plan
 
-    def _settles(self, path: str) -> bool:
-        """Deal with a node that a side created, deleted or replaced.
+    def _node_rows(self, path: str) -> Rows:
+        return Three(*(found.get(path) for found in self._nodes))
 
-        Returns whether that has settled everything under it. If not, its keys are merged one by
-        one.
-        """
-        sides, rows = self._sides, [found.get(path) for found in self._nodes]
-        base, source, target = (row and (row.kind, row.identity) for row in rows)
-        if base == source == target or source is target is None:
-            return False
-        if sides.agree_on(path):
+    def _is_one_node(self, path: str) -> bool:
+        """Whether the sides agree on what is at `path`, so that its keys merge one by one."""
+        sides, rows = self._sides, self._node_rows(path)
+        base, source, target = map(_identity, rows)
+        if base == source == target or (source is None and target is None):
             return True
-        if base is None and self._can_join(path, rows[1], rows[2]):
-            self._plan.reshaped.update(() if target else [path])
+        if base is not None:
             return False
-        if base != target or (others := sides.concurrent_in(path)):
-            self._plan.findings.append(self._finding(path, rows, [] if base != target else others))
-            if sides.prefer != "source":
-                return True
-        self._plan.folders.append(path)
-        self._plan.reshaped.add(path)
-        return True
+        if rows.source and rows.target:  # Both created it.
+            ours, theirs = (
+                rows.source.document(sides.trees.source),
+                rows.target.document(sides.trees.target),
+            )
+            is_twin = ours.key == theirs.key and spelling(ours.structure) == spelling(
+                theirs.structure
+            )
+            return is_twin and (sides.joins_twins or source == target)
+        # A new group can share its folder with whatever the other side has put there.
+        is_group = any(row and row.kind == "group" for row in rows)
+        return is_group or (target is None and not sides.concurrent(path))
 
-    def _can_join(self, path: str, source: Stored | None, target: Stored | None) -> bool:
-        """Whether a new node can share its folder with what the other side has put there."""
-        sides = self._sides
-        if source is None or target is None:
-            is_group = any(row and row.kind == "group" for row in (source, target))
-            return is_group or (target is None and not sides.concurrent_in(path))
-        ours, theirs = source.document(sides.source), target.document(sides.target)
-        is_alike = source.key == target.key and spelling(ours.structure) == spelling(
-            theirs.structure
+    def _settle_node(self, path: str) -> None:
+        """Take all of a node that a side created, deleted or replaced from one of the sides."""
+        sides, rows = self._sides, self._node_rows(path)
+        for key in sides.incoming(path):
+            del self._incoming[key]
+        if _identity(rows.source) == _identity(rows.target) and sides.agree_on(path):
+            return
+        finding = self._node_conflict(path, rows)
+        self._plan.findings += [finding] if finding else []
+        if finding is None or sides.prefer == "source":
+            self._plan.folders.append(path)
+            self._plan.reshaped.add(path)
+
+    def _node_conflict(self, path: str, rows: Rows) -> Finding | None:
+        """Return what the target has done to a node that the source would replace, if anything."""
+        if _identity(rows.base) != _identity(rows.target) and (node := rows.target or rows.base):
+            fate = (
+                "deleted or moved"
+                if not rows.target
+                else "replaced"
+                if rows.base
+                else "created anew"
+            )
+            return Finding(path, "node", node.key, detail=f"it has been {fate}")
+        if not (others := self._sides.concurrent(path)):
+            return None
+        revision, key = max((new.revision if new else 0, key) for key, (_, new) in others.items())
+        detail = (
+            f"it would be {'deleted or replaced' if rows.base else 'added'}, but {key} has changed"
         )
-        return is_alike and (sides.joins or source.identity == target.identity)
+        return Finding(path, "node", key, revision=revision or None, detail=detail)
 
-    def _finding(self, path: str, rows: list[Stored | None], others: list[str]) -> Finding:
-        """Describe a conflict over a whole node. `others` are the keys that the target changed."""
-        base, _, target = rows
-        if others:
-            later = [(row.revision, k) for k in others if (row := self._sides.concurrent[k][1])]
-            revision, key = max(later, default=(None, others[0]))
-            verb = "added" if base is None else "deleted or replaced"
-            detail = f"it would be {verb}, but {key} has changed"
-            return Finding(path, "node", key, revision=revision, detail=detail)
-        fate = "created anew" if base is None else "replaced" if target else "deleted or moved"
-        node = target or base
-        return Finding(path, "node", node.key if node else None, detail=f"it has been {fate}")
+    def _merge_keys(self, array: str | None, rows: dict[str, Rows]) -> None:
+        """Merge the changed keys of one array, or those that lie in none."""
+        documents = {key: own for key, own in rows.items() if _is_mergeable(own)}
+        values = {key: own for key, own in rows.items() if key not in documents}
+        node = Three(None, None, None) if array is None else self._node_rows(array)
+        if node.source and node.target:
+            versions = self._documents(node.source.key, node)
+            versions = versions if node.base else versions._replace(base=versions.source)
+            decisions = arrays.merge(self._sides, self._cells, versions, values)
+            if decisions.shaper == "source":
+                documents[node.source.key] = node  # Even if only the target has changed it.
+        else:
+            decisions = Decisions("source" if node.source else "target")
+            for key, own in values.items():
+                decisions.merge_whole(key, own, self._sides.prefer)
+        for key, own in documents.items():
+            self._merge_document(key, own, decisions)
+        if array is not None and decisions.shaper == "source":
+            self._plan.reshaped.add(array)
+        self._plan.taken |= decisions.taken
+        self._plan.merged |= decisions.merged
+        self._plan.findings += decisions.findings
 
-    def _values(self, array: str | None, rows: dict[str, Rows]) -> Values:
-        nodes = [None if array is None else found.get(array) for found in self._nodes]
-        if array is not None and (source := nodes[1]) and (target := nodes[2]):
-            versions = [source.document(self._trees[1]), target.document(self._trees[2])]
-            base = nodes[0].document(self._trees[0]) if nodes[0] else versions[0]
-            values = arrays.merge(self._sides, self._cells, [base, *versions], rows)
-            self._plan.reshaped.update([array] if values.keeper == "source" else ())
-            return values
-        values = Values()
-        for key, own in rows.items():
-            values.merge_whole(key, own, self._sides.prefer)
-        return values
-
-    def _merge_document(self, key: str, rows: Rows, values: Values) -> None:
-        """Merge a document's attributes. Its structure is that of the side `values.keeper`."""
-        base, source, target = (
-            row.document(tree) if row else Document(key, "{}", {})
-            for row, tree in zip(rows, self._trees, strict=True)
+    def _documents(self, key: str, rows: Rows) -> Three[Document]:
+        """Load the three versions of a document. An absent one is empty."""
+        pairs = zip(rows, self._sides.trees, strict=True)
+        return Three(
+            *(row.document(tree) if row else Document(key, "{}", {}) for row, tree in pairs)
         )
-        is_new = rows[2] is None and bool(source.kind)
-        kept = source if (values.keeper == "source" and source.kind) or is_new else target
-        if is_same(rows[0], rows[2]) and kept.structure_text == source.structure_text:
-            values.take(key, rows, "source")
+
+    def _merge_document(self, key: str, rows: Rows, decisions: Decisions) -> None:
+        """Merge a document's attributes. An array's structure is that of `decisions.shaper`."""
+        base, source, target = self._documents(key, rows)
+        has_source_structure = source.kind and (decisions.shaper == "source" or not rows.target)
+        kept = source if has_source_structure else target
+        if is_same(rows.base, rows.target) and kept.structure_text == source.structure_text:
+            decisions.take(key, rows, "source")
             return
         ours, theirs = source.attributes, target.attributes
         differing = set(changed_names(ours, theirs))
         names = [name for name in changed_names(base.attributes, ours) if name in differing]
         both = set(changed_names(base.attributes, theirs)).intersection(names)
         path = keys.parent_of(key)
-        values.findings += (Finding(path, "attribute", key, name) for name in sorted(both))
-        prefer: Side | None = self._sides.prefer
-        names = [name for name in names if prefer == "source" or name not in both]
-        if names or kept is not target:
+        decisions.findings += (Finding(path, "attribute", key, name) for name in sorted(both))
+        names = [name for name in names if self._sides.prefer == "source" or name not in both]
+        if names or kept.structure_text != target.structure_text:
             merged = theirs.patched(ours.only(names), [n for n in names if n not in ours.plain])
-            identity = rows[2].identity if rows[2] else None
+            identity = rows.target.identity if rows.target else None
             self._plan.documents[key] = Change(key, kept.replacing(merged), identity=identity)
+
+
+def _identity(node: Stored | None) -> tuple[str | None, int | None] | None:
+    return (node.kind, node.identity) if node else None
 
 
 def _is_mergeable(rows: Rows) -> bool:
@@ -152,4 +176,5 @@ def _is_mergeable(rows: Rows) -> bool:
     present = [row for row in rows if row]
     if keys.name_of(present[0].key) == keys.ZATTRS:
         return all(row.is_document for row in present)
-    return all(row.kind for row in present) and rows[1] is not None and bool(rows[2] or not rows[0])
+    is_deleted = rows.source is None or (rows.base is not None and rows.target is None)
+    return all(row.kind for row in present) and not is_deleted

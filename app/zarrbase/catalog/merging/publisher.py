@@ -1,18 +1,18 @@
 """Runs a three-way merge as one revision."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import batched
 
 from zarrbase.catalog.db.database import bounds_of
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.merging import lengths, planner
-from zarrbase.catalog.merging import sides as conflicts
-from zarrbase.catalog.merging.cells import Cells, NeedsDecoding, locations_in
+from zarrbase.catalog.merging import datasets, findings, planner
+from zarrbase.catalog.merging.cells import CellMerges, NeedsDecoding, locations_in
+from zarrbase.catalog.merging.findings import Finding
 from zarrbase.catalog.merging.planner import MergePlan
 from zarrbase.catalog.merging.sides import Sides
-from zarrbase.catalog.read import scopes, stored_keys, trees
+from zarrbase.catalog.read import listings, scopes, stored_keys, trees
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.versions import trash
 from zarrbase.catalog.write import copy_rows, revisions, writer
@@ -30,8 +30,9 @@ _KEYS_AT_ONCE = 5000
 class Merge:
     """A merge to run. `sides` builds its trees, given the written line at its latest revision.
 
-    `before` and `after` are called before and after the changes are written. `subject` and `advice`
-    begin and end the message of a ConflictError.
+    `top` is the folder of any branch that takes part. `before` and `after` are called before and
+    after the changes are written. `subject` and `advice` begin and end the message of a
+    ConflictError.
     """
 
     plan: Plan
@@ -39,6 +40,7 @@ class Merge:
     sides: Callable[[Tree], Sides]
     subject: str
     advice: str
+    top: str = ""
     also_locked: Collection[str] = ()
     before: Callable[[Draft, Sides], None] = lambda *_: None
     after: Callable[[Draft], None] = lambda _: None
@@ -50,15 +52,15 @@ def publish(catalog: Catalog, origin: Origin, merge: Merge, merger: CellMerger) 
     If chunks must be decoded, that is done first with no lock held. Under the lock, only those that
     have changed since are decoded again.
     """
-    database, cells = catalog.database, Cells(catalog, merger)
+    database, cells = catalog.database, CellMerges(catalog, merger)
 
     def work(draft: Draft) -> None:
         sides = merge.sides(draft.tree.at(draft.revision - 1))
         plan = _planned(merge, sides, cells)
         merge.before(draft, sides)
-        _write(draft, sides.source, plan)
+        _write(draft, sides.trees.source, plan)
         for root in sides.roots:
-            for tree in (sides.base, sides.source):
+            for tree in (sides.trees.base, sides.trees.source):
                 scopes.check_whole(tree, root)
         merge.after(draft)
 
@@ -80,13 +82,29 @@ def publish(catalog: Catalog, origin: Origin, merge: Merge, merger: CellMerger) 
         raise
 
 
-def _planned(merge: Merge, sides: Sides, cells: Cells) -> MergePlan:
-    plan = planner.plan(sides, cells)
-    if findings := ([] if sides.prefer else plan.findings) or lengths.even_out(sides, plan):
+def _planned(merge: Merge, sides: Sides, cells: CellMerges) -> MergePlan:
+    """Plan a merge and store its merged chunks. Raises ConflictError."""
+    plan, target = planner.plan(sides, cells), sides.trees.target
+    if plan.findings and not sides.prefer:
+        raise findings.error_for(target, plan.findings, merge.subject, merge.advice)
+    if plan.has_writes and (lost := list(_lost_parents(merge, sides))):
+        raise findings.error_for(target, lost, merge.subject, "Restore that group first.")
+    if uneven := list(datasets.uneven_lengths(sides, plan, merge.top)):
         advice = "Resize those variables first." if sides.prefer else merge.advice
-        raise conflicts.error_for(sides.target, findings, merge.subject, advice)
+        raise findings.error_for(target, uneven, merge.subject, advice)
     cells.packer.finish()
     return plan
+
+
+def _lost_parents(merge: Merge, sides: Sides) -> Iterator[Finding]:
+    """Yield a finding for each root that the source fills, but whose parent group is gone."""
+    base, source, target = sides.trees
+    # A branch has nothing above its folder, but the main line has, as of the branch's base.
+    then = source if source.line is target.line else base
+    top = "" if merge.plan.branch is None else merge.top
+    for root in sides.roots:
+        if not listings.is_empty(source, root):
+            yield from datasets.lost_parents(then, target, root, top)
 
 
 def _write(draft: Draft, source: Tree, plan: MergePlan) -> None:

@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.db.schema import revisions
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.merging import publisher
-from zarrbase.catalog.merging import sides as conflicts
+from zarrbase.catalog.merging import datasets, findings, publisher
+from zarrbase.catalog.merging.findings import Finding
 from zarrbase.catalog.merging.publisher import Merge
-from zarrbase.catalog.merging.sides import Finding, Sides
+from zarrbase.catalog.merging.sides import Sides, Three
 from zarrbase.catalog.read import ancestors, branches, changed_keys, listings, scopes
 from zarrbase.catalog.read.trees import AS_OF, BRANCH, MAIN, Tree
 from zarrbase.catalog.versions import history, moves
@@ -54,33 +54,29 @@ def revert(
     before = history.start_of(database, scope, path, revision) if before is None else before
     if before >= revision:
         raise InvalidError(f"before must be less than the revision, and {before} is not")
-    span = (
-        f"revisions {before + 1} to {revision}" if before + 1 < revision else f"revision {revision}"
-    )
+    is_one = before + 1 == revision
+    span = f"revision {revision}" if is_one else f"revisions {before + 1} to {revision}"
     origin, subject = replace(origin, message=origin.message or f"Undo {span}"), f"Undoing {span}"
     with database.read() as connection:
-        done, then = (
-            scopes.version_of(connection, replace(scope, as_of=str(number)), path)
-            for number in (revision, before)
-        )
-        action = _action(done, path) if before + 1 == revision else None
-        if action is None or action.name != "move":
-            path = min(path, action.path, key=len) if action else path
-            folders = _changed_folders(then, done, rights.roots(path))
-        top = "" if done.branch is None else branches.find(connection, done.branch, path).path
+        done = scopes.version_of(connection, replace(scope, as_of=str(revision)), path)
+        action = _action(done, path) if is_one else None
     if action and action.name == "move":
-        check = partial(_check_move, revision, action.path, subject)
+        check = partial(_check_move, revision, action, subject)
         return moves.move(database, origin, action.path, action.source or "", check)
-    if not folders:
-        raise InvalidError(f"{span} changed nothing under {path or '/'}")
+    if action and keys.is_within(path, action.path):
+        path = action.path
+    with database.read() as connection:
+        then = scopes.version_of(connection, replace(scope, as_of=str(before)), path)
+        if not (folders := _changed_folders(then, then.at(revision), rights.roots(path))):
+            raise InvalidError(f"{span} changed nothing under {path or '/'}")
+        top = "" if then.branch is None else branches.find(connection, then.branch, path).path
 
     def sides(now: Tree) -> Sides:
-        return Sides(now.at(revision), now.at(before), now, folders, top, joins=False)
+        return Sides(Three(now.at(revision), now.at(before), now), folders, joins_twins=False)
 
-    plan = Plan(folders=folders, action="revert", as_of=before, branch=done.branch)
-    wanted = Merge(
-        replace(plan, path=plan.folder), (path, revision, before), sides, subject, _ADVICE
-    )
+    plan = Plan(folders=folders, action="revert", as_of=before, branch=then.branch)
+    fingerprint = "revert", path, revision, before
+    wanted = Merge(replace(plan, path=plan.folder), fingerprint, sides, subject, _ADVICE, top)
     return publisher.publish(catalog, origin, wanted, cells)
 
 
@@ -115,12 +111,16 @@ def _changed_folders(then: Tree, done: Tree, roots: list[str]) -> list[str]:
     return folders
 
 
-def _check_move(revision: int, target: str, subject: str, now: Tree) -> None:
-    """Raise ConflictError unless what a move put at `target` is still there."""
-    inside = [keys.prefix_of(target)]
-    then, present = (ancestors.nodes_above(t, inside).get(target) for t in (now.at(revision), now))
+def _check_move(revision: int, move: _Action, subject: str, now: Tree) -> None:
+    """Raise ConflictError unless what a revision moved is still there, and can go back."""
+    inside = [keys.prefix_of(move.path)]
+    then, present = (
+        ancestors.nodes_above(t, inside).get(move.path) for t in (now.at(revision), now)
+    )
     is_same = then is None or (present is not None and present.identity == then.identity)
-    if listings.is_empty(now, target) or not is_same:
+    found = list(datasets.lost_parents(now.at(revision), now, move.source or "", ""))
+    if listings.is_empty(now, move.path) or not is_same:
         detail = "it has been deleted, moved or replaced"
-        finding = Finding(target, "node", then.key if then else None, detail=detail)
-        raise conflicts.error_for(now, [finding], subject, _ADVICE)
+        found.append(Finding(move.path, "node", then.key if then else None, detail=detail))
+    if found:
+        raise findings.error_for(now, found, subject, _ADVICE)

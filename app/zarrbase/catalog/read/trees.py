@@ -143,9 +143,13 @@ BRANCH = Line(
     (*map(_unless_staged, _on_branch), STAGED),
     (_written.where(~branch_entries.c.inherited),),
     _written,
-    # A merge is a revision of the main line that moves the branch's base too.
+    # Merges and purges are revisions of the main line that change the branch too.
     (schema.revisions.c.id >= BRANCH_ID)
-    & ((schema.revisions.c.branch == BRANCH_ID) | schema.revisions.c.id.in_(_rebases)),
+    & (
+        (schema.revisions.c.branch == BRANCH_ID)
+        | schema.revisions.c.id.in_(_rebases)
+        | (schema.revisions.c.action == "purge")
+    ),
 )
 
 

@@ -1,6 +1,6 @@
 """Describes the differences between two versions of a folder, without reading any chunk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,8 @@ type Change = dict[str, Any]
 def compare(database: Database, scope: Scope, path: str, old: str | None) -> list[str]:
     """List the changes under `path` from the version `old` to the scope's, each as JSON text.
 
-    On a branch, `old` is by default the branch's base.
+    On a branch, `old` is by default the branch's base. A tag, or a version from before the branch
+    began, is one of the main line.
     """
     (rights := scope.user.rights).require_member("comparing versions")
     roots = rights.roots(path := keys.clean_path(path))
@@ -42,12 +43,25 @@ def _old_tree(connection: Connection, scope: Scope, path: str, after: Tree) -> T
         raise InvalidError("give the version to compare with, or a branch to compare with its base")
     if scope.as_of is None:
         return trees.past(connection, changed_keys.base_of(after))
+    main = scopes.version_of(connection, replace(scope, branch=None), path)
     is_tag = isinstance(versions.parse(scope.as_of), str)
-    return scopes.version_of(connection, replace(scope, branch=None) if is_tag else scope, path)
+    if after.branch is None or is_tag or main.revision < after.branch:
+        return main
+    return scopes.version_of(connection, scope, path)
 
 
-def between(old: Tree, new: Tree, roots: list[str], with_rewrites: bool = False) -> list[Change]:
-    """Return the changes under `roots`, in the order of their paths."""
+def between(
+    old: Tree,
+    new: Tree,
+    roots: list[str],
+    with_rewrites: bool = False,
+    thinned: Mapping[str, int] | None = None,
+) -> list[Change]:
+    """Return the changes under `roots`, in the order of their paths.
+
+    `thinned` names the arrays whose shape in `new` is no longer kept, each with the next revision
+    whose shape is.
+    """
     pairs: dict[str, Pair] = {}
     for root in roots:
         pairs |= changed_keys.between(old, new, root, with_rewrites)
@@ -60,7 +74,7 @@ def between(old: Tree, new: Tree, roots: list[str], with_rewrites: bool = False)
         for key, (_, row) in pairs.items()
         if key not in documents and (row or not lost or lost.isdisjoint(keys.ancestors_of(key)))
     }
-    found += _of_values(new, values)
+    found += _of_values(new, values, thinned or {})
     return sorted(({"regions": None} | each for each in found), key=lambda each: each["path"])
 
 
@@ -111,11 +125,16 @@ def _of_documents(old: Tree, new: Tree, pairs: dict[str, Pair]) -> Iterator[Chan
             yield from differences.between(sides, True)
 
 
-def _of_values(tree: Tree, values: dict[str, Stored | None]) -> Iterator[Change]:
+def _of_values(
+    tree: Tree, values: dict[str, Stored | None], thinned: Mapping[str, int]
+) -> Iterator[Change]:
     """Yield the regions that were written in each array, and a change for any other key."""
     found = ancestors.nodes_above(tree, values)
+    shown = {path: tree.at(revision) for path, revision in thinned.items() if path in found}
+    for path, later in shown.items():
+        found |= ancestors.nodes_above(later, [keys.prefix_of(path)])
     for array, own in ancestors.by_array(found, values).items():
-        grid, cells = None if array is None else _grid(tree, found[array]), []
+        grid, cells = None if array is None else _grid(shown.get(array, tree), found[array]), []
         for key in own:
             if grid and (region := grid.cells_of(key)) is not None:
                 cells.append(regions.clipped(region, grid.shape))

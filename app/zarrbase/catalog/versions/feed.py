@@ -55,8 +55,23 @@ class Batch:
     has_more: bool
 
 
-def read(database: Database, scope: Scope, path: str, after: str | None) -> Batch:
+@dataclass(frozen=True, slots=True)
+class Unsettled:
+    """The revisions up to `latest` can be read once these `writers` have ended.
+
+    A writer with a lower number could otherwise commit behind the cursor.
+    """
+
+    latest: int
+    writers: set[str]
+
+
+def read(
+    database: Database, scope: Scope, path: str, after: str | None, waited: Unsettled | None = None
+) -> Batch | Unsettled:
     """Return the next changes under `path` after a cursor, or none if `after` is None.
+
+    It never waits. If it returns an Unsettled, call it again with that after a pause.
 
     Raises AccessError, and ExpiredError if changes after the cursor are no longer kept.
     """
@@ -64,14 +79,19 @@ def read(database: Database, scope: Scope, path: str, after: str | None) -> Batc
     if not (roots := rights.roots(path := keys.clean_path(path))):
         rights.require(READ, path)
     with database.read() as connection:
-        # This waits for the writers with lower numbers, so none can commit behind the cursor.
-        now = scopes.version_of(connection, scope, path)
+        branch = scopes.branch_of(connection, scope, path)
+        now = trees.of(
+            connection, branch, waited.latest if waited else connection.value(scopes.LATEST)
+        )
+        writers = database.writers(connection, branches.lock_key_of(branch, path))
+        if writers := writers & waited.writers if waited else writers:
+            return Unsettled(now.revision, writers)
         first, seen = (now.revision, 0) if after is None else _parse(after)
         asked = {"first": first, "last": now.revision, **now.parameters, **db.bounds_of(path)}
         rows = connection.rows(_REVISIONS[now.line], **asked)
         changes, size, last = list[tuple[str, str]](), 0, first
         for row in rows:
-            own = _changes(now, scope, roots, row)[seen if row[0] == first + 1 else 0 :]
+            own = _changes(now, roots, row)[seen if row[0] == first + 1 else 0 :]
             changes, last = changes + own, row[0]
             if (size := size + sum(len(text) for _, text in own)) > limits.MIB:
                 break
@@ -108,7 +128,7 @@ def _parse(cursor: str) -> tuple[int, int]:
     return (int(found[1]) - 1, int(found[2])) if found[2] else (int(found[1]), 0)
 
 
-def _changes(now: Tree, scope: Scope, roots: list[str], row: Row) -> list[tuple[str, str]]:
+def _changes(now: Tree, roots: list[str], row: Row) -> list[tuple[str, str]]:
     number, time, author, message, action, path = row
     found: list[dict[str, Any]]
     if action == "purge":
@@ -119,7 +139,11 @@ def _changes(now: Tree, scope: Scope, roots: list[str], row: Row) -> list[tuple[
     else:
         # A branch's own rows are all written again when its base moves.
         is_rebase = now.branch is not None and action in ("merge", "update")
-        found = diffs.between(now.at(number - 1), now.at(number), roots, not is_rebase)
+        gaps = (
+            retention.thinned(now.connection, number, root) for root in roots if now.branch is None
+        )
+        thinned = {array: until for own in gaps for array, _, until in own}
+        found = diffs.between(now.at(number - 1), now.at(number), roots, not is_rebase, thinned)
     shared = {"revision": number, "time": db.time_of(time).isoformat(), "author": author}
     shared |= {"message": message, "action": action or "write"}
     cursors = [*(f"{number}:{count}" for count in range(1, len(found))), str(number)]

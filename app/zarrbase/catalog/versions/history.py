@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import Connection, Database, bounds_of
 from zarrbase.catalog.read import (
     ancestors,
@@ -83,7 +84,12 @@ def _event(reader: Reader, run: Run) -> dict[str, Any] | None:
         "before": _before(reader, run.first.id),
         "time": last.time.isoformat(),
         "action": last.action or "write",
-        **{name: getattr(last, name) for name in ("author", "message", "as_of")},
+        "author": last.author,
+        # As in the list of branches, the message of one above may describe other folders.
+        "message": last.message
+        if last.action != "branch" or rights.can(READ, last.path or "")
+        else None,
+        "as_of": last.as_of,
         # The caller may not be allowed to see the other end of a move or a copy.
         **{
             name: path if path is None or rights.sees(path) else None for name, path in ends.items()

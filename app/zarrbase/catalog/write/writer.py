@@ -13,7 +13,7 @@ from zarrbase.catalog.read import branches, guards, stored_keys
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.write import revisions, search_index, stage
 from zarrbase.catalog.write.changes import Change, Outcome, Target
-from zarrbase.catalog.write.drafts import Draft
+from zarrbase.catalog.write.drafts import BranchDraft, Draft
 from zarrbase.catalog.write.revisions import Origin, Plan
 from zarrbase.catalog.write.rows import Row, row_of
 from zarrbase.errors import InvalidError
@@ -192,6 +192,8 @@ def apply(
     # A transaction records the delete of an absent chunk too. Otherwise its commit would miss a
     # conflict with someone who wrote that chunk.
     replaced = {key for key in written if key in before} | {c.key for c in changes if c.is_plain}
+    if isinstance(target, BranchDraft):  # A key with no value may have a tombstone to archive.
+        replaced.update(key for key, row in written.items() if row is not None)
     _store(target, written, replaced)
     if type(target) is Draft:  # Only the main line has a search index.
         search_index.update(target, edits)

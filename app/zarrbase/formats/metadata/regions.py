@@ -52,6 +52,10 @@ def clipped(region: Region, shape: Sequence[int]) -> Region | None:
     return cut if all(start < stop for start, stop in cut) else None
 
 
+def shape_of(region: Region) -> tuple[int, ...]:
+    return tuple(stop - start for start, stop in region)
+
+
 def joined(regions: Iterable[Region]) -> list[Region]:
     """Return the same cells in order, with regions that lie side by side made into one."""
     found = list(set(regions))

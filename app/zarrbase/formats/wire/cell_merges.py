@@ -13,17 +13,17 @@ class CellJob:
 
     `kept` comes from the side whose shape the array keeps, and `other` from the other side. Shapes
     count from the chunk's corner: `chunk` is its own, `shared` is the part that all three versions
-    have, and `reach` is the part that `base` and `other` have. `other_wins` settles conflicts.
+    have, and `writable` is the part that `base` and `other` have. `other_wins` settles conflicts.
     """
 
     structure: dict[str, Any]
-    base: bytes | None
-    kept: bytes | None
-    other: bytes | None
     chunk: tuple[int, ...]
     shared: tuple[int, ...]
-    reach: tuple[int, ...]
+    writable: tuple[int, ...]
     other_wins: bool
+    base: bytes | None = None
+    kept: bytes | None = None
+    other: bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ class Poller:
         self._database = database
         self._watchers: dict[asyncio.Event, tuple[str, ...]] = {}  # With their ranges of keys.
         self._task: asyncio.Task[None] | None = None
-        # A read may wait for a slow writer, and must leave connections for other requests.
+        # Many watchers can wake at once, and must leave connections for other requests.
         self.reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     @contextmanager

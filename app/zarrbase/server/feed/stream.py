@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
@@ -23,7 +24,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.wire import events
 from zarrbase.server.feed.poller import Poller
 from zarrbase.server.http import context, errors, telemetry
-from zarrbase.server.process_pool import catalog_for
+from zarrbase.server.process_pool import ProcessPool, catalog_for
 
 # nginx would otherwise hold the events back.
 _HEADERS = {
@@ -72,28 +73,41 @@ async def _events(
                 return
 
 
+@dataclass(frozen=True, slots=True)
+class _Read:
+    """One read of the feed, which looks up the token and its grants anew."""
+
+    secret: str = field(repr=False)
+    branch: str | None
+    path: str
+    after: str | None
+    waited: feed.Unsettled | None = None
+
+    def run(self, database: Database) -> feed.Batch | feed.Unsettled:
+        scope = Scope(authentication.authenticate(database, self.secret), branch=self.branch)
+        return feed.read(database, scope, self.path, self.after, self.waited)
+
+    def run_in_worker(self, settings: Settings) -> feed.Batch | feed.Unsettled:
+        return self.run(catalog_for(settings).database)
+
+
 async def _read(request: Request, path: str, after: str | None) -> feed.Batch:
-    """Read the next changes. The token and its grants are looked up anew each time."""
-    state, database = request.app.state, context.catalog_of(request).database
-    asked = context.bearer_of(request), request.query_params.get("branch"), path, after
+    """Read the next changes, once the earlier writers under `path` have ended."""
+    read = _Read(context.bearer_of(request), request.query_params.get("branch"), path, after)
+    pause = 0.002
+    while isinstance(found := await _attempt(request, read), feed.Unsettled):
+        await asyncio.sleep(pause := min(pause * 1.5, 1))
+        read = replace(read, waited=found)
+    return found
+
+
+async def _attempt(request: Request, read: _Read) -> feed.Batch | feed.Unsettled:
+    state = request.app.state
     async with state.poller.reading:
         with suppress(large_documents.LargeDocument):
-            return await context.in_thread(_read_as, database, *asked)
+            return await context.in_thread(read.run, context.catalog_of(request).database)
+    pool: ProcessPool = state.large_requests
     try:
-        batch: feed.Batch = await state.large_requests.run(_read_in_worker, state.settings, *asked)
+        return await pool.run(read.run_in_worker, state.settings)
     except BrokenProcessPool as error:
         raise UnavailableError(f"the process for large documents failed: {error}") from None
-    return batch
-
-
-def _read_as(
-    database: Database, secret: str, branch: str | None, path: str, after: str | None
-) -> feed.Batch:
-    user = authentication.authenticate(database, secret)
-    return feed.read(database, Scope(user, branch=branch), path, after)
-
-
-def _read_in_worker(
-    settings: Settings, secret: str, branch: str | None, path: str, after: str | None
-) -> feed.Batch:
-    return _read_as(catalog_for(settings).database, secret, branch, path, after)

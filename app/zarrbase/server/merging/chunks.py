@@ -35,7 +35,7 @@ def merge(job: CellJob) -> MergedCells:
         was, ours, theirs = (np.asarray(array[cells]) for array in (base, kept, other))
         changed = _differ(was, theirs) & _differ(ours, theirs)
         shared = _within(block, job.shared)
-        is_cut |= bool((_differ(was, theirs) & _within(block, job.reach) & ~shared).any())
+        is_cut |= bool((_differ(was, theirs) & _within(block, job.writable) & ~shared).any())
         both = changed & shared & _differ(was, ours)
         if both.any():
             conflicts.append(_extent(both, block))
