@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from zarrbase.transfer.exporter import export_data
     from zarrbase.transfer.importer import import_data
     from zarrbase.transfer.migration import migrate
+    from zarrbase.transfer.virtual import link_virtual
 
 __all__ = [
     "AccessError",
@@ -52,6 +53,7 @@ __all__ = [
     "export_data",
     "import_data",
     "json_values",
+    "link_virtual",
     "migrate",
     "to_zarr",
 ]
@@ -69,6 +71,7 @@ _HOMES = {
     "json_values": "zarrbase.extensions.json_values",
     "export_data": "zarrbase.transfer.exporter",
     "import_data": "zarrbase.transfer.importer",
+    "link_virtual": "zarrbase.transfer.virtual",
     "migrate": "zarrbase.transfer.migration",
     "to_zarr": "zarrbase.client.xarray.writer",
 }

@@ -5,6 +5,7 @@ from zarrbase.errors import LimitError
 MIB = 1 << 20
 
 KEY_BYTES = 2048  # A Postgres B-tree entry holds about 2,700.
+LOCATION_BYTES = 4096  # Of the path or URL of a linked file.
 NESTING_DEPTH = 128
 METADATA_BYTES = 256 * MIB  # Of one document, and of all the documents in one request.
 ITEMS = 50_000_000  # In the same. A list or an object takes the memory of 8, and counts so.
@@ -55,6 +56,7 @@ PREVIEW_MEMORY_BYTES = 2 << 30
 PREVIEW_SECONDS = 20
 MERGED_CHUNK_BYTES = 256 * MIB  # A merge does not decode a larger chunk or shard.
 MERGED_CHUNK_SECONDS = 120
+CONVERTED_TIME_BYTES = 1024 * MIB  # Of a joined variable whose time units differ between files.
 FEED_HEARTBEAT_SECONDS = 10  # An idle watcher's access is checked this often.
 
 

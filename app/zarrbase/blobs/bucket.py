@@ -13,7 +13,7 @@ from obstore.store import from_url
 from zarrbase import limits
 from zarrbase.blobs.storage import Blob, Copied, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import SetupError, StorageFullError, UnavailableError
-from zarrbase.formats.buckets import options, summary
+from zarrbase.formats.buckets import is_past_the_end, options, summary
 
 _PART_BYTES = 16 * limits.MIB
 _PARTS_IN_FLIGHT = 4
@@ -90,8 +90,7 @@ class Bucket:
             except FileNotFoundError:
                 return None
             except BaseError as error:
-                # obstore has no exception class for a range that starts past the end.
-                if "416 Range Not Satisfiable" in str(error):
+                if is_past_the_end(error):
                     return memoryview(b"")
                 raise
             return memoryview(data)

@@ -1,120 +1,188 @@
-"""Reads linked files: files that the catalog refers to in place, without copying them.
+"""Reads and verifies the values that lie in linked files, outside the chunk storage.
 
-They are never written, and must lie under a link root. The `Location` of a linked file has its real
-path as the blob, and a checksum of that path and the file's size and timestamps.
+The `Location` of such a value has its file's id as the blob. While the file has the stamp with
+which it was linked, its bytes are trusted. After that, as after a `chmod`, they must match their
+checksum.
 """
 
-import os
-import stat
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import groupby
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from zarrbase.blobs.packer import Location
-from zarrbase.errors import AccessError, CorruptionError, InvalidError, UnavailableError
-from zarrbase.formats import checksums
+from cachetools import LRUCache
+from xxhash import xxh3_128_hexdigest
+
+from zarrbase.blobs import storage
+from zarrbase.blobs.link_roots import LinkRoots, Reading
+from zarrbase.blobs.packer import LINKED, Location
+from zarrbase.blobs.reader import ROUND_BYTES, Part
+from zarrbase.blobs.storage import Span
+from zarrbase.errors import CorruptionError, InvalidError
+from zarrbase.formats import checksums, locations
+from zarrbase.formats.checksums import Checksummer
 
 # File timestamps advance in ticks, so a file this recent could change again and keep the same ones.
 _TICK_NANOSECONDS = 20_000_000
-_NO_ROOTS = "; start the server with --link-root"
+
+
+@dataclass(frozen=True, slots=True)
+class LinkedFile:
+    """A row of the table `linked_files`, which says what its fields mean."""
+
+    id: str
+    location: str
+    origin: str
+    stamp: str | None
+    verified_by: str
+
+    @property
+    def has_checksums(self) -> bool:
+        return self.verified_by == "checksums"
+
+    def has_stamp(self, stamp: str) -> bool:
+        """Return whether a stamp shows that the file is as it was linked."""
+        if self.stamp is None:
+            return self.id == f"{LINKED}{checksums.of_link(self.origin, stamp)}"
+        if locations.is_url(self.origin) and locations.is_url(self.location):
+            return locations.version_in(stamp) == locations.version_in(self.stamp)
+        return stamp == self.stamp
+
+    def may_have(self, stamp: str) -> bool:
+        """Return whether a file with this stamp may be the one that was linked."""
+        if self.has_checksums and self.stamp:
+            return locations.size_in(stamp) == locations.size_in(self.stamp)
+        return self.has_stamp(stamp)
 
 
 class LinkedFiles:
-    def __init__(self, roots: Iterable[Path] = ()) -> None:
-        self._roots = [os.path.realpath(root.expanduser()).rstrip("/") + "/" for root in roots]
+    def __init__(self, roots: LinkRoots) -> None:
+        self.roots, self._lock = roots, threading.Lock()
+        # The stamp that a value's file had when the value was last verified in full.
+        self._verified = LRUCache[Location, str](50_000)
 
-    def locate(self, files: Iterable[str]) -> list[Location]:
-        """Return the location of each absolute path. Raises AccessError or InvalidError."""
-        found = []
-        for folder, some in groupby(files, os.path.dirname):
-            if not folder.startswith("/") or "\x00" in folder:
-                raise InvalidError(f"{folder!r} is not an absolute path")
-            try:
-                with self._folder(real := os.path.realpath(folder)) as descriptor:
-                    found += [
-                        self._locate(real, descriptor, file.rpartition("/")[2]) for file in some
-                    ]
-            except (OSError, ValueError) as error:
-                reason = (
-                    f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
-                )
-                raise InvalidError(f"the server cannot link a file in {folder}: {reason}") from None
+    def look(self, wanted: Iterable[str]) -> list[Reading]:
+        """Return the stamp of each location, or why it has none."""
+        return self.roots.read([Span(location, 0, 0) for location in wanted])
+
+    def describe(self, wanted: Sequence[str], with_checksums: bool) -> list[LinkedFile]:
+        """Return the rows for files that are about to be linked. Raises InvalidError."""
+        found, newest = [], 0
+        for location, reading in zip(wanted, self.look(wanted), strict=True):
+            if reading.failure:
+                raise InvalidError(f"cannot link {location}: it {reading.failure}")
+            # An object's ETag already follows its content.
+            how = "checksums" if with_checksums and not locations.is_url(location) else "stamp"
+            name = xxh3_128_hexdigest(f"{how} {reading.stamp} {location}".encode())
+            found.append(LinkedFile(LINKED + name, location, location, reading.stamp, how))
+            newest = max(newest, locations.change_time(reading.stamp))
+        if 0 <= (age := time.time_ns() - newest) < _TICK_NANOSECONDS:
+            time.sleep((_TICK_NANOSECONDS - age) / 1e9)
         return found
 
-    def read(self, key: str, at: Location, positions: range) -> bytes:
-        """Read part of a linked file. Raises CorruptionError if it has changed or is missing."""
-        folder, _, name = at.blob.rpartition("/")
-        try:
-            with self._folder(folder) as parent, _opened(name, parent) as descriptor:
-                data = os.pread(descriptor, len(positions), positions.start)
-                # Stat after the read, so that a change during the read is detected too.
-                is_same = _stamp(at.blob, os.fstat(descriptor)) == at.checksum
-        except FileNotFoundError, NotADirectoryError, IsADirectoryError:
-            raise stale(key, at, "has gone") from None
-        except OSError as error:
-            raise stale(key, at, f"cannot be read ({error.strerror})") from None
-        if not is_same:
-            raise stale(key, at, "has changed")
-        if len(data) != len(positions):
-            raise UnavailableError(f"the read of {at.blob} was cut short")
-        return data
+    def with_checksums(
+        self, files: Mapping[str, LinkedFile], places: Sequence[Location]
+    ) -> list[Location]:
+        """Give each location its checksum, which may need its bytes. Raises InvalidError."""
+        spans = [
+            Span(file.location, at.offset, at.size)
+            for at in places
+            if (file := files[at.blob]).has_checksums
+        ]
+        summed, found = self._checksums(spans), []
+        for at in places:
+            if not (file := files[at.blob]).has_checksums:
+                checksum = checksums.digest(f"{at.blob} {at.offset} {at.size}".encode())
+            else:
+                checksum, stamps = next(summed)
+                if stamps != {file.stamp}:
+                    raise InvalidError(f"{file.location} changed while it was being linked")
+            found.append(Location(at.blob, at.offset, at.size, checksum))
+        return found
 
-    def _locate(self, folder: str, descriptor: int, name: str) -> Location:
-        path = f"{folder.rstrip('/')}/{name}"
-        status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
-        if stat.S_ISLNK(status.st_mode):
-            return self.locate([os.path.realpath(path, strict=True)])[0]
-        if not stat.S_ISREG(status.st_mode) or not path.isprintable():
-            raise InvalidError(f"{path!r} is not a regular file with a printable name")
-        if not os.access(name, os.R_OK, dir_fd=descriptor):
-            raise InvalidError(f"the server's user may not read {path}")
-        if 0 <= (age := time.time_ns() - status.st_ctime_ns) < _TICK_NANOSECONDS:
-            time.sleep((_TICK_NANOSECONDS - age) / 1e9)
-        return Location(path, 0, status.st_size, _stamp(path, status))
+    def read(self, files: Mapping[str, LinkedFile], parts: Sequence[Part]) -> list[memoryview]:
+        """Return the bytes of parts. Raises CorruptionError if a file has changed or is missing."""
+        spans = [
+            Span(
+                file_of(part, files).location,
+                part.location.offset + part.positions.start,
+                len(part.positions),
+            )
+            for part in parts
+        ]
+        found = []
+        for part, reading in zip(parts, self._read_merged(spans), strict=True):
+            self.verify(files[part.location.blob], part, reading)
+            found.append(reading.data)
+        return found
 
-    @contextmanager
-    def _folder(self, path: str) -> Iterator[int]:
-        """Open a folder under a link root, and yield its descriptor.
+    def verify(self, file: LinkedFile, part: Part, reading: Reading) -> None:
+        """Raise CorruptionError unless what was read of a part is what was linked."""
+        at, failure = part.location, reading.failure
+        if failure is None and file.may_have(reading.stamp):
+            if file.has_checksums and len(reading.data) == at.size:
+                is_same = checksums.of_value(reading.data) == at.checksum
+            else:
+                is_same = file.has_stamp(reading.stamp) or self._matches(file, at, reading.stamp)
+            if is_same and len(reading.data) == len(part.positions):
+                return
+        remedy = "import it again with --link"
+        if failure == "has gone":
+            remedy = "if it has moved, run `zarrbase repoint`"
+        raise CorruptionError(
+            f"{part.key} is linked to {file.location}, which {failure or 'has changed'}; {remedy}"
+        )
 
-        It is opened one component at a time, so no symlink is followed, even one that was just
-        created.
-        """
-        root = next((root for root in self._roots if f"{path}/".startswith(root)), None)
-        if root is None:
-            hint = "" if self._roots else _NO_ROOTS
-            raise AccessError(f"{path} is not under a link root of the server{hint}")
-        with ExitStack() as exits:
-            descriptor = exits.enter_context(_opened(root, None))
-            for name in filter(None, path[len(root) :].split("/")):
-                descriptor = exits.enter_context(_opened(name, descriptor))
-            yield descriptor
+    def _matches(self, file: LinkedFile, at: Location, stamp: str) -> bool:
+        """Return whether a whole value matches its checksum while its file has this stamp."""
+        with self._lock:
+            if self._verified.get(at) == stamp:
+                return True
+        is_settled = time.time_ns() - locations.change_time(stamp) > _TICK_NANOSECONDS
+        [(checksum, stamps)] = self._checksums([Span(file.location, at.offset, at.size)])
+        if (is_same := checksum == at.checksum and stamps == {stamp}) and is_settled:
+            with self._lock:
+                self._verified[at] = stamp
+        return is_same
+
+    def _checksums(self, spans: Sequence[Span]) -> Iterator[tuple[int, set[str]]]:
+        """Yield the checksum of each span, and the stamps that its file had while it was read."""
+        readings = self._stream(piece for span in spans for piece in _pieces(span))
+        for span in spans:
+            summer, stamps = Checksummer(), set[str]()
+            for _ in _pieces(span):
+                summer.update((reading := next(readings)).data)
+                stamps.add(reading.stamp)
+            yield summer.finish()[0], stamps
+
+    def _stream(self, spans: Iterable[Span]) -> Iterator[Reading]:
+        waiting, total = list[Span](), 0
+        for span in spans:
+            waiting.append(span)
+            if (total := total + span.length) >= ROUND_BYTES:
+                yield from self._read_merged(waiting)
+                waiting, total = [], 0
+        yield from self._read_merged(waiting)
+
+    def _read_merged(self, spans: list[Span]) -> list[Reading]:
+        merged, places = storage.merge(spans, ROUND_BYTES)
+        readings = self.roots.read(merged)
+        return [
+            replace(whole := readings[index], data=whole.data[start : start + span.length])
+            for span, (index, start) in zip(spans, places, strict=True)
+        ]
 
 
-def verify(key: str, at: Location) -> None:
-    """Raise CorruptionError if a linked file has changed or is missing, without reading it."""
-    try:
-        if _stamp(at.blob, os.lstat(at.blob)) != at.checksum:
-            raise stale(key, at, "has changed")
-    except OSError:
-        raise stale(key, at, "has gone") from None
+def _pieces(span: Span) -> list[Span]:
+    if span.length <= ROUND_BYTES:
+        return [span]
+    starts = range(0, span.length, ROUND_BYTES)
+    return [Span(span.name, span.offset + n, min(ROUND_BYTES, span.length - n)) for n in starts]
 
 
-def stale(key: str, at: Location, how: str) -> CorruptionError:
-    return CorruptionError(
-        f"{key} is linked to {at.blob}, which {how}; import it again with --link"
-    )
-
-
-@contextmanager
-def _opened(name: str, parent: int | None) -> Iterator[int]:
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _stamp(path: str, status: os.stat_result) -> int:
-    return checksums.of_link(path, checksums.stamp_of(status))
+def file_of(part: Part, files: Mapping[str, LinkedFile]) -> LinkedFile:
+    if (file := files.get(part.location.blob)) is None:
+        raise CorruptionError(
+            f"{part.key} is damaged: the catalog has no record of its linked file"
+        )
+    return file

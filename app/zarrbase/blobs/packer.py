@@ -12,6 +12,7 @@ from zarrbase.formats.checksums import Checksummer, table_bytes
 
 # A blob this large takes no more values, so that a few live values cannot keep a huge blob alive.
 FULL_BLOB_BYTES = 64 * limits.MIB
+LINKED = "#"  # The id of a linked file starts with this, which sorts before every blob name.
 _BUFFER_BYTES = 8 * limits.MIB
 
 
@@ -26,8 +27,8 @@ class Location:
 
     @property
     def is_link(self) -> bool:
-        """Whether this is a linked file, in which case `blob` is the file's path."""
-        return self.blob.startswith("/")
+        """Whether this is in a linked file, in which case `blob` is the file's id."""
+        return self.blob.startswith(LINKED)
 
     @property
     def end(self) -> int:

@@ -4,18 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from zarrbase import limits
-from zarrbase.blobs.linked_files import LinkedFiles
 from zarrbase.blobs.packer import Location
-from zarrbase.blobs.storage import Span, Storage
+from zarrbase.blobs.storage import Span, Storage, merge
 from zarrbase.errors import CorruptionError
 from zarrbase.formats import checksums
 from zarrbase.formats.checksums import BLOCK_BYTES
 
 # The number of bytes that one reader holds in memory. It is a multiple of the block size.
 ROUND_BYTES = 8 * limits.MIB
-# Reading through a gap this long is cheaper than another request.
-_GAP_BYTES = 64 << 10
-_NO_LINKED_FILES = LinkedFiles()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,32 +24,31 @@ class Part:
 
 
 type Locate = Callable[[list[Part]], list[Location]]
+type ReadLinked = Callable[[list[Part]], list[memoryview]]
 
 
 def read(
     storage: Storage,
     parts: Iterable[Part | bytes],
     locate: Locate | None = None,
-    linked_files: LinkedFiles = _NO_LINKED_FILES,
+    read_linked: ReadLinked | None = None,
 ) -> Iterator[list[memoryview]]:
     """Yield the bytes of `parts` in order, in rounds of bounded size.
 
     A part that is already `bytes` is passed through. No piece spans two parts. If a blob cannot be
-    read, `locate` is asked where its values are now, since gc may have moved them. Raises
-    CorruptionError, naming the key.
+    read, `locate` is asked where its values are now, since gc may have moved them. `read_linked`
+    must be given if a part may lie in a linked file. Raises CorruptionError, naming the key.
     """
     pieces: list[Part | bytes] = []
     total = 0
     for part in parts:
         for piece in _split(part):
             if total >= ROUND_BYTES:
-                yield _read_or_relocate(storage, pieces, locate)
+                yield _read_or_relocate(storage, pieces, locate, read_linked)
                 pieces, total = [], 0
-            if isinstance(piece, Part) and piece.location.is_link:
-                piece = linked_files.read(piece.key, piece.location, piece.positions)
             pieces.append(piece)
             total += len(piece if isinstance(piece, bytes) else _blocks(piece))
-    yield _read_or_relocate(storage, pieces, locate)
+    yield _read_or_relocate(storage, pieces, locate, read_linked)
 
 
 def count_pieces(part: Part | bytes) -> int:
@@ -82,12 +77,15 @@ def _spans(part: Part) -> list[Span]:
 
 
 def _read_or_relocate(
-    storage: Storage, pieces: list[Part | bytes], locate: Locate | None
+    storage: Storage,
+    pieces: list[Part | bytes],
+    locate: Locate | None,
+    read_linked: ReadLinked | None,
 ) -> list[memoryview]:
     """Read one round, and retry at the new locations if gc has moved its values."""
     while True:
         try:
-            return _read_round(storage, pieces)
+            return _read_round(storage, pieces, read_linked)
         except CorruptionError:
             if locate is None:
                 raise
@@ -98,38 +96,30 @@ def _read_or_relocate(
             pieces = moved
 
 
-def _read_round(storage: Storage, pieces: list[Part | bytes]) -> list[memoryview]:
-    spans = [span for piece in pieces if isinstance(piece, Part) for span in _spans(piece)]
-    found = iter(_read_merged(storage, spans))
-    return [
-        _verified(piece, next(found), next(found)) if isinstance(piece, Part) else memoryview(piece)
-        for piece in pieces
-    ]
+def _read_round(
+    storage: Storage, pieces: list[Part | bytes], read_linked: ReadLinked | None
+) -> list[memoryview]:
+    parts = [piece for piece in pieces if isinstance(piece, Part)]
+    linked = [part for part in parts if part.location.is_link]
+    from_files = iter(read_linked(linked) if linked and read_linked else ())
+    spans = [span for part in parts if not part.location.is_link for span in _spans(part)]
+    from_blobs = iter(_read_merged(storage, spans))
+
+    def bytes_of(part: Part) -> memoryview:
+        if part.location.is_link:
+            return next(from_files)
+        return _verified(part, next(from_blobs), next(from_blobs))
+
+    return [bytes_of(piece) if isinstance(piece, Part) else memoryview(piece) for piece in pieces]
 
 
 def _read_merged(storage: Storage, spans: list[Span]) -> list[memoryview | None]:
-    """Read spans, merging those that are close together in a blob into one read.
-
-    The result is None for a span that is missing or truncated.
-    """
-    merged: list[Span] = []
-    merged_index = [0] * len(spans)
-    spare = ROUND_BYTES
-    for index in sorted(range(len(spans)), key=lambda i: (spans[i].name, spans[i].offset)):
-        span = spans[index]
-        last = merged[-1] if merged and merged[-1].name == span.name else None
-        gap = max(span.offset - last.offset - last.length, 0) if last else 0
-        if last and gap <= min(_GAP_BYTES, spare):
-            length = max(last.length, span.offset + span.length - last.offset)
-            merged[-1] = Span(last.name, last.offset, length)
-            spare -= gap
-        else:
-            merged.append(span)
-        merged_index[index] = len(merged) - 1
+    """Read spans with few reads. The result is None for a span that is missing or truncated."""
+    merged, places = merge(spans, ROUND_BYTES)
     data = storage.read(merged)
     return [
-        _cut(data[index], span.offset - merged[index].offset, span.length)
-        for span, index in zip(spans, merged_index, strict=True)
+        _cut(data[index], start, span.length)
+        for span, (index, start) in zip(spans, places, strict=True)
     ]
 
 

@@ -10,6 +10,8 @@ from typing import Literal, Protocol
 
 from xxhash import xxh32_hexdigest
 
+# Reading through a gap this long is cheaper than another request.
+_GAP_BYTES = 64 << 10
 _BLOB_NAME = re.compile(r"[0-9a-f]{4}/[0-9a-f]{2}/[0-9a-f]{30}")
 
 
@@ -96,6 +98,28 @@ class Storage(Protocol):
 
     def stop_appending(self) -> None:
         """Send later writes to new blobs, rather than append them to existing ones."""
+
+
+def merge(spans: Sequence[Span], spare: int) -> tuple[list[Span], list[tuple[int, int]]]:
+    """Merge the spans that lie close together in a file, taking in at most `spare` other bytes.
+
+    Returns the merged spans, and for each given span the index of its merged one and its start
+    there.
+    """
+    merged: list[Span] = []
+    places = [(0, 0)] * len(spans)
+    for index in sorted(range(len(spans)), key=lambda i: (spans[i].name, spans[i].offset)):
+        span = spans[index]
+        last = merged[-1] if merged and merged[-1].name == span.name else None
+        gap = max(span.offset - last.offset - last.length, 0) if last else 0
+        if last and gap <= min(_GAP_BYTES, spare):
+            length = max(last.length, span.offset + span.length - last.offset)
+            merged[-1] = Span(last.name, last.offset, length)
+            spare -= gap
+        else:
+            merged.append(span)
+        places[index] = len(merged) - 1, span.offset - merged[-1].offset
+    return merged, places
 
 
 def new_blob_name(kind: Kind = Kind.SHARED) -> str:

@@ -6,12 +6,12 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from zarrbase.blobs import ownership as blobs
+from zarrbase.blobs.link_roots import LinkRoots
 from zarrbase.blobs.linked_files import LinkedFiles
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog.db import schema
@@ -51,13 +51,18 @@ class Catalog:
         self.database.close()
 
 
-def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[Path]) -> Catalog:
+def open_catalog(database_url: str | sa.URL, chunks: str, link_roots: Iterable[str]) -> Catalog:
     """Open a catalog without connecting yet.
 
     Call `prepare` once before serving. Raises SetupError.
     """
-    storage = blobs.open_storage(chunks)
-    return Catalog(open_database(database_url), storage, LinkedFiles(link_roots))
+    storage, database = blobs.open_storage(chunks), open_database(database_url)
+    own = [storage.location.rstrip("/") + "/"]
+    if "://" not in storage.location:
+        own = [os.path.realpath(storage.location) + "/"]
+    if (url := database.engine.url).get_backend_name() == "sqlite":
+        own.append(os.path.realpath(url.database or ""))  # Its other files start with its name.
+    return Catalog(database, storage, LinkedFiles(LinkRoots(link_roots, own)))
 
 
 def prepare(catalog: Catalog, take_over: bool = False) -> str:

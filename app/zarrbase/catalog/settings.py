@@ -21,7 +21,7 @@ class Settings:
     data: Path
     database: str | None = None
     chunks: str | None = None
-    link_roots: tuple[Path, ...] = ()
+    link_roots: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:

@@ -12,6 +12,7 @@ from zarrbase.cli.commands import (
     extensions,
     history,
     keys,
+    linked_files,
     listings,
     maintenance,
     moves,
@@ -35,6 +36,7 @@ for command in (
     *(listings.ls, listings.tree, listings.show, listings.du),
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
     *(transfer.export, transfer.migrate, extensions.extensions),
+    *(linked_files.materialize, linked_files.repoint),
     *(history.log, history.diff, history.revert, history.watch, branches.merge),
     *(history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
@@ -48,6 +50,7 @@ app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
 app.add_typer(accounts.users, name="user")
 app.add_typer(accounts.teams, name="team")
+app.add_typer(linked_files.roots, name="link-root")
 app.add_typer(tokens.app, name="token")
 app.add_typer(transactions.app, name="transaction")
 

@@ -11,6 +11,7 @@ from zarrbase.client.accounts import Accounts
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.branches import Branches
 from zarrbase.client.events import Event
+from zarrbase.client.linked_files import LinkedFiles
 from zarrbase.client.nodes import Node
 from zarrbase.client.requests import version_text
 from zarrbase.client.search import Results
@@ -48,7 +49,7 @@ class Restored(int):
     displaced: list[Displaced]
 
 
-class Catalog(Accounts, Branches):
+class Catalog(Accounts, Branches, LinkedFiles):
     """One server's tree of arrays and groups, with its search, history and access control.
 
     Get one from `zarrbase.connect`. It holds no connection, so it needs no closing.

@@ -1,7 +1,8 @@
-"""Builds obstore's options for a bucket, and turns obstore's errors into short messages."""
+"""Opens buckets with obstore, and turns obstore's errors into short messages."""
 
 import os
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
@@ -38,6 +39,34 @@ def options(url: str) -> dict[str, Any]:
         # zarrbase's clients retry too, so obstore should give up early.
         "retry_config": {"max_retries": 3, "retry_timeout": timedelta(seconds=30)},
     }
+
+
+class Stores:
+    """Opens each bucket once."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, Any] = {}
+
+    def of(self, location: str) -> tuple[Any, str]:
+        """Return the obstore store of a URL's bucket, and the key within it."""
+        from obstore.store import from_url
+
+        scheme, _, rest = location.partition("://")
+        bucket, _, key = rest.partition("/")
+        if (url := f"{scheme}://{bucket}") not in self._opened:
+            self._opened[url] = from_url(url, **options(url))
+        return self._opened[url], key
+
+
+def stamp_of(found: Mapping[str, Any]) -> str:
+    """Return the stamp of an object, from what obstore reports of it."""
+    seconds = int(found["last_modified"].timestamp())
+    return f"{found['size']} {str(found['e_tag'] or seconds).strip('"')} {seconds * 10**9}"
+
+
+def is_past_the_end(error: Exception) -> bool:
+    """Return whether a range starts past its object's end, for which obstore has no class."""
+    return "416 Range Not Satisfiable" in str(error)
 
 
 def quoted(location: str) -> str:

@@ -36,12 +36,8 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def change_time(stamp: str) -> int:
-    return int(stamp.rpartition(" ")[2])
-
-
 def of_link(path: str, stamp: str) -> int:
-    """Return the checksum of a linked file, computed from its path and stamp without reading it."""
+    """Return the checksum that format 1 gave a linked file, from its path and its stamp."""
     return digest(f"{path} {stamp}".encode(errors="surrogateescape"))
 
 
@@ -99,6 +95,8 @@ class Checksummer:
 
 
 def of_value(data: memoryview) -> int:
+    if len(data) <= BLOCK_BYTES:
+        return digest(data)
     (summer := Checksummer()).update(data)
     return summer.finish()[0]
 

@@ -1,11 +1,12 @@
 """The report of what an import, an export or a migration did, or would do in a dry run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from zarrbase.errors import IncompleteError
 from zarrbase.formats import labels
+from zarrbase.formats.keys import join
 
 # A callback that receives the bytes done so far and the total.
 type Progress = Callable[[int, int], None]
@@ -50,11 +51,11 @@ class Report:
     size, which includes metadata only for an export. For chunks that are encoded anew, it is an
     estimate of the uncompressed size. A migration counts only what it writes.
 
-    `revision` is the new revision, or None if the catalog did not change. `plans` has an
-    `ArrayPlan` for each v2 array that was considered for conversion to v3. `notes` lists what was
-    repaired, or skipped without losing data. `left_out` lists the data that could not be
-    transferred; if there is any, the call raises `IncompleteError`, which has this report as its
-    `report`.
+    `revision` is the new revision, or None if the catalog did not change. If each file was its own
+    revision, it is the last. `plans` has an `ArrayPlan` for each v2 array that was considered for
+    conversion to v3. `notes` lists what was repaired, or skipped without losing data. `left_out`
+    lists the data that could not be transferred; if there is any, the call raises
+    `IncompleteError`, which has this report as its `report`.
     """
 
     nodes: int = 0
@@ -71,6 +72,20 @@ class Report:
 
     def leave_out(self, name: str, reason: str) -> None:
         self.left_out.append(Note(name or "/", reason))
+
+    def add(self, other: Report, path: str) -> None:
+        """Take in the report of an import at `path`, which is relative to this one's."""
+
+        def named(name: str) -> str:
+            inner = name.removeprefix("/")
+            return path + inner if inner.startswith("@") else join(path, inner).rstrip("/")
+
+        self.nodes, self.keys = self.nodes + other.nodes, self.keys + other.keys
+        self.bytes, self.unchanged = self.bytes + other.bytes, self.unchanged + other.unchanged
+        self.revision = other.revision or self.revision
+        self.plans += [replace(plan, path=named(plan.path)) for plan in other.plans]
+        self.notes += [Note(named(note.name), note.reason) for note in other.notes]
+        self.left_out += [Note(named(note.name), note.reason) for note in other.left_out]
 
     def whole(self, outcome: str) -> Report:
         """Return this report, or raise IncompleteError if anything was left out.

@@ -18,6 +18,8 @@ from zarrbase.formats.metadata.documents import Document
 
 PIECE_BYTES = 4 * limits.MIB
 
+type Link = tuple[str, int]  # The location of a file, and an offset in it.
+
 
 @dataclass(slots=True)
 class Value:
@@ -35,6 +37,10 @@ class Value:
     def read(self) -> bytes:
         return b"".join(self.source.pieces(self))
 
+    @property
+    def link(self) -> Link | None:
+        return self.source.link_of(self)
+
 
 class Source(ABC):
     """Provides the bytes of values.
@@ -51,17 +57,23 @@ class Source(ABC):
     def read_many(self, values: Sequence[Value]) -> list[bytes]:
         return [value.read() for value in values]
 
+    def link_of(self, value: Value) -> Link | None:
+        """Return where the server can read a value's bytes, or None if they must be sent."""
+        return None
+
 
 @dataclass(slots=True)
 class Tree:
     """The data to transfer: documents by key, and a function that yields the other values by key.
 
-    `fingerprint` changes whenever the source does.
+    `fingerprint` changes whenever the source does. `parts` has the locations of any other files
+    that belong to a file, as those of one OME-TIFF image do.
     """
 
     fingerprint: str
     documents: dict[str, Document] = field(default_factory=dict)
     values: Callable[[], Iterator[Value]] = lambda: iter(())
+    parts: set[str] = field(default_factory=set)
 
     def kinds(self) -> dict[str, str]:
         """Return the kind of each node by its path. A v3 document takes precedence over v2."""

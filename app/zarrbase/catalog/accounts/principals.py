@@ -9,7 +9,15 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import ADMIN, Rights
 from zarrbase.catalog.db.database import Connection, Database, is_within
-from zarrbase.catalog.db.schema import PUBLIC_ID, grants, members, tokens, transactions, users
+from zarrbase.catalog.db.schema import (
+    PUBLIC_ID,
+    grants,
+    link_grants,
+    members,
+    tokens,
+    transactions,
+    users,
+)
 from zarrbase.catalog.write import idempotency
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import ExistsError, InvalidError, NotFoundError
@@ -29,6 +37,7 @@ _FORGET = [
     transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
     tokens.delete().where(tokens.c.user_id == _id),
     grants.delete().where(grants.c.principal_id == _id),
+    link_grants.delete().where(link_grants.c.principal_id == _id),
     members.delete().where((members.c.user_id == _id) | (members.c.principal_id == _id)),
     users.delete().where(users.c.id == _id, users.c.kind == "team"),
 ]

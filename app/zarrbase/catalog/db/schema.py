@@ -143,9 +143,13 @@ def _value_columns() -> list[sa.Column[Any]]:
 def is_own_blob(table: sa.Table) -> sa.ColumnElement[bool]:
     """Build the condition that a row's bytes are in the chunk storage, not in a linked file.
 
-    A linked file's path starts with "/", which sorts before every blob name.
+    The id of a linked file starts with "#", which sorts before every blob name.
     """
     return table.c.blob >= sa.literal_column("'0'")
+
+
+def is_linked(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.blob < sa.literal_column("'0'")
 
 
 VALUE_COLUMNS = [column.name for column in _value_columns()]
@@ -331,6 +335,31 @@ for _name, _columns in {
     "branch_by_replacement": [branch_entries.c.branch, branch_entries.c.replaced_by],
 }.items():
     _partial_index(_name, by_revision(_columns[0].table), *_columns)
+
+# Each version of a file to which rows refer, by having its `id` as their blob. It was linked at
+# `origin` with this `stamp`, and lies at `location` now. `verified_by` is "checksums" if those rows
+# have their values' checksums, and otherwise "stamp". `linked` is when it was last linked. A file
+# from format 1 has no stamp, but a digest of its origin and its stamp in its id.
+linked_files = sa.Table(
+    "linked_files",
+    metadata,
+    sa.Column("id", KEY, primary_key=True),
+    sa.Column("location", KEY, nullable=False),
+    sa.Column("origin", sa.Text, nullable=False),
+    sa.Column("stamp", sa.Text),
+    sa.Column("verified_by", sa.Text, nullable=False),
+    sa.Column("linked", KEY, nullable=False),
+    info={"replaces": True},
+)
+
+# The principal may link the files under `root` into `path`.
+link_grants = sa.Table(
+    "link_grants",
+    metadata,
+    sa.Column("principal_id", sa.Integer, primary_key=True),
+    sa.Column("root", KEY, primary_key=True),
+    sa.Column("path", KEY, primary_key=True),
+)
 
 # Each row says that a blob still holds bytes of deleted rows in this range of keys. A purge uses it
 # to find the blobs that it must rewrite.

@@ -47,7 +47,12 @@ def value_tables(snapshot: sa.Connection) -> list[sa.Table]:
     return [table for table in schema.VALUE_TABLES if table.name in found]
 
 
-def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -> Iterator[Value]:
+def values(
+    snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true(), own_blobs: bool = True
+) -> Iterator[Value]:
+    """Yield the values in the chunk storage, or else those in linked files."""
+    is_there = schema.is_own_blob if own_blobs else schema.is_linked
+
     def rows(number: int, table: sa.Table) -> sa.Select[*tuple[object, ...]]:
         extra = (
             schema.past_entries.c.replaced_by,
@@ -57,7 +62,7 @@ def values(snapshot: sa.Connection, where: trees.Filter = lambda _: sa.true()) -
         own = (table.c.get(c.name, sa.cast(sa.null(), c.type).label(c.name)) for c in extra)
         home = sa.literal_column(str(number), sa.Integer).label("home")
         chosen = sa.select(*table.c[*_PLACE, "key", "revision"], *own, home)
-        return chosen.where(schema.is_own_blob(table), where(table))
+        return chosen.where(is_there(table), where(table))
 
     tables = value_tables(snapshot)
     found = trees.union(rows(*numbered) for numbered in enumerate(tables))

@@ -42,6 +42,7 @@ _REPOINT = {
     .where(table.c.blob == sa.bindparam("old"), table.c.blob_offset == sa.bindparam("old_offset"))
     .where(table.c.size == sa.bindparam("old_size"))
     .values(blob=sa.bindparam("new"), blob_offset=sa.bindparam("new_offset"))
+    .values(checksum=sa.bindparam("sum"))  # A linked value may have had none of its content.
     for table in schema.VALUE_TABLES
 }
 
@@ -86,7 +87,7 @@ def _delete_unused(catalog: Catalog, waiting: set[str]) -> set[str]:
 
 def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
     """Move the values out of the blobs that are pending deletion, as far as free space allows."""
-    mover = _Mover(catalog)
+    mover = Mover(catalog)
     try:
         with catalog.database.snapshot() as snapshot:
             found = blob_scan.values(snapshot, lambda table: table.c.blob.in_(_WAITING))
@@ -102,15 +103,24 @@ def _move_out(catalog: Catalog, damaged: dict[str, str]) -> None:
             raise
 
 
-class _Mover:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog, self._packer = catalog, Packer(catalog.storage, is_maintenance=True)
+class Mover:
+    """Copies values to new blobs, and points their rows there.
+
+    With `read_linked` they may lie in linked files. They then need new space, so they may not use
+    the room that is kept for maintenance.
+    """
+
+    def __init__(self, catalog: Catalog, read_linked: reader.ReadLinked | None = None) -> None:
+        self._catalog, self._read_linked = catalog, read_linked
+        self._packer = Packer(catalog.storage, is_maintenance=read_linked is None)
         self._moved: list[tuple[Value, Location]] = []
         self._bytes, self.has_flushed = 0, False
 
     def take(self, held: list[Value]) -> None:
-        rounds = reader.read(self._catalog.storage, (value.part for value in held))
-        pieces = (piece for some in rounds for piece in some)
+        """Copy the values. If one cannot be read, none of their rows will change."""
+        parts = (value.part for value in held)
+        rounds = reader.read(self._catalog.storage, parts, None, self._read_linked)
+        pieces, moved = (piece for some in rounds for piece in some), []
         for value in held:
             rest = value.location.size
             try:
@@ -119,8 +129,9 @@ class _Mover:
                     rest -= len(piece)
             finally:
                 location = self._packer.end_value()
-            self._moved.append((value, location))
+            moved.append((value, location))
             self._bytes += location.size
+        self._moved += moved
         if self._bytes >= FULL_BLOB_BYTES or len(self._moved) >= 10 * _ROWS_PER_WRITE:
             self.flush()
 
@@ -132,7 +143,8 @@ class _Mover:
                 for ref, old, new in some:
                     own = {f"own_{c.name}": getattr(ref, c.name) for c in ref.table.primary_key}
                     own |= {"old": old.blob, "old_offset": old.offset, "old_size": old.size}
-                    connection.run(_REPOINT[ref.table], new=new.blob, new_offset=new.offset, **own)
+                    own |= {"new": new.blob, "new_offset": new.offset, "sum": new.checksum}
+                    connection.run(_REPOINT[ref.table], **own)
         self._moved, self._bytes, self.has_flushed = [], 0, True
 
     def abandon(self) -> None:

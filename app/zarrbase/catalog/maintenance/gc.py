@@ -14,7 +14,7 @@ from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, time_of, time_text
 from zarrbase.catalog.db.schema import staged_entries, transactions
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.maintenance import compaction, expiry, holds, partial_writes
+from zarrbase.catalog.maintenance import compaction, expiry, holds, linked_files, partial_writes
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.versions.open_transactions import IS_ALIVE, idle_since
 from zarrbase.formats.wire.reports import Collected
@@ -81,6 +81,8 @@ def collect(
         )
         garbage = list(_garbage(catalog, cutoff, thinned.blobs))
         problems = {} if dry_run else compaction.reclaim(catalog, (b.name for b, _ in garbage))
+        if not dry_run:
+            linked_files.forget_unused(database)
         with database.read() as connection:
             held = holds.find(connection, cutoff)
     compacted = sum(kept is not None for _, kept in garbage)

@@ -1,26 +1,25 @@
 """Verifies that every row's bytes exist and match its checksum."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import batched
 
 import sqlalchemy as sa
 
-from zarrbase.blobs import linked_files, reader
-from zarrbase.blobs.packer import Location
+from zarrbase.blobs import reader
+from zarrbase.blobs.link_roots import Reading
+from zarrbase.blobs.linked_files import file_of
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import lifecycle
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.maintenance import blob_scan
+from zarrbase.catalog.maintenance import blob_scan, expiry
 from zarrbase.catalog.maintenance.blob_scan import Value
-from zarrbase.catalog.read import stored_keys
+from zarrbase.catalog.read import linked_files, stored_keys, trees
 from zarrbase.errors import CorruptionError
 from zarrbase.formats.wire.reports import Checked, Damage
 
-_MOST_PROBLEMS = 1000
-_LINKED_FILES = sa.select(
-    *schema.entries.c["key", "revision", "blob", "blob_offset", "size", "checksum"]
-).where(~schema.is_own_blob(schema.entries))
+MOST_PROBLEMS = 1000
 _STATES = dict(zip(schema.VALUE_TABLES, ("present", "past", "uncommitted", "branch"), strict=True))
 
 
@@ -30,10 +29,15 @@ def verify(checked: Checked, storage: Storage, found: Iterable[Value]) -> Checke
         checked.versions += sum(len(value.refs) for value in some)
         checked.bytes += sum(value.location.size for value in some)
         for value, error in _damaged(storage, some):
-            for ref in value.refs:
-                message = ref.key + str(error).removeprefix(value.part.key)
-                _note(checked, ref.table, ref.key, ref.revision, message)
+            _note(checked, *damages(value, error))
     return checked
+
+
+def damages(value: Value, error: Exception) -> list[Damage]:
+    """Describe the failure to read a value, for each row that refers to it."""
+    rest = str(error).removeprefix(value.part.key)
+    rest = f": {rest}" if rest == str(error) else rest
+    return [Damage(r.key, r.revision, _STATES[r.table], r.key + rest) for r in value.refs]
 
 
 def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
@@ -49,13 +53,38 @@ def verify_documents(checked: Checked, snapshot: sa.Connection) -> None:
                         f"{key} is damaged: it has {length:,} bytes, and its row says {size:,}"
                     )
             except CorruptionError as error:
-                _note(checked, table, key, revision, str(error))
+                _note(checked, Damage(key, revision, _STATES[table], str(error)))
 
 
-def _note(checked: Checked, table: sa.Table, key: str, revision: int, message: str) -> None:
-    checked.damaged += 1
-    if len(checked.problems) < _MOST_PROBLEMS:
-        checked.problems.append(Damage(key, revision, _STATES[table], message))
+def _verify_linked(checked: Checked, catalog: Catalog, snapshot: sa.Connection) -> None:
+    """Look at each linked file that is in use, and read the values of those with a new stamp."""
+    if not sa.inspect(snapshot).has_table(schema.linked_files.name):
+        return  # This is a backup by an earlier release.
+    for some in batched(blob_scan.values(snapshot, _is_in_use, False), 2000, strict=False):
+        files = linked_files.find(catalog.database, {value.location.blob for value in some})
+        roots, linked = catalog.linked_files.roots, catalog.linked_files
+        places = [f.location for f in files.values() if roots.root_of(f.location) is not None]
+        readings = dict(zip(places, linked.look(places), strict=True))
+        outside = Reading(failure="is not under a link root of the server")
+        for value in some:
+            checked.versions += len(value.refs)
+            try:
+                file = file_of(part := replace(value.part, positions=range(0)), files)
+                linked.verify(file, part, readings.get(file.location, outside))
+            except CorruptionError as error:
+                _note(checked, *damages(value, error))
+
+
+def _is_in_use(table: sa.Table) -> trees.Condition:
+    """Build the condition that a row is current or pinned. Other linked rows may well go stale."""
+    if table is schema.past_entries:
+        return expiry.is_pinned(schema.tags) | expiry.is_pinned(schema.branch_bases)
+    return table.c.replaced_by == schema.ALWAYS if table is schema.branch_entries else sa.true()
+
+
+def _note(checked: Checked, *found: Damage) -> None:
+    checked.damaged += len(found)
+    checked.problems += found[: MOST_PROBLEMS - len(checked.problems)]
 
 
 def check(catalog: Catalog, patience: float) -> Checked:
@@ -65,14 +94,7 @@ def check(catalog: Catalog, patience: float) -> Checked:
     with catalog.database.maintenance(patience), catalog.database.snapshot() as snapshot:
         lifecycle.check_storage(catalog)
         verify_documents(checked, snapshot)
-        # Only present linked files are checked, since those in the history are expected to go
-        # stale.
-        for key, revision, *place in snapshot.execute(_LINKED_FILES):
-            checked.versions += 1
-            try:
-                linked_files.verify(key, Location(*place))
-            except CorruptionError as error:
-                _note(checked, schema.entries, key, revision, str(error))
+        _verify_linked(checked, catalog, snapshot)
         verify(checked, catalog.storage, blob_scan.values(snapshot))
     if not checked.damaged:
         catalog.database.verify()

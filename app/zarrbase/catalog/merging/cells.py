@@ -1,33 +1,21 @@
 """Has the cells of a chunk merged when both sides changed it, and stores the result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-
-import sqlalchemy as sa
 
 from zarrbase import limits
 from zarrbase.blobs.packer import Location, Packer
 from zarrbase.blobs.reader import Part
 from zarrbase.catalog import large_documents
-from zarrbase.catalog.db.database import as_list
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.read import key_values, trees
-from zarrbase.catalog.read.stored_keys import Stored
-from zarrbase.catalog.read.trees import Sources, Tree
+from zarrbase.catalog.read import key_values
+from zarrbase.catalog.read.stored_keys import Stored, locations_in
+from zarrbase.catalog.read.trees import Tree
 from zarrbase.formats.wire.cell_merges import CellJob, CellMerger, MergedCells
 
 
 class NeedsDecoding(Exception):
     """The merge has reached a chunk that must be decoded, which is too slow to do under a lock."""
-
-
-def _locations(sources: Sources) -> sa.ClauseElement:
-    names = ["key", "blob", "blob_offset", "size", "checksum"]
-    return sa.select(trees.rows_of(sources, names, trees.is_listed))
-
-
-def locations_in(tree: Tree, wanted: Collection[str]) -> dict[str, Location]:
-    return {key: Location(*at) for key, *at in tree.rows(_locations, keys=as_list(wanted))}
 
 
 class CellMerges:

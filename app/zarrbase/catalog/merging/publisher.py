@@ -8,11 +8,12 @@ from itertools import batched
 from zarrbase.catalog.db.database import bounds_of
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.merging import datasets, findings, planner
-from zarrbase.catalog.merging.cells import CellMerges, NeedsDecoding, locations_in
+from zarrbase.catalog.merging.cells import CellMerges, NeedsDecoding
 from zarrbase.catalog.merging.findings import Finding
 from zarrbase.catalog.merging.planner import MergePlan
 from zarrbase.catalog.merging.sides import Sides
 from zarrbase.catalog.read import listings, scopes, stored_keys, trees
+from zarrbase.catalog.read.stored_keys import locations_in
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.versions import trash
 from zarrbase.catalog.write import copy_rows, revisions, writer

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from zarrbase.blobs.reader import Part
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, Row, Spread, as_list, bounds_of
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.read import guards, overwrites, retention, stored_keys, trees
+from zarrbase.catalog.read import guards, linked_files, overwrites, retention, stored_keys, trees
 from zarrbase.catalog.read.scopes import Scope, open_tree
 from zarrbase.catalog.read.trees import Source, Sources, Tree
 from zarrbase.errors import CorruptionError, UnavailableError
@@ -168,7 +169,7 @@ def read(catalog: Catalog, parts: Iterable[Part | bytes]) -> Iterator[list[memor
             found.append(part.location if part.location in known else known[0])
         return found
 
-    return blobs.read(catalog.storage, parts, locate, catalog.linked_files)
+    return blobs.read(catalog.storage, parts, locate, partial(linked_files.read, catalog))
 
 
 def _value(

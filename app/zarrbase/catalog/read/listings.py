@@ -7,6 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from zarrbase import limits
+from zarrbase.blobs.packer import LINKED
 from zarrbase.catalog.db.database import Database, bounds_of
 from zarrbase.catalog.db.schema import entries, is_own_blob, past_entries
 from zarrbase.catalog.read import trees
@@ -178,7 +179,7 @@ def keys_in(tree: Tree, path: str, after: str, limit: int) -> Page[Key]:
     if after:
         bounds["low"] = max(bounds["low"], keys.check_key(after) + "\x01")
     found = [
-        Key(key, size, revision, etag_of(checksum), bool(blob and blob[0] == "/"))
+        Key(key, size, revision, etag_of(checksum), bool(blob and blob[0] == LINKED))
         for key, size, revision, checksum, blob in tree.rows(_keys, limit=limit + 1, **bounds)
     ]
     return Page(found[:limit], found[limit - 1].key if len(found) > limit else None)

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 
 from zarrbase import limits
+from zarrbase.blobs.packer import Location
 from zarrbase.catalog import large_documents
 from zarrbase.catalog.db.database import Database, as_list
 from zarrbase.catalog.read import trees
@@ -83,6 +84,15 @@ def _fetch(sources: Sources) -> sa.ClauseElement:
 def _sizes(sources: Sources) -> sa.ClauseElement:
     found = trees.first_of(sources, ["key", "size"], trees.is_document_inside, SLICE)
     return sa.select(found).order_by(found.c.key)
+
+
+def _locations(sources: Sources) -> sa.ClauseElement:
+    names = ["key", "blob", "blob_offset", "size", "checksum"]
+    return sa.select(trees.rows_of(sources, names, trees.is_listed))
+
+
+def locations_in(tree: Tree, wanted: Collection[str]) -> dict[str, Location]:
+    return {key: Location(*at) for key, *at in tree.rows(_locations, keys=as_list(wanted))}
 
 
 def find(tree: Tree, wanted: Collection[str]) -> dict[str, Stored]:

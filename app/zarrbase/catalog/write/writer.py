@@ -134,6 +134,12 @@ def _run_steps(
     return joined
 
 
+def write_chunks(target: Target, changes: Sequence[Change]) -> None:
+    """Set or delete keys that are not metadata, whatever they hold now."""
+    written = {change.key: row_of(change.key, change.value) for change in changes}
+    _store(target, written, set(written))
+
+
 def _store(target: Target, written: dict[str, Row | None], replaced: set[str]) -> None:
     """Archive, put and delete rows. `replaced` lists the keys that may already have a row."""
     target.archive(replaced)

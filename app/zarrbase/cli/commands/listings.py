@@ -10,7 +10,10 @@ from zarrbase.cli import options, output
 from zarrbase.formats import labels
 
 if TYPE_CHECKING:
+    from zarrbase.client.catalog import Catalog
     from zarrbase.client.nodes import Node
+    from zarrbase.client.transport.folders import Usage
+    from zarrbase.formats.wire.reports import Linked
 
 
 def ls(path: options.AnyPath = "", branch: options.Branch = None, url: options.Url = None) -> None:
@@ -51,7 +54,8 @@ def show(
     usage = lab.usage(path, branch=branch)
     parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
     size = f"{labels.size_text(usage.bytes)} in {labels.counted(usage.keys, 'key')}"
-    output.print_table([], [*parts, ("size", size)])
+    linked = [("linked", _linked(item)) for item in _links_of(lab, usage, path, branch)]
+    output.print_table([], [*parts, ("size", size), *linked])
     if node.attrs:
         print()
         rows = [
@@ -66,7 +70,7 @@ def du(
     bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
     url: options.Url = None,
 ) -> None:
-    """Show the stored size and the history size of each item in a folder, and the totals."""
+    """Show the size of each item in a folder, of its history, and of what is linked."""
     from zarrbase.client.transport import folders
     from zarrbase.client.transport.event_loops import run
 
@@ -74,10 +78,28 @@ def du(
     top = lab.node(path, attrs=False)
     paths = [node.path for node in (*([] if top.kind == "array" else lab.ls(path)), top)]
     rows, spell = [], str if bytes_ else labels.size_text
-    for folder, usage in zip(paths, run(folders.usages(lab.endpoint, paths)), strict=True):
+    usages = run(folders.usages(lab.endpoint, paths))
+    has_links = bool(_links_of(lab, usages[-1], top.path, None))
+    for folder, usage in zip(paths, usages, strict=True):
         history = "" if usage.history_bytes is None else spell(usage.history_bytes)
-        rows.append((spell(usage.bytes), f"{usage.keys:,}", folder or "/", history))
-    output.print_table(["size", "keys", "path", "history"], rows)
+        rows.append([spell(usage.bytes), f"{usage.keys:,}", folder or "/", history])
+        if has_links:
+            linked = lab.linked(folder)
+            size = spell(sum(item.bytes for item in linked)) if linked else ""
+            rows[-1] += [size, ", ".join(item.source for item in linked)]
+    titles = ["size", "keys", "path", "history"]
+    output.print_table([*titles, "linked", "from"] if has_links else titles, rows)
+
+
+def _links_of(lab: Catalog, usage: Usage, path: str, branch: str | None) -> list[Linked]:
+    """Return what is linked, or nothing for a guest, who may not know where files lie."""
+    is_guest = usage.history_bytes is None and branch is None
+    return [] if is_guest else lab.linked(path, branch=branch)
+
+
+def _linked(item: Linked) -> str:
+    amount = f"{labels.size_text(item.bytes)} in {labels.counted(item.keys, 'key')}"
+    return f"{amount}, from {labels.counted(item.files, 'file')} at {item.source}"
 
 
 def _draw(

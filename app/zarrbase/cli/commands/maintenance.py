@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from zarrbase.cli import options, output
 from zarrbase.errors import BusyError, CorruptionError
-from zarrbase.formats import labels
+from zarrbase.formats import labels, locations
 
 if TYPE_CHECKING:
     from zarrbase.catalog.lifecycle import Catalog
@@ -124,7 +124,9 @@ def _existing(
 ) -> AbstractContextManager[Catalog]:
     from zarrbase.catalog.settings import Settings
 
-    return Settings(data, database, chunks).existing(may_be_older)
+    # These commands are run by the operator, and only look at files that a server has linked.
+    anywhere = ("/", *locations.SCHEMES)
+    return Settings(data, database, chunks, anywhere).existing(may_be_older)
 
 
 def _when_free[T](work: Callable[[float], T]) -> T:

@@ -12,6 +12,7 @@ from typer import BadParameter, Option
 
 from zarrbase.cli import options
 from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
+from zarrbase.formats import locations
 
 if TYPE_CHECKING:
     from zarrbase.catalog.lifecycle import Catalog
@@ -29,13 +30,11 @@ def serve(
     ] = 8000,
     workers: Annotated[int, Option(envvar="ZARRBASE_WORKERS", min=1, help="Processes.")] = 1,
     link_root: Annotated[
-        list[Path] | None,
+        list[str] | None,
         Option(
-            envvar="ZARRBASE_LINK_ROOT",
-            metavar="DIR",
-            exists=True,
-            file_okay=False,
-            help="A folder whose files `import --link` may point at. It may be repeated.",
+            metavar="ROOT",
+            help="A folder, or a prefix such as s3://bucket/data, whose files `import --link` may "
+            "point at. It may be repeated.  [env var: ZARRBASE_LINK_ROOT]",
         ),
     ] = None,
     retention: Annotated[
@@ -101,7 +100,9 @@ def serve(
         raise BadParameter("it must be a path such as /lab/catalog", param_hint="--prefix")
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
-    settings = Settings(data, database, chunks, tuple(root.absolute() for root in link_root or ()))
+    settings = Settings(
+        data, database, chunks, tuple(map(_link_root, link_root or _listed_roots()))
+    )
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with runner.listen(host, port) as listener:
@@ -119,6 +120,20 @@ def serve(
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
         runner.run(settings, Options(prefix, direct, access_log), listener, workers)
+
+
+def _listed_roots() -> list[str]:
+    """Return the link roots in the environment, where colons separate them, except in a URL."""
+    return re.findall(r"(?:(?:s3|gs|az)://)?[^:]+", os.environ.get("ZARRBASE_LINK_ROOT", ""))
+
+
+def _link_root(given: str) -> str:
+    if locations.is_url(given) and given.partition("://")[2].strip("/"):
+        return locations.check(given)
+    if not (folder := Path(given).expanduser()).is_dir():
+        problem = f"{given} is not a folder, or a URL such as s3://bucket/data"
+        raise BadParameter(problem, param_hint="--link-root")
+    return str(folder.absolute())
 
 
 def _show_demo(url: str, token: str) -> None:

@@ -24,16 +24,25 @@ CheckAll = Annotated[
 
 
 def import_(
-    source: Annotated[
-        str,
+    sources: Annotated[
+        list[str],
         Argument(
-            metavar="SRC",
-            help="A Zarr store or a folder of them, a zip file, s3://bucket/prefix, or an HDF5 or "
-            "netCDF file.",
+            metavar="SRC...",
+            help="A Zarr store, a zip file, an HDF5, netCDF or TIFF file, or kerchunk references; "
+            "or a folder, a pattern or a list of those. It may be a URL: s3://bucket/prefix.",
         ),
     ],
     path: Annotated[str, Argument(metavar="PATH", help="Where it goes in the catalog.")],
-    link: Annotated[bool, Option("--link", help="Link the chunk files; do not copy.")] = False,
+    link: Annotated[
+        bool, Option("--link", help="Read the chunks where they lie; do not copy.")
+    ] = False,
+    concat: Annotated[
+        str | None,
+        Option(metavar="DIM", help="Join the files along a dimension, such as time or z."),
+    ] = None,
+    checksums: Annotated[
+        bool, Option(help="With --link, read each file once, so that a chmod cannot break it.")
+    ] = True,
     to_v3: Annotated[bool, Option("--to-v3", help="Convert Zarr v2 to v3.")] = False,
     rewrite: Rewrite = False,
     variable_strings: VariableStrings = False,
@@ -45,17 +54,22 @@ def import_(
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
-    """Import Zarr, HDF5 or netCDF data as one revision. If interrupted, run it again to resume."""
+    """Import Zarr, HDF5, netCDF or TIFF data. If interrupted, run it again to resume."""
     from zarrbase.transfer.importer import import_data
 
     if overwrite and not path.strip("/"):
         raise InvalidError("the path is empty; --overwrite would replace the whole catalog")
-    store = options.connect(url).store(path)
+    if len(sources) > 1 and Path(path).is_file():
+        raise InvalidError(f"{path} is a file; end the command with a path in the catalog")
+    store, source = options.connect(url).store(path), sources if sources[1:] else sources[0]
     chosen = {"rewrite": rewrite, "variable_strings": variable_strings, "check_all": check_all}
     chosen |= {"link": link, "to_v3": to_v3, "overwrite": overwrite, "dry_run": dry_run}
+    chosen |= {"checksums": checksums}
     verb = ("link", "Linked") if link else ("import", "Imported")
     _run(
-        lambda bar: import_data(source, store, message=message, progress=bar, **chosen),
+        lambda bar: import_data(
+            source, store, concat=concat, message=message, progress=bar, **chosen
+        ),
         verb,
         dry_run,
     )

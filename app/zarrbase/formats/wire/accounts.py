@@ -41,6 +41,15 @@ class Grant:
 
 
 @dataclass(frozen=True, slots=True)
+class LinkGrant:
+    """The user or team `holder` may link the files under `root` into the folder at `path`."""
+
+    holder: str
+    root: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
 class Token:
     """The description of a token or a share link. It does not include the secret.
 

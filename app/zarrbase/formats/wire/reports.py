@@ -194,3 +194,44 @@ class Checked:
     bytes: int = 0
     damaged: int = 0
     problems: list[Damage] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Linked:
+    """The part of a folder that is linked from one link root.
+
+    `keys` and `bytes` give its size. It lies in `files` files, and `source` is the deepest folder
+    that holds them all, or the file itself if there is one.
+    """
+
+    source: str
+    files: int
+    keys: int
+    bytes: int
+
+
+@dataclass(slots=True)
+class Repointed:
+    """The result of `repoint`, which has followed `files` files.
+
+    `left` counts those that were not found at their new location, and `problems` names the first
+    1,000. A file counts once for each time that it was linked after a change.
+    """
+
+    files: int = 0
+    left: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Materialized:
+    """The result of `materialize`, which has copied `values` values with `bytes` in all.
+
+    `problems` lists the versions of keys that could not be read. In a response, `next` is the
+    `after` for the next request, or None at the end.
+    """
+
+    values: int = 0
+    bytes: int = 0
+    problems: list[Damage] = field(default_factory=list)
+    next: str | None = None

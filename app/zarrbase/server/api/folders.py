@@ -8,7 +8,7 @@ from pydantic import Field
 from zarrbase import limits
 from zarrbase.catalog.read import listings
 from zarrbase.catalog.read.listings import Child, Key, Page, Usage
-from zarrbase.catalog.write import linked_files, writer
+from zarrbase.catalog.write import writer
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.server.http import routes
@@ -27,12 +27,6 @@ class Paths(Body):
 
     paths: list[str] = Field(max_length=limits.PAGE_ITEMS)
     history: bool = False
-
-
-class LinkedFiles(Body):
-    """The absolute paths of files on the server's machine, by key."""
-
-    files: dict[str, str]
 
 
 @router.get("/keys", response_model=Page[Key])
@@ -73,9 +67,3 @@ def delete_keys(caller: Writer, path: Folder, all: Everything = False) -> Respon
     if not keys.clean_path(path) and not all:
         raise InvalidError("the path is empty; to delete the whole catalog, add all=true")
     return ApiResponse(Committed(writer.delete_folder(caller.database, caller.origin, path)))
-
-
-@router.post("/links", response_model=Committed)
-def link_files(caller: Writer, body: LinkedFiles) -> Response:
-    """Point keys at files under the server's link roots: all of them, or none."""
-    return ApiResponse(Committed(linked_files.link(caller.catalog, caller.origin, body.files)))

@@ -12,7 +12,7 @@ from zarrbase.server.http.responses import ApiResponse
 
 router = routes.router("Maintenance")
 
-_WAIT_SECONDS = 60  # For other maintenance to finish.
+WAIT_SECONDS = 60  # For other maintenance to finish.
 
 
 class Collect(Body):
@@ -35,7 +35,7 @@ class Purge(Body):
 def collect(caller: Caller, body: Collect = Collect()) -> Response:
     """Reclaim expired history, abandoned uploads and mostly dead blobs."""
     caller.rights.require(ADMIN, "")
-    return ApiResponse(gc.collect(caller.catalog, body.retention, body.dry_run, _WAIT_SECONDS))
+    return ApiResponse(gc.collect(caller.catalog, body.retention, body.dry_run, WAIT_SECONDS))
 
 
 @router.post("/purge", response_model=Purged)
@@ -49,4 +49,4 @@ def purge(caller: Caller, body: Purge) -> Response:
 def check(caller: Caller) -> Response:
     """Read every version of every key, and verify its checksum."""
     caller.rights.require(ADMIN, "")
-    return ApiResponse(integrity.check(caller.catalog, _WAIT_SECONDS))
+    return ApiResponse(integrity.check(caller.catalog, WAIT_SECONDS))

@@ -51,7 +51,12 @@ def _headers(*names: str) -> dict[str, object]:
 _WRITE = plain_routes.scoped(_headers("If-Match", "If-None-Match", "Idempotency-Key"), reads=False)
 
 
-@router.head(f"/{routes.KEY}", operation_id="describe_value", openapi_extra=plain_routes.scoped())
+@router.head(
+    f"/{routes.KEY}",
+    operation_id="describe_value",
+    response_class=Response,
+    openapi_extra=plain_routes.scoped(),
+)
 @router.get(
     f"/{routes.KEY}",
     response_class=Response,

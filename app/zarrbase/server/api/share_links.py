@@ -16,7 +16,9 @@ _ROUTE = f"/{{secret}}/{routes.KEY}"
 _OPEN = plain_routes.scoped({"security": []})
 
 
-@router.head(_ROUTE, operation_id="describe_shared_value", openapi_extra=_OPEN)
+@router.head(
+    _ROUTE, operation_id="describe_shared_value", response_class=Response, openapi_extra=_OPEN
+)
 @router.get(_ROUTE, openapi_extra=_OPEN)
 async def get_shared_value(request: Request, secret: str, key: str) -> Response:
     """Read a value as `/zarr` does, with the key relative to the share link's folder."""

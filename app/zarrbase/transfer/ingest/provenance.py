@@ -1,19 +1,22 @@
 """Records the state of a linked source, so that linking it again can merge both sides' changes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from zarrbase.errors import ExistsError
-from zarrbase.formats import checksums, keys
+from zarrbase.formats import checksums, keys, locations
 from zarrbase.formats.metadata import merges, nodes
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.merges import AttributeHashes, fingerprint
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.sources.catalog_folder import Remote
+from zarrbase.transfer.sources.files import Bucket
 from zarrbase.transfer.trees import Owners, Tree, Value
 
 
@@ -22,7 +25,11 @@ class Provenance:
     """The state of a document's source at the time when it was last linked.
 
     `link` is the source's location, and `attributes` has the attribute hashes. For an array,
-    `shape` is its shape, `files` counts its files, and `newest` is their latest change time.
+    `shape` is its shape, `files` counts its linked chunks, and `newest` is their latest change
+    time.
+
+    If some of its chunks had to be copied, `source` is the fingerprint of what they were copied
+    from. `copies` is a digest of them as they were stored, or None until they have been.
     """
 
     link: str
@@ -30,30 +37,53 @@ class Provenance:
     shape: list[int] | None = None
     files: int = 0
     newest: int = 0
-
-    @property
-    def text(self) -> str:
-        return json.dumps(asdict(self))
+    source: str | None = None
+    copies: int | None = None
 
     def had(self, value: Value) -> bool:
         """Return whether the file is old enough to have been in the source when it was linked."""
-        return value.source.is_stored and checksums.change_time(value.stamp) <= self.newest
+        return value.link is not None and locations.change_time(value.stamp) <= self.newest
 
 
 def provenances_of(tree: Tree, link: str) -> dict[str, Provenance]:
     arrays = {keys.parent_of(k): d for k, d in tree.documents.items() if d.kind == "array"}
     files, newest, owners = dict.fromkeys(arrays, 0), dict.fromkeys(arrays, 0), Owners(arrays)
+    sources: dict[str, str] = {}
     for value in tree.values():
-        if value.source.is_stored and (path := owners.of(value.key)) is not None:
+        if (path := owners.of(value.key)) is not None and value.link:
             files[path] += 1
-            newest[path] = max(newest[path], checksums.change_time(value.stamp))
+            newest[path] = max(newest[path], locations.change_time(value.stamp))
+        elif path is not None:
+            sources[path] = tree.fingerprint
     found = {}
     for key, document in tree.documents.items():
-        found[key] = Provenance(link, merges.attribute_hashes(document.attributes.plain))
+        hashes, array = merges.attribute_hashes(document.attributes.plain), list[Any]()
         if (path := keys.parent_of(key)) in arrays:
-            shape = arrays[path].content.get("shape")
-            found[key] = replace(found[key], shape=shape, files=files[path], newest=newest[path])
+            array = [
+                arrays[path].content.get("shape"),
+                files[path],
+                newest[path],
+                sources.get(path),
+            ]
+        found[key] = Provenance(link, hashes, *array)
     return found
+
+
+def copies_in(remote: Remote, arrays: Collection[str]) -> dict[str, int]:
+    """Return a digest of the chunks that are not linked, for each of these arrays."""
+    found, owners = dict.fromkeys(arrays, 0), Owners(arrays)
+    for item in remote.listed() if arrays else ():
+        if not (item.linked or item.is_document) and (path := owners.of(item.key)) is not None:
+            found[path] ^= checksums.digest(f"{item.key[len(path) :]} {item.etag}".encode())
+    return found
+
+
+def texts(provenances: dict[str, Provenance], remote: Remote) -> dict[str, str]:
+    """Return the provenances as text, once `remote` has the chunks that were copied."""
+    waiting = {k for k, p in provenances.items() if p.source is not None and p.copies is None}
+    copies = copies_in(remote, set(map(keys.parent_of, waiting)))
+    filled = {key: replace(provenances[key], copies=copies[keys.parent_of(key)]) for key in waiting}
+    return {key: json.dumps(asdict(p)) for key, p in (provenances | filled).items()}
 
 
 def earlier(remote: Remote, names: list[str], link: str) -> dict[str, Provenance]:
@@ -65,7 +95,16 @@ def earlier(remote: Remote, names: list[str], link: str) -> dict[str, Provenance
         key: msgspec.json.decode(text, type=Provenance)
         for key, text in remote.provenances(names).items()
     }
-    return {key: p for key, p in found.items() if p.link == link or not Path(p.link).exists()}
+    others = {p.link for p in found.values()} - {link}
+    existing = {location for location in others if _exists(location)}
+    return {key: p for key, p in found.items() if p.link not in existing}
+
+
+def _exists(location: str) -> bool:
+    if not locations.is_url(location):
+        return Path(location).exists()
+    with closing(Bucket(location)) as bucket:
+        return bucket.exists()
 
 
 def cleared(

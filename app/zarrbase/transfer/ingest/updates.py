@@ -1,10 +1,11 @@
 """Plans an import into a path that already has data, without overwriting anyone's work."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from zarrbase.errors import ExistsError
-from zarrbase.formats import keys
+from zarrbase.formats import keys, labels
 from zarrbase.formats.checksums import Checksummer, etag_of
 from zarrbase.formats.metadata import merges
 from zarrbase.formats.metadata.documents import Document
@@ -24,7 +25,8 @@ class Update:
 
     The other fields matter for `--link`. `provenances` covers every document of the source, and
     `linked` has the paths of nodes that an earlier run linked. Chunks in `cleared` stay absent, and
-    nothing is deleted under the paths in `spared`.
+    nothing is deleted under the paths in `spared`. The arrays in `renewed` have chunks that an
+    earlier run had to copy, and that are copied again.
     """
 
     documents: dict[str, Document]
@@ -33,6 +35,10 @@ class Update:
     linked: set[str] = field(default_factory=set)
     cleared: set[str] = field(default_factory=set)
     spared: set[str] = field(default_factory=set)
+    renewed: set[str] = field(default_factory=set)
+
+    def is_renewed(self, key: str) -> bool:
+        return bool(self.renewed) and not self.renewed.isdisjoint(keys.lineage_of(key))
 
     def may_delete(self, key: str) -> bool:
         above = keys.lineage_of(key)
@@ -73,6 +79,7 @@ def reconcile(tree: Tree, remote: Remote, link: str | None, report: Report) -> U
     # A file that could not be read this time must not be treated as deleted from the source.
     left_out = (note.name.strip("/") for note in report.left_out)
     update.spared = {keys.parent_of(n) if keys.is_metadata_key(n) else n for n in left_out}
+    _renew(update, remote, before, tree.fingerprint)
     taken = set(map(keys.parent_of, names))
     changed = set()  # Linked arrays whose old chunks would be misread now.
     for key, new in tree.documents.items():
@@ -95,8 +102,36 @@ def reconcile(tree: Tree, remote: Remote, link: str | None, report: Report) -> U
         found = ((value, item is not None) for _, value, item in pairs if value)
         update.cleared = provenance.cleared(found, before, report)
     arrays = {keys.parent_of(k) for k, d in (old | tree.documents).items() if d.kind == "array"}
-    _compare(tree, remote, Owners(arrays), taken, update.linked if link else None, changed, report)
+    kept = _compare(tree, remote, Owners(arrays), taken, update if link else None, changed)
+    for path, count in kept.items():
+        chunks = labels.counted(count, "chunk")
+        report.note(path, f"{chunks} kept as written in the catalog, and not linked again")
     return update
+
+
+def _renew(update: Update, remote: Remote, before: dict[str, Provenance], source: str) -> None:
+    """Decide which arrays have copied chunks that are out of date.
+
+    Raises ExistsError if someone has written to such an array, as their chunks look like the
+    copies.
+    """
+    had, has = (
+        {keys.parent_of(key): p for key, p in some.items() if p.source is not None}
+        for some in (before, update.provenances)
+    )
+    outdated = {
+        path
+        for path in update.linked & (had.keys() | has.keys())
+        if update.may_delete(path) and (path not in had or had[path].source != source)
+    }
+    for path, copies in provenance.copies_in(remote, outdated).items():
+        if copies == (had[path].copies if path in had else 0):
+            update.renewed.add(path)
+        elif path in had:
+            raise provenance.refusal(path, "has been written both in the catalog and in the source")
+    for key, new in update.provenances.items():
+        if (path := keys.parent_of(key)) in has and path in update.linked - update.renewed:
+            update.provenances[key] = replace(new, copies=had[path].copies if path in had else 0)
 
 
 def _outdated(
@@ -136,25 +171,25 @@ def _compare(
     remote: Remote,
     arrays: Owners,
     taken: set[str],
-    linked: set[str] | None,
+    update: Update | None,
     changed: set[str],
-    report: Report,
-) -> None:
+) -> Counter[str]:
     """Raise ExistsError unless the values already in the catalog match the source.
 
     An existing array must match in every chunk, present or missing, since a missing chunk reads as
-    fill values.
+    fill values. With the `update` of a link, this counts instead the chunks of each linked array
+    that were written in the catalog.
     """
-    wanted = tree.kinds()
+    wanted, kept = tree.kinds(), Counter[str]()
 
     def alike() -> Iterator[Value]:
         for key, value, item in paired(tree.values(), remote.listed()):
             array = arrays.of(key)
-            if linked is not None and (array in linked or (array is None and item and item.linked)):
-                if item and not item.linked and array in changed:
-                    raise _differs(remote, key)
-                if item and value and not item.linked:
-                    report.note(key, "kept as it was written in the catalog, and not linked again")
+            if update and (array in update.linked or (array is None and item and item.linked)):
+                if item and not item.linked and array not in update.renewed:
+                    if array in changed:
+                        raise _differs(remote, key)
+                    kept.update([array or ""] if value and value.link else [])
             elif value and item:
                 if item.linked or (value.source.is_stored and value.size != item.size):
                     raise _differs(remote, key)
@@ -168,6 +203,7 @@ def _compare(
         for value, etag in zip(some, found, strict=True):
             if etags.pop(value.key) != etag:
                 raise _differs(remote, value.key)
+    return kept
 
 
 def _etags(some: list[Value]) -> list[str]:

@@ -11,12 +11,13 @@ from zarrbase.client.transport.batches import Put
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import run
 from zarrbase.client.transport.streams import Stream
-from zarrbase.formats import keys
+from zarrbase.formats import keys, locations
 from zarrbase.formats.metadata import consolidated
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer.trees import PIECE_BYTES, Value, batches_of
 
 _THREADS = 4
+_LINKS_AT_ONCE, _LINKED_BYTES = 2000, 256 * limits.MIB
 
 
 def in_parallel[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[tuple[T, R]]:
@@ -39,15 +40,30 @@ def in_parallel[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> Iterator[tup
 
 
 class Uploader:
-    """Writes keys relative to `path`. With `link`, it registers files instead of sending them."""
+    """Writes keys relative to `path`. With `link`, it links the values that can be linked."""
 
-    def __init__(self, endpoint: Endpoint, path: str, link: bool = False) -> None:
-        self._endpoint, self._prefix, self._link = endpoint, keys.prefix_of(path), link
+    def __init__(
+        self, endpoint: Endpoint, path: str, link: bool = False, checksums: bool = True
+    ) -> None:
+        self._endpoint, self._prefix = endpoint, keys.prefix_of(path)
+        self._link, self._checksums = link, checksums
 
-    def values(self, values: Iterable[Value], on_done: Callable[[int], None]) -> None:
-        jobs = map(list, batched(values, 2000, strict=False)) if self._link else batches_of(values)
-        for some, _ in in_parallel(self._send_links if self._link else self._send, jobs):
+    def values(self, values: Iterable[Value], on_done: Callable[[int], None]) -> int:
+        """Write the values, and return how many of them were linked in the same way before."""
+        unchanged = 0
+        for some, same in in_parallel(self._write, self._batches(values)):
             on_done(sum(value.size for value in some))
+            unchanged += same
+        return unchanged
+
+    def data(self, key: str, data: bytes) -> None:
+        run(batches.send(self._endpoint, [Put.of(self._prefix + key, "set", data)]))
+
+    def copy(self, sources: Iterable[tuple[str, str]]) -> None:
+        """Give each key the value that its source had when the transaction began, or none."""
+        for some in batched(sources, _LINKS_AT_ONCE, strict=False):
+            named = {self._prefix + key: self._prefix + source for key, source in some}
+            run(http.post(self._endpoint, "/keys/copy", keys=named))
 
     def documents(self, given: Mapping[str, Document], provenances: Mapping[str, str]) -> None:
         puts: list[Put] = []
@@ -70,6 +86,28 @@ class Uploader:
             puts = [Put.of(self._prefix + key, "delete", b"") for key in some]
             run(batches.send(self._endpoint, puts))
 
+    def _batches(self, values: Iterable[Value]) -> Iterator[list[Value]]:
+        """Group the values into requests, each of which has only links or only bytes."""
+        if not self._link:
+            yield from batches_of(values)
+            return
+        for some in batched(values, _LINKS_AT_ONCE, strict=False):
+            links, others, size = list[Value](), list[Value](), 0
+            for value in some:
+                (links if (is_linked := value.link is not None) else others).append(value)
+                # The server reads what it links, and one request should not take long.
+                if (size := size + value.size * is_linked) >= _LINKED_BYTES:
+                    yield links
+                    links, size = [], 0
+            yield from filter(None, [links])
+            yield from batches_of(others)
+
+    def _write(self, some: list[Value]) -> int:
+        if self._link and some[0].link:
+            return self._send_links(some)
+        self._send(some)
+        return 0
+
     def _send(self, some: list[Value]) -> None:
         first, stream = some[0], None
         if first.size > 2 * PIECE_BYTES and first.source.is_stored:
@@ -80,8 +118,15 @@ class Uploader:
             puts = [Put.of(self._prefix + value.key, "set", data) for value, data in read]
         run(batches.send(self._endpoint, puts, stream))
 
-    def _send_links(self, some: list[Value]) -> None:
-        if files := {self._prefix + v.key: v.name for v in some if v.source.is_stored}:
-            run(http.post(self._endpoint, "/links", files=files))
-        for made in batches_of(value for value in some if not value.source.is_stored):
-            self._send(made)
+    def _send_links(self, some: list[Value]) -> int:
+        files: dict[tuple[str, str], dict[str, tuple[int, int]]] = {}
+        for value in some:
+            if link := value.link:
+                ranges = files.setdefault((link[0], value.stamp), {})
+                ranges[self._prefix + value.key] = link[1], value.size
+        items = [
+            {"file": file, "version": locations.version_in(stamp), "keys": ranges}
+            for (file, stamp), ranges in files.items()
+        ]
+        reply = run(http.post(self._endpoint, "/links", ranges=items, checksums=self._checksums))
+        return int(reply["unchanged"])

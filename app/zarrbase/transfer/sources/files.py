@@ -7,14 +7,16 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from zarrbase.errors import InvalidError, UnavailableError
-from zarrbase.formats import buckets
+from zarrbase.formats import buckets, locations
 from zarrbase.formats.checksums import stamp_of
+from zarrbase.formats.locations import version_in
+from zarrbase.transfer.data_files.access import DataFile, FileRanges, translated
 from zarrbase.transfer.report import Report, brief
-from zarrbase.transfer.trees import PIECE_BYTES, Source, Value, sorted_values
+from zarrbase.transfer.trees import PIECE_BYTES, Link, Source, Value, sorted_values
 
 _TOOL_FOLDERS = {"__MACOSX", ".git", ".ipynb_checkpoints"}
 # Matches the names of files that operating systems and editors leave behind.
@@ -66,6 +68,9 @@ class Directory(Files):
                 os.close(descriptor)
         except OSError as error:
             raise InvalidError(f"cannot read {value.name}: {error.strerror}") from None
+
+    def link_of(self, value: Value) -> Link | None:
+        return value.name, 0
 
     def _walk(
         self, folder: str, prefix: str, above: tuple[str, ...], report: Report
@@ -153,7 +158,7 @@ class Bucket(Files):
         from obstore.store import from_url
 
         super().__init__(location)
-        with self._translated():
+        with translated(self.location):
             self._store = from_url(buckets.quoted(location), **buckets.options(location))
         self._readers = ThreadPoolExecutor(32, "zarrbase-import")
 
@@ -161,20 +166,29 @@ class Bucket(Files):
         return sorted_values(self, self._list())  # Not every bucket lists in order.
 
     def _list(self) -> Iterator[Value]:
-        with self._translated():
+        with translated(self.location):
             for found in (found for page in self._store.list(chunk_size=1000) for found in page):
-                key, stamp = found["path"], str(found["e_tag"] or found["last_modified"])
+                key, stamp = found["path"], buckets.stamp_of(found)
                 # Skip directory markers: empty objects, whose final slash obstore removes.
                 if not found["size"] and not key.rpartition("/")[2].startswith((".z", "zarr.json")):
                     continue
                 yield Value(key, found["size"], stamp, key, self)
 
     def pieces(self, value: Value) -> Iterator[bytes]:
-        with self._translated():
+        with translated(self.location):
             reply = self._store.get(value.name)
-            if str(reply.meta["e_tag"] or reply.meta["last_modified"]) != value.stamp:
+            if version_in(buckets.stamp_of(reply.meta)) != version_in(value.stamp):
                 raise self._changed(value)
             yield from map(bytes, reply.stream(PIECE_BYTES))
+
+    def exists(self) -> bool:
+        """Return whether the location is an object, or a prefix with any."""
+        with suppress(InvalidError):
+            return FileRanges().file(self.location).size >= 0
+        return next(self._list(), None) is not None
+
+    def link_of(self, value: Value) -> Link | None:
+        return f"{self.location}/{value.name}", 0
 
     def read_many(self, values: Sequence[Value]) -> list[bytes]:
         return list(self._readers.map(Value.read, values))
@@ -182,37 +196,17 @@ class Bucket(Files):
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        from obstore.exceptions import BaseError
 
-        try:
-            yield
-        except (BaseError, OSError, ValueError) as error:
-            if isinstance(error, InvalidError):
-                raise
-            reason = buckets.summary(error)
-            raise UnavailableError(f"cannot read {self.location}: {reason}") from None
-
-
-def open_files(location: str) -> Files | None:
-    """Open the directory, zip file or bucket at `location`, or return None for any other file."""
-    scheme, is_url, rest = location.partition("://")
-    if is_url and scheme != "file":
-        if scheme.startswith("http"):
-            raise InvalidError(f"{location} cannot be listed; give an s3://, gs:// or az:// URL")
-        return Bucket(location.rstrip("/"))
-    path = Path(os.path.abspath(Path(rest or location).expanduser()))  # noqa: PTH100
-    if not location or not path.exists():
+def open_files(location: str, ranges: FileRanges) -> Files | DataFile:
+    """Open the directory, zip file or bucket prefix at `location`, or else return the file."""
+    if "://" in location:
+        if locations.is_url(location) and location.count("/") > 2:
+            with suppress(InvalidError, UnavailableError):
+                if (file := ranges.file(location)).size:  # An empty object may mark a folder.
+                    return file
+        return Bucket(location)
+    if not (path := Path(location)).exists():
         raise InvalidError(f"there is no file or folder at {location!r}")
     if path.is_dir():
-        return Directory(str(path))
-    return Zip(str(path)) if signature_of(path).startswith(b"PK") else None
-
-
-def signature_of(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(8)
-    except OSError as error:
-        raise InvalidError(f"cannot read {path}: {error.strerror}") from None
+        return Directory(location)
+    return Zip(location) if (file := ranges.file(location)).read(0, 2) == b"PK" else file

@@ -17,6 +17,7 @@ from zarrbase.formats.metadata import documents, nodes, portable
 from zarrbase.formats.metadata.chunk_keys import Layout
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.transfer import nczarr, type_files
+from zarrbase.transfer.data_files import formats
 from zarrbase.transfer.report import Report, UnsupportedError
 from zarrbase.transfer.sources.files import CLUTTER, Files
 from zarrbase.transfer.trees import Listing, Owners, Tree, Value, batches_of
@@ -24,7 +25,7 @@ from zarrbase.values import jsontext
 from zarrbase.values.validation import Budget
 
 TWO_SHAPES = "its formats disagree: in v3 it has the shape"
-_IMPORTABLE = re.compile(r"\.(h5|hdf5|h5ad|nc|nc4|nxs|zip)$", re.IGNORECASE)
+_IMPORTABLE = re.compile(rf"{formats.SUFFIXES.pattern}|\.zip$", re.IGNORECASE)
 _STORE_NAME = re.compile(r"\.(zarr|zr)(\.zip)?$", re.IGNORECASE)
 
 
@@ -39,7 +40,7 @@ def scan(files: Files, listing: Listing, report: Report) -> Tree:
     if not (kinds := found.tree.kinds()):
         first = "".join(f" {note.name}: {note.reason}" for note in report.left_out[:1])
         if any(_IMPORTABLE.search(note.name) for note in report.notes):
-            first += " Import each HDF5, netCDF or zip file in it by itself."
+            first += " Import each file in it by itself, or all with a pattern such as '*.zip'."
         raise InvalidError(f"{files.location} has no Zarr v2 or v3 array or group.{first}")
     found.add_groups(kinds, bool(_STORE_NAME.search(files.location)))
     return found.tree

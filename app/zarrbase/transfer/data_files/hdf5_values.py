@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from zarrbase.transfer.data_files.netcdf import text_of
 from zarrbase.transfer.report import UnsupportedError
-from zarrbase.transfer.sources.netcdf import text_of
 from zarrbase.transfer.v2_to_v3.arrays import Position, Region
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array

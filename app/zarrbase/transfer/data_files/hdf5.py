@@ -4,21 +4,21 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import h5py
 import hdf5plugin  # noqa: F401  # It registers LZ4, bitshuffle and the other common filters.
 import numpy as np
 
-from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata.portable import FILL_VALUE
+from zarrbase.transfer.data_files import hdf5_ranges
+from zarrbase.transfer.data_files.access import DataFile
+from zarrbase.transfer.data_files.dimensions import DimensionNames
+from zarrbase.transfer.data_files.hdf5_values import DatasetValues, Paths, address_of, attribute
+from zarrbase.transfer.data_files.netcdf import default_fill
+from zarrbase.transfer.data_files.nodes import FileNode, Variable
 from zarrbase.transfer.report import Report, UnsupportedError, brief
-from zarrbase.transfer.sources.dimensions import DimensionNames
-from zarrbase.transfer.sources.file_nodes import FileNode, Variable
-from zarrbase.transfer.sources.hdf5_values import DatasetValues, Paths, address_of, attribute
-from zarrbase.transfer.sources.netcdf import default_fill
 
 # These attributes name a dataset's dimensions. `dimension_names` replaces them.
 _SCALES = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS"}
@@ -29,19 +29,14 @@ _SHADOWED = "_nc4_non_coord_"  # A variable that has a dimension's name, but is 
 _ENUM, _LINK = "enum_labels", "hdf5_link"
 
 
-def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
-    try:
-        opened = exits.enter_context(h5py.File(file, "r"))
-    except OSError as error:
-        if not h5py.is_hdf5(file):
-            raise InvalidError(f"{file} is not a folder or a zip, HDF5 or netCDF file") from None
-        raise InvalidError(f"cannot read {file} as HDF5: {brief(error)}") from None
-    yield from _Walk(opened, report).group(opened, "", ())
+def walk(file: DataFile, report: Report, exits: ExitStack) -> Iterator[FileNode]:
+    opened = exits.enter_context(h5py.File(file.opened(), "r"))
+    return _Walk(file, opened, report).group(opened, "", ())
 
 
 class _Walk:
-    def __init__(self, file: Any, report: Report) -> None:
-        self._report, self._names = report, DimensionNames()
+    def __init__(self, source: DataFile, file: Any, report: Report) -> None:
+        self._source, self._report, self._names = source, report, DimensionNames()
         self._lengths: dict[str, int] = {}  # The length of each netCDF dimension, by its path.
         self._paths = Paths(file, {address_of(file["/"].id): "/"})
         datasets: list[Any] = []
@@ -131,7 +126,8 @@ class _Walk:
         chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
         shape, names = [*shape, *inner], [*names, *[None] * len(inner)]
         dimensions = self._names.complete(path, names, shape)
-        variable = Variable(shape, dtype, objects, fill, read, chunks, dimensions, stored)
+        locate = None if is_unwritten else partial(hdf5_ranges.locate, dataset, self._source, shape)
+        variable = Variable(shape, dtype, objects, fill, read, chunks, dimensions, stored, locate)
         return FileNode(path, attributes, variable)
 
     def _scales(self, dataset: Any) -> list[Any]:

@@ -2,10 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
+from itertools import compress
 from math import prod
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import netCDF4
@@ -13,8 +16,10 @@ import numpy as np
 
 from zarrbase.errors import InvalidError
 from zarrbase.formats.metadata.portable import FILL_VALUE
-from zarrbase.transfer.report import Report, brief
-from zarrbase.transfer.sources.file_nodes import FileNode, Variable
+from zarrbase.transfer.data_files.access import DataFile
+from zarrbase.transfer.data_files.nodes import FileNode, Variable
+from zarrbase.transfer.data_files.ranges import Contiguous, codecs_for
+from zarrbase.transfer.report import Report
 from zarrbase.transfer.v2_to_v3.arrays import Region
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
@@ -23,20 +28,23 @@ _ITEM_BYTES = {3: 2, 4: 4, 5: 4, 6: 8, 8: 2, 9: 4, 10: 8, 11: 8}  # By type code
 _library = threading.Lock()  # The netCDF library is not thread-safe.
 
 
-def walk(file: Path, report: Report, exits: ExitStack) -> Iterator[FileNode]:
-    try:
-        dataset = exits.enter_context(netCDF4.Dataset(file))
-    except OSError as error:
-        raise InvalidError(f"cannot read {file} as netCDF: {brief(error)}") from None
+def walk(file: DataFile, report: Report, exits: ExitStack) -> Iterator[FileNode]:
+    path = Path(file.location) if file.is_local else _download(file, exits)
+    dataset = exits.enter_context(netCDF4.Dataset(path))
     dataset.set_auto_maskandscale(False)
     dataset.set_auto_chartostring(False)
+    blocks = _blocks(path, dataset)
     # The library would silently read zeros past the end of a truncated file.
-    if (missing := _length(file, dataset) - file.stat().st_size) > 0:
-        raise InvalidError(f"{file} is cut short: it lacks {missing:,} bytes of its variables")
+    ends = (offsets[-1] + size for offsets, size in blocks if offsets)
+    if (missing := max(ends, default=0) - file.size) > 0:
+        raise InvalidError(
+            f"{file.location} is cut short: it lacks {missing:,} bytes of its variables"
+        )
     yield FileNode("", _attributes(dataset))
-    for name, variable in dataset.variables.items():
+    for (name, variable), block in zip(dataset.variables.items(), blocks, strict=True):
         attributes = _attributes(variable)
-        yield FileNode(name, attributes, _variable(variable, attributes.get(FILL_VALUE)))
+        locate = partial(_locate, file, variable.shape, variable.dtype, *block)
+        yield FileNode(name, attributes, _variable(variable, attributes.get(FILL_VALUE), locate))
 
 
 def text_of(data: bytes) -> str | bytes:
@@ -52,21 +60,42 @@ def default_fill(dtype: DType) -> Any:
     return dtype.type(netCDF4.default_fillvals.get(dtype.str[1:], 0))
 
 
-def _length(file: Path, dataset: Any) -> int:
-    """Return the file size that the header implies: the offset at which the last value ends.
+def _download(file: DataFile, exits: ExitStack) -> Path:
+    """Copy an object to a temporary file, since the library reads only those."""
+    path = Path(exits.enter_context(TemporaryDirectory(prefix="zarrbase-")), "file.nc")
+    with path.open("wb") as copy:
+        copy.writelines(file.source.pieces(file.value("", 0, file.size)))
+    return path
 
-    Variables that have an unlimited dimension are interleaved, one record at a time.
+
+def _blocks(file: Path, dataset: Any) -> list[tuple[range, int]]:
+    """Return, for each variable, the offsets of the blocks that hold its values, and their size.
+
+    Variables that have an unlimited dimension are interleaved, with a block for each record.
     """
-    fixed, records = [0], []
-    for variable, begin in zip(dataset.variables.values(), _begins(file), strict=True):
-        is_record = variable.ndim > 0 and variable.get_dims()[0].isunlimited()
-        size = prod(variable.shape[is_record:]) * variable.dtype.itemsize
-        if not is_record:
-            fixed.append(begin + size)
-        elif len(variable):
-            records.append((begin, size, len(variable)))
-    step = sum(size + -size % 4 * (len(records) > 1) for _, size, _ in records)
-    return max(fixed + [begin + (count - 1) * step + size for begin, size, count in records])
+    variables = list(dataset.variables.values())
+    are_records = [v.ndim > 0 and v.get_dims()[0].isunlimited() for v in variables]
+    sizes = [
+        prod(v.shape[is_record:]) * v.dtype.itemsize
+        for v, is_record in zip(variables, are_records, strict=True)
+    ]
+    records = list(compress(sizes, are_records))
+    step = sum(size + -size % 4 * (len(records) > 1) for size in records) or 1
+    return [
+        (range(begin, begin + step * (len(v) if is_record else 1), step), size)
+        for v, is_record, size, begin in zip(
+            variables, are_records, sizes, _begins(file), strict=True
+        )
+    ]
+
+
+def _locate(
+    file: DataFile, shape: tuple[int, ...], dtype: DType, offsets: range, size: int
+) -> Contiguous:
+    starts = np.array([0, offsets[0]])
+    if len(offsets) > 1 and offsets.step != size:
+        starts = np.column_stack([np.zeros(len(offsets), int), offsets])
+    return Contiguous(shape, dtype.itemsize, codecs_for(dtype.newbyteorder(">")), [file], starts)
 
 
 def _begins(file: Path) -> Iterator[int]:
@@ -108,10 +137,11 @@ def _attributes(owner: Any) -> dict[str, Any]:
     return {n: text_of(v.encode("latin-1")) if isinstance(v, str) else v for n, v in found.items()}
 
 
-def _variable(variable: Any, fill: Any) -> Variable:
+def _variable(variable: Any, fill: Any, locate: Callable[[], Contiguous]) -> Variable:
     def read(region: Region) -> Array:
         with _library:
             return np.asarray(variable[region or ...], variable.dtype)
 
     fill = fill if isinstance(fill, variable.dtype.type) else np.zeros((), variable.dtype)[()]
-    return Variable(variable.shape, variable.dtype, None, fill, read, None, variable.dimensions)
+    shape, names = variable.shape, variable.dimensions
+    return Variable(shape, variable.dtype, None, fill, read, None, names, None, locate)

@@ -1,0 +1,1 @@
+"""Joins many files along one dimension into one dataset."""
