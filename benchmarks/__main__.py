@@ -18,6 +18,7 @@ SUITES = [
     "history",
     "branches",
     "transfer",
+    "linking",
     "extensions",
     "sharing",
     "pages",

@@ -8,10 +8,9 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from zarrbase.blobs.storage import Span
 from zarrbase.errors import AccessError, InvalidError, UnavailableError
@@ -23,8 +22,7 @@ _NOTHING = memoryview(b"")
 _NO_ROOTS = "; start the server with --link-root"
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     """The bytes of a span and their file's stamp, or else the `failure`, such as "has gone"."""
 
     data: memoryview = _NOTHING

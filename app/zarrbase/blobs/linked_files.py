@@ -8,7 +8,7 @@ checksum.
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cachetools import LRUCache
 from xxhash import xxh3_128_hexdigest
@@ -149,6 +149,9 @@ class LinkedFiles:
         """Yield the checksum of each span, and the stamps that its file had while it was read."""
         readings = self._stream(piece for span in spans for piece in _pieces(span))
         for span in spans:
+            if span.length <= ROUND_BYTES:
+                yield checksums.of_value((reading := next(readings)).data), {reading.stamp}
+                continue
             summer, stamps = Checksummer(), set[str]()
             for _ in _pieces(span):
                 summer.update((reading := next(readings)).data)
@@ -166,11 +169,11 @@ class LinkedFiles:
 
     def _read_merged(self, spans: list[Span]) -> list[Reading]:
         merged, places = storage.merge(spans, ROUND_BYTES)
-        readings = self.roots.read(merged)
-        return [
-            replace(whole := readings[index], data=whole.data[start : start + span.length])
-            for span, (index, start) in zip(spans, places, strict=True)
-        ]
+        readings, found = self.roots.read(merged), []
+        for span, (index, start) in zip(spans, places, strict=True):
+            data, stamp, failure = readings[index]
+            found.append(Reading(data[start : start + span.length], stamp, failure))
+        return found
 
 
 def _pieces(span: Span) -> list[Span]:

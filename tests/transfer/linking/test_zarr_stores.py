@@ -118,7 +118,13 @@ def test_only_files_under_a_root_can_be_linked(request, tmp_path, database):
                 zarrbase.client.transport.http.post(lab.endpoint, "/links", files={"k": str(file)})
             )
 
-        for file in (secret / "0", root / "../root2/secret/0", root / "folder/0", root / "file", root / ".."):
+        for file in (
+            secret / "0",
+            root / "../root2/secret/0",
+            root / "folder/0",
+            root / "file",
+            root / "..",
+        ):
             with pytest.raises(AccessError, match="not under a link root"):
                 link(file)
         for file in ("s/0", root / "s", root / "none", f"{root}/a\x00"):

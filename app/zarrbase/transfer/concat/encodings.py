@@ -179,6 +179,8 @@ def _with_one_time_unit(nodes: Nodes) -> dict[str, FileNode]:
         attributes = {n: v for n, v in node.attributes.items() if n not in _PACKING}
         variable = _recoded(_variable(node), own.dtype, partial(np.ndarray.__getitem__, own))
         found[name] = FileNode(node.path, attributes | encoded.attrs, variable)
+        if _signature(node) == _signature(found[name]) and time_encoding(node) == encoded.attrs:
+            found[name] = node
     return found
 
 

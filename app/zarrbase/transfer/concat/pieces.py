@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
@@ -99,7 +99,9 @@ class Scanner:
         if is_small(variable, self._dimension) and (is_joined or not variable.shape):
             read = partial(_part, variable.read(whole(variable)))
         if self._link and variable.locate and prod(variable.shape):
-            locate = partial(_known, self._locate(node.path, variable))
+            locate = partial(self._locate_later, file, node.path)
+            if not is_index(node):  # A coordinate is linked from one file at most.
+                locate = partial(_known, self._locate(node.path, variable))
         return replace(node, variable=replace(variable, read=read, corners=None, locate=locate))
 
     def _locate(self, path: str, variable: Variable) -> Stored | str:
@@ -116,7 +118,16 @@ class Scanner:
                 self._checked[kind] = str(error)
         return self._checked[kind] or stored
 
+    def _locate_later(self, file: DataFile, path: str) -> Stored:
+        with self._reopened(file, path) as variable:
+            return _known(self._locate(path, variable))
+
     def _read(self, file: DataFile, path: str, region: Region) -> Array:
+        with self._reopened(file, path) as variable:
+            return variable.read(region)
+
+    @contextmanager
+    def _reopened(self, file: DataFile, path: str) -> Iterator[Variable]:
         with self._lock:
             if file not in self._open:
                 if len(self._open) == _OPEN_FILES:
@@ -125,7 +136,7 @@ class Scanner:
                     found = formats.describe(file, Report(), exits, self._dimension)
                     self._open[file] = {node.path: node for node in found}, exits.pop_all()
             try:
-                return variable_of(self._open[file][0][path]).read(region)
+                yield variable_of(self._open[file][0][path])
             except (OSError, RuntimeError, ValueError) as error:
                 raise InvalidError(
                     f"cannot read {path} in {file.location}: {brief(error)}"

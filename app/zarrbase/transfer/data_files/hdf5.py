@@ -16,7 +16,7 @@ from zarrbase.transfer.data_files import hdf5_ranges
 from zarrbase.transfer.data_files.access import DataFile
 from zarrbase.transfer.data_files.dimensions import DimensionNames
 from zarrbase.transfer.data_files.hdf5_values import DatasetValues, Paths, address_of, attribute
-from zarrbase.transfer.data_files.netcdf import default_fill
+from zarrbase.transfer.data_files.netcdf import default_fill, text_of
 from zarrbase.transfer.data_files.nodes import FileNode, Variable
 from zarrbase.transfer.report import Report, UnsupportedError, brief
 
@@ -31,124 +31,155 @@ _ENUM, _LINK = "enum_labels", "hdf5_link"
 
 def walk(file: DataFile, report: Report, exits: ExitStack) -> Iterator[FileNode]:
     opened = exits.enter_context(h5py.File(file.opened(), "r"))
-    return _Walk(file, opened, report).group(opened, "", ())
+    found = _Walk(file, opened, report)
+    return found.group(found.root, "", ())
+
+
+class _Object:
+    """A group, a dataset or a named type. h5py is slow, so each fact is asked of it only once."""
+
+    def __init__(self, path: str, item: Any) -> None:
+        self.path, self.item, self.names = path, item, list(item.attrs)
+        self.is_dataset = isinstance(item, h5py.Dataset)
+        self.is_scale = self.is_dataset and "CLASS" in self.names and bool(item.is_scale)
+        is_empty = self.is_scale and "NAME" in self.names and not item.id.get_storage_size()
+        title = item.attrs["NAME"] if is_empty else None
+        self.is_bare_dimension = isinstance(title, bytes) and title.startswith(_BARE_DIMENSION)
+        self.scales: list[_Object | None] = []  # The dimension scale of each axis that has one.
+        self.longest = 0  # For a netCDF dimension, the length of its longest variable.
 
 
 class _Walk:
     def __init__(self, source: DataFile, file: Any, report: Report) -> None:
         self._source, self._report, self._names = source, report, DimensionNames()
-        self._lengths: dict[str, int] = {}  # The length of each netCDF dimension, by its path.
-        self._paths = Paths(file, {address_of(file["/"].id): "/"})
-        datasets: list[Any] = []
+        self.root = _Object("/", file["/"])
+        self._objects = {address_of(self.root.item.id): self.root}
 
-        def visit(name: Any, item: Any) -> None:
-            self._paths.by_address[address_of(item.id)] = f"/{name}"
-            if isinstance(item, h5py.Dataset):
-                datasets.append(item)
+        def visit(name: bytes, found: Any) -> None:
+            is_dataset = found.type == h5py.h5o.TYPE_DATASET
+            item = (
+                h5py.Dataset(h5py.h5d.open(file.id, name), readonly=True)
+                if is_dataset
+                else file[name]
+            )
+            self._objects[found.addr] = _Object(f"/{text_of(name)!s}", item)
 
-        file.visititems(visit)
-        self._dimensions = {int(d.attrs["_Netcdf4Dimid"]): d for d in datasets if _is_dimension(d)}
+        h5py.h5o.visit(file.id, visit, info=True)
+        self._paths = Paths(file, {address: one.path for address, one in self._objects.items()})
+        datasets = [one for one in self._objects.values() if one.is_dataset]
+        self._dimensions = {
+            int(one.item.attrs["_Netcdf4Dimid"]): one
+            for one in datasets
+            if one.is_scale and "_Netcdf4Dimid" in one.names
+        }
         self._is_netcdf = any(
-            not _NETCDF.isdisjoint(item.attrs) or _is_bare_dimension(item)
-            for item in (file, *datasets)
+            not _NETCDF.isdisjoint(one.names) or one.is_bare_dimension
+            for one in (self.root, *datasets)
         )
-        for dataset in datasets if self._is_netcdf else ():
-            for scale, length in zip(self._scales(dataset), dataset.shape or (), strict=True):
-                if scale is not None:
-                    self._lengths[scale.name] = max(self._lengths.get(scale.name, 0), length)
+        for dataset in datasets:
+            dataset.scales = self._scales(dataset)
+            for scale, length in zip(dataset.scales, dataset.item.shape or (), strict=True):
+                if scale is not None and self._is_netcdf:
+                    scale.longest = max(scale.longest, length)
 
-    def group(self, group: Any, path: str, above: tuple[Any, ...]) -> Iterator[FileNode]:
-        yield FileNode(path, self._attributes(group, path))
-        for name in group:
+    def group(self, own: _Object, path: str, above: tuple[_Object, ...]) -> Iterator[FileNode]:
+        yield FileNode(path, self._attributes(own, path))
+        for name in own.item:
             inner = keys.join(path, str(name).removeprefix(_SHADOWED * self._is_netcdf))
             try:
-                item = self._member(group, name, inner, (*above, group))
-                if isinstance(item, h5py.SoftLink):
-                    target = posixpath.normpath(posixpath.join(group.name, item.path))
-                    yield _soft_link(target, inner)
-                elif isinstance(item, h5py.Group):
-                    yield from self.group(item, inner, (*above, group))
-                elif item is not None:
-                    yield self._dataset(item, inner)
+                found = self._member(own.item, name, inner, (*above, own))
+                if isinstance(found, str):
+                    yield _soft_link(posixpath.normpath(posixpath.join("/", path, found)), inner)
+                elif found is not None and found.is_dataset:
+                    yield self._dataset(found, inner)
+                elif found is not None:
+                    yield from self.group(found, inner, (*above, own))
             except UnsupportedError as error:
                 self._report.leave_out(inner, str(error))
             except (OSError, TypeError, KeyError, ValueError, RuntimeError) as error:
                 self._report.leave_out(inner, f"it cannot be read: {brief(error)}")
 
-    def _member(self, group: Any, name: Any, path: str, above: tuple[Any, ...]) -> Any:
+    def _member(
+        self, group: Any, name: Any, path: str, above: tuple[_Object, ...]
+    ) -> _Object | str | None:
+        """Return a group's member, the target of a soft link, or None if it is to be skipped."""
         if not isinstance(name, str) or keys.is_metadata_key(name):
             raise UnsupportedError("its name is not valid for a Zarr node")
-        if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
-            raise UnsupportedError(f"it is an external link to {link.path} in {link.filename}")
-        if isinstance(link, h5py.SoftLink):
-            return link
-        if (item := group[name]) in above:
+        if (found := group.id.links.get_info(name.encode())).type != h5py.h5l.TYPE_HARD:
+            if isinstance(link := group.get(name, getlink=True), h5py.ExternalLink):
+                raise UnsupportedError(f"it is an external link to {link.path} in {link.filename}")
+            return str(link.path)
+        if (member := self._objects[found.u]) in above:
             raise UnsupportedError("it is a hard link to a group that contains it")
-        if isinstance(item, h5py.Datatype):
+        if isinstance(member.item, h5py.Datatype):
             self._report.note(path, "skipped: it is a named type, and holds no values")
-            for own in item.attrs:
+            for own in member.names:
                 self._report.leave_out(f"{path}@{own}", "it belongs to a named type")
             return None
-        return None if _is_bare_dimension(item) else item
+        return None if member.is_bare_dimension else member
 
-    def _dataset(self, dataset: Any, path: str) -> FileNode:
-        if dataset.shape is None:
+    def _dataset(self, own: _Object, path: str) -> FileNode:
+        if (dataset := own.item).shape is None:
             self._report.note(path, "it has a null dataspace, and becomes an array of length 0")
             dtype = np.dtype("u1") if dataset.dtype.hasobject else dataset.dtype.base
-            own, fill = self._names.complete(path, [None], [0]), np.zeros((), dtype)[()]
-            empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, own)
-            return FileNode(path, self._attributes(dataset, path), empty)
+            axes, fill = self._names.complete(path, [None], [0]), np.zeros((), dtype)[()]
+            empty = Variable([0], dtype, None, fill, lambda _: np.empty(0, dtype), None, axes)
+            return FileNode(path, self._attributes(own, path), empty)
         if dataset.is_virtual or dataset.external:
             raise UnsupportedError("its values are stored in other files or datasets")
         values = DatasetValues(dataset, self._paths)
         dtype, objects = values.dtype, values.objects
-        scales, inner = self._scales(dataset), dataset.dtype.shape
+        scales, inner = own.scales, dataset.dtype.shape
         # A netCDF variable is as long as its unlimited dimension, whatever has been written to it.
         shape = [
-            self._lengths.get(scale.name, end) if scale is not None else end
+            end if scale is None else scale.longest or end
             for scale, end in zip(scales, dataset.shape, strict=True)
         ]
-        names = [
-            dimension.label or (None if scale is None else keys.name_of(scale.name))
-            for dimension, scale in zip(dataset.dims, scales, strict=True)
-        ]
+        names = [keys.name_of(scale.path) if scale else None for scale in scales]
+        if "DIMENSION_LABELS" in own.names:
+            names = [axis.label or name for axis, name in zip(dataset.dims, names, strict=True)]
         fill = values.fill()
         is_padded = tuple(shape) != dataset.shape
-        if is_padded and dtype.kind in "iuf" and FILL_VALUE not in dataset.attrs:
+        if is_padded and dtype.kind in "iuf" and FILL_VALUE not in own.names:
             fill = default_fill(dtype)
 
-        attributes = self._attributes(dataset, path)
+        attributes, own_chunks = self._attributes(own, path), dataset.chunks
         if (labels := h5py.check_enum_dtype(dtype)) and _ENUM not in attributes:
             attributes[_ENUM] = {str(name): int(number) for name, number in labels.items()}
-        is_unwritten = not dataset.chunks and not dataset.id.get_storage_size()
+        is_unwritten = not own_chunks and not dataset.id.get_storage_size()
         read = partial(values.read, fill)
-        stored = values.corners if dataset.chunks else list if is_unwritten else None
-        chunks = (*(dataset.chunks or [1] * dataset.ndim), *inner)
+        stored = values.corners if own_chunks else list if is_unwritten else None
+        chunks = (*(own_chunks or [1] * dataset.ndim), *inner)
         shape, names = [*shape, *inner], [*names, *[None] * len(inner)]
         dimensions = self._names.complete(path, names, shape)
         locate = None if is_unwritten else partial(hdf5_ranges.locate, dataset, self._source, shape)
         variable = Variable(shape, dtype, objects, fill, read, chunks, dimensions, stored, locate)
         return FileNode(path, attributes, variable)
 
-    def _scales(self, dataset: Any) -> list[Any]:
-        """Return the dimension scale of each axis, or None for an axis that has none."""
-        if "_Netcdf4Coordinates" in dataset.attrs and dataset.is_scale:
-            return [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
-        if dataset.is_scale and dataset.ndim == 1:
-            return [dataset]
-        return list(map(_first_scale, dataset.dims)) if dataset.shape else []
+    def _scales(self, own: _Object) -> list[_Object | None]:
+        dataset, count = own.item, len(own.item.shape or ())
+        if own.is_scale and count == 1:
+            return [own]
+        if "_Netcdf4Coordinates" in own.names:
+            found = [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
+            if own.is_scale or (len(found) == count and all(found)):
+                return found
+        if "DIMENSION_LIST" not in own.names or not count:
+            return [None] * count
+        return [self._objects.get(_first_scale(dataset, axis)) for axis in range(count)]
 
-    def _attributes(self, owner: Any, path: str) -> dict[str, Any]:
-        found = {}
+    def _attributes(self, own: _Object, path: str) -> dict[str, Any]:
+        found, given = {}, own.item.attrs
         hidden = _SCALES | _NETCDF if self._is_netcdf else _SCALES
-        if self._is_netcdf and _is_scale(owner):
+        if self._is_netcdf and own.is_scale:
             hidden = hidden | _OF_A_SCALE
-        for name in (name for name in owner.attrs if name not in hidden):
+        for name in (name for name in own.names if name not in hidden):
             try:
-                if labels := h5py.check_enum_dtype(owner.attrs.get_id(name).dtype):
+                is_integer = getattr(value := given[name], "dtype", np.dtype("f4")).kind in "iu"
+                if is_integer and (labels := h5py.check_enum_dtype(given.get_id(name).dtype)):
                     named = ", ".join(f"{n} is {label}" for label, n in labels.items())
                     self._report.note(f"{path}@{name}", f"kept as its number, where {named}")
-                found[name] = attribute(name, owner.attrs[name], self._paths, self._is_netcdf)
+                found[name] = attribute(name, value, self._paths, self._is_netcdf)
             except (UnsupportedError, OSError, TypeError, ValueError) as error:
                 self._report.leave_out(f"{path}@{name}", brief(error))
         return found
@@ -159,20 +190,9 @@ def _soft_link(target: str, path: str) -> FileNode:
     return FileNode(path, {_LINK: "soft"}, text)
 
 
-def _is_bare_dimension(item: Any) -> bool:
-    title = item.attrs.get("NAME") if _is_scale(item) else None
-    return isinstance(title, bytes) and title.startswith(_BARE_DIMENSION)
-
-
-def _is_dimension(dataset: Any) -> bool:
-    return "_Netcdf4Dimid" in dataset.attrs and bool(dataset.is_scale)
-
-
-def _is_scale(item: Any) -> bool:
-    return isinstance(item, h5py.Dataset) and bool(item.is_scale)
-
-
-def _first_scale(dimension: Any) -> Any:
+def _first_scale(dataset: Any, axis: int) -> int:
+    """Return the address of an axis's first dimension scale, or 0 if it has none."""
     with suppress(RuntimeError):  # Its scale has been deleted.
-        return dimension[0] if len(dimension) else None
-    return None
+        if h5py.h5ds.get_num_scales(dataset.id, axis):
+            return int(h5py.h5ds.iterate(dataset.id, axis, address_of))
+    return 0
