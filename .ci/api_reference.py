@@ -27,12 +27,12 @@ RESULTS = {
     "extensions.json_values": "JsonValues",
     "transfer.report": "Report Note ArrayPlan",
     "formats.wire.reports": "Tag Branch Conflict Deletion Displaced OpenTransaction Purged "
-    "Collected Hold Checked Damage",
-    "formats.wire.accounts": "Identity Person Team Grant Token",
+    "Collected Hold Checked Damage Linked Materialized Repointed",
+    "formats.wire.accounts": "Identity Person Team Grant LinkGrant Token",
 }
 INTERNAL = {
     *("Store.at", "Store.codec_pipeline", "Event.of", "QueryError.at", "ZarrbaseError.to_json"),
-    *("ZarrbaseError.from_json", "Report.note", "Report.leave_out", "Report.whole"),
+    *("ZarrbaseError.from_json", "Report.note", "Report.add", "Report.leave_out", "Report.whole"),
     *("Catalog.history_json", "Store.endpoint", "Change.of", "Watch.from_now", "Watch.next_json"),
     "Branches.diff_json",
 }

@@ -15,6 +15,7 @@ sys.path.insert(0, str(ROOT))
 from tests.support.programs import Zarrbase  # noqa: E402
 
 NEWEST_PYTHON = "3.15"
+EXTRAS = "xarray,hdf5,tiff,parquet"
 NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
 TEST_TOOLS += ["beautifulsoup4", "dask"]
@@ -43,7 +44,7 @@ def check_neighbours(wheel):
     """zarrbase must fit into what each of them installs, and what all of them do together."""
     for names in (*NEIGHBOURS, "\n".join(NEIGHBOURS)):
         installed = [f"{name}=={version}" for name, version in resolve("-", given=names).items()]
-        resolve("-", given="\n".join([*installed, f"zarrbase[xarray,hdf5] @ {wheel.as_uri()}"]))
+        resolve("-", given="\n".join([*installed, f"zarrbase[{EXTRAS}] @ {wheel.as_uri()}"]))
     print(f"zarrbase changes no version that {', '.join(NEIGHBOURS)} would install")
 
 
@@ -89,5 +90,5 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
     # h5py, which these need, has no build for the newest Python.
     tests = [*SHORT_SUITE, "transfer/test_hdf5.py", "client/test_xarray.py"]
-    serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), "xarray,hdf5", lowest, tests)
+    serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), EXTRAS, lowest, tests)
     newest.result()

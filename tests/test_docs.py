@@ -42,7 +42,10 @@ def text_of(name):
 )
 def test_the_examples_run(page, tmp_path, tmp_path_factory, is_full):
     quick = tmp_path_factory.mktemp("bin")
-    with Zarrbase(tmp_path) as server, nullcontext() if is_full else quick_command(quick):
+    with (
+        Zarrbase(tmp_path, "--link-root", tmp_path) as server,
+        nullcontext() if is_full else quick_command(quick),
+    ):
         environment = server.environment | {
             "ZARRBASE_URL": server.url,
             "ZARRBASE_TOKEN": server.token,

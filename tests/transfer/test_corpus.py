@@ -1,5 +1,6 @@
 """Every public test file goes in and comes out, or is refused with its cause."""
 
+import shutil
 import json
 import shutil
 from collections import Counter
@@ -11,6 +12,7 @@ import pytest
 import zarr
 
 import zarrbase
+from tests.support.archives import assert_same_nodes, linked_keys
 from tests.support.stores import chunks_of, files_of
 from zarrbase import IncompleteError, InvalidError
 
@@ -136,6 +138,17 @@ def test_hdf5_and_netcdf_keep_their_values_and_types(corpus, lab, path, tmp_path
     assert (len(files), compared) == (6, {"attributes": 557, "arrays": 43})
     [ragged] = lab.attrs(f"{path}/back/netcdf-c/ref_tst_xplatform2_1.nc").values()
     assert {type(row) for row in ragged} == {np.ndarray}
+
+
+def test_hdf5_and_netcdf_linked_equal_their_copies(corpus, lab, path, tmp_path):
+    linked = 0
+    for name, file in entries(corpus, "hdf5", "netcdf"):
+        own = shutil.copy(file, tmp_path / name.replace("/", "-"))  # Under the link root.
+        zarrbase.import_data(own, store := lab.store(f"{path}/linked/{name}"), link=True)
+        zarrbase.import_data(own, lab.store(f"{path}/copied/{name}"))
+        assert_same_nodes(lab, store.path, f"{path}/copied/{name}")
+        linked += len({key.partition("/c")[0] for key in linked_keys(store)})
+    assert linked == 0
 
 
 def netcdf_nodes(group):

@@ -1,12 +1,15 @@
 """What a release has stored opens whole in this one, and takes new writes."""
 
+import sqlite3
 import tarfile
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import psycopg
 import pytest
+import xxhash
 import zarr
 
 import zarrbase
@@ -65,6 +68,37 @@ def test_a_released_catalog_is_checked_and_recovered_as_it_is(tmp_path, release)
     with Zarrbase(tmp_path, token=TOKEN) as server:
         check_the_present(lab := zarrbase.connect(server.url, TOKEN))
         check_the_past(lab)
+
+
+def test_a_file_that_format_1_linked_is_still_read(request, tmp_path, database):
+    with tarfile.open(HERE / f"0.1.0-{database}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    (tmp_path / "root").mkdir()
+    (file := tmp_path / "root" / "0").write_bytes(b"linked")
+    status, arguments = file.stat(), ["--link-root", tmp_path]
+    stamped = f"{file} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    checksum = int.from_bytes(xxhash.xxh3_64_digest(stamped.encode()), signed=True)
+    row = "INSERT INTO entries (key, revision, size, checksum, blob, blob_offset) VALUES "
+    row += f"('linked/0', 1, 6, {checksum}, '{file}', 0)"
+    if database == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        arguments += ["--database", url, "--take-over"]
+        with psycopg.connect(url) as connection:
+            connection.execute((tmp_path / "data/catalog.sql").read_text())
+            connection.execute(row.replace("entries", "public.entries"))
+    else:
+        with closing(sqlite3.connect(tmp_path / "data/catalog.sqlite", autocommit=True)) as rows:
+            rows.execute(row)
+    with Zarrbase(tmp_path, *arguments, token=TOKEN) as server:
+        lab = zarrbase.connect(server.url, TOKEN)
+        assert lab.store().load_bytes("linked/0") == b"linked"
+        moved = file.parent.rename(tmp_path / "moved")
+        assert lab.repoint(file.parent, moved).files == 1
+        lab.copy("linked", "copied")
+        lab.materialize("copied")
+        (moved / "0").write_bytes(b"LINKED")
+        assert lab.store().load_bytes("copied/0") == b"linked"
+        assert [problem.key for problem in lab.check().problems] == ["linked/0"]
 
 
 def check_the_present(lab):

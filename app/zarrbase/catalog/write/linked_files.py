@@ -89,10 +89,10 @@ def link(
 
 def copy_keys(database: Database, origin: Origin, sources: Mapping[str, str]) -> None:
     """Give each key the value that its source had when the transaction began, or delete it."""
+    plan = Plan(_plan(sources).keys, consults=_plan(sources.values()).keys)
     if origin.transaction is None:
+        plan.check(origin.author.rights)
         raise InvalidError("keys can be copied only within a transaction")
-    plan = _plan(sources)
-    plan = Plan(plan.keys, consults=_plan(sources.values()).keys)
 
     def work(target: Target) -> None:
         folder = keys.common_folder(plan.consults) if sources else None

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import BadParameter, Option
+from typer import BadParameter, Context, Option
 
 from zarrbase.cli import options
 from zarrbase.errors import AuthenticationError, SetupError, ZarrbaseError
@@ -16,6 +16,22 @@ from zarrbase.formats import locations
 
 if TYPE_CHECKING:
     from zarrbase.catalog.lifecycle import Catalog
+
+
+def _link_roots(context: Context, given: list[str] | None) -> list[str]:
+    if given and getattr(context.get_parameter_source("link_root"), "name", "") == "ENVIRONMENT":
+        # Colons separate them there, except the one in a URL.
+        given = re.findall(r"(?:(?:s3|gs|az)://)?[^:]+", os.environ["ZARRBASE_LINK_ROOT"])
+    return [_link_root(root) for root in given or ()]
+
+
+def _link_root(given: str) -> str:
+    if locations.is_url(given) and given.partition("://")[2].strip("/"):
+        return locations.check(given)
+    if not (folder := Path(given).expanduser()).is_dir():
+        problem = f"{given} is not a folder, or a URL such as s3://bucket/data"
+        raise BadParameter(problem)
+    return str(folder.absolute())
 
 
 def serve(
@@ -32,9 +48,11 @@ def serve(
     link_root: Annotated[
         list[str] | None,
         Option(
+            envvar="ZARRBASE_LINK_ROOT",
+            callback=_link_roots,
             metavar="ROOT",
             help="A folder, or a prefix such as s3://bucket/data, whose files `import --link` may "
-            "point at. It may be repeated.  [env var: ZARRBASE_LINK_ROOT]",
+            "point at. It may be repeated.",
         ),
     ] = None,
     retention: Annotated[
@@ -101,7 +119,7 @@ def serve(
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
     settings = Settings(
-        data, database, chunks, tuple(map(_link_root, link_root or _listed_roots()))
+        data, database, chunks, tuple(link_root or ())
     )
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
@@ -120,20 +138,6 @@ def serve(
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
         runner.run(settings, Options(prefix, direct, access_log), listener, workers)
-
-
-def _listed_roots() -> list[str]:
-    """Return the link roots in the environment, where colons separate them, except in a URL."""
-    return re.findall(r"(?:(?:s3|gs|az)://)?[^:]+", os.environ.get("ZARRBASE_LINK_ROOT", ""))
-
-
-def _link_root(given: str) -> str:
-    if locations.is_url(given) and given.partition("://")[2].strip("/"):
-        return locations.check(given)
-    if not (folder := Path(given).expanduser()).is_dir():
-        problem = f"{given} is not a folder, or a URL such as s3://bucket/data"
-        raise BadParameter(problem, param_hint="--link-root")
-    return str(folder.absolute())
 
 
 def _show_demo(url: str, token: str) -> None:
