@@ -15,6 +15,7 @@ SUITES = [
     "serving",
     "attributes",
     "search",
+    "datasets",
     "history",
     "branches",
     "transfer",

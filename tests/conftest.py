@@ -74,7 +74,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    Zarrbase.is_forked = True
+    Zarrbase.is_forked, Zarrbase.derives = True, False
     gc.freeze()  # Or each full collection would walk through all the libraries.
 
 

@@ -48,6 +48,8 @@ INDEXED_TEXT_CHARACTERS = 65_536
 INDEXED_ITEMS = 10_000  # A plate of 1,536 wells has 4,608.
 INDEXED_NODE_ITEMS = 200_000
 INDEXED_DEPTH = 16
+# Search finds the values of an array that has at most this many elements.
+SEARCHED_NUMBERS, SEARCHED_TEXTS = 100, 1000
 # A preview shows as much of an array as fits in these, and at least one chunk.
 PREVIEW_CHUNKS = 256
 PREVIEW_BYTES = 32 * MIB

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from tests.conftest import EVERYTHING
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.search import results, statements
+from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.write import metadata
 from zarrbase.values.typed import Attributes
 
@@ -22,6 +23,13 @@ SEARCHES = [
     {"query": "n > 500", "sort": "n", "limit": 10},
     {"query": "not n = 3", "under": "g1"},
     {"query": "@name like 'x00077%'"},
+    {"query": "n between 900 and 910"},
+    {"query": "has(n = 7 and common = 1)"},
+    {"query": "inside(run = 3) and common = 1"},
+    {"query": "run = 3 and common = 1", "datasets": True},
+    {"query": "common = 1 and n between 900 and 910", "datasets": True},
+    {"query": "common = 1", "datasets": True, "limit": 10, "under": "g1"},
+    {"query": "common = 1", "datasets": True, "sort": "-n", "limit": 3},
 ]
 
 
@@ -30,6 +38,12 @@ def groups(numbers):
         f"g{n // 20}/x{n:05}/zarr.json": {
             "node_type": "group",
             "attributes": {"n": n, "common": 1, "t": f"shared w{n}"},
+        }
+        for n in numbers
+    } | {
+        f"g{n // 20}/zarr.json": {
+            "node_type": "group",
+            "attributes": {"run": n // 20, "zarrbase_dataset": True},
         }
         for n in numbers
     }
@@ -53,7 +67,11 @@ def cost(catalog, database, monkeypatch):
 
     def measure(asked):
         work.clear()
-        assert results.search(catalog.database, EVERYTHING, results.Search(**asked)).items
+        matching = Matching.of(
+            EVERYTHING, asked["query"], asked.get("under", ""), "datasets" in asked
+        )
+        page = results.Search(asked.get("sort", ""), limit=asked.get("limit", 100))
+        assert results.search(catalog.database, matching, page).items
         return sum(work)
 
     monkeypatch.setattr(statements.Statement, "rows", counted)

@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from datetime import date, datetime, timedelta, timezone
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ from tests.conftest import EVERYTHING
 from tests.support import evaluator
 from tests.support.matrix import examples
 from zarrbase.catalog.auth.access import READ, Rights
-from zarrbase.catalog.search import aggregates, pagination, results
+from zarrbase.catalog.derived.rows import derive
+from zarrbase.catalog.derived.steps import Deriver
+from zarrbase.catalog.search import aggregates, facets, pagination, results
+from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.write import metadata, writer
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents
@@ -88,12 +92,19 @@ values = st.recursive(
     max_leaves=4,
 )
 attributes = st.dictionaries(names, values, max_size=4)
-nodes = st.tuples(pick([2, 3]), st.none() | st.lists(pick([0, 1, 42]), max_size=2), attributes)
+IMAGE = {"multiscales": [], "omero": {"channels": [{"label": "a"}, {"label": "ab"}]}}
+marks = pick([{}] * 5 + [{"ome": IMAGE}, {"zarrbase_dataset": True}, {"zarrbase_dataset": False}])
+POINTS = [-1e9, -1.0, 0.0, 0.5, 1.0, 42.0, 43.0, 1e300]
+shapes = st.none() | st.lists(pick([0, 1, 42]), max_size=2)
+# An array with data is a coordinate, named as its path ends.
+data = st.lists(pick(POINTS), max_size=3)
+nodes = st.tuples(pick([2, 3]), shapes, st.builds(dict.__or__, attributes, marks), data)
 
-steps = st.tuples(names, pick([(), (), (), (0,), (1,), (0, 1)]))
+steps = st.tuples(names, pick([(), (), (), (0,), (1,), (0, 1), (-1,), (-2,), (-1, 0), (0, -1)]))
 structure = pick(
     [[(name, ())] for name in ("@kind", "@format", "@ndim", "@name", "@shape", "@dtype")]
-    + [[("@shape", (1,))]]
+    + [[(name, ())] for name in ("@size", "@nbytes", "@values")]
+    + [[("@shape", (1,))], [("@shape", (-1,))], [("@ome", ()), ("channel", ())]]
 )
 fields = st.one_of(
     st.just([("p", ())]), st.just([("q", ())]), st.lists(steps, min_size=1, max_size=2), structure
@@ -102,7 +113,17 @@ patterns = pick(
     ["%", "a%", "%a", "a_", "_", "a\\%", "a\\_", "%\\\\", "[*]", "2026-03%", "%T%", "", "x%a"]
 )
 comparisons = st.tuples(pick(list(evaluator.ORDERS)), fields, ordered)
+coordinates = pick([[("@coords", ()), (name, ())] for name in "bbc"])
+ranges = st.one_of(
+    st.lists(pick(own), min_size=2, max_size=2).map(
+        lambda ends: sorted(ends, key=evaluator.meaning)
+    )
+    for own in (NUMBERS[:-1], TEXTS, INSTANTS)
+)
 conditions = st.one_of(
+    st.tuples(pick(["between", "between", "not between"]), fields, ranges),
+    st.tuples(st.just("between"), coordinates, st.tuples(pick(POINTS), pick(POINTS)).map(sorted)),
+    st.tuples(pick(["=", "!=", "<", ">="]), coordinates, pick(POINTS)),
     st.tuples(
         pick(["=", "!="]),
         fields,
@@ -122,11 +143,19 @@ conditions = st.one_of(
 )
 queries = st.recursive(
     conditions,
-    lambda inner: st.tuples(pick(["and", "or"]), inner, inner) | st.tuples(st.just("not"), inner),
+    lambda inner: (
+        st.tuples(pick(["and", "or"]), inner, inner)
+        | st.tuples(pick(["not", "not", "has", "inside"]), inner)
+    ),
     max_leaves=4,
 )
 searches = st.tuples(
-    queries, pick(["", "", "a", "a/b", "z"]), st.none() | fields, st.booleans(), st.integers(1, 5)
+    queries | queries | st.none(),
+    pick(["", "", "a", "a/b", "z"]),
+    st.none() | fields | coordinates,
+    st.booleans(),
+    st.integers(1, 5),
+    st.booleans(),
 )
 edits = st.one_of(
     st.tuples(st.just("put"), pick(PATHS), nodes),
@@ -136,7 +165,9 @@ edits = st.one_of(
 
 
 def put(database, origin, model, path, node):
-    zarr_format, shape, attrs = node
+    zarr_format, shape, attrs, values = node
+    dims = ["x"] * len(shape) if shape and values else None
+    attrs = attrs | ({"axis": 0} if values else {})
     kind = "group" if shape is None else "array"
     if zarr_format == 3:
         given = {
@@ -144,10 +175,12 @@ def put(database, origin, model, path, node):
                 "node_type": kind,
                 "shape": shape,
                 "data_type": "float32",
+                "dimension_names": dims,
                 "attributes": attrs,
             }
         }
     else:
+        attrs |= {"_ARRAY_DIMENSIONS": dims} if dims else {}
         given = {f".z{kind}": {"shape": shape, "dtype": "<f4"}, ".zattrs": attrs}
     changes = [
         writer.Change(
@@ -166,6 +199,14 @@ def put(database, origin, model, path, node):
     }
     if shape is not None:
         model[path] |= {"@shape": shape, "@ndim": len(shape), "@dtype": "float32"}
+        model[path] |= {"@size": (size := math.prod(shape)), "@nbytes": 4 * size, "@dims": dims}
+        model[path] |= {"@data": values} | (
+            {"@values": values} if values and 0 < size <= 100 else {}
+        )
+        if values:
+            model[path]["@coords"] = {keys.name_of(path): [min(values), max(values)]}
+    elif "ome" in attrs:
+        model[path]["@ome"] = {"channel": ["a", "ab"]}
 
 
 def edit(database, origin, model, action, path, argument):
@@ -198,10 +239,10 @@ def is_under(path, folder):
     return f"{path}/".startswith(keys.prefix_of(folder))
 
 
-def all_pages(database, rights, **asked):
+def all_pages(database, matching, **asked):
     paths, after = [], None
     while True:
-        page = results.search(database, rights, results.Search(**asked, after=after))
+        page = results.search(database, matching, results.Search(**asked, after=after))
         paths += [json.loads(item)["path"] for item in page.items]
         if (after := page.next) is None:
             return paths
@@ -225,38 +266,41 @@ def test_search_agrees_with_the_evaluator(
     writer.delete_folder(database, origin, "")
     for path, node in start.items():
         put(database, origin, model, path, node)
+    deriver = Deriver(
+        database, partial(derive, read=lambda path, _: np.array(model[path]["@data"]))
+    )
     for change in later:
+        deriver.step()
         edit(database, origin, model, *change)
-    for query, under, field, descending, limit in asked:
-        rights = Rights("ana", dict.fromkeys(shared, READ))
-        under = under if rights.sees(under) else ""
-        text = evaluator.query_text(query)
+    deriver.step()
+    rights = Rights("ana", dict.fromkeys(shared, READ))
+    world = {p: node for p, node in model.items() if any(is_under(p, folder) for folder in shared)}
+    for query, under, field, descending, limit, of_datasets in asked:
+        under, text = under if rights.sees(under) else "", query and evaluator.query_text(query)
+        matching = Matching.of(rights, text or "", under, of_datasets)
         found = [
             node
-            for path, node in model.items()
+            for path, node in world.items()
             if is_under(path, under)
-            and any(is_under(path, folder) for folder in shared)
-            and evaluator.matches(node, query)
+            and (not of_datasets or evaluator.is_dataset(node, world))
+            and (not query or evaluator.matches(node, query, world, of_datasets))
         ]
+
+        def values(node, field=field or [("@path", ())], is_pooled=of_datasets):
+            own = evaluator.members(node, world) if is_pooled else [node]
+            return [value for one in own for value in evaluator.values_of(one, field)]
+
         sort = "-" * descending + evaluator.field_text(field or [("@path", ())])
-        expected = evaluator.in_order(found, field or [("@path", ())], descending)
-        assert (
-            all_pages(database, rights, query=text, under=under, sort=sort, limit=limit) == expected
-        ), (
-            text,
-            sort,
-        )
-        assert aggregates.count(database, rights, text, under) == len(found), text
+        is_own = sort.lstrip("-") in ("@path", "@name", "@kind")
+        sorted_by = partial(values, is_pooled=of_datasets and not is_own)
+        expected = evaluator.in_order(found, sorted_by, descending)
+        assert all_pages(database, matching, sort=sort, limit=limit) == expected, (text, sort)
+        assert aggregates.count(database, matching) == len(found), text
         if field:
-            [facet] = aggregates.facets(
-                database, rights, text, under, [evaluator.field_text(field)], 99
-            ).values()
-            counts = Counter(
-                m
-                for node in found
-                for m in set(map(evaluator.meaning, evaluator.values_of(node, field)))
-                if m[0] != "other"
-            )
+            [facet] = facets.facets(database, matching, [evaluator.field_text(field)], 99).values()
+            meanings = (set(map(evaluator.meaning, values(node))) for node in found)
+            counts = Counter(m for own in meanings for m in own if m[0] != "other")
+            assert facet.distinct == len(counts), text
             assert sorted(bucket.count for bucket in facet.values) == sorted(counts.values()), text
             numbers = [value for kind, value in counts if kind == "number"]
             assert (facet.numbers and float(facet.numbers.min)) == (
@@ -273,7 +317,9 @@ def test_a_list_matches_by_one_value_and_sorts_by_another(catalog, store_documen
             for name, p in stored.items()
         }
     )
-    assert all_pages(catalog.database, EVERYTHING, query="p > 5", sort="p", limit=2)[:3] == [
+    assert all_pages(catalog.database, Matching.of(EVERYTHING, "p > 5", ""), sort="p", limit=2)[
+        :3
+    ] == [
         "list",
         "six",
         "z00",

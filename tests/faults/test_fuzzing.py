@@ -20,6 +20,7 @@ from tests.conftest import EVERYTHING
 from tests.support.values import assert_same
 from zarrbase.catalog.maintenance import integrity
 from zarrbase.catalog.search import results
+from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.write.uploads import BatchUpload
 from zarrbase.errors import ConflictError, CorruptionError, IncompleteError, InvalidError
 from zarrbase.query.index_rows import index_rows_of
@@ -192,7 +193,8 @@ def test_queries(fuzzer, catalog, store_documents, size):
     ]
 
     def paths(query, sort=""):
-        page = results.search(catalog.database, EVERYTHING, results.Search(query, sort=sort))
+        matching = Matching.of(EVERYTHING, query, "")
+        page = results.search(catalog.database, matching, results.Search(sort))
         return [json.loads(item)["path"] for item in page.items]
 
     for _ in range(size(1500, 60_000)):

@@ -198,7 +198,7 @@ class Zarrbase(Program):
     With no `program`, it is forked where `is_forked`, and else started as a user would.
     """
 
-    is_forked = False
+    is_forked, derives = False, True
 
     def __init__(self, folder, *arguments, token="", program=None, **environment):
         folder.mkdir(parents=True, exist_ok=True)
@@ -207,6 +207,8 @@ class Zarrbase(Program):
         self.is_forked &= program is None
         self.token = secrets.token_hex(16) if token == "" else token
         preset = {"ZARRBASE_ADMIN_TOKEN": self.token} if self.token else {}
+        # Most tests have no use for the worker process, which a search that waits still starts.
+        environment = {"ZARRBASE_DERIVE": self.derives} | environment
         self.environment = clean_environment(
             HOME=folder, XDG_CONFIG_HOME=folder / "config", **preset, **environment
         )

@@ -1,6 +1,6 @@
 """`connect`, and the `Catalog` that it returns: the entry point to one server."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,9 @@ from zarrbase.client.accounts import Accounts
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.branches import Branches
 from zarrbase.client.events import Event
+from zarrbase.client.finding import Finding
 from zarrbase.client.linked_files import LinkedFiles
-from zarrbase.client.nodes import Node
 from zarrbase.client.requests import version_text
-from zarrbase.client.search import Results
 from zarrbase.client.store import write_order
 from zarrbase.client.transport import folders
 from zarrbase.client.transport.channels import Channel
@@ -49,7 +48,7 @@ class Restored(int):
     displaced: list[Displaced]
 
 
-class Catalog(Accounts, Branches, LinkedFiles):
+class Catalog(Accounts, Branches, Finding, LinkedFiles):
     """One server's tree of arrays and groups, with its search, history and access control.
 
     Get one from `zarrbase.connect`. It holds no connection, so it needs no closing.
@@ -137,57 +136,6 @@ class Catalog(Accounts, Branches, LinkedFiles):
             return Attributes(Channel(endpoint), path)
         past = endpoint.within("as_of", self.revision(path, as_of=as_of, branch=endpoint.branch))
         return Attributes(Channel(past), path, read_only=True)
-
-    def search(
-        self,
-        query: str = "",
-        *,
-        under: str = "",
-        sort: str = "",
-        attrs: Iterable[str] | None = None,
-        limit: int | None = None,
-        branch: str | None = None,
-    ) -> Results:
-        """Find the arrays and groups at or below `under` that match `query`.
-
-        A query looks like `"sample.element = 'Ni' and T < 4.2"`, and the empty one matches every
-        node; docs/search.md has the language. `sort` is a field, with `-` in front for descending
-        order; the default is the path. `attrs` names the attributes to return; the default is all.
-        `limit` is the most nodes that iterating yields. To search a `branch`, give its folder, or
-        one inside it, as `under`.
-
-        Returns a `Results`, which makes no request until it is used. A bad query raises
-        `QueryError` at that point.
-        """
-        names = None if attrs is None else [attrs] if isinstance(attrs, str) else list(attrs)
-        matching = {"query": query, "under": keys.clean_path(under)}
-        return Results(
-            self._on(under, branch), matching, {"sort": sort, "attributes": names}, limit
-        )
-
-    def fields(self, under: str = "") -> dict[str, list[str]]:
-        """Return the searchable fields of the nodes at or below `under`.
-
-        The result maps each field's name to the types of its values, as in `{"T": ["number"]}`.
-        """
-        found = each_blocking(folders.pages(self.endpoint, "/search/fields", under=under))
-        return {field["name"]: field["types"] for field in found}
-
-    def ls(self, path: str = "", *, branch: str | None = None) -> Iterator[Node]:
-        """Iterate over the arrays, groups and plain folders directly in `path`.
-
-        Each is a `Node` whose attributes have not been fetched.
-        """
-        return map(Node, each_blocking(folders.pages(self._on(path, branch), "/nodes", path=path)))
-
-    def node(self, path: str, *, attrs: bool = True, branch: str | None = None) -> Node:
-        """Return the array, group or plain folder at `path`, as a `Node`.
-
-        `attrs=False` skips fetching its attributes. Raises `NotFoundError` if nothing is there.
-        """
-        query = {} if attrs else {"attributes": "false"}
-        query |= {} if branch is None else {"branch": branch}
-        return Node(self._ask("GET", f"/node/{keys.clean_path(path)}", **query)["node"])
 
     def usage(self, path: str = "", *, branch: str | None = None) -> folders.Usage:
         """Return the `Usage` of `path`: its number of keys, their size, and its history's size."""

@@ -1,10 +1,15 @@
 """`Node`, the description of an array, group or folder that searching and browsing return."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
+
+from zarrbase.client.transport.endpoint import Endpoint
+from zarrbase.errors import NoNodeError
 from zarrbase.formats import keys
 from zarrbase.values.typed import Attributes
 
@@ -13,12 +18,13 @@ from zarrbase.values.typed import Attributes
 class Node:
     """A description of an array, a group or a plain folder, as it was when it was found.
 
-    `Catalog.search`, `Catalog.ls` and `Catalog.node` return these. To read the data, open
-    `lab.store(node.path)` with zarr or xarray. A property that does not apply, such as a group's
-    `shape`, is None. `json` is the item as the HTTP API sent it.
+    `Catalog.search`, `Catalog.ls` and `Catalog.node` return these. To read the data, call `open`. A
+    property that does not apply, such as a group's `shape`, is None. `json` is the item as the HTTP
+    API sent it.
     """
 
     json: dict[str, Any] = field(hash=False)
+    _endpoint: Endpoint = field(compare=False)
 
     def __repr__(self) -> str:
         structure = f" {self.dtype} {self.shape}" if self.kind == "array" else ""
@@ -92,6 +98,46 @@ class Node:
         """The user who last wrote the node's metadata."""
         return self.json.get("author")
 
+    @cached_property
+    def fields(self) -> dict[str, list[Any]]:
+        """The distinct values, in order, of each field such as `@coords.time` that `attrs=` named.
+
+        Those are `@size`, `@nbytes` and the derived fields. A dataset has those of all its nodes.
+        """
+        found = self.json.get("fields", {}).items()
+        return {name: [value_of(v["value"], v["type"]) for v in values] for name, values in found}
+
+    def open(self, mode: Literal["r", "r+"] = "r") -> Any:
+        """Return the `zarr.Array` or the `zarr.Group`. Pass `"r+"` to write to it.
+
+        Raises `NotFoundError` for a plain folder.
+        """
+        import zarr
+
+        from zarrbase.client.store.store import Store
+
+        if self.kind == "folder":
+            raise NoNodeError(f"{self.path or '/'} is a plain folder, not an array or a group")
+        store = Store.at(self._endpoint, self.path, read_only=mode == "r")
+        opener = zarr.open_array if self.kind == "array" else zarr.open_group
+        return opener(store, mode=mode, zarr_format=2 if self.format == 2 else 3)
+
     def _tuple(self, name: str) -> tuple[Any, ...] | None:
         items = self.json.get(name)
         return None if items is None else tuple(items)
+
+
+def value_of(plain: Any, kind: str) -> Any:
+    """Decode a value from the index. A time, or a number that JSON cannot hold, arrives as text."""
+    if not isinstance(plain, str) or kind == "text":
+        return plain
+    if kind == "number":
+        return float(plain)
+    whole, _, decimals = plain.removesuffix("Z").partition(".")
+    # numpy wraps around silently, so decimals are dropped until the instant fits their unit.
+    for length in range(-(-len(decimals) // 3) * 3, 0, -3):
+        text = f"{whole}.{decimals.ljust(length, '0')[:length]}"
+        with suppress(OverflowError):
+            if str(instant := np.datetime64(text)) == text:
+                return instant
+    return np.datetime64(whole.removesuffix("T00:00:00"))

@@ -3,14 +3,11 @@
 import json
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from zarrbase import limits
-from zarrbase.client.nodes import Node
+from zarrbase.client.nodes import Node, value_of
 from zarrbase.client.transport import http
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import blocking, each_blocking
@@ -48,7 +45,7 @@ class Facet:
 
 
 class Results:
-    """The nodes that match a search, as `Catalog.search` returns them.
+    """The nodes that match a search, as `Catalog.search` and `Catalog.datasets` return them.
 
     Iterate with `for` or `async for` to get each `Node`; pages are fetched as they are needed. The
     object is false if nothing matches. Nothing is cached, so each use asks the server again, and
@@ -60,7 +57,7 @@ class Results:
     def __init__(
         self,
         endpoint: Endpoint,
-        matching: Mapping[str, str],
+        matching: Mapping[str, Any],
         options: Mapping[str, Any],
         limit: int | None,
     ) -> None:
@@ -90,7 +87,7 @@ class Results:
         once even while others write, unless that node's own sort value changes.
         """
         found = await self._post("/search", {**self._options, "limit": size, "after": after})
-        return Page(list(map(Node, found["items"])), found["next"])
+        return Page([Node(item, self._endpoint) for item in found["items"]], found["next"])
 
     async def count_async(self) -> int:
         """Return the number of matching nodes, whatever the search's `limit`."""
@@ -103,6 +100,34 @@ class Results:
         """
         found = await self._post("/search/facets", {"fields": fields, "limit": limit})
         return {name: _facet(facet) for name, facet in found["facets"].items()}
+
+    def to_pandas(self) -> Any:
+        """Return a `pandas.DataFrame` with a row for each match.
+
+        It has the columns `path`, `kind`, `dtype`, `shape`, `dims`, `modified` and `author`, and
+        one for each field in the search's `attrs`. By default those are all attributes, where a
+        member of one is named as in `sample.element`. Values keep their types, so a float32 stays a
+        float32.
+        """
+        from zarrbase.client.conversions.to_pandas import frame_of
+
+        return frame_of(self, self._options["attributes"])
+
+    def to_xarray(self, concat_dim: str | None = None, **options: Any) -> Any:
+        """Open the matches as one `xarray.Dataset`, whose data Dask reads when it is needed.
+
+        If the matches have `concat_dim`, they are joined along it in the order of its coordinate.
+        Otherwise it is a new dimension, labelled by the attribute of that name or else by the
+        paths. With no `concat_dim`, they are combined by their coordinates. An array comes with the
+        coordinates of its group. `options` go to `xarray.open_dataset`.
+
+        Raises `InvalidError` if nothing matches, or if the matches differ in another coordinate.
+        """
+        from zarrbase.client.conversions.to_xarray import open_hits
+
+        options_of_all: dict[str, Any] = self._options | {"attributes": None if concat_dim else []}
+        nodes = Results(self._endpoint, self._matching, options_of_all, self._limit)
+        return open_hits(self._endpoint, list(nodes), concat_dim, **options)
 
     page = blocking(page_async)
     count = blocking(count_async)
@@ -127,24 +152,11 @@ def _facet(facet: dict[str, Any]) -> Facet:
     kind = "number" if facet["numbers"] else "instant"
     extent = facet["numbers"] or facet["instants"] or {"min": None, "max": None}
     return Facet(
-        [(_value(bucket["value"], bucket["type"]), bucket["count"]) for bucket in facet["values"]],
+        [
+            (value_of(bucket["value"], bucket["type"]), bucket["count"])
+            for bucket in facet["values"]
+        ],
         facet["distinct"],
-        _value(extent["min"], kind),
-        _value(extent["max"], kind),
+        value_of(extent["min"], kind),
+        value_of(extent["max"], kind),
     )
-
-
-def _value(plain: Any, kind: str) -> Any:
-    """Decode a facet's value. A time, or a number that JSON cannot hold, arrives as text."""
-    if not isinstance(plain, str) or kind == "text":
-        return plain
-    if kind == "number":
-        return float(plain)
-    whole, _, decimals = plain.removesuffix("Z").partition(".")
-    # numpy wraps around silently, so decimals are dropped until the instant fits their unit.
-    for length in range(-(-len(decimals) // 3) * 3, 0, -3):
-        text = f"{whole}.{decimals.ljust(length, '0')[:length]}"
-        with suppress(OverflowError):
-            if str(instant := np.datetime64(text)) == text:
-                return instant
-    return np.datetime64(whole.removesuffix("T00:00:00"))

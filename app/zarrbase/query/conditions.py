@@ -1,13 +1,29 @@
 """Translates each query operator into a condition on index terms."""
 
+import math
 import re
 
 from zarrbase import limits
-from zarrbase.query import fields, terms
+from zarrbase.conventions import coordinates
+from zarrbase.conventions.coordinates import Coordinates
+from zarrbase.query import extents, fields, terms
 from zarrbase.query.fields import Field
-from zarrbase.query.tree import EVERY_TERM, And, Is, Not, Or, Query, Span, Within, joined
+from zarrbase.query.tree import (
+    EVERY_TERM,
+    And,
+    Inside,
+    Is,
+    Meets,
+    Not,
+    Or,
+    Query,
+    Span,
+    Within,
+    joined,
+)
 
 _ORDERED = (terms.NUMBER, terms.INSTANT, terms.TEXT)
+_SLIGHTLY = 1e-8  # In degrees. Longitudes are rounded to nine decimals.
 _PATTERN_START = re.compile(r"(?:[^\\%_]|\\.)*", re.DOTALL)
 _PATTERN = re.compile(r"(?:[^\\]|\\.)*+", re.DOTALL)
 
@@ -17,6 +33,8 @@ class Meaningless(Exception):
 
 
 def is_in(field: Field, values: list[str]) -> Query:
+    if _has_extents(field):
+        return joined(Or, [between(field, value, value) for value in values])
     return Is(field, tuple(dict.fromkeys(values))) if values else Or(())
 
 
@@ -39,16 +57,32 @@ def compare(field: Field, operator: str, term: str) -> Query:
         return present_but_not(field, is_in(field, [term]))
     if term == terms.NAN:
         return Or(())
-    if term[0] not in _ORDERED:
-        raise Meaningless(f"{operator} needs a number, an instant or text")
-    if term[0] == terms.TEXT and (
-        "\x01" in term or len(term.encode()) > limits.ORDERED_TEXT_BYTES + 1
-    ):
-        raise Meaningless(
-            f"{operator} takes printable text of up to {limits.ORDERED_TEXT_BYTES} bytes"
-        )
+    _check_ordered(operator, term)
+    if _is_longitude(field) and term[0] == terms.NUMBER:
+        return _east_or_west(field, operator, terms.number_of(term))
     edge = term + "\x01" if operator in (">", "<=") else term
     return Within(field, Span(edge, _after(term[0])) if ">" in operator else Span(term[0], edge))
+
+
+def between(field: Field, low: str, high: str) -> Query:
+    """Match one value from `low` to `high`, or an extent that reaches into that range."""
+    for term in (low, high):
+        _check_ordered("between", term)
+    if low[0] != high[0]:
+        raise Meaningless("between needs two numbers, two instants or two texts")
+    if _is_longitude(field) and low[0] == terms.NUMBER:
+        return _on_arc(field, terms.number_of(low), terms.number_of(high))
+    if low > high:
+        raise Meaningless("between takes the lower end first")
+    one_value = Within(field, Span(low, high + "\x01"))
+    if low[0] not in extents.KINDS or not _may_have_extents(field):
+        return one_value
+    reaches = Meets(field, low, high)
+    return reaches if _has_extents(field) else Or((one_value, reaches))
+
+
+def inside(part: Query) -> Query:
+    return Inside(joined(And, [Is(fields.KIND, (terms.TEXT + "group",)), part]))
 
 
 def like(field: Field, pattern: str) -> Query:
@@ -70,6 +104,51 @@ def has_words(text: str) -> Query:
     if not (words := terms.words_of(text)):
         raise Meaningless("text() needs at least one word")
     return joined(And, [Is(fields.WORDS, (word,)) for word in sorted(words)])
+
+
+def _check_ordered(operator: str, term: str) -> None:
+    if term[0] not in _ORDERED:
+        raise Meaningless(f"{operator} needs a number, an instant or text")
+    if term[0] == terms.TEXT and (
+        "\x01" in term or len(term.encode()) > limits.ORDERED_TEXT_BYTES + 1
+    ):
+        raise Meaningless(
+            f"{operator} takes printable text of up to {limits.ORDERED_TEXT_BYTES} bytes"
+        )
+
+
+def _has_extents(field: Field) -> bool:
+    return field.key.startswith(f"{Coordinates.field}.")
+
+
+def _may_have_extents(field: Field) -> bool:
+    """Whether a convention may have put an extent in a field. zarrbase's own others never do."""
+    top = field.key.partition(".")[0]
+    return fields.is_derived(top) and top not in ("@values", "@ome")
+
+
+def _is_longitude(field: Field) -> bool:
+    return _has_extents(field) and field.key.partition(".")[2] in coordinates.LONGITUDES
+
+
+def _east_or_west(field: Field, operator: str, degrees: float) -> Query:
+    """Compare longitudes from -180 to 180, or from 0 to 360 if the bound is over 180."""
+    west, east = (0.0, 360.0) if degrees > 180 else (-180.0, 180.0)
+    margin = 0 if "=" in operator else _SLIGHTLY
+    west, east = (
+        (max(degrees + margin, west), east)
+        if ">" in operator
+        else (west, min(degrees - margin, east))
+    )
+    return _on_arc(field, west, east) if west <= east else Or(())
+
+
+def _on_arc(field: Field, west: float, east: float) -> Query:
+    """Match the longitudes that one passes when going east from `west` to `east`."""
+    ranges = [(-180.0, 180.0)]
+    if east - west < 360 and math.isfinite(west + east):
+        ranges = coordinates.split(*(float(coordinates.wrapped(end)) for end in (west, east)))
+    return joined(Or, [Meets(field, *map(terms.of_number, ends)) for ends in ranges])
 
 
 def _after(kind: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from zarrbase import limits
-from zarrbase.query import fields, terms
+from zarrbase.conventions import Extent
+from zarrbase.query import extents, fields, terms
 from zarrbase.values import times
 from zarrbase.values.to_plain import flatten
 from zarrbase.values.validation import Budget
@@ -19,14 +20,15 @@ _LEAST_ROWS = 16
 
 # The field, the term, the place, and the full text if the term does not contain it.
 type IndexRow = tuple[str, str, str, str | None]
+type _Place = tuple[str, str]  # Its two spellings; see `fields.Field`.
 
 
 def index_rows_of(field: str, value: Any, *, words: bool = True) -> list[IndexRow]:
     """Return the index rows of one attribute, or of one part of a node's structure."""
     walk = _Walk(words)
-    walk.add(field, "", value, 1)
+    walk.add(field, ("", ""), value, 1)
     found = walk.rows
-    if len(found) > 1:
+    if len(found) > 1 and field not in fields.UNMARKED_LISTS:
         counts = Counter(row[0] for row in found)
         found += [(name, terms.SEVERAL, "", None) for name, count in counts.items() if count > 1]
     # Each attribute has its own row for a word, so that it can be reindexed separately.
@@ -72,11 +74,11 @@ class _Walk:
         self.words: set[str] = set()
         self._takes_words = words
 
-    def add(self, field: str, place: str, value: Any, depth: int) -> None:
+    def add(self, field: str, place: _Place, value: Any, depth: int) -> None:
         kind, whole = type(value), None
         if kind is str:
             term, whole = terms.of_text(value)
-            if self._takes_words and (term[0] == terms.TEXT or field == "@name"):
+            if self._takes_words and term[0] == terms.TEXT:
                 self.words |= terms.words_of(value)
         elif kind is int or kind is float:
             term = terms.of_number(value)
@@ -90,29 +92,50 @@ class _Walk:
         elif kind is np.datetime64:
             plain = flatten(value, Budget())[0]
             term, whole = _instant(value), plain if type(plain) is str else None
+        elif kind is Extent:
+            self._add_extent(field, place, value)
+            return
         elif (simpler := _simpler(value)) is not value:
             self.add(field, place, simpler, depth)
             return
         else:
             term = terms.OTHER
-        self.rows.append((field, term, place, whole))
+        self.rows.append((field, term, _text_of(place), whole))
 
-    def _add_members(self, field: str, place: str, members: dict[str, Any], depth: int) -> str:
+    def _add_extent(self, field: str, place: _Place, extent: Extent) -> None:
+        for number, end in enumerate((extent.low, extent.high)):
+            self.add(field, _of_item(place, number, 2), end, 1)
+        low, high = (row[1] for row in self.rows[-2:])
+        if low[0] == high[0] in extents.KINDS and low <= high:
+            self.rows.append((extents.field_of(field), extents.term_of(low, high), place[0], None))
+
+    def _add_members(self, field: str, place: _Place, members: dict[str, Any], depth: int) -> str:
         if depth >= limits.INDEXED_DEPTH:
             return terms.LARGE
         for name, member in members.items():
-            self.add(fields.key_of(field, name), place + "/", member, depth + 1)
+            self.add(
+                fields.key_of(field, name), (place[0] + "/", place[1] + ","), member, depth + 1
+            )
         return terms.OBJECT
 
-    def _add_items(self, field: str, place: str, items: Any, depth: int) -> str:
+    def _add_items(self, field: str, place: _Place, items: Any, depth: int) -> str:
         """Index a list's items. Returns the list's own term, or SEVERAL if it needs no row."""
         if depth >= limits.INDEXED_DEPTH or _is_long(items):
-            inner = _fields_in(field, place, items, depth + 1)
+            inner = _fields_in(field, place[0], items, depth + 1)
             self.rows += [(name, terms.LARGE, at, None) for name, at in inner.items()]
             return terms.LARGE
         for index, item in enumerate(items):
-            self.add(field, f"{place}[{index}]", item, depth + 1)
+            self.add(field, _of_item(place, index, len(items)), item, depth + 1)
         return terms.SEVERAL if len(items) else terms.OTHER
+
+
+def _of_item(place: _Place, index: int, count: int) -> _Place:
+    codes = fields.position_code(index) + fields.position_code(count - 1 - index)
+    return f"{place[0]}[{index}]", place[1] + codes
+
+
+def _text_of(place: _Place) -> str:
+    return f"{place[0]}|{place[1]}" if "[" in place[0] else place[0]
 
 
 def _fields_in(field: str, place: str, value: Any, depth: int) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, reduce
 from typing import Any
 
@@ -12,7 +13,7 @@ from zarrbase import limits
 from zarrbase.errors import QueryError
 from zarrbase.query import conditions, fields, terms, tree
 from zarrbase.query.fields import Field
-from zarrbase.query.tree import And, Not, Or, Query
+from zarrbase.query.tree import And, Has, Not, Or, Query
 
 _GRAMMAR = rf"""
     query: either?
@@ -22,18 +23,24 @@ _GRAMMAR = rf"""
     condition: field OPERATOR value -> compare
         | field [NOT] _IN "(" (value ("," value)*)? ")" -> is_in
         | field [NOT] _LIKE TEXT -> like
+        | field [NOT] _BETWEEN value _AND value -> between
+        | _HAS "(" either ")" -> has
+        | _INSIDE "(" either ")" -> inside
         | _EXISTS "(" field ")" -> exists
         | _WORDS "(" TEXT ")" -> words
-    field: STRUCTURE POSITION? -> structure | step ("." step)* -> attribute
+    field: STRUCTURE POSITION? ("." step)* -> structure | step ("." step)* -> attribute
     step: (NAME | QUOTED_NAME) POSITION*
     ?value: NUMBER | INSTANT | TEXT | CONSTANT
 
     _OR.2: /or\b/i
     _AND.2: /and\b/i
     _NOT.2: /not\b/i
-    NOT.2: /not(?=\s+(in|like)\b)/i
+    NOT.2: /not(?=\s+(in|like|between)\b)/i
     _IN.2: /in\b/i
     _LIKE.2: /like\b/i
+    _BETWEEN.2: /between\b/i
+    _HAS.2: /has(?=\s*\()/i
+    _INSIDE.2: /inside(?=\s*\()/i
     _EXISTS.2: /exists(?=\s*\()/i
     _WORDS.2: /text(?=\s*\()/i
     OPERATOR: /<=|>=|<>|!=|==|[=<>]/
@@ -44,7 +51,7 @@ _GRAMMAR = rf"""
     NAME: /{fields.BARE_NAME}/
     QUOTED_NAME: /`[^`]*(``[^`]*)*`/
     STRUCTURE: /@\w*/
-    POSITION: /\[[0-9]{{1,9}}\]/
+    POSITION: /\[(-(?!0+\]))?[0-9]{{1,9}}\]/
     %ignore /\s+/
 """
 _CONSTANTS = {"true": terms.BOOLEAN + "1", "false": terms.BOOLEAN + "0", "null": terms.NULL}
@@ -53,7 +60,7 @@ _EXPECTED = {
     "NUMBER": "a value, such as 4.2, 'text' or 2026-03-01",
     "TEXT": "text in quotes",
     "NAME": "a field; put an odd name in `backticks`",
-    "OPERATOR": "an operator such as =, <, in or like; put an odd name in `backticks`",
+    "OPERATOR": "an operator such as =, <, in, between or like; put an odd name in `backticks`",
     "COMMA": "a comma or )",
     "RPAR": ")",
     "_AND": "and, or, or the end",
@@ -64,6 +71,9 @@ _CONNECTIVE = re.compile(r"\(|\b(?:and|or|not)\b", re.IGNORECASE)
 _MOST_CONNECTIVES = 10 * limits.QUERY_CONDITIONS
 _TOO_MANY = f"the query is over the limit of {limits.QUERY_CONDITIONS} conditions"
 _FIELD_END = "the end of the field; put an odd name in `backticks`"
+
+
+type _Step = tuple[Token, tuple[int, ...]]  # A name, and the list positions after it.
 
 
 class _Invalid(Exception):
@@ -102,7 +112,9 @@ def _parse(text: str, start: str) -> Any:
         if isinstance(error, UnexpectedCharacters) and error.char in "'\"`":
             raise QueryError.at(text, position, "this quote is never closed") from None
         if text[position : position + 1] == "[":
-            raise QueryError.at(text, position, "expected a position from 0, as in x[0]") from None
+            raise QueryError.at(
+                text, position, "expected a position, as in x[0] or x[-1]"
+            ) from None
         accepted = parser.accepts()
         wanted = next((words for name, words in _EXPECTED.items() if name in accepted), _FIELD_END)
         raise QueryError.at(text, position, f"expected {wanted}") from None
@@ -131,12 +143,26 @@ class _Builder(Transformer[Token, Query]):
         return _at(value, lambda: conditions.compare(field, str(operator), _term(value)))
 
     def is_in(self, field: Field, negated: Token | None, *values: Token) -> Query:
-        found = conditions.is_in(field, list(map(_term, values)))
+        wanted = list(map(_term, values))
+        found = _at(values[0], lambda: conditions.is_in(field, wanted)) if values else Or(())
         return conditions.present_but_not(field, found) if negated else found
 
     def like(self, field: Field, negated: Token | None, pattern: Token) -> Query:
         found = _at(pattern, lambda: conditions.like(field, _unquoted(pattern)))
         return conditions.present_but_not(field, found) if negated else found
+
+    def between(self, field: Field, negated: Token | None, low: Token, high: Token) -> Query:
+        last = _term(high)
+        if last[0] == terms.INSTANT and len(high.strip("'\"")) == len("2026-03-31"):
+            last = terms.end_of_day(last)
+        found = _at(low, lambda: conditions.between(field, _term(low), last))
+        return conditions.present_but_not(field, found) if negated else found
+
+    def has(self, part: Query) -> Query:
+        return _bounded(Has(part))
+
+    def inside(self, part: Query) -> Query:
+        return _bounded(conditions.inside(part))
 
     def exists(self, field: Field) -> Query:
         return conditions.exists(field)
@@ -144,22 +170,30 @@ class _Builder(Transformer[Token, Query]):
     def words(self, text: Token) -> Query:
         return _at(text, lambda: conditions.has_words(_unquoted(text)))
 
-    def structure(self, name: Token, position: Token | None = None) -> Field:
-        if name not in fields.STRUCTURE:
-            raise _Invalid(name.start_pos, f"expected one of {' '.join(fields.STRUCTURE)}")
-        return Field(str(name), position and f"[{int(position[1:-1])}]%")
+    def structure(self, name: Token, *rest: Token | _Step) -> Field:
+        known = [*fields.STRUCTURE, *sorted(fields.derived())]
+        if name not in known:
+            raise _Invalid(name.start_pos, f"expected one of {' '.join(known)}")
+        steps = [part for part in rest if isinstance(part, tuple)]
+        if steps and name in fields.STRUCTURE:
+            raise _Invalid(steps[0][0].start_pos, f"{name} has no members")
+        own = self.step(name, *(part for part in rest if isinstance(part, Token)))
+        if own[1] and name not in fields.STRUCTURE:
+            raise _Invalid(name.start_pos, f"the items of {name} have no positions")
+        found = self.attribute(own, *steps)
+        return replace(found, key=reduce(fields.key_of, found.names[1:], str(name)), names=())
 
-    def step(self, name: Token, *positions: Token) -> tuple[Token, str]:
-        return name, "".join(f"[{int(position[1:-1])}]" for position in positions)
+    def step(self, name: Token, *positions: Token) -> _Step:
+        return name, tuple(int(position[1:-1]) for position in positions)
 
-    def attribute(self, *steps: tuple[Token, str]) -> Field:
-        if len(steps) + sum(at.count("[") for _, at in steps) > limits.INDEXED_DEPTH:
+    def attribute(self, *steps: _Step) -> Field:
+        positions = tuple(own for _, own in steps)
+        if len(steps) + sum(map(len, positions)) > limits.INDEXED_DEPTH:
             raise _Invalid(
                 steps[0][0].start_pos, f"fields are indexed to {limits.INDEXED_DEPTH} levels"
             )
         names = tuple(_unquoted(n) if n.type == "QUOTED_NAME" else str(n) for n, _ in steps)
-        place = "/".join(f"{at}%" for _, at in steps) if any(at for _, at in steps) else None
-        return Field(reduce(fields.key_of, names, ""), place, names)
+        return Field(reduce(fields.key_of, names, ""), fields.place_of(positions), names, positions)
 
 
 def _bounded(query: Query) -> Query:

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from zarrbase.query import fields
-from zarrbase.query.tree import Is, Not, Query, Within
+from zarrbase.query.tree import Query, fields_in
 
-_PIECES = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[()]|(?<![\w.@])(?:and|or)\b""", re.IGNORECASE)
+_PIECES = re.compile(
+    r"""'[^']*'|"[^"]*"|`[^`]*`|[()]|(?<![\w.@])(?:and|or|between)\b""", re.IGNORECASE
+)
 _QUERY_SIGNS = re.compile(r"""[=<>()"`]|\s'|\slike$|\bnot\s|\sbetween\s+\d""", re.IGNORECASE)
+_VALUE = re.compile(r"""\s*(?:[\d'"+-]|\.\d|inf\b)""", re.IGNORECASE)
 _NAMES = re.compile(r"(?:`[^`]*`|[^,])+")
 _NON_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
 
@@ -48,9 +51,12 @@ def bounded(text: str, field: str, low: str, high: str) -> str:
 
 def parts_of(text: str) -> list[str]:
     """Split a valid query into the conditions that it joins with `and` at the top level."""
-    parts, start, depth = [], 0, 0
+    parts, start, depth, is_range = [], 0, 0, False
     for piece in _PIECES.finditer(text):
         word = piece[0].lower()
+        if word == "between" or (is_range and word == "and"):  # That `and` joins two ends.
+            is_range = word == "between" and bool(_VALUE.match(text, piece.end()))
+            continue
         depth += (word == "(") - (word == ")")
         if not depth and word == "or":
             return [f"({text.strip()})"]
@@ -74,9 +80,6 @@ def names_in(text: str) -> list[str]:
 
 def attributes_in(query: Query) -> Iterator[str]:
     """Yield the attribute fields that a query tests, except those with shortened keys."""
-    if isinstance(query, Is | Within):
-        if not query.field.key.startswith("@") and fields.is_whole(query.field.key):
-            yield query.field.key
-    else:
-        for part in [query.part] if isinstance(query, Not) else query.parts:
-            yield from attributes_in(part)
+    for field in fields_in(query):
+        if not field.key.startswith("@") and fields.is_whole(field.key):
+            yield field.key

@@ -11,6 +11,7 @@ import struct
 import sys
 import unicodedata
 from datetime import date, timedelta
+from typing import Any
 
 from zarrbase import limits
 from zarrbase.values import times
@@ -70,6 +71,11 @@ def of_instant(attoseconds: int) -> str:
     return f"{INSTANT}{attoseconds + _INSTANT_ZERO:032x}"
 
 
+def end_of_day(term: str) -> str:
+    """Return the term of the last instant of the day that starts at `term`."""
+    return of_instant(int(term[1:], 16) - _INSTANT_ZERO + 86_400 * times.SECOND - 1)
+
+
 def instant_text(term: str) -> str:
     """Return an instant's term as ISO 8601 text in UTC."""
     seconds, fraction = divmod(int(term[1:], 16) - _INSTANT_ZERO, times.SECOND)
@@ -79,6 +85,18 @@ def instant_text(term: str) -> str:
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     decimals = f".{fraction:018}".rstrip("0").rstrip(".")
     return f"{day.year + 400 * cycles:04}-{day:%m-%d}T{clock}{decimals}Z"
+
+
+def value_of(term: str, whole: str | None) -> Any:
+    """Return a term's value for JSON. Instants, NaN and the infinities are text."""
+    if (kind := term[0]) == NUMBER:
+        number = number_of(term)
+        return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number, number)
+    if kind == INSTANT:
+        return instant_text(term)
+    if kind == TEXT:
+        return whole or term[1:]
+    return {NAN: "NaN", NULL: None}.get(kind, term[1:] == "1")
 
 
 def of_text(text: str) -> tuple[str, str | None]:

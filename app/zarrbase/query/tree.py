@@ -1,5 +1,6 @@
 """Defines the tree of a parsed query. Its values are already encoded as terms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from zarrbase.query.fields import Field
@@ -37,6 +38,35 @@ class Within:
 
 
 @dataclass(frozen=True, slots=True)
+class Meets:
+    """Matches a node if an extent in the field meets the range from the term `low` to `high`."""
+
+    field: Field
+    low: str
+    high: str
+
+
+@dataclass(frozen=True, slots=True)
+class Has:
+    """Matches a node if some node below it matches `part`, or `with_self` if it does itself."""
+
+    part: Query
+    with_self: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Inside:
+    """Matches a node if some node above it, which the caller may read, matches `part`."""
+
+    part: Query
+
+
+@dataclass(frozen=True, slots=True)
+class IsDataset:
+    """Matches the root of a dataset."""
+
+
+@dataclass(frozen=True, slots=True)
 class Not:
     part: Query
 
@@ -55,7 +85,8 @@ class Or:
     parts: tuple[Query, ...]
 
 
-type Query = Is | Within | Not | And | Or
+type Leaf = Is | Within | Meets
+type Query = Leaf | Has | Inside | IsDataset | Not | And | Or
 
 
 def joined(kind: type[And] | type[Or], parts: list[Query]) -> Query:
@@ -65,7 +96,21 @@ def joined(kind: type[And] | type[Or], parts: list[Query]) -> Query:
 
 def size_of(query: Query) -> tuple[int, int]:
     """Return the number of conditions in a query, and how deeply they nest."""
-    if isinstance(query, Is | Within):
-        return 1, 0
-    sizes = [size_of(part) for part in ([query.part] if isinstance(query, Not) else query.parts)]
-    return sum(count for count, _ in sizes), 1 + max((depth for _, depth in sizes), default=0)
+    if not (sizes := list(map(size_of, parts_of(query)))):
+        return (0, 1) if isinstance(query, And | Or) else (1, 0)
+    own = 2 if isinstance(query, Has | Inside) else 1  # Their SQL nests more.
+    return sum(count for count, _ in sizes), own + max(depth for _, depth in sizes)
+
+
+def parts_of(query: Query) -> tuple[Query, ...]:
+    if isinstance(query, Not | Has | Inside):
+        return (query.part,)
+    return query.parts if isinstance(query, And | Or) else ()
+
+
+def fields_in(query: Query) -> Iterator[Field]:
+    """Yield the field of each condition."""
+    if isinstance(query, Is | Within | Meets):
+        yield query.field
+    for part in parts_of(query):
+        yield from fields_in(part)

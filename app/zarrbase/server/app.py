@@ -19,6 +19,7 @@ from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.settings import Settings
 from zarrbase.errors import ZarrbaseError
 from zarrbase.server import api, gc_schedule, large_requests, web
+from zarrbase.server.deriving.schedule import Schedule
 from zarrbase.server.feed.poller import Poller
 from zarrbase.server.http import errors, plain_routes
 from zarrbase.server.http.prefix import PathPrefix
@@ -37,6 +38,7 @@ class Options:
     prefix: str = ""
     direct: bool = True
     access_log: bool = False
+    derive: bool = True
 
 
 class _App(FastAPI):
@@ -65,7 +67,9 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
         ):
             _attach(app, catalog, options)
             app.state.settings, app.state.poller = settings, Poller(catalog.database)
-            yield
+            schedule = Schedule(settings, catalog.database)
+            async with schedule.running(options.derive) as app.state.deriving:
+                yield
 
     app = _with_routes(lifespan=lifespan)
     # The middleware that is added last is the first to see a request.

@@ -51,6 +51,12 @@ class ProcessPool:
             if self._idle_seconds and not self._running:
                 self._idle_timer = loop.call_later(self._idle_seconds, self.close, False)
 
+    def kill(self) -> None:
+        """End the processes at once, whatever they are doing."""
+        if self._executor is not None:
+            self._executor.kill_workers()
+            self._executor = None
+
     def close(self, wait: bool = True) -> None:
         if self._executor is not None:
             self._executor.shutdown(wait, cancel_futures=True)

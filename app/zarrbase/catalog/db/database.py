@@ -337,6 +337,14 @@ class Database(ABC):
     def _try_maintenance(self) -> AbstractContextManager[bool]: ...
 
     @abstractmethod
+    def try_deriving(self) -> AbstractContextManager[bool]:
+        """Take the lock on the derived index if it is free, and yield whether it was."""
+
+    @abstractmethod
+    def give_way(self, connection: Connection) -> None:
+        """Make a write raise UnavailableError, rather than wait for another writer's rows."""
+
+    @abstractmethod
     def confirm_maintenance(self) -> None:
         """Raise UnavailableError if the caller has lost the maintenance lock that it took."""
 

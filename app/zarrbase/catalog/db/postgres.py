@@ -64,8 +64,11 @@ _WRITERS = sa.text("""
         AND pid <> pg_backend_pid()
 """)
 # Advisory locks with two-number keys cannot collide with writers' locks, which have one number.
-_TRY_MAINTENANCE = sa.text("SELECT pg_try_advisory_lock(0, 1)")
-_END_MAINTENANCE = sa.text("SELECT pg_advisory_unlock(0, 1)")
+_MAINTENANCE, _DERIVING = 1, 2
+_TRY_LOCK = sa.text("SELECT pg_try_advisory_lock(0, CAST(:number AS integer))")
+_UNLOCK = sa.text("SELECT pg_advisory_unlock(0, CAST(:number AS integer))")
+# This is below Postgres's `deadlock_timeout`, so the other writer is never the one that fails.
+_GIVE_WAY = sa.text("SELECT set_config('lock_timeout', '100ms', true)")
 _PING = sa.text("SELECT 1")
 _IDENTITY = sa.text("""
     SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database
@@ -187,16 +190,35 @@ class Postgres(Database):
 
     @contextmanager
     def _try_maintenance(self) -> Iterator[bool]:
-        with self.read() as connection:
-            if not connection.value(_TRY_MAINTENANCE):
+        with self._try_lock(_MAINTENANCE) as holder:
+            if holder is None:
                 yield False
                 return
-            self._maintainer = connection
+            self._maintainer = holder
             try:
                 yield True
             finally:
                 self._maintainer = None
-                connection.run(_END_MAINTENANCE)
+
+    @contextmanager
+    def try_deriving(self) -> Iterator[bool]:
+        with self._try_lock(_DERIVING) as holder:
+            yield holder is not None
+
+    @contextmanager
+    def _try_lock(self, number: int) -> Iterator[Connection | None]:
+        """Yield the connection that holds a lock, or None if another has it."""
+        with self.read() as connection:
+            if not connection.value(_TRY_LOCK, number=number):
+                yield None
+                return
+            try:
+                yield connection
+            finally:
+                connection.run(_UNLOCK, number=number)
+
+    def give_way(self, connection: Connection) -> None:
+        connection.run(_GIVE_WAY)
 
     def confirm_maintenance(self) -> None:
         # A Postgres restart ends the lock's session, while the pool carries on with new

@@ -407,6 +407,17 @@ index_rows = sa.Table(
     sa.Column("owner", KEY, nullable=False),
     sqlite_with_rowid=False,
 )
+# This table has one row. The rows that conventions derive follow the changes up to `revision`.
+# `version` names the conventions that made them. The nodes from `next_path` on, unless that is
+# NULL, have not been gone through since `version` changed.
+derivation = sa.Table(
+    "derivation",
+    metadata,
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("version", sa.Text, nullable=False),
+    sa.Column("next_path", sa.Text),
+)
+
 # This is true of every row. The index below is partial on it, so only a statement that repeats it
 # can use that index, and probes by path stay on the primary key.
 BY_VALUE = "place <> '-'"

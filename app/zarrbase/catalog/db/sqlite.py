@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from operator import methodcaller
@@ -147,12 +147,21 @@ class SQLite(Database):
     def wait_for_writers(self, connection: Connection, path: str) -> bool:
         return True  # Writes are serial, so one in progress is later than every committed revision.
 
+    def _try_maintenance(self) -> AbstractContextManager[bool]:
+        return self._try_lock("upkeep")
+
+    def try_deriving(self) -> AbstractContextManager[bool]:
+        return self._try_lock("derived")
+
+    def give_way(self, connection: Connection) -> None:
+        pass  # There is one writer at a time.
+
     @contextmanager
-    def _try_maintenance(self) -> Iterator[bool]:
+    def _try_lock(self, name: str) -> Iterator[bool]:
         if self._immutable:
             yield True
             return
-        lock = FileLock(f"{self._path}-upkeep", blocking=False)
+        lock = FileLock(f"{self._path}-{name}", blocking=False)
         with suppress(Timeout):
             lock.acquire()
         try:

@@ -12,12 +12,14 @@ from functools import reduce
 
 from zarrbase.catalog.db.database import Connection
 from zarrbase.catalog.search import planner
+from zarrbase.catalog.search.matching import Matching
+from zarrbase.catalog.search.paths import UNLIMITED, above
 from zarrbase.catalog.search.planner import EVERY_NODE, Counts
-from zarrbase.catalog.search.statements import Roots, Scan, Statement, scan_of
+from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.errors import InvalidError
 from zarrbase.query import fields, parser, terms
 from zarrbase.query.fields import Field
-from zarrbase.query.tree import Is, Query, Span
+from zarrbase.query.tree import Is, Span
 
 # A node's rank is the term that it sorts by, and its path. A page resumes after a rank.
 type Rank = tuple[str, str]
@@ -80,17 +82,14 @@ class Finder:
     """Finds the ranks of up to `limit` matches that follow `position`."""
 
     def __init__(
-        self,
-        connection: Connection,
-        query: Query,
-        under: Roots,
-        order: Order,
-        position: Rank | None,
+        self, connection: Connection, matching: Matching, order: Order, position: Rank | None
     ) -> None:
-        self._connection, self._query, self._under, self._order = connection, query, under, order
-        self._position = position
+        self._connection, self._order, self._position = connection, order, position
+        self._query, self._under = matching.query, matching.roots
+        # A dataset sorts by the values of all its nodes, but by its own name.
+        self._by_members = matching.is_of_datasets and order.field.key not in ("@name", "@kind")
         self._by_path = order.field == fields.PATH
-        self._required = planner.required(query)
+        self._required = planner.required(self._query)
 
     def find(self, limit: int) -> list[Rank]:
         cover = planner.cover_of(self._query)
@@ -122,18 +121,23 @@ class Finder:
         missing = sql.bind(self._order.missing)
         if self._by_path:
             return f"CAST({missing} AS text)"
-        source = f"{sql.index_rows_of(self._order.field)} AND l.term < '{terms.UNSORTED}'"
+        source = sql.index_rows_of(self._order.field, "w.path", self._by_members)
+        source += f" AND l.term < '{terms.UNSORTED}'"
         first = f"SELECT l.term {source} ORDER BY 1 {self._order.direction} LIMIT 1"
         return f"coalesce(({first}), {missing})"
 
     def _gather(self, scans: list[Scan], limit: int) -> list[Rank]:
-        sql, order = self._statement(), self._order
-        ranked = (
-            f"SELECT {self._term(sql)} AS term, w.path FROM ({sql.matches(scans, self._query)}) w"
-        )
-        later = "TRUE"
+        sql = self._statement()
+        return self._sorted(sql, sql.matches(scans, self._query), "TRUE", limit)
+
+    def _sorted(self, sql: Statement, matches: str, later: str, limit: int) -> list[Rank]:
+        """Return the first ranks after the position among some matches, if they pass `later`."""
+        order = self._order
+        ranked = f"SELECT {self._term(sql)} AS term, w.path FROM ({matches}) w"
         if self._position is not None:
-            later = f"(w.term, w.path) {order.after} ({', '.join(map(sql.bind, self._position))})"
+            later += (
+                f" AND (w.term, w.path) {order.after} ({', '.join(map(sql.bind, self._position))})"
+            )
         sort = f"ORDER BY 1 {order.direction}, 2 {order.direction} LIMIT {limit}"
         return sql.rows(f"SELECT w.term, w.path FROM ({ranked}) w WHERE {later} {sort}")
 
@@ -149,7 +153,10 @@ class Finder:
             ranks, end = self._walk_paths(counts, budget, limit)
             self._position = end
             return ranks, end is None
-        ranks, end = self._walk_terms(self._span(counts), budget, limit)
+        if self._by_members:
+            ranks, end = self._walk_members(budget, limit)
+        else:
+            ranks, end = self._walk_terms(self._span(counts), budget, limit)
         # The nodes with no value follow, unless the query rules them out.
         self._position = end or (self._order.divide, "")
         return ranks, end is None and any(span & _SORTED == span for span in self._own_spans())
@@ -170,7 +177,7 @@ class Finder:
             return f"{sql.anywhere(scan)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY w.path {order.direction}"
-        budget *= _SKIP_FACTOR if len(self._under) > 1 else 1
+        budget *= _SKIP_FACTOR if len(self._under.searched) > 1 else 1
         edge = sql.rows(f"SELECT w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         sql = self._statement()
         tests = [sql.condition(self._query)]
@@ -198,13 +205,43 @@ class Finder:
             return f"{sql.by_value(order.field.key)} AND {' AND '.join(ends)}"
 
         sql, sort = self._statement(), f"ORDER BY 1 {order.direction}, 2 {order.direction}"
-        budget *= 1 if self._under == [""] else _SKIP_FACTOR
+        budget *= 1 if self._under.is_everything else _SKIP_FACTOR
         edges = sql.rows(f"SELECT w.term, w.path {rows(sql, None)} {sort} LIMIT 1 OFFSET {budget}")
         edge = edges[0] if edges else None
         sql = self._statement()
         tests = f"{sql.condition(self._query)} AND (w.term || '') = {self._term(sql)}"
         found = f"SELECT DISTINCT w.term, w.path {rows(sql, edge)} AND {tests}"
         return sql.rows(f"{found} {sort} LIMIT {limit}"), edge
+
+    def _walk_members(self, budget: int, limit: int) -> tuple[list[Rank], Rank | None]:
+        """Walk the sort field's rows, and rank the datasets that their nodes are in.
+
+        Those are not in the order of the rows, so each walk takes all the rows of its last term.
+        """
+        order = self._order
+
+        def rows(sql: Statement, edge: str | None, is_open: bool) -> str:
+            ends = [f"w.term >= {sql.bind(_SORTED.low)}", f"w.term < {sql.bind(_SORTED.high)}"]
+            if self._position:
+                sign = order.after if is_open else f"{order.after}="
+                ends[order.descending] = f"w.term {sign} {sql.bind(self._position[0])}"
+            if edge is not None:
+                ends[not order.descending] = f"w.term {order.up_to} {sql.bind(edge)}"
+            return f"{sql.by_value(order.field.key)} AND {' AND '.join(ends)}"
+
+        sql, sort = self._statement(), f"ORDER BY 1 {order.direction}"
+        edges = sql.rows(
+            f"SELECT w.term {rows(sql, None, True)} AND (w.term || '') < '{_SORTED.high}' {sort} "
+            f"LIMIT 1 OFFSET {budget}"
+        )
+        edge = edges[0][0] if edges else None
+        sql = self._statement()
+        nodes = f"SELECT w.path {rows(sql, edge, False)} AND {sql.is_under('w.path')}"
+        matches = f"SELECT w.path FROM ({above(nodes, True)}) w WHERE {sql.condition(self._query)}"
+        within = f"w.term {order.up_to} {sql.bind(edge or order.divide)}"
+        # The next walk starts after every path that has the last term.
+        end = edge and (edge, "" if order.descending else terms.BEYOND)
+        return self._sorted(sql, matches + UNLIMITED, within, limit), end
 
     def _own_spans(self) -> list[Span]:
         """Return the spans that the query requires of the sort field."""
@@ -220,5 +257,6 @@ class Finder:
         The query narrows it only if the field has no lists, since a list can match by one value and
         sort by another.
         """
-        has_lists = counts[planner.several_of(self._order.field)]
+        field = self._order.field
+        has_lists = field.may_have_lists or counts[planner.several_of(field)]
         return reduce(Span.__and__, [] if has_lists else self._own_spans(), _SORTED)

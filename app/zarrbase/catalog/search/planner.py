@@ -5,15 +5,16 @@ possible scan is counted, up to a budget that grows until some plan fits in it.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import batched
 
 from zarrbase.catalog.db.database import Connection
-from zarrbase.catalog.search.statements import Roots, Scan, Statement, scan_of
+from zarrbase.catalog.search.paths import Roots
+from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.query import terms
 from zarrbase.query.fields import Field
-from zarrbase.query.tree import And, Is, Not, Or, Query, Span, Within
+from zarrbase.query.tree import And, Has, Inside, Is, Meets, Or, Query, Span, Within
 
 EVERY_NODE = Scan()
 GROWTH = 4
@@ -96,14 +97,23 @@ def scans_for(connection: Connection, under: Roots, query: Query) -> list[Scan]:
 
 def _cover(query: Query) -> Cover:
     match query:
-        case Is() | Within():
+        case Is() | Within() | Meets():
             return scan_of(query)
+        case Has(part) | Inside(part):
+            return _through(query, _cover(part))
         case Or(parts):
             return _Union(list(map(_cover, parts)))
         case And(parts) if parts:
             return _Choice([*_between(query), *map(_cover, parts)])
-        case And() | Not():
+        case _:
             return EVERY_NODE
+
+
+def _through(via: Has | Inside, cover: Cover) -> Cover:
+    """Return the cover of the nodes above or below those in a cover. It goes one step only."""
+    if isinstance(cover, Scan):
+        return EVERY_NODE if cover.field is None or cover.via else replace(cover, via=via)
+    return type(cover)([_through(via, part) for part in cover.parts])
 
 
 def _between(query: And) -> Iterator[Cover]:
@@ -117,7 +127,7 @@ def _between(query: And) -> Iterator[Cover]:
         if isinstance(condition, Within):
             spans.setdefault(condition.field, []).append(condition.span)
     for field, some in spans.items():
-        if len(some) > 1:
+        is_single = field.may_have_lists and field.place is not None
+        if len(some) > 1 and (is_single or not field.may_have_lists):
             between = Scan(field.key, reduce(Span.__and__, some))
-            is_single = field.key.startswith("@") and field.place is not None
             yield between if is_single else _Union([between, several_of(field)])

@@ -1,13 +1,14 @@
 """Returns nodes for searching and browsing, as JSON text spliced from their node summaries."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.auth.access import READ, Rights
+from zarrbase import limits
+from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import Among, Connection, Database, Row, as_list
 from zarrbase.catalog.db.schema import node_summaries
 from zarrbase.catalog.read import listings, scopes, stored_keys, trees
@@ -15,11 +16,14 @@ from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.search import branch_index
+from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.search.pagination import Finder, Order
+from zarrbase.catalog.search.statements import Statement
 from zarrbase.catalog.write.search_index import NO_ATTRIBUTES
 from zarrbase.errors import NoNodeError, QueryError
 from zarrbase.formats import keys
-from zarrbase.query import parser
+from zarrbase.query import fields, parser, terms
+from zarrbase.query.fields import Field
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
 
@@ -30,28 +34,62 @@ _SUMMARIES = sa.select(*node_summaries.c["path", "attributes_key", "summary", "a
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    """A search request. `attributes` names the attributes to return, and None means all."""
+    """Which page of a search is wanted. `attributes` names those to return, and None means all."""
 
-    query: str = ""
-    under: str = ""
     sort: str = ""
     attributes: list[str] | None = None
     limit: int = 100
     after: str | None = None
 
 
-def search(database: Database, rights: Rights, asked: Search) -> Page[str]:
+def search(database: Database, matching: Matching, asked: Search) -> Page[str]:
     """Return a page of the matching nodes. Raises QueryError."""
-    query, order = parser.parse(asked.query), Order.parse(asked.sort)
+    order = Order.parse(asked.sort)
     position = order.rank_in(asked.after) if asked.after else None
-    roots = rights.roots(keys.clean_path(asked.under))
     with database.search() as connection:
-        ranks = Finder(connection, query, roots, order, position).find(asked.limit + 1)
-        shown = _describe(
-            Tree(connection), [path for _, path in ranks[: asked.limit]], asked.attributes
-        )
+        ranks = Finder(connection, matching, order, position).find(asked.limit + 1)
+        paths = [path for _, path in ranks[: asked.limit]]
+        shown = _describe(Tree(connection), paths, asked.attributes)
+        if found := indexed_fields(asked.attributes or ()):
+            values = _values(connection, matching, paths[: len(shown)], found)
+            shown = [
+                item and f'{item[:-1]},"fields":{own}}}'
+                for item, own in zip(shown, values, strict=True)
+            ]
     after = order.cursor(ranks[len(shown) - 1]) if len(ranks) > len(shown) else None
     return Page([item for item in shown if item], after)
+
+
+def indexed_fields(names: Iterable[str]) -> dict[str, Field]:
+    """Return those of the named fields whose values only the index has."""
+    found = {}
+    for name in (name for name in names if name.startswith("@")):
+        with suppress(QueryError):  # It may be the name of an attribute.
+            field = parser.parse_field(name)
+            if field.key in ("@size", "@nbytes") or fields.is_derived(field.key):
+                found[name] = field
+    return found
+
+
+def _values(
+    connection: Connection, matching: Matching, paths: list[str], wanted: dict[str, Field]
+) -> list[str]:
+    """Return the JSON of the fields' distinct values, in each node or in all of each dataset."""
+    limits.check("the list of fields", len(wanted), limits.QUERY_CONDITIONS, "fields")
+    found = {path: {name: list[object]() for name in wanted} for path in paths}
+    for name, field in wanted.items():
+        sql = Statement(connection, matching.roots)
+        source = sql.index_rows_of(field, "r.value", matching.is_of_datasets).removeprefix("FROM ")
+        rows = sql.rows(
+            f"SELECT r.value, l.term, min(l.whole) FROM {sql.listed(paths, 'r')} "
+            f"CROSS JOIN {source} AND l.term < '{terms.OBJECT}' GROUP BY 1, 2 ORDER BY 2"
+        )
+        for path, term, whole in rows:
+            if len(own := found[path][name]) < limits.SEARCHED_TEXTS:
+                own.append(
+                    {"value": terms.value_of(term, whole), "type": terms.KIND_NAMES[term[0]]}
+                )
+    return list(map(json.dumps, found.values()))
 
 
 def describe(database: Database, scope: Scope, path: str, attributes: list[str] | None) -> str:

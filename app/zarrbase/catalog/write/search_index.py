@@ -2,16 +2,25 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import batched
+from math import prod
 from typing import Any
 
 import sqlalchemy as sa
 from cachetools import LRUCache, cached
 
 from zarrbase import limits
-from zarrbase.catalog.db.database import Among, Row, Spread, as_list, bounds_of, is_under
+from zarrbase.catalog.db.database import (
+    Among,
+    Connection,
+    Row,
+    Spread,
+    as_list,
+    bounds_of,
+    is_under,
+)
 from zarrbase.catalog.db.schema import index_rows, node_summaries
 from zarrbase.catalog.read.stored_keys import SLICE
 from zarrbase.catalog.write.drafts import Draft
@@ -19,7 +28,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import changed_names
-from zarrbase.query import fields, terms
+from zarrbase.query import datasets, fields, terms
 from zarrbase.query.index_rows import IndexRow, fits, index_rows_of, room_in
 from zarrbase.values import jsontext
 from zarrbase.values.typed import Attributes
@@ -28,7 +37,7 @@ from zarrbase.values.typed import Attributes
 _SUMMARY_BYTES = 16 << 10
 NO_ATTRIBUTES = '"attributes":{},"types":{}'
 # The `owner` values of index rows that do not come from an attribute.
-_PLACE, _OUTLINE, _STAMP = "@place", "@outline", "@stamp"
+_PLACE, _OUTLINE, _STAMP, _ROOT, DERIVED = "@place", "@outline", "@stamp", "@root", "@derived"
 
 _paths = sa.bindparam("paths", type_=sa.Text)
 _owned = index_rows.c.path + "\x01" + index_rows.c.owner
@@ -36,6 +45,7 @@ _DROP_OWNED = index_rows.delete().where(
     Among(index_rows.c.path, _paths), Spread(_owned, sa.bindparam("owned"))
 )
 _DROP_INDEX_ROWS = index_rows.delete().where(Among(index_rows.c.path, _paths))
+_DROP_RENEWED = _DROP_INDEX_ROWS.where(index_rows.c.owner != _STAMP, index_rows.c.owner != DERIVED)
 _DROP_SUMMARIES = node_summaries.delete().where(Among(node_summaries.c.path, _paths))
 _DROP_UNDER = [
     table.delete().where(is_under(table.c.path)) for table in (index_rows, node_summaries)
@@ -114,6 +124,20 @@ def rows_of(path: str, node: NodeDocuments, made: tuple[str, str] | None) -> tup
     return (*summary[:-1], _copy(node.attrs_doc, limits.METADATA_BYTES)), work.index_rows
 
 
+def renew(connection: Connection, found: Mapping[str, NodeDocuments]) -> None:
+    """Index nodes again, as this release would. The write must hold their lock keys."""
+    work = _Work()
+    for path, node in found.items():
+        _plan(work, NodeChange(path, None, node), ("", []))
+    connection.run(_DROP_RENEWED, paths=as_list(found))
+    connection.database.insert_texts(connection, index_rows, work.index_rows)
+
+
+def outline_of(node: NodeDocuments) -> nodes.Outline:
+    name, kind, _, dims = node.outline_key
+    return nodes.outline(name, kind, node.structure.structure, json.loads(dims))
+
+
 def drop_folder(draft: Draft, path: str) -> None:
     """Remove the node at `path`, and all nodes under it, from the index."""
     for statement in _DROP_UNDER:
@@ -138,11 +162,11 @@ def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
     outline, attributes = _outline(*new.outline_key), new.attributes
     added: dict[str, list[IndexRow]] = {_STAMP: stamp[1]}
     if old is None:
-        added[_PLACE] = index_rows_of("@path", path, words=False) + index_rows_of(
-            "@name", keys.name_of(path)
-        )
+        added[_PLACE] = _place(path)
     if old is None or old.outline_key != new.outline_key:
-        added[_OUTLINE] = outline[1]
+        has_dimensions = any(row[0] == "@dims" and row[1] < terms.UNSORTED for row in outline[1])
+        added[_OUTLINE] = outline[1] + datasets.member_rows(path, has_dimensions)
+    added[_ROOT] = datasets.root_rows(new.structure.kind, attributes.plain)
     changed = list(changed_names(old.attributes, attributes)) if old else list(attributes.plain)
     if (room := new.room) != (old.room if old else room):
         changed = list({*changed, *attributes.plain})
@@ -162,17 +186,26 @@ def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
     )
 
 
+def _place(path: str) -> list[IndexRow]:
+    found = index_rows_of("@path", path, words=False)
+    found += index_rows_of("@name", keys.name_of(path), words=False)
+    return found + [(fields.WORDS.key, word, "@name", None) for word in terms.words_of(path)]
+
+
 # Most arrays share their structure with many others.
 @cached(LRUCache(1 << 20, lambda part: part[2]), lock=threading.Lock())
 def _outline(name: str, kind: str, structure: str, dims: str) -> tuple[str, list[IndexRow], int]:
     """Return the summary members and index rows of a node's structure, and a size for the cache."""
-    parts: dict[str, Any] = asdict(
-        nodes.outline(name, kind, json.loads(structure), json.loads(dims))
-    )
+    content = json.loads(structure)
+    parts: dict[str, Any] = asdict(nodes.outline(name, kind, content, json.loads(dims)))
     searched = parts | {
         "chunks": None,
         "ndim": None if parts["shape"] is None else len(parts["shape"]),
     }
+    # A crafted shape could make a number with millions of digits.
+    if (shape := parts["shape"]) is not None and sum(n.bit_length() for n in shape) < 1000:
+        item = nodes.item_bytes(content)
+        searched |= {"size": prod(shape), "nbytes": item and item * prod(shape)}
     found = [
         row
         for part, value in searched.items()

@@ -1,6 +1,7 @@
 """The commands `search`, `facets` and `fields`."""
 
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,11 +12,17 @@ from zarrbase import limits
 from zarrbase.cli import options, output
 
 if TYPE_CHECKING:
+    from zarrbase.client.catalog import Catalog
     from zarrbase.client.nodes import Node
+    from zarrbase.client.search import Results
 
 _TABLE_ROWS = 100
 
 Under = Annotated[str, Option(metavar="PATH", help="Look only at and below this path.")]
+Datasets = Annotated[
+    bool, Option("--datasets", help="Find datasets, where any node may meet each condition.")
+]
+Wait = Annotated[bool, Option("--wait", help="First wait until @coords and the like are current.")]
 
 
 class Format(StrEnum):
@@ -37,14 +44,16 @@ def search(
         int | None, Option(min=0, help="Default: 100 for a table, otherwise all.")
     ] = None,
     format: Annotated[Format, Option()] = Format.table,
+    datasets: Datasets = False,
+    wait: Wait = False,
     count: Annotated[bool, Option("--count", help="Print only how many match.")] = False,
     branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
-    """Find arrays and groups by their attributes and structure."""
+    """Find arrays and groups, or datasets, by their attributes, structure and data."""
     wanted = attr or []
     is_cut = format is Format.table and limit is None
-    results = options.connect(url, "" if branch else under).search(
+    results = _finder(options.connect(url, "" if branch else under), datasets, wait)(
         query,
         branch=branch,
         under=under,
@@ -78,10 +87,13 @@ def facets(
     limit: Annotated[
         int, Option(min=1, max=limits.PAGE_ITEMS, help="Values to show for each field.")
     ] = 20,
+    datasets: Datasets = False,
+    wait: Wait = False,
     url: options.Url = None,
 ) -> None:
     """Show the commonest values of fields, with their counts."""
-    found = options.connect(url, under).search(query, under=under).facets(*field, limit=limit)
+    results = _finder(options.connect(url, under), datasets, wait)(query, under=under)
+    found = results.facets(*field, limit=limit)
     for name, facet in found.items():
         extent = "" if facet.min is None else f", from {facet.min} to {facet.max}"
         print(f"{output.shown(name)}: {facet.distinct:,} distinct{extent}")
@@ -94,6 +106,12 @@ def fields(under: Under = "", url: options.Url = None) -> None:
     """List the fields in use, with the types of their values."""
     found = options.connect(url, under).fields(under)
     output.print_table([], [(name, ", ".join(types)) for name, types in found.items()])
+
+
+def _finder(lab: Catalog, datasets: bool, wait: bool) -> Callable[..., Results]:
+    if wait:
+        lab.wait_for_index()
+    return lab.datasets if datasets else lab.search
 
 
 def _row(node: Node, wanted: list[str]) -> list[Any]:

@@ -77,6 +77,13 @@ def serve(
             help="Let clients move large chunks to and from a bucket themselves.",
         ),
     ] = True,
+    derive: Annotated[
+        bool,
+        Option(
+            envvar="ZARRBASE_DERIVE",
+            help="Keep search fields such as @coords current in the background.",
+        ),
+    ] = True,
     access_log: Annotated[
         bool,
         Option(
@@ -118,9 +125,7 @@ def serve(
         raise BadParameter("it must be a path such as /lab/catalog", param_hint="--prefix")
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
-    settings = Settings(
-        data, database, chunks, tuple(link_root or ())
-    )
+    settings = Settings(data, database, chunks, tuple(link_root or ()))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with runner.listen(host, port) as listener:
@@ -137,7 +142,7 @@ def serve(
             threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
-        runner.run(settings, Options(prefix, direct, access_log), listener, workers)
+        runner.run(settings, Options(prefix, direct, access_log, derive), listener, workers)
 
 
 def _show_demo(url: str, token: str) -> None:

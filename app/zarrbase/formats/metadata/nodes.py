@@ -66,6 +66,32 @@ def outline(name: str, kind: str, structure: dict[str, Any], v2_dims: Any) -> Ou
     return Outline(kind, 2, dtype, shape, chunks, _list_of(v2_dims, str), codecs)
 
 
+def item_bytes(structure: dict[str, Any]) -> int | None:
+    """Return the size of an array's elements, or None if that varies or is unknown."""
+
+    def fields(parts: Any) -> Any:
+        return (
+            parts if type(parts) is str else [(n, fields(p), *map(tuple, s)) for n, p, *s in parts]
+        )
+
+    def of_v3(given: Any) -> int:
+        if (name := name_of(given) or "").startswith("numpy."):
+            return 8
+        if members := setting_of(given, "fields"):
+            return sum(of_v3(m["data_type"] if type(m) is dict else m[1]) for m in members)
+        if sized := re.fullmatch(r"(?:u?int|b?float|complex|r)(\d+)(?:_\w+)?", name):
+            return -(-int(sized[1]) // 8)
+        return 1 if name == "bool" else int(setting_of(given, "length_bytes"))
+
+    try:
+        if "dtype" not in structure:
+            return of_v3(structure.get("data_type"))
+        dtype = np.dtype(fields(structure["dtype"]))
+    except TypeError, ValueError, LookupError, OverflowError, SyntaxError:
+        return None
+    return None if dtype.hasobject else dtype.itemsize
+
+
 def inner_chunks(structure: dict[str, Any]) -> list[int] | None:
     """Return the shape of the chunks inside a v3 array's shards, or None if it is not sharded."""
     shards = (c for c in _list_of(structure.get("codecs"), dict) or () if name_of(c) == SHARDING)

@@ -1,17 +1,24 @@
 """Routes that search and browse nodes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from pydantic import Field
 
 from zarrbase import limits
+from zarrbase.catalog import large_documents
+from zarrbase.catalog.db.database import Database
 from zarrbase.catalog.read.listings import Page
-from zarrbase.catalog.search import aggregates, results
+from zarrbase.catalog.search import aggregates, matching, results
 from zarrbase.catalog.search.branch_index import searchable
+from zarrbase.catalog.search.facets import Facet, facets
+from zarrbase.query import fields
+from zarrbase.query.tree import fields_in
 from zarrbase.server.http import routes
-from zarrbase.server.http.context import OnBranch
+from zarrbase.server.http.context import Caller, OnBranch
 from zarrbase.server.http.parameters import After, Body, Folder, Limit
 from zarrbase.server.http.responses import ApiResponse, page_of_json
 from zarrbase.values import media_types
@@ -21,16 +28,18 @@ router = routes.router("Search")
 _PageSize = Annotated[int, Field(ge=1, le=limits.PAGE_ITEMS)]
 _MEMBERS = (
     "path, kind, format, dtype, shape, chunks, dims, codecs, modified, author, attributes and "
-    "types. A folder that is no node has a path, and the kind `folder`."
+    "types, and `fields` if derived ones are asked for. "
+    "A folder that is no node has a path, and the kind `folder`."
 )
 _Node = Annotated[dict[str, Any], Field(description=_MEMBERS)]
 
 
 class Matching(Body):
-    """The nodes at or below `under` that match `query`."""
+    """The nodes at or below `under` that match `query`, or with `datasets` the datasets."""
 
     query: str = ""
     under: str = ""
+    datasets: bool = False
 
 
 class Search(Matching):
@@ -49,31 +58,55 @@ class Facets(Matching):
     limit: _PageSize = 20
 
 
+class Wait(Body):
+    seconds: Annotated[float, Field(gt=0, le=limits.QUERY_SECONDS)] = limits.QUERY_SECONDS
+
+
 @router.post("/search", response_model=Page[_Node])
-def search(caller: OnBranch, body: Search = Search()) -> Response:
-    """Find nodes, a page at a time."""
-    wanted = results.Search(**dict(body))
-    with searchable(caller.database, caller.scope, body.under) as database:
-        return page_of_json(results.search(database, caller.rights, wanted))
+def search(request: Request, caller: OnBranch, body: Search = Search()) -> Response:
+    """Find nodes or datasets, a page at a time."""
+    wanted = results.Search(body.sort, body.attributes, body.limit, body.after)
+    named = [body.sort.removeprefix("-"), *(body.attributes or ())]
+    with _searching(request, caller, body, named) as (database, matched):
+        return page_of_json(results.search(database, matched, wanted))
 
 
 @router.post("/search/count", response_model=dict[Literal["count"], int])
-def count(caller: OnBranch, body: Matching = Matching()) -> Response:
-    """Count the nodes that match."""
-    with searchable(caller.database, caller.scope, body.under) as database:
-        found = aggregates.count(database, caller.rights, body.query, body.under)
-    return ApiResponse({"count": found})
+def count(request: Request, caller: OnBranch, body: Matching = Matching()) -> Response:
+    """Count the nodes or the datasets that match."""
+    with _searching(request, caller, body, []) as (database, matched):
+        return ApiResponse({"count": aggregates.count(database, matched)})
 
 
-@router.post("/search/facets", response_model=dict[Literal["facets"], dict[str, aggregates.Facet]])
-def facets(caller: OnBranch, body: Facets = Facets()) -> Response:
+@router.post("/search/facets", response_model=dict[Literal["facets"], dict[str, Facet]])
+def list_facets(request: Request, caller: OnBranch, body: Facets = Facets()) -> Response:
     """Give each field's commonest values among the matches, and its least and greatest."""
-    with searchable(caller.database, caller.scope, body.under) as database:
-        found = aggregates.facets(
-            database, caller.rights, body.query, body.under, body.fields, body.limit
-        )
+    with _searching(request, caller, body, body.fields) as (database, matched):
+        found = facets(database, matched, body.fields, body.limit)
     message = {"facets": {name: asdict(facet) for name, facet in found.items()}}
     return ApiResponse(media_types.dumps(message, media_types.JSON))  # It holds users' values.
+
+
+@router.post("/search/wait", response_model=dict[Literal["current"], bool])
+async def wait(request: Request, caller: Caller, body: Wait = Wait()) -> Response:
+    """Wait until the derived fields have everything that was written before this request."""
+    caller.rights.require_member("waiting for the search index")
+    return ApiResponse({"current": await request.app.state.deriving.wait(body.seconds)})
+
+
+@contextmanager
+def _searching(
+    request: Request, caller: OnBranch, body: Matching, named: list[str]
+) -> Iterator[tuple[Database, matching.Matching]]:
+    """Yield the database to search, with the derived fields if the query or `named` needs them."""
+    found, derive = matching.Matching.of(caller.rights, body.query, body.under, body.datasets), None
+    if caller.scope.branch is not None:
+        used = {field.key for field in fields_in(found.query)}.union(named)
+        if fields.WORDS.key in used or any(map(fields.is_derived, used)):
+            large_documents.keep_here()
+            derive = request.app.state.deriving.on_branch
+    with searchable(caller.database, caller.scope, body.under, derive) as database:
+        yield database, found
 
 
 @router.get("/search/fields", response_model=Page[aggregates.FieldInUse])

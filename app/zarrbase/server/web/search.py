@@ -7,7 +7,9 @@ from typing import Any
 from fastapi import Response
 
 from zarrbase.catalog.search import aggregates, results
-from zarrbase.catalog.search.aggregates import Facet
+from zarrbase.catalog.search.facets import Facet
+from zarrbase.catalog.search.facets import facets as facets_of
+from zarrbase.catalog.search.matching import Matching
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.query import fields, parser, query_text
@@ -81,10 +83,13 @@ def search(
 def facets(
     visit: Visitor, q: str = "", under: str = "", sort: str = "", columns: str | None = None
 ) -> Response:
-    view, asked = View(q, under, sort, columns), (visit.database, visit.rights, q, under)
+    view, asked = (
+        View(q, under, sort, columns),
+        (visit.database, Matching.of(visit.rights, q, under)),
+    )
     shown = view.shown
     names = [*shown[:_FACETS], *aggregates.telling_fields(*asked, _FACETS), "@kind", "@dtype"]
-    found = aggregates.facets(*asked, list(dict.fromkeys(names)), _VALUES)
+    found = facets_of(*asked, list(dict.fromkeys(names)), _VALUES)
     return visit.page(
         "facets",
         view=view,
@@ -114,8 +119,8 @@ def _unknown(visit: Visit, view: View) -> dict[str, list[str]]:
 
 def _results(visit: Visit, view: View, after: str) -> Response:
     columns = view.shown
-    asked = results.Search(view.q, view.under, view.sort, columns, _RESULTS, after or None)
-    found = results.search(visit.database, visit.rights, asked)
+    asked = results.Search(view.sort, columns, _RESULTS, after or None)
+    found = results.search(visit.database, Matching.of(visit.rights, view.q, view.under), asked)
     return visit.page(
         "search",
         view=view,

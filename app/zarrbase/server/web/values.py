@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from zarrbase.catalog.search.aggregates import Extent
+from zarrbase.catalog.search.facets import Extent
 from zarrbase.formats import labels
 from zarrbase.query.result_fields import as_printed
 from zarrbase.values import text_input

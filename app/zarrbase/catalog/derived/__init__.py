@@ -1,0 +1,1 @@
+"""The index rows that conventions derive in the background, from attributes and data."""

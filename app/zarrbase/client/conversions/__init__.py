@@ -1,0 +1,1 @@
+"""Converts the results of a search for pandas and xarray."""

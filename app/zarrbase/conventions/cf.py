@@ -1,0 +1,78 @@
+"""Decodes values as the CF conventions say: missing values, packing, times and calendars."""
+
+import base64
+import calendar
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from zarrbase.formats.metadata.portable import FILL_VALUE, MISSING_VALUE
+from zarrbase.values.elements import Array
+
+
+def unpacked(values: Array, attributes: Mapping[str, Any]) -> Array:
+    """Return numbers scaled, with the missing ones masked. Other values stay as they are."""
+    if values.dtype.kind == "M":
+        return np.ma.masked_where(np.isnat(values), values)
+    if values.dtype.kind not in "iuf":
+        return values
+    marks = [_number(mark) for n in (FILL_VALUE, MISSING_VALUE) for mark in _listed(attributes, n)]
+    if values.dtype.kind == "f":
+        marks = [*np.array(marks, "f8").astype(values.dtype)]
+    elif values.dtype == np.int64 and is_time(attributes):
+        marks.append(np.iinfo(np.int64).min)  # xarray's NaT.
+    is_missing = np.isin(values, marks) | (values != values)
+    if values.dtype.kind == "i" and attributes.get("_Unsigned") == "true":
+        values = values.astype(f"u{values.itemsize}")
+    for scale in _listed(attributes, "scale_factor"):
+        values = values * (scale if isinstance(scale, np.floating) else float(scale))
+    for offset in _listed(attributes, "add_offset"):
+        values = values + (offset if isinstance(offset, np.floating) else float(offset))
+    return np.ma.masked_array(values, is_missing)
+
+
+def is_time(attributes: Mapping[str, Any]) -> bool:
+    return " since " in str(attributes.get("units"))
+
+
+def times(numbers: Array, attributes: Mapping[str, Any]) -> Array:
+    """Return CF times as `np.datetime64`, or the numbers if their units cannot be understood.
+
+    A date of another calendar keeps its year, month and day. February 30 counts as the end of
+    February.
+    """
+    import cftime
+
+    unit, _, epoch = str(attributes["units"]).partition(" since ")
+    counts = numbers
+    if unit.strip().lower() == "nanoseconds":  # xarray writes these, and cftime lacks them.
+        unit, counts = "microseconds", (numbers // 1000).astype("i8")
+    name = str(attributes.get("calendar", "standard")).lower()
+    try:
+        dates = cftime.num2date(counts, f"{unit} since {epoch}", name)
+    except ValueError, OverflowError, TypeError:
+        return numbers
+    return np.array([_instant(date) for date in dates], "M8[us]")
+
+
+def _instant(date: Any) -> np.datetime64:
+    last = calendar.monthrange(date.year % 400 + 2000, date.month)[1]
+    seconds = (date.day - 1) * 86_400 + date.hour * 3600 + date.minute * 60 + date.second
+    microseconds = min(seconds * 10**6 + date.microsecond, last * 86_400 * 10**6 - 1)
+    month = np.datetime64((date.year - 1970) * 12 + date.month - 1, "M")
+    return month + np.timedelta64(microseconds, "us")
+
+
+def _listed(attributes: Mapping[str, Any], name: str) -> list[Any]:
+    return [] if (value := attributes.get(name)) is None else list(np.ravel(value))
+
+
+def _number(mark: Any) -> Any:
+    """Return a missing value as a number. xarray writes a float's as the base64 of its bytes."""
+    if not isinstance(mark, str):
+        return mark
+    try:
+        return float(mark)
+    except ValueError:
+        return np.frombuffer(base64.b64decode(mark), "<f8")[0]
