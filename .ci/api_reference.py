@@ -21,6 +21,7 @@ RESULTS = {
     "client.search": "Results Page Facet",
     "client.events": "Event Change Chunks",
     "client.catalog": "Restored",
+    "conventions.interface": "Convention Subject Extent",
     "client.watch": "Watch",
     "client.transaction.context": "Transaction",
     "client.transport.folders": "Usage",

@@ -77,6 +77,7 @@ RULES = {
     "POST /metadata": Rule(WRITE, "", {"documents": {"$/g/zarr.json": GROUP}}),
     "GET /extensions": Rule(USER, ""),
     "POST /search": Rule(READ, "", {"under": "$"}),
+    "POST /search/wait": Rule(USER, "", {"seconds": 0.01}),
     "POST /search/count": Rule(READ, "", {"under": "$"}),
     "POST /search/facets": Rule(READ, "", {"under": "$", "fields": ["n"]}),
     "GET /search/fields": Rule(READ, "/search/fields?under=$"),

@@ -50,6 +50,7 @@ def test_a_released_catalog_opens_whole(request, tmp_path, release, made_on, dat
         lab = zarrbase.connect(server.url, TOKEN)
         check_the_present(lab)
         check_the_past(lab)
+        check_the_new_search_fields(lab)
         check_people(lab, *(data / "secrets").read_text().split())
         check_writing(lab)
         assert server.check().returncode == 0
@@ -99,6 +100,13 @@ def test_a_file_that_format_1_linked_is_still_read(request, tmp_path, database):
         (moved / "0").write_bytes(b"LINKED")
         assert lab.store().load_bytes("copied/0") == b"linked"
         assert [problem.key for problem in lab.check().problems] == ["linked/0"]
+
+
+def check_the_new_search_fields(lab):
+    lab.wait_for_index()
+    for query in ("@shape[-1] = 6 and @nbytes > 0 and text('xrd')", "@values = 100"):
+        assert "xrd/run1/counts" in [node.path for node in lab.search(query)]
+    assert lab.search("exists(@modified)").count() == lab.search().count()
 
 
 def check_the_present(lab):

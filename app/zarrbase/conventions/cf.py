@@ -1,7 +1,6 @@
 """Decodes values as the CF conventions say: missing values, packing, times and calendars."""
 
 import base64
-import calendar
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,15 +52,12 @@ def times(numbers: Array, attributes: Mapping[str, Any]) -> Array:
         dates = cftime.num2date(counts, f"{unit} since {epoch}", name)
     except ValueError, OverflowError, TypeError:
         return numbers
-    return np.array([_instant(date) for date in dates], "M8[us]")
-
-
-def _instant(date: Any) -> np.datetime64:
-    last = calendar.monthrange(date.year % 400 + 2000, date.month)[1]
-    seconds = (date.day - 1) * 86_400 + date.hour * 3600 + date.minute * 60 + date.second
-    microseconds = min(seconds * 10**6 + date.microsecond, last * 86_400 * 10**6 - 1)
-    month = np.datetime64((date.year - 1970) * 12 + date.month - 1, "M")
-    return month + np.timedelta64(microseconds, "us")
+    months = np.array([(date.year - 1970) * 12 + date.month - 1 for date in dates], "M8[M]")
+    seconds = (((d.day - 1) * 24 + d.hour) * 3600 + d.minute * 60 + d.second for d in dates)
+    within = [whole * 10**6 + date.microsecond for whole, date in zip(seconds, dates, strict=True)]
+    last = (months + np.timedelta64(1, "M")).astype("M8[us]") - np.timedelta64(1, "us")
+    found: Array = np.minimum(months.astype("M8[us]") + np.array(within, "m8[us]"), last)
+    return found
 
 
 def _listed(attributes: Mapping[str, Any], name: str) -> list[Any]:

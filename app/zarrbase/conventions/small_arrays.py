@@ -32,4 +32,7 @@ class SmallArrays(Convention):
             found = np.unique(found)
         if found.dtype.kind in "iuf" and cf.is_time(subject.attributes):
             found = cf.times(found, subject.attributes)
-        return list(found) or None
+        if found.dtype.kind == "M":  # Text is indexed as the same instants, and more quickly.
+            found = found.astype(np.promote_types(found.dtype, "M8[s]"))
+            return np.datetime_as_string(found).tolist() or None
+        return (list(found) if found.dtype.kind in "fV" else found.tolist()) or None

@@ -1,7 +1,7 @@
 """Asks the conventions about nodes, and keeps their answers as index rows."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 
 import sqlalchemy as sa
@@ -18,7 +18,7 @@ from zarrbase.formats.metadata import nodes
 from zarrbase.query.index_rows import IndexRow, index_rows_of
 from zarrbase.values.elements import Array
 
-type Reader = Callable[[str, Mapping[str, object]], Array]  # Takes a path and its attributes.
+type Reader = Callable[[str, NodeDocuments], Array]
 type Derive = Callable[[str, NodeDocuments], list[IndexRow]]
 type Derived = dict[str, list[IndexRow]]  # By path.
 
@@ -56,7 +56,7 @@ def derive(path: str, node: NodeDocuments, read: Reader) -> list[IndexRow]:
     if outline.kind == "array" and shape is None:
         return []
     subject = Subject(
-        path, attributes, shape, dims, outline.dtype, cache(partial(read, path, attributes))
+        path, attributes, shape, dims, outline.dtype, cache(partial(read, path, node))
     )
     found: dict[tuple[str, ...], IndexRow] = {}
     for convention in conventions.installed():

@@ -134,8 +134,8 @@ def renew(connection: Connection, found: Mapping[str, NodeDocuments]) -> None:
 
 
 def outline_of(node: NodeDocuments) -> nodes.Outline:
-    name, kind, _, dims = node.outline_key
-    return nodes.outline(name, kind, node.structure.structure, json.loads(dims))
+    document, dims = node.structure, node.attributes.plain.get(nodes.V2_DIMENSIONS)
+    return nodes.outline(keys.name_of(document.key), str(document.kind), document.content, dims)
 
 
 def drop_folder(draft: Draft, path: str) -> None:

@@ -1,15 +1,18 @@
 """Decodes an array for the conventions, within the limits of a preview."""
 
-from collections.abc import Mapping
+import json
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import MemoryStore, StorePath
 
 from zarrbase import limits
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.read.scopes import Scope
+from zarrbase.catalog.write.search_index import NodeDocuments
 from zarrbase.conventions import cf
 from zarrbase.extensions.json_values import json_values
 from zarrbase.formats.metadata import nodes
@@ -18,10 +21,11 @@ from zarrbase.server.previews.store import BudgetedStore
 from zarrbase.values.elements import Array
 
 
-def read(catalog: Catalog, scope: Scope, path: str, attributes: Mapping[str, Any]) -> Array:
+def read(catalog: Catalog, scope: Scope, path: str, node: NodeDocuments) -> Array:
     """Return an array's values as `Subject.read` describes them. Raises whatever zarr raises."""
-    array: Any = zarr.open_array(BudgetedStore(catalog, scope, path), mode="r")
-    described, item = array.metadata.to_dict(), max(array.dtype.itemsize, 1)
+    described, place = node.structure.structure, StorePath(BudgetedStore(catalog, scope, path))
+    array: Any = zarr.Array(zarr.AsyncArray(_metadata(node.structure.structure_text), place))
+    attributes, item = node.attributes.values(), max(array.dtype.itemsize, 1)
     longest = [max(lengths, default=1) for lengths in array.read_chunk_sizes]
     limits.check("a chunk", prod(longest) * item, limits.PREVIEW_CHUNK_BYTES)
     source = json_values(array) if nodes.name_of(described.get("data_type")) == "json" else array
@@ -30,6 +34,12 @@ def read(catalog: Catalog, scope: Scope, path: str, attributes: Mapping[str, Any
     if described["zarr_format"] == 2 and nodes.V2_DIMENSIONS in attributes:
         attributes = {FILL_VALUE: array.fill_value, **attributes}  # This is how xarray writes v2.
     return cf.unpacked(values, attributes)
+
+
+@lru_cache(256)
+def _metadata(structure: str) -> Any:
+    """Parse an array's structure, which many others usually share."""
+    return zarr.AsyncArray(json.loads(structure), StorePath(MemoryStore())).metadata
 
 
 def _parts(shape: tuple[int, ...], chunks: list[int], item: int) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import logging.config
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import batched
@@ -89,9 +89,9 @@ def _derive(settings: Settings, scope: Scope, path: str, node: NodeDocuments) ->
         _state.decoding.value = b""
 
 
-def _read(settings: Settings, scope: Scope, path: str, attributes: Mapping[str, Any]) -> Array:
+def _read(settings: Settings, scope: Scope, path: str, node: NodeDocuments) -> Array:
     _confine()
     from zarrbase.server.deriving import reader
 
     with confinement.time_limit(limits.PREVIEW_SECONDS):
-        return reader.read(catalog_for(settings), scope, path, attributes)
+        return reader.read(catalog_for(settings), scope, path, node)
