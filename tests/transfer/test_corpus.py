@@ -148,7 +148,7 @@ def test_hdf5_and_netcdf_linked_equal_their_copies(corpus, lab, path, tmp_path):
         zarrbase.import_data(own, lab.store(f"{path}/copied/{name}"))
         assert_same_nodes(lab, store.path, f"{path}/copied/{name}")
         linked += len({key.partition("/c")[0] for key in linked_keys(store)})
-    assert linked == 0
+    assert linked > 20
 
 
 def netcdf_nodes(group):
