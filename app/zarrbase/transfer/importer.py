@@ -145,7 +145,7 @@ class _Importer:
         listing = exits.enter_context(closing(Listing(files, files.walk(report))))
         if not any(keys.name_of(value.key) in keys.DOCUMENT_NAMES for value in listing):
             if kerchunk.is_parquet(listing):
-                return self._folder(job, kerchunk.Parquet(files.location), report, exits)
+                return self._folder(job, kerchunk.Parquet(files, listing, report), report, exits)
             if not isinstance(files, Zip | kerchunk.References):
                 found = collections.data_files_in(files, listing, self._ranges, own := Report())
                 if found:

@@ -65,6 +65,11 @@ def test_kerchunks_parquet(tmp_path, store):
     assert zarr.open_array(store, path="a")[:].tolist() == [4, 5, 9, 9, 7, 7]
     assert linked_keys(store) == {"a/0"}
 
+    (folder / "refs.0.parq").unlink()  # kerchunk writes no file for chunks that are not stored.
+    report = zarrbase.import_data(folder.parent, store, link=True, overwrite=True)
+    assert "absent, such as a/refs.0.parq" in str(report.notes)
+    assert zarr.open_array(store, path="a")[:].tolist() == [9, 9, 9, 9, 7, 7]
+
 
 def test_bad_references_are_named(tmp_path, store):
     (raw := tmp_path / "raw").write_bytes(bytes(8))

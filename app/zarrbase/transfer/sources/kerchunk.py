@@ -122,6 +122,12 @@ class Json(References):
 class Parquet(References):
     """A folder with a `.zmetadata`, and for each array a folder of Parquet files."""
 
+    def __init__(self, files: Files, listing: Iterable[Value], report: Report) -> None:
+        super().__init__(files.location)
+        self._names, self._report = {value.key for value in listing}, report
+        for name, reason in files.unreadable.items():
+            raise InvalidError(f"cannot read the references in {files.location}/{name}: {reason}")
+
     def references(self) -> Iterator[tuple[str, Reference]]:
         try:
             from pyarrow import BufferReader, parquet
@@ -137,9 +143,18 @@ class Parquet(References):
             lengths = zip(content["shape"], content["chunks"], strict=True)
             grid = [-(-end // step) for end, step in lengths] or [1]
             separator, count = content.get("dimension_separator") or ".", int(np.prod(grid))
-            for number, start in enumerate(range(0, count, rows)):
-                data = self._read(keys.join(path, f"refs.{number}.parq"))
-                table = parquet.read_table(BufferReader(data)).slice(0, count - start)
+            parts = {keys.join(path, f"refs.{n // rows}.parq"): n for n in range(0, count, rows)}
+            # kerchunk writes no file for chunks of which none is stored.
+            if absent := [part for part in parts if part not in self._names]:
+                self._report.note(
+                    path,
+                    f"{len(absent):,} of its {len(parts):,} files of references are absent, such "
+                    f"as {absent[0]}, so those chunks read as the fill value",
+                )
+            for part, start in parts.items():
+                if part not in self._names:
+                    continue
+                table = parquet.read_table(BufferReader(self._read(part))).slice(0, count - start)
                 places = np.unravel_index(np.arange(start, start + len(table)), grid)
                 for place, row in zip(
                     np.transpose(places).tolist(), table.to_pylist(), strict=True
@@ -148,8 +163,8 @@ class Parquet(References):
                     if row.get("raw") is not None:
                         yield name, row["raw"]
                     elif row.get("path"):
-                        part = [row["offset"], row["size"]]
-                        yield name, [row["path"], *(part if any(part) else [])]
+                        span = [row["offset"], row["size"]]
+                        yield name, [row["path"], *(span if any(span) else [])]
 
     def _read(self, name: str) -> bytes:
         file = self._ranges.file(f"{self.location}/{name}")
