@@ -42,8 +42,8 @@ class Job:
         for path in reversed(keys.ancestors_of(self.path)):
             try:
                 found = run(typed_requests.load_many(endpoint, nodes.document_keys(path)[:2]))
-            except AccessError:
-                return  # The remaining ancestors are above the folder shared with this user.
+            except AccessError, InvalidError:
+                return  # The rest are above the folder that this user, or the Store's branch, has.
             if any("shape" in document for document in found.values()):
                 raise InvalidError(f"{self.path} lies inside the array {path or '/'}")
 

@@ -38,6 +38,10 @@ def is_pattern(location: str) -> bool:
 def matches(pattern: str, report: Report) -> dict[str, str]:
     """Return the locations that match, by their names relative to the pattern's first wildcard."""
     folder = _WILDCARD.split(pattern)[0].replace(os.sep, "/").rpartition("/")[0]
+    if not locations.is_url(pattern):
+        # A folder that exists is meant as it is written, even if its name has brackets.
+        existing = next(filter(Path.is_dir, Path(pattern).parents)).as_posix().removesuffix("/")
+        folder = max(folder, existing, key=len)
     rest = pattern[len(folder) + 1 :]
     if locations.is_url(pattern):
         wanted = re.compile(glob.translate(rest, recursive=True, seps="/"))
