@@ -199,3 +199,76 @@ def test_the_command_joins_files(tmp_path, server, store, path):
     assert done.stdout.startswith("Linked 7 nodes"), done.stderr
     assert_equals_mfdataset(store, files)
     assert "tas/c/3/0/0" in linked_keys(store)
+
+
+def write_step(file, step, encoding=None, form="NETCDF4", **variables):
+    data = xr.Dataset({"rain": (("time", "x"), [[step, 2.0]])} | variables)
+    data.assign_coords(time=[step], x=[0, 1]).to_netcdf(file, format=form, encoding=encoding)
+    return file
+
+
+def test_the_first_file_may_change(tmp_path, store):
+    files = days(tmp_path, 0, 2)
+    join(files, store)
+    write_day(files[0], 0, 1)
+    join(files, store)
+    assert_equals_mfdataset(store, files)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.array(["2020-01-01", "2020-01-02"], "M8[ns]"), np.array([1, 24], "m8[h]").astype("m8[ns]")],
+)
+def test_the_same_number_in_other_units_is_another_time(tmp_path, store, values):
+    files = [write_step(tmp_path / f"{n}.nc", n, issued=((), values[n])) for n in range(2)]
+    if values.dtype.kind == "m":
+        with pytest.raises(InvalidError, match=r"issued has the units.*1\.nc"):
+            join(files, store)
+    else:
+        join(files, store)
+        assert opened(store).issued.values.tolist() == values.tolist()
+
+
+def test_a_grid_is_the_same_in_another_type_and_with_another_fill_value(tmp_path, store):
+    depth = ("x", [np.nan, 1.0])
+    for n, (form, fill) in enumerate([("NETCDF4", -9.0), ("NETCDF3_CLASSIC", 1e20)]):
+        write_step(tmp_path / f"{n}.nc", n, {"depth": {"_FillValue": fill}}, form, depth=depth)
+    join(tmp_path, store)
+    xr.testing.assert_equal(opened(store).depth.variable, xr.Variable(*depth))
+
+
+def test_a_missing_boolean_is_not_true(tmp_path, store):
+    write_step(tmp_path / "0.nc", 0, is_good=("time", [False]))
+    write_step(tmp_path / "1.nc", 1)
+    join(tmp_path, store)
+    np.testing.assert_array_equal(opened(store).is_good, [0, np.nan])
+
+
+def test_an_array_added_in_the_catalog_keeps_its_type(tmp_path, store):
+    join(days(tmp_path, 2), store)
+    ids = np.array([2**60 + 1, 2**60 + 2])
+    zarr.create_array(store, name="ids", data=ids, fill_value=-1, dimension_names=["time"])
+    assert "so it is -1 there" in str(join(days(tmp_path, 0, steps=1), store).notes)
+    assert zarr.open_array(store, path="ids")[:].tolist() == [-1, *ids.tolist()]
+
+
+def test_a_pattern_in_a_folder_with_brackets(tmp_path, store):
+    files = days(tmp_path / "run [1]", 0, 2)
+    join(tmp_path / "run [1]" / "*.nc", store)
+    assert_equals_mfdataset(store, files)
+
+
+@pytest.mark.databases("sqlite", "postgres")
+def test_files_are_added_on_a_branch_and_merged(tmp_path, lab, store, path):
+    files = days(tmp_path, 2)
+    join(files, store)
+    lab.branch(path, "more")
+    branch = lab.store(path, branch="more")
+    for start in (4, 0):
+        files += days(tmp_path, start, steps=1)
+        join(files, branch)
+        assert_equals_mfdataset(branch, files)
+    assert_equals_mfdataset(store, files[:1])
+    lab.merge(path, "more")
+    assert_equals_mfdataset(store, files)
+    assert join(files, store).revision is None

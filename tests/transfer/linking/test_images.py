@@ -111,11 +111,10 @@ def test_several_images_in_one_file(tmp_path, store):
     assert zarr.open_group(store).attrs["ome"]["bioformats2raw.layout"] == 3
 
 
-def test_one_image_in_several_files(tmp_path, lab, store, path):
-    data = pixels(2, 8, 9)
+def write_in_two_files(folder, data, prefix=""):
     planes = "".join(
-        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}'
-        "</UUID></TiffData>"
+        f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1"><UUID FileName="{prefix}{z}.ome.tif">'
+        f"urn:uuid:{z}</UUID></TiffData>"
         for z in range(2)
     )
     for z in range(2):
@@ -125,7 +124,11 @@ def test_one_image_in_several_files(tmp_path, lab, store, path):
             'DimensionOrder="XYZCT" SizeX="9" SizeY="8" SizeZ="2" SizeC="1" SizeT="1">'
             f'<Channel ID="Channel:0" SamplesPerPixel="1"/>{planes}</Pixels></Image></OME>'
         )
-        tifffile.imwrite(tmp_path / f"{z}.ome.tif", data[z], description=xml, metadata=None)
+        tifffile.imwrite(folder / f"{prefix}{z}.ome.tif", data[z], description=xml, metadata=None)
+
+
+def test_one_image_in_several_files(tmp_path, lab, store, path):
+    write_in_two_files(tmp_path, data := pixels(2, 8, 9))
     zarrbase.import_data(tmp_path, store, link=True)
     assert [node.name for node in lab.ls(path)] == ["0.ome.tif"]
     assert np.array_equal(image_at(store, "0.ome.tif")[2][0], data)
@@ -158,3 +161,38 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, store, options, share):
     file.write_bytes(file.read_bytes()[: int(file.stat().st_size * share)])
     with pytest.raises(InvalidError, match=r"a\.tif"):
         zarrbase.import_data(file, store, link=True)
+
+
+def test_an_image_in_several_files_is_stacked_once(tmp_path, store):
+    (folder := tmp_path / "real").mkdir()
+    (source := tmp_path / "symlink").symlink_to(folder)
+    data = pixels(2, 2, 8, 9)
+    for count, prefix in enumerate("ab", 1):
+        write_in_two_files(folder, data[count - 1], prefix)
+        zarrbase.import_data(source, store, link=True, concat="t")
+        assert np.array_equal(image_at(store)[2][0], data[:count])
+    assert zarrbase.import_data(source, store, link=True, concat="t").revision is None
+    tifffile.memmap(folder / "a1.ome.tif", page=0)[:] = data[0, 1] = 7
+    zarrbase.import_data(source, store, link=True, concat="t")
+    assert np.array_equal(image_at(store)[2][0], data)
+
+
+def test_files_with_one_name_in_several_folders(tmp_path, store):
+    def write(number):
+        (folder := tmp_path / f"run{number}").mkdir()
+        tifffile.imwrite(folder / "image.tif", np.full((8, 9), number, "u1"))
+        return folder
+
+    write(1), write(10)
+    zarrbase.import_data(tmp_path, store, concat="z")
+    with pytest.raises(InvalidError, match=r"run2/image\.tif has the name of a file"):
+        zarrbase.import_data(write(2), store, concat="z")
+    zarrbase.import_data(tmp_path, store, concat="z")
+    assert image_at(store)[2][0][:, 0, 0].tolist() == [1, 2, 10]
+
+
+def test_another_pixel_size_in_a_stack_is_noted(tmp_path, store):
+    for z, size in enumerate([0.25, 0.5]):
+        tifffile.imwrite(tmp_path / f"{z}.ome.tif", pixels(8, 9), metadata={"PhysicalSizeX": size})
+    notes = zarrbase.import_data(tmp_path, store, concat="z").notes
+    assert f"x 0.5 micrometer in {tmp_path}/1.ome.tif" in notes[-1].reason

@@ -45,10 +45,13 @@ class Planner:
         self._stored, self._documents, self._before = stored, documents, manifest
         self._dimension, self._link, self._report = manifest.dimension, link, report
 
-    def plan(self, new: list[Piece]) -> Plan:
-        """Raises InvalidError, naming a file and the cause, if the files cannot be joined."""
+    def plan(self, new: list[Piece], named: dict[str, str]) -> Plan:
+        """Raises InvalidError, naming a file and the cause, if the files cannot be joined.
+
+        `named` has the location of every file of this run, new or not, by its place.
+        """
         before, report = self._before, self._report
-        members = order.arrange(self._stored, before.files, new, self._dimension, report)
+        members = order.arrange(self._stored, before.files, new, named, self._dimension, report)
         entries, runs = [member.entry for member in members], order.runs_of(members)
         plan = Plan(Manifest(self._dimension, entries, dict(before.variables)))
         files = [run.piece for run in runs if run.piece.file]
@@ -84,7 +87,8 @@ class Planner:
             )
             self._join(plan, path, given, runs)
         elif old is None:
-            document, chunks = tree.convert(first, self._link, self._report)
+            # It stands for all the files, so it must stay readable when one of them changes.
+            document, chunks = tree.convert(first, False, self._report)
             plan.documents[document.key] = document
             plan.others.append(chunks)
             plan.manifest.variables[path] = next(iter(given)).digests[path]
@@ -97,6 +101,13 @@ class Planner:
         if not self._before.files:
             files = (node.attributes for piece, node in given.items() if piece.file)
             attributes = next(files, {}) | attributes
+        sizes = ome.pixel_sizes(attributes)
+        for piece, node in given.items():
+            if (own := ome.pixel_sizes(node.attributes)) and own != sizes:
+                self._report.note(
+                    path, f"the pixel size is taken to be {sizes}, but is {own} in {piece.name}"
+                )
+                break
         if self._dimension == ome.CHANNEL:
             parts = [
                 (given[r.piece].attributes, r.start, r.length) for r in runs if r.piece in given
@@ -126,7 +137,9 @@ class Planner:
             else stacked(node, dimension, piece.length)
             for piece, node in given.items()
         }
-        array = Joined(nodes, runs, dimension, old if is_usable else None, self._link, self._report)
+        is_from_files = path in self._before.variables or any(piece.file for piece in given)
+        stored = old if is_usable else None
+        array = Joined(nodes, runs, dimension, stored, is_from_files, self._link, self._report)
         plan.joined.append(array)
         plan.documents[array.document.key] = array.document
         if any(piece.file for piece in given):

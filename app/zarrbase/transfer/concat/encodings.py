@@ -27,6 +27,8 @@ type Nodes = Mapping[str, FileNode]  # The pieces of a variable, by the names of
 
 _PACKING = FILL_VALUE, MISSING_VALUE, "scale_factor", "add_offset", "_Unsigned"
 _TIME = "units", "calendar"
+_DURATIONS = "days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"
+_USUAL_CALENDARS = "standard", "gregorian", "proleptic_gregorian"
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -52,7 +54,7 @@ def harmonized(nodes: Nodes, has_gaps: bool) -> dict[str, FileNode]:
     kinds = {_signature(node): node for node in nodes.values()}.values()
     dtypes = [_decoded(node, np.zeros((), _variable(node).dtype)).dtype for node in kinds]
     dtype = np.result_type(*dtypes, *([np.float32] if has_gaps else []))
-    return {name: _converted(node, dtype, _PACKING) for name, node in nodes.items()}
+    return {name: _converted(_as_numbers(node), dtype, _PACKING) for name, node in nodes.items()}
 
 
 def absent(node: FileNode) -> Any:
@@ -91,6 +93,37 @@ def label(node: FileNode, value: Any) -> str:
         except ValueError, OverflowError, ImportError:
             return f"{value} {encoding['units']}"
     return str(value)
+
+
+def meaning(node: FileNode) -> list[object]:
+    """Return what decides, apart from its stored numbers, which values xarray reads from a node."""
+    given = node.attributes
+    found = [np.asarray(given.get(n)).tolist() for n in ("scale_factor", "add_offset", "_Unsigned")]
+    if encoding := time_encoding(node):
+        calendar = str(encoding.get("calendar", "standard")).lower()
+        return [*found, label(node, 0), label(node, 1), calendar in _USUAL_CALENDARS or calendar]
+    return [*found, units] if (units := str(given.get("units"))) in _DURATIONS else found
+
+
+def comparable(node: FileNode, values: Array) -> Array:
+    """Return numbers in a form that does not depend on their type or on their fill value."""
+    if values.dtype.kind not in "iuf":
+        return values
+    is_missing = values != values
+    for name in (FILL_VALUE, MISSING_VALUE):
+        if (given := np.ravel(node.attributes.get(name, []))).dtype.kind in "iuf":
+            is_missing = is_missing | np.isin(values, given)
+    if values.dtype.kind != "f" and (abs(values[~is_missing].astype(float)) >= 2**53).any():
+        return np.asarray(values, v2types.little(values.dtype))
+    numbers = values.astype(float) + 0.0  # The sum makes -0.0 into 0.0.
+    return np.asarray(np.where(is_missing, np.nan, numbers), "<f8")
+
+
+def _as_numbers(node: FileNode) -> FileNode:
+    """Drop the attribute by which xarray reads numbers as booleans, since NaN would be True."""
+    if str(node.attributes.get("dtype")) != "bool":
+        return node
+    return replace(node, attributes={n: v for n, v in node.attributes.items() if n != "dtype"})
 
 
 def _check_alike(nodes: Nodes) -> None:

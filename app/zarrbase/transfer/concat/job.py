@@ -54,8 +54,11 @@ class _Concatenation:
     def run(self, files: Sequence[DataFile], staging: ServerTransaction | None) -> None:
         job, report, before = self._job, self._report, self._manifest
         known = {(entry.place, entry.version) for entry in before.files}
+        known.update(part for entry in before.files for part in entry.parts.items())
+        places = {manifest.place_of(file): file for file in files}
+        named = {place: file.location for place, file in places.items()}
         new = [
-            f for f in files if (manifest.place_of(f), locations.version_in(f.stamp)) not in known
+            f for place, f in places.items() if (place, locations.version_in(f.stamp)) not in known
         ]
         if len(new) < len(files):
             count = f"{len(files) - len(new):,} of the {len(files):,} files"
@@ -63,17 +66,25 @@ class _Concatenation:
         if not new:
             return
         with closing(Scanner(before.dimension, job.link)) as scanner:
-            found, parts = list[Piece](), set[str]()
-            for file in (file for file in new if file.location not in parts):
-                found.append(piece := scanner.scan(file))
-                parts.update(other for node in piece.nodes.values() for other in node.other_files)
-            plan = Planner(self._stored(), self._documents, before, job.link, report).plan(found)
+            found = list(self._scanned(scanner, new))
+            planner = Planner(self._stored(), self._documents, before, job.link, report)
+            plan = planner.plan(found, named)
             report.nodes = report.keys = len(plan.documents)
             for value in plan.values():
                 report.keys, report.bytes = report.keys + 1, report.bytes + value.size
             if staging:
                 self._send(plan, staging)
                 report.revision = run(staging.commit())
+
+    def _scanned(self, scanner: Scanner, files: list[DataFile]) -> Iterator[Piece]:
+        """Yield the files' pieces. An image that spans several files has only one."""
+        stored, taken = {entry.place for entry in self._manifest.files}, set[str]()
+        for file in (file for file in files if file.location not in taken):
+            piece = scanner.scan(file)
+            others = piece.other_files
+            taken.update(other.location for other in others)
+            first = next((other for other in others if manifest.place_of(other) in stored), None)
+            yield scanner.scan(first) if first else piece
 
     def _send(self, plan: Plan, staging: ServerTransaction) -> None:
         job, uploader = self._job, self._job.uploader(staging)

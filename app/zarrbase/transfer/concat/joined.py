@@ -44,7 +44,8 @@ class Span:
 class Joined:
     """The document and the chunks of a joined array. Raises InvalidError if it cannot be joined.
 
-    `stored` is the array's document in the catalog, if its chunks there can still be used.
+    `stored` is the array's document in the catalog, if its chunks there can still be used. An array
+    that is not from the files, but was added in the catalog, keeps its data type.
     """
 
     def __init__(
@@ -53,11 +54,12 @@ class Joined:
         runs: Sequence[Run],
         dimension: str,
         stored: Document | None,
+        is_from_files: bool,
         link: bool,
         report: Report,
     ) -> None:
         _check_shapes(given, dimension)
-        has_gaps = any(run.piece not in given for run in runs)
+        has_gaps = is_from_files and any(run.piece not in given for run in runs)
         same = encodings.harmonized({piece.name: node for piece, node in given.items()}, has_gaps)
         begins = list(accumulate((run.length for run in runs), initial=0))
         self._spans = [
@@ -66,12 +68,13 @@ class Joined:
         self._begins, self._length = begins[:-1], begins[-1]
         first_piece, first = next(iter(given)), next(iter(same.values()))
         self._stored = stored if first is given[first_piece] else None
-        self.path, self._absent, own = first.path, encodings.absent(first), variable_of(first)
+        self.path, absent, own = first.path, encodings.absent(first), variable_of(first)
+        self._absent = own.fill if absent is None else absent
         self._axis = own.dimensions.index(dimension)
         self._variable = replace(
             own,
             shape=self._along(own.shape, self._length),
-            fill=own.fill if self._absent is None else self._absent,
+            fill=self._absent,
             read=self._read,
         )
         self._is_linked = link and not is_small(own, dimension)
@@ -89,7 +92,8 @@ class Joined:
             more = f" and {labels.counted(len(names) - 1, 'other file')}" * (len(names) > 1)
             report.note(self.path, f"copied from {names[0]}{more}, since {reason}")
         for span in (span for span in self._spans if span.node is None and span.run.piece.file):
-            report.note(self.path, f"missing from {span.run.piece.name}, and so are its values")
+            result = f"so it is {self._absent} there" if absent is None else "and so are its values"
+            report.note(self.path, f"missing from {span.run.piece.name}, {result}")
 
     def keeps_chunks_of(self, old: Document) -> bool:
         """Return whether the array that the catalog has is updated, rather than replaced."""

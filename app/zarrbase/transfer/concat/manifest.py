@@ -4,6 +4,8 @@ The manifest is a key inside one of the dataset's arrays, where Zarr's readers i
 may read the dataset may read it, so it has no paths.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
 from zarrbase.errors import CorruptionError
@@ -14,17 +16,26 @@ NAME = "zarrbase-files.json"
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True):
-    """A file's name, a digest of its location, its size and version, and its number of steps."""
+    """A file's name, a digest of its location, its size and version, and its number of steps.
+
+    `parts` has the version of each other file that holds some of those steps, by its place.
+    """
 
     name: str
     place: str
     version: str
     length: int
+    parts: dict[str, str] = {}
 
     @staticmethod
-    def of(file: DataFile, length: int) -> Entry:
+    def of(file: DataFile, length: int, others: Iterable[DataFile]) -> Entry:
         name = file.name.encode(errors="replace").decode()
-        return Entry(name, place_of(file), locations.version_in(file.stamp), length)
+        parts = {place_of(other): locations.version_in(other.stamp) for other in others}
+        return Entry(name, place_of(file), locations.version_in(file.stamp), length, parts)
+
+    @property
+    def versions(self) -> list[str]:
+        return [self.version, *self.parts.values()]
 
 
 class Manifest(msgspec.Struct):

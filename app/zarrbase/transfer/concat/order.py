@@ -1,6 +1,7 @@
 """Puts files in the order of their coordinate, among those that the dataset has already."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -43,11 +44,17 @@ class Member:
 
 
 def arrange(
-    stored: Piece, entries: list[Entry], new: list[Piece], dimension: str, report: Report
+    stored: Piece,
+    entries: list[Entry],
+    new: list[Piece],
+    named: dict[str, str],
+    dimension: str,
+    report: Report,
 ) -> list[Member]:
     """Return the dataset's files in order. A new version of a file replaces the stored one.
 
-    Raises InvalidError if the coordinate would not be in order.
+    `named` has the location of every file of this run by its place. Raises InvalidError if the
+    coordinate would not be in order.
     """
     coordinate, values = _coordinates([stored, *new] if entries else new, dimension)
     old, ends = [], accumulate(entry.length for entry in entries)
@@ -55,13 +62,17 @@ def arrange(
         own = values[stored][end - entry.length : end] if values else None
         old.append(Member(entry, Run(stored, end - entry.length, entry.length), own))
     added = [
-        Member(Entry.of(piece.file, piece.length), Run(piece, 0, piece.length), values.get(piece))
+        Member(
+            Entry.of(piece.file, piece.length, piece.other_files),
+            Run(piece, 0, piece.length),
+            values.get(piece),
+        )
         for piece in new
         if piece.file
     ]
-    members = _with_replacements(old, added, report)
+    members = _with_replacements(old, added, named, report)
     if coordinate is None:
-        return _by_name(members, bool(entries), dimension, report)
+        return _by_name(members, named, bool(entries), dimension, report)
     filled = [member for member in members if member.run.length]
     is_falling = any(m.values[0] > m.values[-1] for m in filled if m.values is not None)
     filled.sort(
@@ -105,15 +116,30 @@ def _coordinates(pieces: list[Piece], dimension: str) -> tuple[FileNode | None, 
     return node, values
 
 
-def _with_replacements(old: list[Member], added: list[Member], report: Report) -> list[Member]:
+def _with_replacements(
+    old: list[Member], added: list[Member], named: dict[str, str], report: Report
+) -> list[Member]:
     members = dict(enumerate(old))
     by_place = {member.entry.place: n for n, member in members.items()}
-    by_name = {(member.entry.name, member.first): n for n, member in members.items()}
+    by_name = defaultdict[tuple[str, Any], list[int]](list)  # Those that may have been moved.
+    for number, member in members.items():
+        if member.entry.place not in named:
+            by_name[member.entry.name, member.first].append(number)
+    # Names tell files apart only if there are several, and all differ.
+    has_own_names = 1 < len(old) == len({member.entry.name for member in old})
     for number, member in enumerate(added, len(old)):
-        was = by_place.get(member.entry.place, by_name.pop((member.entry.name, member.first), None))
+        was = by_place.get(member.entry.place)
+        if was is None and (alike := by_name[member.entry.name, member.first]):
+            same = [n for n in alike if old[n].entry.versions == member.entry.versions]
+            if not same and member.values is None and not has_own_names:
+                raise InvalidError(
+                    f"{member.name} has the name of a file that was joined before, and may be a "
+                    "copy of it. To add it, name the joined files too; or else use --overwrite"
+                )
+            alike.remove(was := (same or alike)[0])
         if was is None:
             members[number] = member
-        elif old[was].entry.version == member.entry.version:  # It has only been moved.
+        elif old[was].entry.versions == member.entry.versions:  # It has only been moved.
             members[was] = replace(old[was], entry=member.entry)
         else:
             members[was] = member
@@ -121,10 +147,16 @@ def _with_replacements(old: list[Member], added: list[Member], report: Report) -
     return list(members.values())
 
 
-def _by_name(members: list[Member], is_kept: bool, dimension: str, report: Report) -> list[Member]:
+def _by_name(
+    members: list[Member], named: dict[str, str], is_kept: bool, dimension: str, report: Report
+) -> list[Member]:
     """Order files that have no coordinate by their names, and note any gaps in their numbers."""
     if len({member.entry.name for member in members}) == len(members):
         members = sorted(members, key=lambda member: natural_key(member.entry.name))
+    elif all(member.entry.place in named for member in members):
+        members = sorted(members, key=lambda member: natural_key(named[member.entry.place]))
+    else:
+        report.note(dimension, "some files have the same name, so the new ones are put last")
     if not is_kept and len(members) > 1:
         report.note(dimension, "it has no coordinate, so the files are in the order of their names")
     for before, after in pairwise(members):

@@ -16,7 +16,7 @@ from zarrbase.client.store.store import Store
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata.documents import Document
-from zarrbase.transfer.concat.encodings import time_encoding
+from zarrbase.transfer.concat.encodings import comparable, meaning, time_encoding
 from zarrbase.transfer.data_files import formats, tree
 from zarrbase.transfer.data_files.access import DataFile
 from zarrbase.transfer.data_files.nodes import FileNode, Variable
@@ -47,6 +47,12 @@ class Piece:
     def name(self) -> str:
         return self.file.location if self.file else "the stored dataset"
 
+    @property
+    def other_files(self) -> list[DataFile]:
+        """The other files that hold its values, as for an OME-TIFF image that spans several."""
+        found = sorted({other for node in self.nodes.values() for other in node.other_files})
+        return [self.file.source.file(location) for location in found] if self.file else []
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
@@ -70,9 +76,10 @@ class Scanner:
         """Return a file's piece. Raises InvalidError if it cannot be read or joined."""
         piece, dimension = Piece(file, {}, 0), self._dimension
         with ExitStack() as exits:
-            found = formats.describe(file, piece.report, exits, dimension)
+            found = {n.path: n for n in formats.describe(file, piece.report, exits, dimension)}
+            _give_bounds_their_units(found)
             try:
-                for node in found:
+                for node in found.values():
                     piece.nodes[node.path] = self._detached(piece, file, node)
             except (OSError, RuntimeError, ValueError) as error:
                 reason = f"cannot read {node.path} in {file.location}: {brief(error)}"
@@ -81,7 +88,6 @@ class Scanner:
         if not any(has_dimension(node, dimension) for node in piece.nodes.values()):
             _stack_fields(piece, dimension)
         piece.length = length_of(piece, dimension)
-        _give_bounds_their_units(piece.nodes)
         return piece
 
     def close(self) -> None:
@@ -100,7 +106,7 @@ class Scanner:
             read = partial(_part, variable.read(whole(variable)))
         if self._link and variable.locate and prod(variable.shape):
             locate = partial(self._locate_later, file, node.path)
-            if not is_index(node):  # A coordinate is linked from one file at most.
+            if not is_index(node):  # A coordinate is seldom linked.
                 locate = partial(_known, self._locate(node.path, variable))
         return replace(node, variable=replace(variable, read=read, corners=None, locate=locate))
 
@@ -256,14 +262,11 @@ def _give_bounds_their_units(nodes: dict[str, FileNode]) -> None:
 
 def _digest(node: FileNode, variable: Variable) -> str:
     """Return a digest of a variable's shape and values, whichever type of number stores them."""
-    packing = [np.asarray(node.attributes.get(n)).tolist() for n in ("scale_factor", "add_offset")]
-    summer, region = xxh3_64(repr([list(variable.shape), packing]).encode()), whole(variable)
+    summer, region = xxh3_64(repr([list(variable.shape), meaning(node)]).encode()), whole(variable)
     step = max(_BLOCK_ITEMS // max(prod(variable.shape[1:]), 1), 1)
     for start in range(0, variable.shape[0] if region else 1, step):
         rows = [slice(start, min(start + step, part.stop)) for part in region[:1]]
-        values = variable.read((*rows, *region[1:]))
-        if values.dtype.kind == "f" or (values.dtype.kind in "iu" and values.itemsize < 8):
-            values = values.astype("<f8")
+        values = comparable(node, variable.read((*rows, *region[1:])))
         summer.update(repr(values.tolist()).encode() if variable.objects else values.tobytes())
     return summer.hexdigest()
 

@@ -74,6 +74,20 @@ def with_channels_of(
     return given | {"ome": given["ome"] | {"omero": omero}}
 
 
+def pixel_sizes(given: dict[str, Any]) -> str | None:
+    """Return the size of a pixel in an image's attributes as text, or None if they have none."""
+    try:
+        image = given["ome"]["multiscales"][0]
+        scale = image["datasets"][0]["coordinateTransformations"][0]["scale"]
+        return ", ".join(
+            f"{axis['name']} {size:g} {axis.get('unit', '')}".rstrip()
+            for axis, size in zip(image["axes"], scale, strict=True)
+            if axis["type"] == "space"
+        )
+    except LookupError, TypeError, ValueError:
+        return None
+
+
 def _factor(full: int, reduced: int) -> float:
     """Return by how much a level is reduced, allowing for the rounding of its length."""
     factor = round(full / reduced)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,10 +121,16 @@ class _Level:
             )
         if page.parent not in self._file_numbers:
             self._file_numbers[page.parent] = len(self.files)
-            self.files.append(self.files[0].source.file(page.parent.filehandle.path))
+            self.files.append(self.files[0].source.file(self._location_of(page.parent)))
         file = self.files[self._file_numbers[page.parent]]
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > file.size:
             raise InvalidError(f"{file.location} is cut short")
+
+    def _location_of(self, other: Any) -> str:
+        """Return another file of the image by way of the first's folder, which may be a symlink."""
+        real = Path(other.filehandle.path)
+        beside = Path(self.files[0].location).with_name(real.name)
+        return str(beside if beside.exists() and beside.samefile(real) else real)
 
     @cached_property
     def _array(self) -> Any:
