@@ -1,6 +1,5 @@
 """Every public test file goes in and comes out, or is refused with its cause."""
 
-import shutil
 import json
 import shutil
 from collections import Counter
