@@ -10,6 +10,7 @@ from zarrbase import limits
 from zarrbase.errors import InvalidError
 
 SCHEMES = ("s3://", "gs://", "az://")
+_UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _BUCKET = re.compile(r"[\w.-]*", re.ASCII)
 
 
@@ -19,7 +20,7 @@ def is_url(location: str) -> bool:
 
 def check(location: str) -> str:
     """Return the location, or raise InvalidError if it is malformed."""
-    if not location.isprintable() or len(location.encode()) > limits.LOCATION_BYTES:
+    if _UNSTORABLE.search(location) or len(location.encode()) > limits.LOCATION_BYTES:
         raise InvalidError(f"{location[:300]!r} is not a printable name of a usual length")
     if is_url(location):
         bucket, *names = location.partition("://")[2].removesuffix("/").split("/")

@@ -289,6 +289,7 @@ class Database(ABC):
     among_rows: str
     staged_among: str
     listed: str
+    probing: str  # FROM and WHERE that look up the rows of a table for each outer row.
     this_revision: str
 
     @abstractmethod

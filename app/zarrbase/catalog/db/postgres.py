@@ -113,6 +113,12 @@ class Postgres(Database):
         FROM json_array_elements_text(CAST({} AS json)) AS k
     ))"""
     listed = "json_array_elements_text(CAST({} AS json)) AS {}(value)"
+    # Without the OFFSET, Postgres may read the inner rows once, and compare all with each outer
+    # row.
+    probing = (
+        "FROM {outer} CROSS JOIN LATERAL (SELECT * FROM {table} {alias} WHERE {test} OFFSET 0) "
+        "{alias} WHERE TRUE"
+    )
     this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:

@@ -39,6 +39,7 @@ class SQLite(Database):
     among_rows = "{} IN {}"
     staged_among = "transaction_id = {} AND key IN (SELECT value FROM json_each({}))"
     listed = "json_each({}) AS {}"
+    probing = "FROM {outer} CROSS JOIN {table} {alias} WHERE {test}"
     this_revision = _THIS_REVISION
 
     def __init__(self, url: sa.URL) -> None:

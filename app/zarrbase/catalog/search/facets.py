@@ -8,7 +8,6 @@ from zarrbase import limits
 from zarrbase.catalog.db.database import Database, Row
 from zarrbase.catalog.search import planner
 from zarrbase.catalog.search.matching import Matching
-from zarrbase.catalog.search.paths import UNLIMITED, below
 from zarrbase.catalog.search.statements import Scan, Statement
 from zarrbase.query import parser, terms
 from zarrbase.query.fields import Field
@@ -100,21 +99,15 @@ def _of_matches(
     sql: Statement, scans: list[Scan] | None, matching: Matching, field: Field, limit: int
 ) -> list[Row]:
     matches = sql.matches([planner.EVERY_NODE] if scans is None else scans, matching.query)
-    source = "index_rows l WHERE l.path = m.path"
-    if matching.is_of_datasets:
-        inside = below("n.path", "m.path", True)
-        source = (
-            f"node_summaries n CROSS JOIN index_rows l WHERE {inside} AND l.path = (n.path || '')"
-        )
+    source = sql.rows_in(matches, field, matching.is_of_datasets)
     extents = (
         f"SELECT '{kind}', min(term), max(term), 0 FROM counted WHERE substr(term, 1, 1) = '{kind}'"
         for kind in _RANGED
     )
     return sql.rows(f"""
         WITH counted AS (
-            SELECT l.term, min(l.whole) AS whole, count(DISTINCT m.path) AS nodes
-            FROM ({matches}{UNLIMITED}) m CROSS JOIN {source}
-            AND {sql.is_of("l", field)} AND l.term < '{terms.OBJECT}' GROUP BY l.term)
+            SELECT l.term, min(l.whole) AS whole, count(DISTINCT m.root) AS nodes
+            {source} AND l.term < '{terms.OBJECT}' GROUP BY l.term)
         SELECT * FROM (
             SELECT 'value', term, whole, nodes FROM counted ORDER BY 4 DESC, 2 LIMIT {limit}) top
         UNION ALL SELECT 'distinct', NULL, NULL, count(*) FROM counted

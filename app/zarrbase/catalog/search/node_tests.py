@@ -62,10 +62,9 @@ class NodeTests(Paths):
         """Return FROM and WHERE for the index rows `l` of a field in a node, or below it too."""
         if not with_below:
             return f"FROM index_rows l WHERE l.path = {path} AND {self.is_of('l', field)}"
-        return (
-            f"FROM node_summaries n CROSS JOIN index_rows l WHERE {below('n.path', path, True)} "
-            f"AND l.path = (n.path || '') AND {self.is_of('l', field)}"
-        )
+        test = f"l.path = (n.path || '') AND {self.is_of('l', field)}"
+        source = self.probing("node_summaries n", "index_rows", "l", test)
+        return f"{source} AND {below('n.path', path, True)}"
 
     def is_of(self, alias: str, field: Field) -> str:
         placed = f" AND {self._like(f'{alias}.place', field.place)}" if field.place else ""

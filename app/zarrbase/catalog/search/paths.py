@@ -77,6 +77,10 @@ class Paths:
         """Return a table with the items in its column `value`."""
         return self._database.listed.format(self.bind(as_list(items)), alias)
 
+    def probing(self, outer: str, table: str, alias: str, test: str) -> str:
+        """Return FROM and WHERE that find, by index, a table's rows for each row of `outer`."""
+        return self._database.probing.format(outer=outer, table=table, alias=alias, test=test)
+
     def is_under(self, path: str) -> str:
         """Return a per-row test that `path` is in the searched folders. It uses no index."""
         if len(self._under) < 2:
@@ -110,7 +114,7 @@ class Paths:
             return f"FROM {table} w WHERE {self.is_near('w.path')}"
         inside = "w.path < (r.value || '0') AND (w.path || '/') >= (r.value || '/')"
         folders = self.listed(self._under, "r")
-        return f"FROM {folders} CROSS JOIN {table} w WHERE w.path >= r.value AND {inside}"
+        return self.probing(folders, table, "w", f"w.path >= r.value AND {inside}")
 
     def _is_in(self, path: str, folders: list[str]) -> str:
         by_length: dict[int, list[str]] = {}

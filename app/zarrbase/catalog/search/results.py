@@ -79,10 +79,11 @@ def _values(
     found = {path: {name: list[object]() for name in wanted} for path in paths}
     for name, field in wanted.items():
         sql = Statement(connection, matching.roots)
-        source = sql.index_rows_of(field, "r.value", matching.is_of_datasets).removeprefix("FROM ")
+        nodes = f"SELECT r.value AS path FROM {sql.listed(paths, 'r')}"
+        source = sql.rows_in(nodes, field, matching.is_of_datasets)
         rows = sql.rows(
-            f"SELECT r.value, l.term, min(l.whole) FROM {sql.listed(paths, 'r')} "
-            f"CROSS JOIN {source} AND l.term < '{terms.OBJECT}' GROUP BY 1, 2 ORDER BY 2"
+            f"SELECT m.root, l.term, min(l.whole) {source} AND l.term < '{terms.OBJECT}' "
+            "GROUP BY 1, 2 ORDER BY 2"
         )
         for path, term, whole in rows:
             if len(own := found[path][name]) < limits.SEARCHED_TEXTS:

@@ -13,6 +13,7 @@ from zarrbase.catalog.db import schema
 from zarrbase.catalog.search.node_tests import NodeTests
 from zarrbase.catalog.search.paths import UNLIMITED, above, below
 from zarrbase.query import extents
+from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Has, Inside, Is, Leaf, Meets, Or, Query, Span, Within
 
 
@@ -77,11 +78,11 @@ class Statement(NodeTests):
         levels = self.listed(extents.starts(wanted.low), "r")
         last = f"substr(r.value, 1, {extents.LEVEL_CHARACTERS}) || "
         last += self.bind(extents.digits(wanted.high) + "~")
-        return (
-            f"FROM {levels} CROSS JOIN index_rows w WHERE w.{schema.BY_VALUE} "
-            f"AND w.field = {self.bind(scan.field)} AND w.term >= r.value AND w.term < ({last}) "
-            f"AND {self.meets('w.term', wanted)}"
+        test = (
+            f"w.{schema.BY_VALUE} AND w.field = {self.bind(scan.field)} AND w.term >= r.value "
+            f"AND w.term < ({last}) AND {self.meets('w.term', wanted)}"
         )
+        return self.probing(levels, "index_rows", "w", test)
 
     def by_value(self, field: str) -> str:
         return f"FROM index_rows w WHERE w.{schema.BY_VALUE} AND w.field = {self.bind(field)}"
@@ -94,6 +95,19 @@ class Statement(NodeTests):
     def condition(self, query: Query) -> str:
         """Return a test that the node at `w.path` matches, which probes the index by path."""
         return f"{self.is_under('w.path')} AND {self.test(query, 'w.path')}"
+
+    def rows_in(self, nodes: str, field: Field, with_below: bool) -> str:
+        """Return FROM and WHERE for the index rows `l` of a field in the nodes that a SELECT gives.
+
+        `m.root` is each row's node, or `with_below` the node that it is at or below.
+        """
+        members = f"SELECT s.path AS root, s.path FROM ({nodes}) s"
+        if with_below:
+            inside = below("n.path", "s.path", True)
+            source = self.probing(f"({nodes}{UNLIMITED}) s", "node_summaries", "n", inside)
+            members = f"SELECT s.path AS root, n.path {source}"
+        test = f"l.path = m.path AND {self.is_of('l', field)}"
+        return self.probing(f"({members}{UNLIMITED}) m", "index_rows", "l", test)
 
     def _candidates(self, scans: list[Scan], query: Query, is_near: bool) -> tuple[str, Query]:
         """Return a SELECT of the scans' distinct paths, and what is left to test of the query."""
@@ -115,4 +129,4 @@ class Statement(NodeTests):
     def _below(self, groups: str) -> str:
         """Return FROM and WHERE for the nodes `w` below those that a SELECT gives."""
         inside = below("w.path", "g.path", False)
-        return f"FROM ({groups}{UNLIMITED}) g CROSS JOIN node_summaries w WHERE {inside}"
+        return self.probing(f"({groups}{UNLIMITED}) g", "node_summaries", "w", inside)
