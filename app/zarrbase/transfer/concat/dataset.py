@@ -30,6 +30,10 @@ class Plan:
         for chunks in (*(array.values for array in self.joined), *self.others):
             yield from chunks()
 
+    def sizes(self) -> list[int]:
+        others = [value.size for chunks in self.others for value in chunks()]
+        return [size for array in self.joined for size in array.sizes()] + others
+
 
 class Planner:
     """Adds new files to a stored dataset, which has `documents` by path, and may be empty."""

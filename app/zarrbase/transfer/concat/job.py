@@ -69,9 +69,8 @@ class _Concatenation:
             found = list(self._scanned(scanner, new))
             planner = Planner(self._stored(), self._documents, before, job.link, report)
             plan = planner.plan(found, named)
-            report.nodes = report.keys = len(plan.documents)
-            for value in plan.values():
-                report.keys, report.bytes = report.keys + 1, report.bytes + value.size
+            report.nodes, sizes = len(plan.documents), plan.sizes()
+            report.keys, report.bytes = report.nodes + len(sizes), sum(sizes)
             if staging:
                 self._send(plan, staging)
                 report.revision = run(staging.commit())

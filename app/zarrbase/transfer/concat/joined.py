@@ -87,6 +87,7 @@ class Joined:
             self.document = tree.document_of(node, self._structure(dimension), report)
         self._coder = Coder(self.document.structure)
         self._chunks = tuple(self.document.content["chunk_grid"]["configuration"]["chunk_shape"])
+        self._chunk_bytes = prod(self._chunks) * self._variable.dtype.itemsize
         self._plan()
         for reason, names in self._reasons.items() if self._is_linked else ():
             more = f" and {labels.counted(len(names) - 1, 'other file')}" * (len(names) > 1)
@@ -104,9 +105,13 @@ class Joined:
             for position, file, offset, size in ranges.rows():
                 yield file.value(self._key(position), offset, size)
         source = tree.encoder(self.path, self._variable, self._coder)
-        size = prod(self._chunks) * self._variable.dtype.itemsize
         for position in self._encoded():  # In the files' order, so that each is opened once.
-            yield from source.values([position], size)
+            yield from source.values([position], self._chunk_bytes)
+
+    def sizes(self) -> list[int]:
+        """Return the size of each of the `values`, more quickly than making them would."""
+        linked = [size for ranges in self._linked for size in ranges.table[:, -1].tolist()]
+        return linked + [self._chunk_bytes for _ in self._encoded()]
 
     def copies(self) -> Iterator[tuple[str, str]]:
         """Yield the key of each stored chunk that moves, with its former key."""

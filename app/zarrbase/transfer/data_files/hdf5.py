@@ -48,6 +48,12 @@ class _Object:
         self.scales: list[_Object | None] = []  # The dimension scale of each axis that has one.
         self.longest = 0  # For a netCDF dimension, the length of its longest variable.
 
+    def integers(self, name: str) -> list[int]:
+        """Read an attribute of integers, in a third of the time that `attrs` takes."""
+        found = h5py.h5a.open(self.item.id, name.encode())
+        found.read(values := np.empty(found.shape, np.int64), h5py.h5t.NATIVE_INT64)
+        return [*map(int, values.flat)]
+
 
 class _Walk:
     def __init__(self, source: DataFile, file: Any, report: Report) -> None:
@@ -68,7 +74,7 @@ class _Walk:
         self._paths = Paths(file, {address: one.path for address, one in self._objects.items()})
         datasets = [one for one in self._objects.values() if one.is_dataset]
         self._dimensions = {
-            int(one.item.attrs["_Netcdf4Dimid"]): one
+            one.integers("_Netcdf4Dimid")[0]: one
             for one in datasets
             if one.is_scale and "_Netcdf4Dimid" in one.names
         }
@@ -129,7 +135,7 @@ class _Walk:
             raise UnsupportedError("its values are stored in other files or datasets")
         values = DatasetValues(dataset, self._paths)
         dtype, objects = values.dtype, values.objects
-        scales, inner = own.scales, dataset.dtype.shape
+        scales, inner = own.scales, values.stored_dtype.shape
         # A netCDF variable is as long as its unlimited dimension, whatever has been written to it.
         shape = [
             end if scale is None else scale.longest or end
@@ -161,7 +167,7 @@ class _Walk:
         if own.is_scale and count == 1:
             return [own]
         if "_Netcdf4Coordinates" in own.names:
-            found = [self._dimensions.get(int(n)) for n in dataset.attrs["_Netcdf4Coordinates"]]
+            found = [self._dimensions.get(n) for n in own.integers("_Netcdf4Coordinates")]
             if own.is_scale or (len(found) == count and all(found)):
                 return found
         if "DIMENSION_LIST" not in own.names or not count:

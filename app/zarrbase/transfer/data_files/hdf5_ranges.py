@@ -21,8 +21,8 @@ def locate(dataset: Any, file: DataFile, shape: Sequence[int]) -> Stored:
 
     `shape` is the array's, which is longer than the dataset's for an unfinished netCDF variable.
     """
-    dtype, inner, own = dataset.dtype.base, dataset.dtype.shape, dataset.shape
-    if dataset.dtype.hasobject:
+    dtype, inner, own = (stored := dataset.dtype).base, stored.shape, dataset.shape
+    if dtype.hasobject:
         raise UnsupportedError("its values vary in length")
     if not _is_plain(dataset.id.get_type(), dtype):
         raise UnsupportedError("HDF5 converts its values when it reads them")

@@ -92,7 +92,8 @@ class DatasetValues:
     """Reads a dataset as `dtype`. `objects` is the Zarr data type if elements vary in length."""
 
     def __init__(self, dataset: Any, paths: Paths) -> None:
-        self._dataset, self._paths, self.dtype = dataset, paths, dataset.dtype.base
+        self._dataset, self._paths, self.stored_dtype = dataset, paths, dataset.dtype
+        self.dtype = self.stored_dtype.base
         self.objects: str | None = None
         self._is_text = h5py.check_string_dtype(self.dtype) is not None and self.dtype.kind == "O"
         if self._is_text:
@@ -110,13 +111,13 @@ class DatasetValues:
         if self._is_text:
             data = self._dataset.fillvalue or b""
             return data.decode(errors="replace") if self.objects == "string" else data
-        if self._dataset.dtype.shape or self._dataset.dtype.hasobject:
+        if self.stored_dtype.shape or self.stored_dtype.hasobject:
             return "" if self.objects else np.zeros((), self.dtype)[()]
         return self._dataset.fillvalue
 
     def corners(self) -> list[Position]:
         """Return the first cell of each stored chunk."""
-        found, inner = list[Position](), [0] * len(self._dataset.dtype.shape)
+        found, inner = list[Position](), [0] * len(self.stored_dtype.shape)
         self._dataset.id.chunk_iter(lambda info: found.append((*info.chunk_offset, *inner)))
         return found
 
@@ -135,7 +136,7 @@ class DatasetValues:
         return held
 
     def _raw(self, part: Region) -> Array:
-        return np.asarray(self._dataset[part], self._dataset.dtype.base)
+        return np.asarray(self._dataset[part], self.stored_dtype.base)
 
     def _stored_parts(self, region: Region) -> Iterator[Region]:
         """Yield the parts of a region that can be read from the dataset.
