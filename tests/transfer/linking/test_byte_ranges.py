@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import zarrbase
@@ -52,7 +52,10 @@ def test_a_linked_hdf5_file_equals_its_copy(tmp_path, lab, path, wanted, user_bl
     file = tmp_path / (name := secrets.token_hex(4))
     with h5py.File(file, "w", userblock_size=user_block) as data:
         for number, (options, region) in enumerate(wanted):
-            dataset = data.create_dataset(f"g/d{number}", **options)
+            try:
+                dataset = data.create_dataset(f"g/d{number}", **options)
+            except ValueError:  # A filter may refuse a type.
+                reject()
             values = np.arange(1, dataset.size + 1).reshape(dataset.shape).astype(dataset.dtype)
             dataset[region] = values[region]
     report = link_and_copy(lab, file, f"{path}/{name}")

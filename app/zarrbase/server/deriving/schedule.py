@@ -35,7 +35,8 @@ class Schedule:
         self._pool = ProcessPool(1, partial(worker.prepare, self._decoding), _IDLE_SECONDS)
         self._skipped: TTLCache[str, bool] = TTLCache(10_000, _SKIP_SECONDS)
         self._known: Progress | None = None
-        self._stepping = asyncio.Lock()
+        self._stepping, self._has_stopped = asyncio.Lock(), False
+        self._loads: set[asyncio.Future[tuple[Progress, int]]] = set()
 
     @asynccontextmanager
     async def running(self, in_background: bool) -> AsyncIterator[Schedule]:
@@ -44,9 +45,12 @@ class Schedule:
         try:
             yield self
         finally:
+            self._has_stopped = True
             if task:
                 task.cancel()
             self._pool.kill()  # A step may be cut short anywhere.
+            if self._loads:  # They must give their connections back before the database closes.
+                await asyncio.wait(self._loads, timeout=_OUTAGE_SECONDS)
 
     async def wait(self, seconds: float) -> bool:
         """Return True once the index has all that is written now, or False after `seconds`."""
@@ -72,7 +76,9 @@ class Schedule:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _catch_up(self) -> None:
-        found, latest = await in_thread(self._load)
+        self._loads.add(loading := in_thread(self._load))
+        loading.add_done_callback(self._loads.discard)
+        found, latest = await asyncio.shield(loading)
         while not found.covers(latest):
             before, start = found, time.monotonic()
             found = await asyncio.shield(self._step(latest))
@@ -96,7 +102,7 @@ class Schedule:
                 return await self._pool.run(function, self._settings, [*self._skipped], *arguments)
             except BrokenProcessPool:
                 path, self._decoding.value = self._decoding.value.decode(), b""
-                if not path:
+                if not path or self._has_stopped:
                     raise UnavailableError(
                         "the process that derives search fields failed"
                     ) from None

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
-from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,7 +14,7 @@ from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.merges import AttributeHashes, fingerprint
 from zarrbase.transfer.report import Report
 from zarrbase.transfer.sources.catalog_folder import Remote
-from zarrbase.transfer.sources.files import Bucket
+from zarrbase.transfer.sources.files import exists
 from zarrbase.transfer.trees import Owners, Tree, Value
 
 
@@ -96,15 +94,8 @@ def earlier(remote: Remote, names: list[str], link: str) -> dict[str, Provenance
         for key, text in remote.provenances(names).items()
     }
     others = {p.link for p in found.values()} - {link}
-    existing = {location for location in others if _exists(location)}
+    existing = {location for location in others if exists(location)}
     return {key: p for key, p in found.items() if p.link not in existing}
-
-
-def _exists(location: str) -> bool:
-    if not locations.is_url(location):
-        return Path(location).exists()
-    with closing(Bucket(location)) as bucket:
-        return bucket.exists()
 
 
 def cleared(

@@ -13,7 +13,7 @@ from zarrbase.formats import locations
 from zarrbase.transfer.data_files import formats
 from zarrbase.transfer.data_files.access import DataFile, FileRanges
 from zarrbase.transfer.report import Report
-from zarrbase.transfer.sources.files import CLUTTER, Bucket, Files
+from zarrbase.transfer.sources.files import CLUTTER, Bucket, Files, exists
 from zarrbase.transfer.trees import Value
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -32,7 +32,8 @@ def location_of(source: str | os.PathLike[str]) -> str:
 
 
 def is_pattern(location: str) -> bool:
-    return bool(_WILDCARD.search(location)) and not Path(location).exists()
+    """Return whether a location has wildcards, and is not the name of something as it stands."""
+    return bool(_WILDCARD.search(location)) and not exists(location)
 
 
 def matches(pattern: str, report: Report) -> dict[str, str]:

@@ -7,7 +7,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from zarrbase.errors import InvalidError, UnavailableError
@@ -183,9 +183,11 @@ class Bucket(Files):
 
     def exists(self) -> bool:
         """Return whether the location is an object, or a prefix with any."""
+        if next(self._list(), None) is not None:
+            return True
         with suppress(InvalidError):
-            return FileRanges().file(self.location).size >= 0
-        return next(self._list(), None) is not None
+            return FileRanges().file(self.location) is not None
+        return False
 
     def link_of(self, value: Value) -> Link | None:
         return f"{self.location}/{value.name}", 0
@@ -195,6 +197,14 @@ class Bucket(Files):
 
     def close(self) -> None:
         self._readers.shutdown(cancel_futures=True)
+
+
+def exists(location: str) -> bool:
+    """Return whether there is a file or a folder at a location, on a disk or in a bucket."""
+    if not locations.is_url(location):
+        return Path(location).exists()
+    with closing(Bucket(location)) as bucket:
+        return bucket.exists()
 
 
 def open_files(location: str, ranges: FileRanges) -> Files | DataFile:
