@@ -18,7 +18,7 @@ NEWEST_PYTHON = "3.15"
 EXTRAS = "xarray,hdf5,tiff,parquet"
 NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
-TEST_TOOLS += ["beautifulsoup4", "dask"]
+TEST_TOOLS += ["beautifulsoup4", "dask", "ome-zarr-models"]
 # Between them, these use every library.
 SHORT_SUITE = [
     *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_import.py"),
@@ -90,5 +90,8 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
     # h5py, which these need, has no build for the newest Python.
     tests = [*SHORT_SUITE, "transfer/test_hdf5.py", "client/test_xarray.py"]
+    tests += ["transfer/linking/test_references.py::test_kerchunks_parquet"]
+    tests += ["transfer/linking/test_images.py::test_an_imagej_hyperstack"]
+    tests += ["client/test_datasets.py::test_calendars_packing_and_other_names"]
     serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), EXTRAS, lowest, tests)
     newest.result()

@@ -8,7 +8,6 @@ import tifffile
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
-from ome_zarr_models.v05 import Image
 
 import zarrbase
 from tests.support.archives import linked_keys
@@ -21,6 +20,8 @@ def pixels(*shape, dtype="u2"):
 
 def image_at(store, path=""):
     """Return the validated metadata of an image, and its levels."""
+    from ome_zarr_models.v05 import Image
+
     group = zarr.open_group(store, path=path, mode="r")
     Image.from_zarr(group)
     [scales] = (ome := group.attrs["ome"])["multiscales"]

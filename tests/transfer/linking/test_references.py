@@ -7,12 +7,8 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 import zarr
-from kerchunk.hdf import SingleHdf5ToZarr
-from obspec_utils.registry import ObjectStoreRegistry
 from obstore.store import LocalStore
 from pyarrow import parquet
-from virtualizarr import open_virtual_dataset
-from virtualizarr.parsers import HDFParser
 
 import zarrbase
 from tests.support.archives import assert_equals_mfdataset, linked_keys, opened, write_day
@@ -24,6 +20,8 @@ ARRAY |= {"compressor": None, "filters": None, "order": "C"}
 
 @pytest.mark.parametrize("options", [{"link": True}, {"link": True, "to_v3": True}, {}])
 def test_kerchunks_json(tmp_path, store, options):
+    from kerchunk.hdf import SingleHdf5ToZarr
+
     file = write_day(tmp_path / "a.nc", 0, fill_value=1e20)
     references = SingleHdf5ToZarr(str(file), inline_threshold=0).translate()
     (tmp_path / "a.json").write_text(json.dumps(references), "utf-8-sig")
@@ -95,6 +93,10 @@ def test_bad_references_are_named(tmp_path, store):
 
 @pytest.mark.parametrize("as_tree", [False, True])
 def test_a_virtual_dataset(tmp_path, lab, store, path, as_tree):
+    from obspec_utils.registry import ObjectStoreRegistry
+    from virtualizarr import open_virtual_dataset
+    from virtualizarr.parsers import HDFParser
+
     options = {"dtype": "i2", "fill_value": -99, "attributes": {"scale_factor": 0.5}}
     files = [write_day(tmp_path / f"{start}.nc", start, **options) for start in (0, 2)]
     registry = ObjectStoreRegistry({"file://": LocalStore()})
