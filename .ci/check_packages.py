@@ -18,7 +18,7 @@ NEWEST_PYTHON = "3.15"
 EXTRAS = "xarray,hdf5,tiff,parquet"
 NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
-TEST_TOOLS += ["beautifulsoup4", "dask", "ome-zarr-models"]
+TEST_TOOLS += ["beautifulsoup4", "dask"]
 # Between them, these use every library.
 SHORT_SUITE = [
     *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_import.py"),
@@ -59,7 +59,7 @@ def lowest_versions(file):
     return file
 
 
-def serve_and_test(folder, python, package, extras, options, tests):
+def serve_and_test(folder, python, package, extras, options, tests, tools=()):
     """Serve from a plain install, and then add the extras and run the short suite."""
     uv("venv", "--no-project", "--python", python, venv := folder / "venv")
     install = ["pip", "install", "--python", venv, *options]
@@ -68,7 +68,7 @@ def serve_and_test(folder, python, package, extras, options, tests):
     with Zarrbase(folder, token=None, program=[venv / "bin/zarrbase"]) as server:
         run_example = [venv / "bin/python", "-c", example]
         subprocess.run(run_example, check=True, cwd=folder, env=server.environment)
-    uv(*install, f"zarrbase[{extras}] @ {package}", *TEST_TOOLS)
+    uv(*install, f"zarrbase[{extras}] @ {package}", *TEST_TOOLS, *tools)
     # Old libraries use what their own dependencies have since deprecated.
     quiet = ["-Wignore::DeprecationWarning", "-Wignore:numpy.ndarray size"] if options else []
     pytest = [venv / "bin/pytest", "-qn0", "-pno:cacheprovider", f"--basetemp={folder}/t", *quiet]
@@ -93,5 +93,6 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     tests += ["transfer/linking/test_references.py::test_kerchunks_parquet"]
     tests += ["transfer/linking/test_images.py::test_an_imagej_hyperstack"]
     tests += ["client/test_datasets.py::test_calendars_packing_and_other_names"]
-    serve_and_test(scratch / "lowest", sys.executable, wheel.as_uri(), EXTRAS, lowest, tests)
+    folder, tools = scratch / "lowest", ["ome-zarr-models"]
+    serve_and_test(folder, sys.executable, wheel.as_uri(), EXTRAS, lowest, tests, tools)
     newest.result()

@@ -269,10 +269,11 @@ def test_search_agrees_with_the_evaluator(
     deriver = Deriver(
         database, partial(derive, read=lambda path, _: np.array(model[path]["@data"]))
     )
+    known = None
     for change in later:
-        deriver.step()
+        known = deriver.step(known)
         edit(database, origin, model, *change)
-    deriver.step()
+    deriver.step(known)
     rights = Rights("ana", dict.fromkeys(shared, READ))
     world = {p: node for p, node in model.items() if any(is_under(p, folder) for folder in shared)}
     for query, under, field, descending, limit, of_datasets in asked:

@@ -167,6 +167,16 @@ def test_the_server_derives_by_itself_and_survives_bad_data(
         assert lab.search("@name in ('bad', 'huge') and not exists(@values)").count() == 2
 
 
+@pytest.mark.databases("sqlite", "postgres")
+def test_a_delete_that_gc_has_already_forgotten_is_followed(own_lab):
+    array = zarr.create_array(own_lab.store("a/b"), data=np.array([5, 6]), chunks=(1,))
+    own_lab.wait_for_index()
+    array[1] = 0
+    own_lab.gc(retention=0)
+    own_lab.wait_for_index()
+    assert own_lab.search().facets("@values")["@values"].values == [(0, 1), (5, 1)]
+
+
 def test_results_as_a_table(lab, path):
     for n in range(2):
         array = zarr.create_array(lab.store(f"{path}/s{n}"), data=np.arange(3) + n)

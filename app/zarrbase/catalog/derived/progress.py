@@ -1,14 +1,16 @@
 """Records how far the derived index has got, and finds the nodes that it must look at next."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import sqlalchemy as sa
 
-from zarrbase import conventions
+from zarrbase import conventions, limits
 from zarrbase.catalog.db import schema
-from zarrbase.catalog.db.database import Among, Connection, as_list, bounds_of
+from zarrbase.catalog.db.database import Among, Connection, as_list, bounds_of, time_text
 from zarrbase.catalog.read import changed_keys, retention, scopes, trees
+from zarrbase.catalog.read.spans import merge_spans
 from zarrbase.catalog.read.trees import Sources, Tree
 from zarrbase.formats import keys
 
@@ -27,6 +29,15 @@ _NODES_FROM = (
 )
 _NODES_AMONG = sa.select(_node.path).where(Among(_node.path, sa.bindparam("paths")))
 _revision = schema.revisions.c.id
+_IS_RECENT = sa.select(_revision).where(
+    _revision == sa.bindparam("first"), schema.revisions.c.time > sa.bindparam("recent")
+)
+_RANGES = sa.select(*schema.revisions.c["first_key", "last_key"]).where(
+    _revision > sa.bindparam("first"), _revision <= sa.bindparam("last")
+)
+_NODES_BETWEEN = sa.select(_node.path).where(
+    _node.path >= sa.bindparam("start"), _node.path <= sa.bindparam("end")
+)
 _LAST_AT_ONCE = (
     sa.select(_revision)
     .where(_revision > sa.bindparam("first"))
@@ -70,19 +81,25 @@ def save(connection: Connection, progress: Progress) -> None:
 def changed_since(connection: Connection, old: Progress, latest: int) -> tuple[list[str], Progress]:
     """Return the nodes that the next revisions have changed, and the progress after them.
 
-    Every revision up to `latest` must have ended. If gc has dropped some, it all starts again.
+    Every revision up to `latest` must have ended. If gc has forgotten some, it all starts again.
     """
     if old.next_path == "" or old.revision >= latest:
         return [], replace(old, revision=max(latest, old.revision))
     last = min(connection.value(_LAST_AT_ONCE, first=old.revision) or latest, latest)
     touched = changed_keys.touched(trees.MAIN)
     tree = Tree(connection, (*touched.removed, *touched.added))
-    found = tree.rows(_folders, first=old.revision, last=last, **bounds_of(""))
-    if connection.value(retention.CUTOFF) > old.revision:
-        return [], Progress(latest, "")
-    return _nearest_nodes(connection, {folder[:-1] for (folder,) in found}), replace(
-        old, revision=last
-    )
+    window = {"first": old.revision, "last": last}
+    folders = {folder[:-1] for (folder,) in tree.rows(_folders, **window, **bounds_of(""))}
+    if connection.value(retention.CUTOFF) > old.revision > 0:
+        # The rows of deleted keys may have gone, but a recent revision still has its range of keys.
+        recent = time_text(datetime.now(UTC) - timedelta(limits.IDLE_TRANSACTION_DAYS - 1))
+        if not connection.rows(_IS_RECENT, first=old.revision, recent=recent):
+            return [], Progress(latest, "")
+        ranges: list[tuple[str, str]] = connection.rows(_RANGES, **window)
+        for start, end in merge_spans(ranges):
+            inner = connection.rows(_NODES_BETWEEN, start=start, end=end)
+            folders.update([keys.parent_of(start), *(path for (path,) in inner)])
+    return _nearest_nodes(connection, folders), replace(old, revision=last)
 
 
 def next_unvisited(connection: Connection, old: Progress) -> tuple[list[str], Progress]:

@@ -27,7 +27,12 @@ _paths = sa.bindparam("paths", type_=sa.Text)
 _IS_DERIVED = Among(index_rows.c.path, _paths), index_rows.c.owner == DERIVED
 _STORED = sa.select(*index_rows.c["path", "field", "term", "place", "whole"]).where(*_IS_DERIVED)
 _DROP = index_rows.delete().where(*_IS_DERIVED)
-_NODES = sa.select(node_summaries.c.path).where(Among(node_summaries.c.path, _paths))
+# A writer deletes a node's summary before its index rows, so this lock leaves none of ours behind.
+_NODES = (
+    sa.select(node_summaries.c.path)
+    .where(Among(node_summaries.c.path, _paths))
+    .with_for_update(read=True, key_share=True)
+)
 
 
 def documents_of(tree: Tree, paths: Collection[str]) -> Iterator[tuple[str, NodeDocuments, int]]:
@@ -39,8 +44,8 @@ def documents_of(tree: Tree, paths: Collection[str]) -> Iterator[tuple[str, Node
             own = [rows[key] for key in found if key in rows and rows[key].is_document]
             try:
                 documents = [row.document(tree) for row in own]
-            except CorruptionError:
-                continue  # `check` reports it, and the other nodes can still be found.
+            except CorruptionError, MemoryError:
+                continue  # The other nodes can still be found.
             node = NodeDocuments(documents[0], next(iter(documents[1:]), None))
             yield path, node, max(row.revision for row in own)
 
@@ -80,7 +85,7 @@ def differing(connection: Connection, found: Derived) -> Derived:
 
 def store(connection: Connection, found: Derived) -> None:
     """Replace the derived rows of nodes, within a write. Nodes that have gone get none."""
+    existing = [path for (path,) in connection.rows(_NODES, paths=as_list(found))]
     connection.run(_DROP, paths=as_list(found))
-    existing = (path for (path,) in connection.rows(_NODES, paths=as_list(found)))
     rows = [(path, *row, DERIVED) for path in existing for row in found[path]]
     connection.database.insert_texts(connection, index_rows, rows)

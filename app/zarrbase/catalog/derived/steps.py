@@ -30,16 +30,18 @@ class Deriver:
 
     database: Database
     derive: rows.Derive
-    _known: Progress | None = None
     _saved: float = 0
     _retried: float = 0
     _failed: set[str] = field(default_factory=set)  # The nodes whose storage did not answer.
 
-    def step(self) -> Progress:
-        """Do some work, unless another process is at it, and return the progress."""
+    def step(self, known: Progress | None = None) -> Progress:
+        """Do some work, unless another process is at it, and return the progress.
+
+        `known` is the result of the last step.
+        """
         with self.database.try_deriving() as is_held:
             with self.database.read() as connection:
-                old, latest = progress.load(connection, self._known)
+                old, latest = progress.load(connection, known)
                 if not is_held:
                     return old
                 self.database.wait_for_writers(connection, "")
@@ -52,7 +54,6 @@ class Deriver:
                 with self.database.write([_LOCK_KEY]) as connection:
                     progress.save(connection, new)
                 self._saved = time.monotonic()
-            self._known = new
         return new
 
     def _due_again(self) -> set[str]:

@@ -47,8 +47,9 @@ _DROP_OWNED = index_rows.delete().where(
 _DROP_INDEX_ROWS = index_rows.delete().where(Among(index_rows.c.path, _paths))
 _DROP_RENEWED = _DROP_INDEX_ROWS.where(index_rows.c.owner != _STAMP, index_rows.c.owner != DERIVED)
 _DROP_SUMMARIES = node_summaries.delete().where(Among(node_summaries.c.path, _paths))
+# Summaries go first, for the sake of catalog/derived/rows.py.
 _DROP_UNDER = [
-    table.delete().where(is_under(table.c.path)) for table in (index_rows, node_summaries)
+    table.delete().where(is_under(table.c.path)) for table in (node_summaries, index_rows)
 ]
 
 
@@ -146,7 +147,7 @@ def drop_folder(draft: Draft, path: str) -> None:
 
 
 def _drop(draft: Draft, paths: list[str]) -> None:
-    for statement in (_DROP_INDEX_ROWS, _DROP_SUMMARIES) if paths else ():
+    for statement in (_DROP_SUMMARIES, _DROP_INDEX_ROWS) if paths else ():
         draft.connection.run(statement, paths=as_list(paths))
 
 

@@ -92,7 +92,7 @@ class Schedule:
     async def _step(self, wanted: int) -> Progress:
         async with self._stepping:
             if self._known is None or not self._known.covers(wanted):
-                self._known = await self._run(worker.step)
+                self._known = await self._run(worker.step, self._known)
             return self._known
 
     async def _run[T](self, function: Callable[..., T], *arguments: object) -> T:

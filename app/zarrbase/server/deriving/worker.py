@@ -19,6 +19,7 @@ from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.stored_keys import SLICE
 from zarrbase.catalog.settings import Settings
 from zarrbase.catalog.write.search_index import NodeDocuments
+from zarrbase.errors import InvalidError
 from zarrbase.query.index_rows import IndexRow
 from zarrbase.server import confinement
 from zarrbase.server.http import telemetry
@@ -46,10 +47,10 @@ def prepare(decoding: Any) -> None:
     os.nice(_NICENESS)
 
 
-def step(settings: Settings, skipped: Collection[str]) -> Progress:
+def step(settings: Settings, skipped: Collection[str], known: Progress | None) -> Progress:
     """Take a step, without the `skipped` nodes, which have crashed an earlier process."""
     _state.skipped = skipped
-    return _deriver(settings).step()
+    return _deriver(settings).step(known)
 
 
 def on_branch(
@@ -85,6 +86,8 @@ def _derive(settings: Settings, scope: Scope, path: str, node: NodeDocuments) ->
     _state.decoding.value = f"{path}/".encode()
     try:
         return rows.derive(path, node, partial(_read, settings, scope))
+    except MemoryError, InvalidError:  # Its attributes cannot be loaded.
+        return []
     finally:
         _state.decoding.value = b""
 
