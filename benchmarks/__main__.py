@@ -16,6 +16,7 @@ SUITES = [
     "attributes",
     "search",
     "datasets",
+    "curation",
     "history",
     "branches",
     "transfer",

@@ -13,6 +13,8 @@ from zarrbase.errors import (
     LimitError,
     NotFoundError,
     QueryError,
+    QuotaError,
+    SchemaError,
     UnavailableError,
     ZarrbaseError,
 )
@@ -43,6 +45,8 @@ __all__ = [
     "Node",
     "NotFoundError",
     "QueryError",
+    "QuotaError",
+    "SchemaError",
     "Store",
     "UnavailableError",
     "VlenCodec",

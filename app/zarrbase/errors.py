@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 _BY_CODE: dict[str, type[ZarrbaseError]] = {}
@@ -118,6 +119,43 @@ class LimitError(InvalidError):
 
     code = "limit"
     status = 413
+
+
+class QuotaError(LimitError):
+    """The write would take the folder at `path` past its quota, so nothing was stored.
+
+    Delete something there, or ask for a larger quota.
+    """
+
+    code = "quota"
+    path = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaFinding:
+    """One way in which the dataset at `path` fails the schema of the folder `schema`.
+
+    `field` names the attribute as a query would, and is empty if they are at fault together.
+    """
+
+    path: str
+    field: str
+    cause: str
+    schema: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.path or "/", self.field, self.cause]))
+
+
+class SchemaError(InvalidError):
+    """The change would leave a dataset invalid under an enforced schema, so nothing was stored."""
+
+    code = "schema"
+
+    @property
+    def findings(self) -> list[SchemaFinding]:
+        """What would be wrong, up to 1,000 faults."""
+        return [SchemaFinding(**one) for one in vars(self).get("findings", ())]
 
 
 class UploadError(InvalidError):

@@ -59,6 +59,11 @@ PREVIEW_SECONDS = 20
 MERGED_CHUNK_BYTES = 256 * MIB  # A merge does not decode a larger chunk or shard.
 MERGED_CHUNK_SECONDS = 120
 CONVERTED_TIME_BYTES = 1024 * MIB  # Of a joined variable whose time units differ between files.
+SCHEMA_BYTES, SCHEMA_DEPTH = 256 << 10, 32
+# Of processor time in one request: this many seconds, and the milliseconds for each node.
+VALIDATION_SECONDS, VALIDATION_MILLISECONDS = 2, 2
+SHEET_BYTES = 32 * MIB  # An Excel file may unpack to four times as much.
+SHEET_CELLS = 5_000_000
 FEED_HEARTBEAT_SECONDS = 10  # An idle watcher's access is checked this often.
 
 

@@ -68,7 +68,11 @@ def cost(catalog, database, monkeypatch):
     def measure(asked):
         work.clear()
         matching = Matching.of(
-            EVERYTHING, asked["query"], asked.get("under", ""), "datasets" in asked
+            catalog.database,
+            EVERYTHING,
+            asked["query"],
+            asked.get("under", ""),
+            "datasets" in asked,
         )
         page = results.Search(asked.get("sort", ""), limit=asked.get("limit", 100))
         assert results.search(catalog.database, matching, page).items

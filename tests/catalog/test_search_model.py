@@ -278,7 +278,7 @@ def test_search_agrees_with_the_evaluator(
     world = {p: node for p, node in model.items() if any(is_under(p, folder) for folder in shared)}
     for query, under, field, descending, limit, of_datasets in asked:
         under, text = under if rights.sees(under) else "", query and evaluator.query_text(query)
-        matching = Matching.of(rights, text or "", under, of_datasets)
+        matching = Matching.of(database, rights, text or "", under, of_datasets)
         found = [
             node
             for path, node in world.items()
@@ -318,9 +318,9 @@ def test_a_list_matches_by_one_value_and_sorts_by_another(catalog, store_documen
             for name, p in stored.items()
         }
     )
-    assert all_pages(catalog.database, Matching.of(EVERYTHING, "p > 5", ""), sort="p", limit=2)[
-        :3
-    ] == [
+    assert all_pages(
+        catalog.database, Matching.of(catalog.database, EVERYTHING, "p > 5", ""), sort="p", limit=2
+    )[:3] == [
         "list",
         "six",
         "z00",

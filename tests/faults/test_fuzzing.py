@@ -193,7 +193,7 @@ def test_queries(fuzzer, catalog, store_documents, size):
     ]
 
     def paths(query, sort=""):
-        matching = Matching.of(EVERYTHING, query, "")
+        matching = Matching.of(catalog.database, EVERYTHING, query, "")
         page = results.search(catalog.database, matching, results.Search(sort))
         return [json.loads(item)["path"] for item in page.items]
 

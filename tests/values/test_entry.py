@@ -4,8 +4,8 @@ from hypothesis import given
 
 import zarrbase
 from tests.support.values import assert_same, values
-from zarrbase.query.result_fields import as_printed
 from zarrbase.values import text_input
+from zarrbase.values.printing import as_printed
 from zarrbase.values.typed import Attributes
 
 

@@ -9,6 +9,7 @@ from zarrbase.cli.commands import (
     accounts,
     attributes,
     branches,
+    curation,
     extensions,
     history,
     keys,
@@ -37,6 +38,7 @@ for command in (
     *(moves.move, moves.copy, moves.delete, moves.trash, moves.restore, moves.purge),
     *(transfer.export, transfer.migrate, extensions.extensions),
     *(linked_files.materialize, linked_files.repoint),
+    *(curation.annotate, curation.validate),
     *(history.log, history.diff, history.revert, history.watch, branches.merge),
     *(history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
@@ -48,6 +50,8 @@ app.command("import")(transfer.import_)
 app.add_typer(branches.app, name="branch")
 app.add_typer(keys.app, name="key")
 app.add_typer(attributes.app, name="attrs")
+app.add_typer(curation.schemas, name="schema")
+app.add_typer(curation.quotas, name="quota")
 app.add_typer(accounts.users, name="user")
 app.add_typer(accounts.teams, name="team")
 app.add_typer(linked_files.roots, name="link-root")

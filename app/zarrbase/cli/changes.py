@@ -17,6 +17,8 @@ def _what(change: dict[str, Any]) -> str:
     old, new, name = _value(change["old"]), _value(change["new"]), change["attribute"]
     if change["kind"] == "resized":
         return f"resized from {old} to {new}"
+    if change["kind"] == "schema":
+        return f"schema set to {new}" if change["new"] else "schema removed"
     if change["kind"] == "moved":
         return f"moved here from {change['old']['value'] or '/'}"
     if change.get("regions"):
@@ -27,7 +29,7 @@ def _what(change: dict[str, Any]) -> str:
 
 
 def _value(shown: dict[str, Any] | None) -> str:
-    from zarrbase.query.result_fields import as_printed
+    from zarrbase.values.printing import as_printed
     from zarrbase.values.typed import Attributes
 
     if shown is None:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from zarrbase.formats.csv_cells import cell_of
+
 
 def shown(value: Any) -> str:
     """Format a value on one line, escaping control characters that a terminal would obey."""
@@ -44,17 +46,8 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], if_none: st
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(_csv_cell, header))
-    writer.writerows(map(_csv_cell, row) for row in rows)
-
-
-def _csv_cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-    text = value.encode(errors="backslashreplace").decode()
-    # A spreadsheet would run such text as a formula.
-    is_formula = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
-    return f"'{text}" if is_formula else text
+    writer.writerow(map(cell_of, header))
+    writer.writerows(map(cell_of, row) for row in rows)
 
 
 def time_text(time: datetime | str) -> str:

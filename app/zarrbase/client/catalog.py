@@ -10,6 +10,7 @@ import msgspec
 from zarrbase.client.accounts import Accounts
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.branches import Branches
+from zarrbase.client.curation import Curation
 from zarrbase.client.events import Event
 from zarrbase.client.finding import Finding
 from zarrbase.client.linked_files import LinkedFiles
@@ -48,7 +49,7 @@ class Restored(int):
     displaced: list[Displaced]
 
 
-class Catalog(Accounts, Branches, Finding, LinkedFiles):
+class Catalog(Accounts, Branches, Curation, Finding, LinkedFiles):
     """One server's tree of arrays and groups, with its search, history and access control.
 
     Get one from `zarrbase.connect`. It holds no connection, so it needs no closing.

@@ -11,9 +11,9 @@ from typing import Any
 from zarrbase import conventions
 from zarrbase.formats import keys
 from zarrbase.query import terms
-from zarrbase.query.fields import MEMBER_OF, ROOT
+from zarrbase.query.fields import MEMBER_OF, ROOT, VALID
 from zarrbase.query.index_rows import IndexRow
-from zarrbase.query.tree import And, Has, Inside, IsDataset, Not, Or, Query
+from zarrbase.query.tree import And, Has, Inside, Is, IsDataset, Not, Or, Query, Within
 
 ATTRIBUTE = "zarrbase_dataset"
 ALWAYS, BY_CONVENTION, NEVER = (terms.TEXT + word for word in ("always", "convention", "never"))
@@ -21,12 +21,8 @@ ALWAYS, BY_CONVENTION, NEVER = (terms.TEXT + word for word in ("always", "conven
 
 def of_datasets(query: Query) -> Query:
     """Return the query for the datasets in which some node meets each condition."""
-    lifted = _lifted(query)
-    return And((IsDataset(), *(lifted.parts if isinstance(lifted, And) else [lifted])))
-
-
-def is_about_datasets(query: Query) -> bool:
-    return isinstance(query, And) and query.parts[:1] == (IsDataset(),)
+    test = lifted(query)
+    return And((IsDataset(), *(test.parts if isinstance(test, And) else [test])))
 
 
 def root_rows(kind: str | None, attributes: Mapping[str, Any]) -> list[IndexRow]:
@@ -47,13 +43,16 @@ def member_rows(path: str, has_dimensions: bool) -> list[IndexRow]:
     )
 
 
-def _lifted(query: Query) -> Query:
+def lifted(query: Query) -> Query:
+    """Return the test of a root that lets any node at or below it meet each condition."""
     match query:
         case And(parts) | Or(parts):
-            return type(query)(tuple(map(_lifted, parts)))
+            return type(query)(tuple(map(lifted, parts)))
         case Not(part):
-            return Not(_lifted(part))
+            return Not(lifted(part))
         case Has() | Inside():
+            return query
+        case Is(field) | Within(field) if field == VALID:
             return query
         case _:
             return Has(query, with_self=True)

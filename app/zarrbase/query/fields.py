@@ -10,7 +10,7 @@ from zarrbase.query import terms
 
 STRUCTURE = (
     *("@path", "@name", "@kind", "@dtype", "@ndim", "@shape", "@dims", "@codecs", "@format"),
-    *("@size", "@nbytes", "@modified", "@author"),
+    *("@size", "@nbytes", "@modified", "@author", "@valid"),
 )
 KEYWORDS = frozenset(("and", "or", "not", "in", "like", "true", "false", "null", "nan", "inf"))
 BARE_NAME = r"[^\W\d]\w*"
@@ -42,7 +42,7 @@ class Field:
 
 
 WORDS = Field("@text")
-PATH, KIND = Field("@path"), Field("@kind")
+PATH, KIND, VALID = Field("@path"), Field("@kind"), Field("@valid")
 ROOT, MEMBER_OF = Field("@root"), Field("@member_of")  # See datasets.py.
 # Most arrays have several values in these, so a row that says so would only slow their writes.
 UNMARKED_LISTS = frozenset(("@shape", "@dims", "@codecs"))

@@ -11,6 +11,7 @@ from zarrbase import limits
 from zarrbase.conventions import Extent
 from zarrbase.query import extents, fields, terms
 from zarrbase.values import times
+from zarrbase.values.printing import as_meant
 from zarrbase.values.to_plain import flatten
 from zarrbase.values.validation import Budget
 
@@ -175,15 +176,6 @@ def _count(value: Any, most: int) -> int:
         return max(len(value), 1)
     parts = value.values() if isinstance(value, dict) else getattr(value, "flat", value)
     return _total(_count, parts, most)
-
-
-def as_meant(number: np.floating[Any]) -> float:
-    """Convert a float16 or float32 to the float that it prints as, so that `= 0.1` finds it.
-
-    Integers up to 2**32 stay exact.
-    """
-    exact = float(number)
-    return exact if exact.is_integer() and abs(exact) <= 1 << 32 else float(str(number))
 
 
 def _simpler(value: Any) -> Any:

@@ -9,7 +9,7 @@ from zarrbase.errors import QueryError
 from zarrbase.formats import keys
 from zarrbase.query import parser
 from zarrbase.query.fields import Field
-from zarrbase.query.index_rows import as_meant
+from zarrbase.values.printing import as_printed
 from zarrbase.values.typed import Attributes
 
 _parse = lru_cache(maxsize=256)(parser.parse_field)
@@ -65,24 +65,3 @@ def _field(name: str) -> Field:
 
 def _flat(values: list[Any]) -> list[Any]:
     return [item for v in values for item in (_flat(v) if isinstance(v, list) else [v])]
-
-
-def as_printed(attributes: Attributes) -> Any:
-    """Return the plain values, with short floats as they print: a float32 0.1 becomes 0.1."""
-
-    def printed(plain: Any, value: Any) -> Any:
-        if isinstance(value, np.float16 | np.float32):
-            return as_meant(value)
-        if isinstance(value, float):
-            return float(value)
-        if isinstance(value, dict):
-            return {name: printed(plain[name], member) for name, member in value.items()}
-        if (
-            isinstance(plain, list)
-            and isinstance(value, list | tuple | np.ndarray)
-            and np.iterable(value)
-        ):
-            return list(map(printed, plain, value, strict=False))
-        return plain
-
-    return printed(attributes.plain, attributes.values())

@@ -1,9 +1,10 @@
 """The Python scalars that JSON cannot represent, with their data type names and conversions."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,21 @@ SCALARS_BY_NAME = {scalar.name: scalar for scalar in SCALARS.values()}
 # These Python types have the same bits as a numpy dtype, and are converted through it.
 VIA_NUMPY: dict[type, str] = {float: "python.float", complex: "python.complex"}
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(t) for t, name in VIA_NUMPY.items()}
+
+
+def from_pandas(value: Any) -> Any:
+    """Return a pandas scalar as the Python or numpy value that equals it, and others unchanged."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return value
+    if value is pandas.NA or value is pandas.NaT:
+        return None if value is pandas.NA else np.datetime64("NaT", "ns")
+    if isinstance(value, pandas.Timestamp):
+        fits = not value.nanosecond and MINYEAR <= value.year <= MAXYEAR
+        return value.to_pydatetime() if fits else value.to_datetime64()
+    if isinstance(value, pandas.Timedelta):
+        fits = not value.nanoseconds and abs(value.days) < timedelta.max.days
+        return value.to_pytimedelta() if fits else value.to_timedelta64()
+    return value
 
 
 def is_plain_list(items: list[Any]) -> bool:

@@ -34,7 +34,8 @@ def lower(value: Any, tag: Tag, depth: int = 0) -> Any:
     elif kind is dict or isinstance(value, Mapping):
         pairs = value.items()
     else:
-        return tag(value)
+        native = python_scalars.from_pandas(value)
+        return tag(value) if native is value else lower(native, tag, depth)
     lowered = {}
     depth = deeper(depth)
     for step, part in pairs:

@@ -3,14 +3,17 @@
 import json
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from zarrbase.errors import InvalidError, InvalidValueError
 from zarrbase.values import datatypes, jsontext
+from zarrbase.values.python_scalars import NUMPY_DTYPES, SCALARS_BY_NAME
 from zarrbase.values.to_plain import Type
 from zarrbase.values.typed import Attributes
+from zarrbase.values.validation import located
 
 # These type names are not stored. They only check that the value is JSON of that kind.
 _PLAIN: dict[str, tuple[type, ...]] = {
@@ -20,6 +23,11 @@ _PLAIN: dict[str, tuple[type, ...]] = {
     "json": (list, dict, type(None), int, float, bool, str),
 }
 _ALIASES = {"str": "string", "text": "string"}
+_ALIASES |= {name: f"python.{name}" for name in ("date", "datetime", "timedelta", "complex")}
+_AS_NUMPY = {
+    **{"int": "int64", "python.int": "int64", "float": "float64", "python.float": "float64"},
+    **{"boolean": "bool", "python.complex": "complex128", "fixed_length_utf32": "string"},
+}
 _CONSTANTS = {
     "nan": "NaN",
     "inf": "Infinity",
@@ -80,6 +88,23 @@ def name_of(plain: Any, described: Type | None) -> str:
         return data_type
     is_time = data_type["name"].endswith(_TIMES)
     return str(datatypes.dtype_of({"data_type": data_type}) if is_time else data_type["name"])
+
+
+@lru_cache(maxsize=256)
+def canonical_name(type_text: str) -> str:
+    """Return the name that `name_of` gives to values of a type. Raises InvalidError."""
+    name = _ALIASES.get(type_text, type_text)
+    if name in _PLAIN or name in SCALARS_BY_NAME or name in NUMPY_DTYPES:
+        return name
+    with located():
+        described = _type(name) if name.startswith(_TIMES) else {"data_type": name}
+        datatypes.dtype_of(described)
+    return name_of(None, described)
+
+
+def is_same_type(first: str, second: str) -> bool:
+    """Whether two names mean one type. Python's own scalars count as numpy's widest."""
+    return _AS_NUMPY.get(first, first) == _AS_NUMPY.get(second, second)
 
 
 def _json(value: Any) -> str:

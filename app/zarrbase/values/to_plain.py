@@ -51,6 +51,8 @@ def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
         outer |= {"shape": list(value.shape)}
         flat, described = _container(value.reshape(-1).tolist(), outer, budget, depth)
         return elements.nest(flat, value.shape), described
+    if (native := python_scalars.from_pandas(value)) is not value:
+        return flatten(native, budget, depth)
     name = f"array of {value.dtype}" if kind is np.ndarray else kind.__qualname__
     raise ValidationFailure(
         f"a value of type {name} cannot be stored; convert it to a Python or numpy value"

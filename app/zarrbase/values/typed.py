@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from zarrbase.values.from_plain import restore
-from zarrbase.values.to_plain import Type, flatten
+from zarrbase.values.to_plain import Flat, Type, flatten
 from zarrbase.values.validation import Budget, located, not_a
 
 
@@ -36,6 +36,10 @@ class Attributes:
                 self.plain, {"members": self.types}, budget or Budget()
             )
         return values
+
+    def flat(self, name: str) -> Flat | None:
+        """Return an attribute's plain value and its type, or None if it is absent."""
+        return (self.plain[name], self.types.get(name)) if name in self.plain else None
 
     def only(self, names: list[str]) -> Attributes:
         """Return only the named attributes, in that order. Missing names are ignored."""

@@ -18,7 +18,7 @@ metadata = sa.MetaData()
 # This table has one row. `storage_id` identifies the chunk storage, and no copy of the catalog
 # shares it. `chunks` is where that storage was last seen. Every revision from `retention_cutoff` on
 # is kept. `retention` is in seconds, or NULL for ever. gc has thinned the runs of partial writes up
-# to the revision `thinned`.
+# to the revision `thinned`. `rules` changes whenever a schema or a quota does.
 catalog = sa.Table(
     "catalog",
     metadata,
@@ -29,6 +29,7 @@ catalog = sa.Table(
     sa.Column("retention", sa.BigInteger),
     sa.Column("collected", TIME, nullable=False),
     sa.Column("thinned", sa.BigInteger),
+    sa.Column("rules", sa.BigInteger),
 )
 
 # Principals: users and teams. A removed user keeps a row of kind `removed`, as an author.
@@ -137,6 +138,7 @@ def _value_columns() -> list[sa.Column[Any]]:
         sa.Column("provenance", sa.Text),
         sa.Column("types", sa.Text),
         sa.Column("text", sa.Text),
+        sa.Column("author_id", sa.Integer),  # Who wrote it. Bytes keep theirs in a move or a copy.
     ]
 
 
@@ -359,6 +361,34 @@ link_grants = sa.Table(
     sa.Column("principal_id", sa.Integer, primary_key=True),
     sa.Column("root", KEY, primary_key=True),
     sa.Column("path", KEY, primary_key=True),
+)
+
+# Each schema that a folder has had. The latest applies, and one with no `text` is a removal.
+folder_schemas = sa.Table(
+    "folder_schemas",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("revision", sa.BigInteger, primary_key=True),
+    sa.Column("text", sa.Text),
+    sa.Column("query", sa.Text, nullable=False),
+    sa.Column("enforce", sa.Boolean, nullable=False),
+)
+
+quotas = sa.Table(
+    "quotas",
+    metadata,
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
+    sa.Column("used", sa.BigInteger, nullable=False),
+)
+
+# How much a transaction or a branch, whose id is `line`, would add to a folder that has a quota.
+pending_bytes = sa.Table(
+    "pending_bytes",
+    metadata,
+    sa.Column("line", KEY, primary_key=True),
+    sa.Column("path", KEY, primary_key=True),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
 )
 
 # Each row says that a blob still holds bytes of deleted rows in this range of keys. A purge uses it

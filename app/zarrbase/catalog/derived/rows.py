@@ -1,7 +1,7 @@
 """Asks the conventions about nodes, and keeps their answers as index rows."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 
 import sqlalchemy as sa
@@ -9,12 +9,10 @@ import sqlalchemy as sa
 from zarrbase import conventions
 from zarrbase.catalog.db.database import Among, Connection, Row, as_list
 from zarrbase.catalog.db.schema import index_rows, node_summaries
-from zarrbase.catalog.read import stored_keys
-from zarrbase.catalog.read.trees import Tree
-from zarrbase.catalog.write.search_index import DERIVED, NodeDocuments, outline_of
+from zarrbase.catalog.read.node_documents import NodeDocuments
+from zarrbase.catalog.write.search_index import DERIVED, outline_of
 from zarrbase.conventions import Subject
-from zarrbase.errors import CorruptionError, UnavailableError
-from zarrbase.formats.metadata import nodes
+from zarrbase.errors import UnavailableError
 from zarrbase.query.index_rows import IndexRow, index_rows_of
 from zarrbase.values.elements import Array
 
@@ -33,21 +31,6 @@ _NODES = (
     .where(Among(node_summaries.c.path, _paths))
     .with_for_update(read=True, key_share=True)
 )
-
-
-def documents_of(tree: Tree, paths: Collection[str]) -> Iterator[tuple[str, NodeDocuments, int]]:
-    """Yield each of the paths that is a node, with its documents and their latest revision."""
-    rows = stored_keys.find(tree, [key for path in paths for key in nodes.document_keys(path)])
-    kinds = {key: row.kind for key, row in rows.items()}
-    for path in paths:
-        if found := nodes.sources(path, kinds):
-            own = [rows[key] for key in found if key in rows and rows[key].is_document]
-            try:
-                documents = [row.document(tree) for row in own]
-            except CorruptionError, MemoryError:
-                continue  # The other nodes can still be found.
-            node = NodeDocuments(documents[0], next(iter(documents[1:]), None))
-            yield path, node, max(row.revision for row in own)
 
 
 def derive(path: str, node: NodeDocuments, read: Reader) -> list[IndexRow]:

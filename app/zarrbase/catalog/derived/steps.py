@@ -13,6 +13,7 @@ from itertools import batched
 from zarrbase.catalog.db.database import Database
 from zarrbase.catalog.derived import progress, rows
 from zarrbase.catalog.derived.progress import Progress
+from zarrbase.catalog.read import node_documents
 from zarrbase.catalog.read.stored_keys import SLICE
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.write import revisions, search_index
@@ -68,7 +69,7 @@ class Deriver:
         for some in batched(sorted(paths), SLICE, strict=False):
             found: rows.Derived = {}
             with self.database.read() as connection:
-                for path, node, _ in rows.documents_of(Tree(connection), some):
+                for path, node, _ in node_documents.of(Tree(connection), some):
                     try:
                         found[path] = self.derive(path, node)
                     except UnavailableError:
@@ -87,5 +88,5 @@ class Deriver:
         for some in batched(paths, _NODES_PER_LOCK, strict=False):
             locked = [revisions.lock_key_of(keys.join(path, keys.ZARR_JSON)) for path in some]
             with self.database.write(locked) as connection:
-                found = rows.documents_of(Tree(connection), some)
+                found = node_documents.of(Tree(connection), some)
                 search_index.renew(connection, {path: node for path, node, _ in found})

@@ -125,6 +125,10 @@ _DROP_RECORDS = [
     schema.pending_deletes.delete().where(
         schema.pending_deletes.c.deleted, schema.pending_deletes.c.time < IDLE_SINCE
     ),
+    schema.pending_bytes.delete().where(
+        schema.pending_bytes.c.line.not_in(sa.select(transactions.c.id)),
+        schema.pending_bytes.c.line.not_in(sa.select(sa.cast(schema.branches.c.id, sa.Text))),
+    ),
     schema.receipts.delete().where(schema.receipts.c.time < IDLE_SINCE),
 ]
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import batched
 
@@ -20,6 +21,7 @@ from zarrbase.catalog.maintenance.blob_scan import Value
 from zarrbase.catalog.maintenance.compaction import Mover
 from zarrbase.catalog.read import linked_files as reading
 from zarrbase.catalog.read import trees
+from zarrbase.catalog.rules import quotas, registry
 from zarrbase.catalog.write.linked_files import timestamp
 from zarrbase.errors import AccessError, CorruptionError, InvalidError
 from zarrbase.formats import keys, locations
@@ -56,6 +58,9 @@ _NEXT_KEYS = [
     for table in schema.VALUE_TABLES
 ]
 _ANY_LINKED = sa.select(entries.c.key).where(trees.is_inside(entries), is_linked(entries))
+_LINKED_BYTES = sa.select(sa.func.sum(entries.c.size)).where(
+    trees.is_inside(entries), is_linked(entries)
+)
 _DROP_PROVENANCE = (
     entries.update()
     .where(trees.is_inside(entries), schema.IS_DOCUMENT, entries.c.provenance.is_not(None))
@@ -124,15 +129,33 @@ def materialize(
         if (last := _end_of_page(database, bounds)) is not None:
             bounds["high"], done.next = last + "\x01", last
         failed: set[tuple[str, int]] = set()
-        # A writer may move a row to the history meanwhile, and the next pass then finds it there.
-        for _ in range(_MOST_PASSES):
-            if not _copy_in(catalog, bounds, failed, done):
-                break
+        with _within_quotas(database, path, bounds):
+            # A writer may move a row to the history meanwhile, and the next pass finds it there.
+            for _ in range(_MOST_PASSES):
+                if not _copy_in(catalog, bounds, failed, done):
+                    break
         if last is None:
             # The nodes are now copies, which a later `import --link` must not take for links.
             with expiry.alone(database) as connection:
                 connection.run(_DROP_PROVENANCE, **bounds_of(path))
     return done
+
+
+@contextmanager
+def _within_quotas(database: Database, path: str, bounds: dict[str, str]) -> Iterator[None]:
+    """Raise QuotaError unless the linked values between the bounds fit. Count them afterwards."""
+    for folder in (limited := quotas.around(registry.current(database), path)):
+        low, high = bounds_of(folder).values()
+        both = {"low": max(low, bounds["low"]), "high": min(high, bounds["high"])}
+        with database.read() as connection:
+            size = int(connection.value(_LINKED_BYTES, **both) or 0)
+            quotas.check(connection, folder, size, size)
+    try:
+        yield
+    finally:
+        for folder in limited:
+            with database.write([folder]) as connection:
+                quotas.recount(connection, [folder])
 
 
 def _end_of_page(database: Database, bounds: dict[str, str]) -> str | None:

@@ -26,6 +26,7 @@ from zarrbase.catalog.maintenance import compaction, expiry, path_history
 from zarrbase.catalog.maintenance.path_history import Residence
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.rules import quotas
 from zarrbase.catalog.versions import branches, moves
 from zarrbase.catalog.write import revisions, search_index
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
@@ -212,6 +213,7 @@ def _erase(draft: Draft, path: str, sites: list[_Site], with_tags: bool) -> None
             connection.run(_NOTE_ERASURE, folder=period.path, from_=before + 1, to=until)
     connection.run(_END_TRANSACTIONS, **sites[0].parameters)
     search_index.drop_folder(draft, path)
+    quotas.recount(connection, quotas.around(draft.validation.rules, path))
 
 
 def _reclaim(catalog: Catalog, path: str, sites: list[_Site]) -> None:

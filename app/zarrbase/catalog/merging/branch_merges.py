@@ -12,6 +12,7 @@ from zarrbase.catalog.read import retention, scopes, trees
 from zarrbase.catalog.read.branches import lock_key_of
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
+from zarrbase.catalog.rules import quotas
 from zarrbase.catalog.versions import branches
 from zarrbase.catalog.write.drafts import Draft
 from zarrbase.catalog.write.revisions import Origin, Plan
@@ -33,6 +34,11 @@ def merge(
     The branch then shows that revision. Raises ConflictError.
     """
     branch = _writable(catalog, origin, path, name)
+
+    def start_over(draft: Draft) -> None:
+        branches.rebase(draft, branch.id, branch.path, draft.revision)
+        quotas.forget_pending(draft.connection, branch.id)
+
     wanted = Merge(
         replace(Plan.of_folder("merge", branch.path, branch.base), branch_name=branch.name),
         ("merge", branch.id, prefer),
@@ -43,7 +49,7 @@ def merge(
         _ADVICE,
         top=branch.path,
         also_locked=[lock_key_of(branch.id)],
-        after=lambda draft: branches.rebase(draft, branch.id, branch.path, draft.revision),
+        after=start_over,
     )
     return publisher.publish(catalog, origin, wanted, cells)
 

@@ -89,6 +89,11 @@ def _action(done: Tree, path: str) -> _Action | None:
         if name and any(end is not None and keys.overlap(path, end) for end in ends):
             if name == "purge":
                 raise InvalidError(f"revision {done.revision} is a purge, which cannot be undone")
+            if name == "schema":
+                raise InvalidError(
+                    f"revision {done.revision} changed a schema; to undo it, set the earlier one, "
+                    "which the history shows"
+                )
             if done.branch and name in ("merge", "update"):
                 raise InvalidError(
                     f"revision {done.revision} moved the branch's base, which cannot be undone"

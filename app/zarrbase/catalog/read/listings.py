@@ -60,20 +60,23 @@ class UsageWithHistory(Usage):
     history_bytes: int
 
 
-def _history_bytes() -> sa.Select[int]:
-    """Select the size of the past values in a folder.
+def _past_values() -> sa.Subquery:
+    """Select the size, the author and the revision of each past value in a folder.
 
     A restored chunk shares its bytes with its earlier versions, so those are not counted.
     """
     past, now = past_entries.c, entries.c
     place = past["blob", "blob_offset"]
     is_present = sa.exists().where(now.key == past.key, *(now[c.name] == c for c in place))
-    old = sa.select(past.size).where(trees.is_inside(past_entries))
-    chunks = old.where(is_own_blob(past_entries), ~is_present).group_by(*place, past.size)
-    return sa.select(sa.func.sum(trees.union([chunks, old.where(past.text.is_not(None))]).c.size))
+    made = past["author_id", "revision"]
+    chunks = sa.select(past.size, *(sa.func.min(column).label(column.name) for column in made))
+    chunks = chunks.where(is_own_blob(past_entries), ~is_present).group_by(*place, past.size)
+    texts = sa.select(past.size, *made).where(past.text.is_not(None))
+    return trees.union(part.where(trees.is_inside(past_entries)) for part in (chunks, texts))
 
 
-_HISTORY_BYTES = _history_bytes()
+PAST_VALUES = _past_values()
+_HISTORY_BYTES = sa.select(sa.func.sum(PAST_VALUES.c.size))
 
 
 def _keys(sources: Sources) -> sa.ClauseElement:

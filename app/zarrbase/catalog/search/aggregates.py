@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from zarrbase.catalog.auth.access import Rights
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Database, Row
+from zarrbase.catalog.index.paths import Roots
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import planner
 from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.search.pagination import Finder, Order
-from zarrbase.catalog.search.paths import Roots
 from zarrbase.catalog.search.statements import Statement
 from zarrbase.query import fields, terms
 

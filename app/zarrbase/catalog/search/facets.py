@@ -6,11 +6,11 @@ from typing import Any
 
 from zarrbase import limits
 from zarrbase.catalog.db.database import Database, Row
-from zarrbase.catalog.search import planner
+from zarrbase.catalog.search import aggregates, planner
 from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.search.statements import Scan, Statement
 from zarrbase.query import parser, terms
-from zarrbase.query.fields import Field
+from zarrbase.query.fields import VALID, Field
 from zarrbase.query.tree import And
 
 _FIELDS_AT_ONCE = 2  # This leaves Postgres's other connections to other searches.
@@ -56,6 +56,8 @@ def facets(
         several = planner.count(connection, roots, [*map(planner.several_of, wanted.values())], 1)
 
     def facet(field: Field) -> Facet:
+        if field == VALID:
+            return _validity(database, matching)
         has_lists = field.may_have_lists or bool(several[planner.several_of(field)])
         with database.search() as connection:
             sql = Statement(connection, roots)
@@ -65,6 +67,15 @@ def facets(
 
     with ThreadPoolExecutor(_FIELDS_AT_ONCE) as pool:
         return dict(zip(wanted, pool.map(facet, wanted.values()), strict=True))
+
+
+def _validity(database: Database, matching: Matching) -> Facet:
+    counts = (
+        (aggregates.count(database, matching.narrowed(matching.valid_is(v))), v)
+        for v in (False, True)
+    )
+    buckets = [Bucket(value, "boolean", n) for n, value in sorted(counts, reverse=True) if n]
+    return Facet(buckets, len(buckets), None, None)
 
 
 def _of_all_nodes(sql: Statement, field: Field, has_lists: bool, limit: int) -> list[Row]:

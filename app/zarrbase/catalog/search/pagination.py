@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from zarrbase.catalog.db.database import Connection
+from zarrbase.catalog.index.paths import UNLIMITED, above
 from zarrbase.catalog.search import planner
 from zarrbase.catalog.search.matching import Matching
-from zarrbase.catalog.search.paths import UNLIMITED, above
 from zarrbase.catalog.search.planner import EVERY_NODE, Counts
 from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.errors import InvalidError
@@ -37,6 +37,8 @@ class Order:
     @staticmethod
     def parse(text: str) -> Order:
         field = parser.parse_field(text.removeprefix("-")) if text else fields.PATH
+        if field == fields.VALID:
+            raise InvalidError("a search cannot be sorted by @valid; search for `@valid = false`")
         return Order(field, text.startswith("-"))
 
     @property

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import batched
 
 from zarrbase.catalog.db.database import Connection
-from zarrbase.catalog.search.paths import Roots
+from zarrbase.catalog.index.paths import Roots
 from zarrbase.catalog.search.statements import Scan, Statement, scan_of
 from zarrbase.query import terms
 from zarrbase.query.fields import Field

@@ -66,7 +66,7 @@ def indexed_fields(names: Iterable[str]) -> dict[str, Field]:
     for name in (name for name in names if name.startswith("@")):
         with suppress(QueryError):  # It may be the name of an attribute.
             field = parser.parse_field(name)
-            if field.key in ("@size", "@nbytes") or fields.is_derived(field.key):
+            if field.key in ("@size", "@nbytes", "@valid") or fields.is_derived(field.key):
                 found[name] = field
     return found
 
@@ -78,6 +78,11 @@ def _values(
     limits.check("the list of fields", len(wanted), limits.QUERY_CONDITIONS, "fields")
     found = {path: {name: list[object]() for name in wanted} for path in paths}
     for name, field in wanted.items():
+        for value in (False, True) if field == fields.VALID else ():
+            for path in Statement(connection, matching.roots).matching(
+                matching.valid_is(value), paths
+            ):
+                found[path][name].append({"value": value, "type": "boolean"})
         sql = Statement(connection, matching.roots)
         nodes = f"SELECT r.value AS path FROM {sql.listed(paths, 'r')}"
         source = sql.rows_in(nodes, field, matching.is_of_datasets)
@@ -112,12 +117,12 @@ def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: i
     rights = scope.user.rights
     shown = paths if rights.can(READ, parent) else [p for p in paths if rights.can(READ, p)]
     with database.read() as connection:
-        found = _summaries(trees.of(connection, scopes.branch_of(connection, scope, parent)), shown)
+        found = summaries(trees.of(connection, scopes.branch_of(connection, scope, parent)), shown)
     items = [_item(p, found[p][1], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths]
     return Page(items, page.next)
 
 
-def _summaries(tree: Tree, paths: Sequence[str]) -> dict[str, Row]:
+def summaries(tree: Tree, paths: Sequence[str]) -> dict[str, Row]:
     """Return the attributes' key, the summary and the attributes of each path that is a node."""
     if tree.branch is not None:
         return {row[0]: row[2:] for row, _ in branch_index.rows_of(tree, paths)}
@@ -127,7 +132,7 @@ def _summaries(tree: Tree, paths: Sequence[str]) -> dict[str, Row]:
 
 def _describe(tree: Tree, paths: Sequence[str], attributes: list[str] | None) -> list[str | None]:
     """Return the JSON for each path, or None if it is not a node. Stops when the page is full."""
-    found, connection = _summaries(tree, paths), tree.connection
+    found, connection = summaries(tree, paths), tree.connection
     names = None if attributes is None else _names(attributes)
     items: list[str | None] = []
     length = 0

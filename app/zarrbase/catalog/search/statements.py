@@ -10,8 +10,8 @@ run it.
 from dataclasses import dataclass, replace
 
 from zarrbase.catalog.db import schema
-from zarrbase.catalog.search.node_tests import NodeTests
-from zarrbase.catalog.search.paths import UNLIMITED, above, below
+from zarrbase.catalog.index.node_tests import NodeTests
+from zarrbase.catalog.index.paths import UNLIMITED, above, below
 from zarrbase.query import extents
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import And, Has, Inside, Is, Leaf, Meets, Or, Query, Span, Within

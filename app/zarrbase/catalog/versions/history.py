@@ -1,5 +1,6 @@
 """Lists who changed what under a path, and when, by deriving it from the rows that are kept."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import Connection, Database, bounds_of
+from zarrbase.catalog.db.schema import folder_schemas
 from zarrbase.catalog.read import (
     ancestors,
     branches,
@@ -26,6 +28,16 @@ from zarrbase.formats.metadata import differences
 from zarrbase.values import jsontext
 
 _MOST_CHANGES = 1000  # The most that one event shows, of its changes and of its arrays.
+
+
+_SCHEMAS = (
+    sa.select(*folder_schemas.c["text", "query", "enforce"])
+    .where(
+        folder_schemas.c.path == sa.bindparam("folder"), folder_schemas.c.revision <= trees.AS_OF
+    )
+    .order_by(folder_schemas.c.revision.desc())
+    .limit(2)
+)
 
 
 def _values(sources: Sources) -> sa.ClauseElement:
@@ -73,6 +85,8 @@ def _event(reader: Reader, run: Run) -> dict[str, Any] | None:
     last, rights = run.last, reader.rights
     edits = reader.edits_of(run)
     changes = list(differences.between(edits, last.action not in ("move", "copy")))
+    if last.action == "schema" and last.path is not None:
+        changes.append(_schema_change(reader.tree.connection, last.path, last.id))
     counts, arrays = _chunks(reader, run, run.chunks) if run.chunks else (None, [])
     has_more = any(tally.written + tally.deleted > len(edits) for _, tally in run.edits)
     has_more |= max(len(changes), len(arrays)) > _MOST_CHANGES
@@ -101,6 +115,14 @@ def _event(reader: Reader, run: Run) -> dict[str, Any] | None:
         "chunks": counts,
         "arrays": arrays[:_MOST_CHANGES],
     }
+
+
+def _schema_change(connection: Connection, path: str, revision: int) -> dict[str, Any]:
+    new, old, *_ = [
+        text and {"value": {"schema": json.loads(text), "query": query, "enforce": bool(enforce)}}
+        for text, query, enforce in connection.rows(_SCHEMAS, folder=path, as_of=revision)
+    ] + [None]
+    return differences.change(path, "schema", None, old, new)
 
 
 def _before(reader: Reader, revision: int) -> int:

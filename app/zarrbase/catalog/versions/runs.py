@@ -219,7 +219,7 @@ class Reader:
                     tallies[rank] = tallies[rank] + tally if rank in tallies else tally
             for one in found:
                 chunks, edited = tallies.get((one.id, 0)), tallies.get((one.id, 1))
-                if one.action == "purge" or (
+                if one.action in ("purge", "schema") or (
                     tree.branch and one.action in ("branch", "merge", "update")
                 ):
                     yield from [Run(one, one, None, ())] if self.rights.sees(one.path or "") else []

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from zarrbase.blobs.packer import Location
-from zarrbase.catalog.read import conflicts, guards
+from zarrbase.catalog.read import conflicts, guards, node_documents
 from zarrbase.catalog.read.stored_keys import Stored
 from zarrbase.catalog.write import search_index
 from zarrbase.catalog.write.drafts import Draft
@@ -154,12 +154,12 @@ class Outcome:
     def _document(self, row: Stored | None) -> Document | None:
         return row.document(self._target.tree) if row and row.is_document else None
 
-    def _node(self, path: str, rows: Mapping[str, Stored]) -> search_index.NodeDocuments | None:
+    def _node(self, path: str, rows: Mapping[str, Stored]) -> node_documents.NodeDocuments | None:
         found = rows and nodes.sources(path, {key: row.kind for key, row in rows.items()})
         if not found:
             return None
         structure = rows[found[0]].document(self._target.tree)
-        return search_index.NodeDocuments(structure, self._document(rows.get(found[1])))
+        return node_documents.NodeDocuments(structure, self._document(rows.get(found[1])))
 
 
 def _is_same(old: Document, new: Document) -> bool:

@@ -8,18 +8,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from zarrbase.catalog.auth.authentication import User
 from zarrbase.catalog.db import database as db
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, Promise
 from zarrbase.catalog.db.schema import ALWAYS, branch_entries, deletions, entries, past_entries
 from zarrbase.catalog.read import trees
 from zarrbase.catalog.read.trees import BRANCH_ID, Filter, Sources, Tree
+from zarrbase.catalog.rules.validity import Validation
 
 # Builds the query for some rows of a tree: a key, and then the columns of LOCATION.
 type Selection = Callable[[Sources], sa.Select[*tuple[Any, ...]]]
 
 THIS_REVISION = sa.select(db.ThisRevision()).scalar_subquery()  # Evaluated once, not for each row.
-LOCATION = ("size", "checksum", "blob_offset", "blob")
+LOCATION = ("size", "checksum", "blob_offset", "blob", "author_id")
 _COLUMNS = ["key", *schema.VALUE_COLUMNS]
 
 _sizes = (
@@ -48,8 +50,9 @@ class Draft:
     """
 
     tree: Tree
-    author: str
+    author: User
     added: Promise
+    validation: Validation
 
     @property
     def connection(self) -> Connection:
@@ -71,6 +74,8 @@ class Draft:
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         """Insert or replace rows. The key of a row with `amended_in` must be archived first."""
+        for row in rows:
+            row["author_id"] = self.author.id
         if rows:
             self.connection.database.put_rows(self.connection, entries, rows)
         amended = defaultdict[str, list[str]](list)
@@ -128,7 +133,7 @@ class BranchDraft(Draft):
     __slots__ = ()
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
-        own = {"branch": self.tree.branch, "replaced_by": ALWAYS}
+        own = {"branch": self.tree.branch, "replaced_by": ALWAYS, "author_id": self.author.id}
         own |= {"deleted": False, "inherited": False}
         if current := [row | own for row in rows]:
             self.connection.database.put_rows(self.connection, branch_entries, current)

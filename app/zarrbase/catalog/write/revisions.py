@@ -15,6 +15,9 @@ from zarrbase.catalog.db.database import Among, Connection, ConstraintError, Dat
 from zarrbase.catalog.db.schema import pending_deletes, revisions
 from zarrbase.catalog.read import branches, trees
 from zarrbase.catalog.read.scopes import Scope
+from zarrbase.catalog.rules import quotas, registry
+from zarrbase.catalog.rules.registry import Rules
+from zarrbase.catalog.rules.validity import Validation
 from zarrbase.catalog.write.drafts import BranchDraft, Draft
 from zarrbase.errors import AccessError, InvalidError, UnavailableError
 from zarrbase.formats import keys
@@ -30,6 +33,8 @@ type Action = Literal[
     "merge",
     "update",
     "revert",
+    "annotate",
+    "schema",
 ]
 
 _IS_PENDING_DELETE = sa.exists().where(Among(pending_deletes.c.blob, sa.bindparam("blobs")))
@@ -52,6 +57,7 @@ def _add_revision(line: trees.Line) -> sa.ClauseElement:
 
     has_node = sa.select(trees.rows_of(line.present, ["size"], is_node)).exists()
     checks = [~_IS_PENDING_DELETE, identity.is_(None) | has_node]
+    checks.append(registry.VERSION.scalar_subquery() == sa.bindparam("rules", type_=sa.BigInteger))
     checks += [] if line is trees.MAIN else [trees.BRANCH_COVERS]
     return (
         revisions.insert()
@@ -133,6 +139,18 @@ class Plan:
         rights.require_keys(READ, self.consults)
         return rights.require_keys(WRITE, [*self.keys, *map(keys.prefix_of, self.folders)])
 
+    def quotas_in(self, rules: Rules) -> list[str]:
+        """Return the folders with a quota that the write may change."""
+        if not rules.quotas or not quotas.around(rules, self.folder):
+            return []
+        parents = set(map(keys.parent_of, self.keys))
+        above = {path for folder in parents for path in keys.lineage_of(folder)}
+        return [
+            path
+            for path in rules.quotas
+            if path in above or any(keys.overlap(path, folder) for folder in self.folders)
+        ]
+
     @property
     def lock_keys(self) -> set[str]:
         own = {*map(lock_key_of, self.keys), *self.folders}
@@ -178,14 +196,18 @@ def commit(
     asked |= dict(zip(("node", "identity", "checksum"), plan.node or [None] * 3, strict=True))
     asked |= {"blobs": db.as_list(plan.blobs)} | proof
     asked |= {} if plan.branch is None else {"branch_folder": plan.folder}
+    asked["rules"] = (rules := registry.cached(database)).version
     try:
         with database.write({*plan.lock_keys, *also_locked}) as connection:
             # The revision is numbered under the locks, so a key's revisions are in commit order.
             tree = trees.of(connection, plan.branch)
             added = connection.later(_ADD_REVISION[tree.line], **asked, **tree.parameters)
-            apply((Draft if plan.branch is None else BranchDraft)(tree, origin.author.name, added))
+            kind = Draft if plan.branch is None else BranchDraft
+            _apply_under_rules(kind(tree, origin.author, added, Validation(rules)), plan, apply)
         return int(added.rows[0][0])
     except ConstraintError:
+        if registry.current(database).version != rules.version:
+            return commit(database, origin, plan, fingerprint, apply, also_locked)
         is_stale = _fresh_proof(database, origin, plan) != proof
         with database.read() as connection:
             if (earlier := made_before(connection, origin, fingerprint)) is not None:
@@ -196,6 +218,22 @@ def commit(
         if is_stale:
             raise UnavailableError("the grants changed during the write; send it again") from None
         raise
+
+
+def _apply_under_rules(draft: Draft, plan: Plan, apply: Callable[[Draft], None]) -> None:
+    """Run `apply`. Raises SchemaError or QuotaError if a folder's rules do not allow its result."""
+    limited = plan.quotas_in(draft.validation.rules)
+    if plan.branch is None:
+        apply(draft)
+        draft.validation.enforce(draft.tree, draft.author.rights, plan.action)
+        if limited:
+            quotas.charge(draft.connection, limited, draft.revision)
+    else:
+        # What an update brings in is counted on the main line already.
+        with quotas.pending(
+            draft.tree, [] if plan.action == "update" else limited, plan.keys, plan.folders
+        ):
+            apply(draft)
 
 
 def _fresh_proof(database: Database, origin: Origin, plan: Plan) -> dict[str, Any]:

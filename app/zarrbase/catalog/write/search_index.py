@@ -21,23 +21,25 @@ from zarrbase.catalog.db.database import (
     bounds_of,
     is_under,
 )
-from zarrbase.catalog.db.schema import index_rows, node_summaries
+from zarrbase.catalog.db.schema import BY_VALUE, index_rows, node_summaries
+from zarrbase.catalog.read.node_documents import NodeDocuments
 from zarrbase.catalog.read.stored_keys import SLICE
+from zarrbase.catalog.rules.validity import Validation
 from zarrbase.catalog.write.drafts import Draft
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import changed_names
-from zarrbase.query import datasets, fields, terms
-from zarrbase.query.index_rows import IndexRow, fits, index_rows_of, room_in
+from zarrbase.query import datasets, fields, schema_marks, terms
+from zarrbase.query.index_rows import IndexRow, fits, index_rows_of
 from zarrbase.values import jsontext
-from zarrbase.values.typed import Attributes
 
 # Longer attributes are not copied to the node summary; a search that shows them reads the document.
 _SUMMARY_BYTES = 16 << 10
 NO_ATTRIBUTES = '"attributes":{},"types":{}'
 # The `owner` values of index rows that do not come from an attribute.
 _PLACE, _OUTLINE, _STAMP, _ROOT, DERIVED = "@place", "@outline", "@stamp", "@root", "@derived"
+_MARKS = schema_marks.MARKS.key
 
 _paths = sa.bindparam("paths", type_=sa.Text)
 _owned = index_rows.c.path + "\x01" + index_rows.c.owner
@@ -45,40 +47,17 @@ _DROP_OWNED = index_rows.delete().where(
     Among(index_rows.c.path, _paths), Spread(_owned, sa.bindparam("owned"))
 )
 _DROP_INDEX_ROWS = index_rows.delete().where(Among(index_rows.c.path, _paths))
-_DROP_RENEWED = _DROP_INDEX_ROWS.where(index_rows.c.owner != _STAMP, index_rows.c.owner != DERIVED)
+_DROP_RENEWED = _DROP_INDEX_ROWS.where(
+    *(index_rows.c.owner != o for o in (_STAMP, DERIVED, _MARKS))
+)
+_DROP_MARKS = index_rows.delete().where(
+    sa.text(BY_VALUE), index_rows.c.field == _MARKS, Among(index_rows.c.term, sa.bindparam("terms"))
+)
 _DROP_SUMMARIES = node_summaries.delete().where(Among(node_summaries.c.path, _paths))
 # Summaries go first, for the sake of catalog/derived/rows.py.
 _DROP_UNDER = [
     table.delete().where(is_under(table.c.path)) for table in (node_summaries, index_rows)
 ]
-
-
-@dataclass(frozen=True, slots=True)
-class NodeDocuments:
-    """A node's structure document and attributes document.
-
-    In v3 they are the same document. In v2 the attributes document may be absent.
-    """
-
-    structure: Document
-    attrs_doc: Document | None
-
-    @property
-    def attributes(self) -> Attributes:
-        return self.attrs_doc.attributes if self.attrs_doc else Attributes({})
-
-    @property
-    def room(self) -> int | None:
-        is_long = self.attrs_doc and len(self.attrs_doc.text) > 2 * limits.INDEXED_NODE_ITEMS
-        return room_in(self.attributes.plain) if is_long else None
-
-    @property
-    def outline_key(self) -> tuple[str, str, str, str]:
-        """Everything that the node's outline depends on, for use as a cache key."""
-        name = keys.name_of(self.structure.key)
-        dims = self.attributes.plain.get(nodes.V2_DIMENSIONS) if name == keys.ZARRAY else None
-        spelled = "null" if dims is None else jsontext.dumps(dims)
-        return name, str(self.structure.kind), self.structure.structure_text, spelled
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,9 +83,9 @@ def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
     """Index nodes that were created, changed or deleted. The write must hold their lock keys."""
     connection = draft.connection
     for some in batched(edits, SLICE, strict=False):
-        stamp, work = _stamp(draft.author, draft.time), _Work()
+        stamp, work = _stamp(draft.author.name, draft.time), _Work()
         for edit in some:
-            _plan(work, edit, stamp)
+            _plan(work, edit, stamp, draft.validation)
         _drop(draft, work.gone)
         if work.kept:
             connection.run(_DROP_OWNED, paths=as_list(work.kept), owned=as_list(work.owned))
@@ -114,13 +93,15 @@ def update(draft: Draft, edits: Iterable[NodeChange]) -> None:
         connection.database.insert_texts(connection, index_rows, work.index_rows)
 
 
-def rows_of(path: str, node: NodeDocuments, made: tuple[str, str] | None) -> tuple[Row, list[Row]]:
+def rows_of(
+    path: str, node: NodeDocuments, made: tuple[str, str] | None, validation: Validation | None
+) -> tuple[Row, list[Row]]:
     """Return a node's summary, with all its attributes, and its index rows.
 
     `made` is the author and the time of its last edit, if they are still on record.
     """
     stamp: _Part = _stamp(*made) if made else ('"modified":null,"author":null', [])
-    _plan(work := _Work(), NodeChange(path, None, node), stamp)
+    _plan(work := _Work(), NodeChange(path, None, node), stamp, validation)
     [summary] = work.node_summaries
     return (*summary[:-1], _copy(node.attrs_doc, limits.METADATA_BYTES)), work.index_rows
 
@@ -129,9 +110,19 @@ def renew(connection: Connection, found: Mapping[str, NodeDocuments]) -> None:
     """Index nodes again, as this release would. The write must hold their lock keys."""
     work = _Work()
     for path, node in found.items():
-        _plan(work, NodeChange(path, None, node), ("", []))
+        _plan(work, NodeChange(path, None, node), ("", []), None)
     connection.run(_DROP_RENEWED, paths=as_list(found))
     connection.database.insert_texts(connection, index_rows, work.index_rows)
+
+
+def add_marks(connection: Connection, marks: Mapping[str, IndexRow]) -> None:
+    rows = [(path, *row, _MARKS) for path, row in marks.items()]
+    connection.database.insert_texts(connection, index_rows, rows)
+
+
+def drop_marks(connection: Connection, folder: str) -> None:
+    """Remove the rows that say which nodes pass the schema of a folder."""
+    connection.run(_DROP_MARKS, terms=as_list(schema_marks.marked([folder], [False, True]).terms))
 
 
 def outline_of(node: NodeDocuments) -> nodes.Outline:
@@ -154,14 +145,17 @@ def _drop(draft: Draft, paths: list[str]) -> None:
 type _Part = tuple[str, list[IndexRow]]  # JSON members of a node summary, and their index rows.
 
 
-def _plan(work: _Work, edit: NodeChange, stamp: _Part) -> None:
+def _plan(work: _Work, edit: NodeChange, stamp: _Part, validation: Validation | None) -> None:
     path, old, new = edit.path, edit.old, edit.new
     if edit.was_damaged or (old and not new):
         work.gone.append(path)
+    marks = []
+    if validation and validation.rules.schemas:
+        marks = validation.marks(path, *(node.attributes if node else None for node in (old, new)))
     if new is None:
         return
     outline, attributes = _outline(*new.outline_key), new.attributes
-    added: dict[str, list[IndexRow]] = {_STAMP: stamp[1]}
+    added: dict[str, list[IndexRow]] = {_STAMP: stamp[1]} | ({_MARKS: marks} if marks else {})
     if old is None:
         added[_PLACE] = _place(path)
     if old is None or old.outline_key != new.outline_key:

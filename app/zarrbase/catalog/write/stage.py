@@ -12,6 +12,7 @@ from zarrbase.catalog.db.database import Connection, Database, as_list, bounds_o
 from zarrbase.catalog.db.schema import staged_entries, stagings
 from zarrbase.catalog.read import scopes, trees
 from zarrbase.catalog.read.trees import TRANSACTION, Tree
+from zarrbase.catalog.rules import quotas, registry
 from zarrbase.catalog.write import revisions
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.catalog.write.revisions import Origin, Plan
@@ -55,6 +56,7 @@ class Stage:
     """The target of one request's writes within a transaction. It is the counterpart of Draft."""
 
     tree: Tree
+    author_id: int
 
     @property
     def connection(self) -> Connection:
@@ -66,6 +68,7 @@ class Stage:
 
     def put(self, rows: Sequence[dict[str, Any]]) -> None:
         own = {"transaction_id": self.tree.parameters["transaction"], "revision": 0}
+        own["author_id"] = self.author_id
         staged = {row["key"]: {"deleted": False} | row | own for row in rows}
         if amended := [key for key, row in staged.items() if "amended_in" in row]:
             for (key,) in self.connection.rows(
@@ -104,10 +107,14 @@ def stage(
     plan.check(user_of_token(database, origin.author.token_hash).rights)
     asked = {"transaction": transaction, "request": origin.request(fingerprint) or os.urandom(16)}
     lock_keys = {keys.join(lock_key_of(transaction), key) for key in plan.lock_keys}
+    # The quotas may be out of date here. The commit checks the current ones.
+    limited = plan.quotas_in(registry.cached(database))
     with database.write(lock_keys or [lock_key_of(transaction)]) as connection:
         if connection.value(_HAS_REQUEST, **asked) is None:
             folder = plan.folder if lock_keys else None
             base = scopes.open_transaction(connection, origin.scope, folder).base_tree(connection)
             revisions.check_blobs(connection, plan.blobs)
             connection.run(_ADD_REQUEST, **asked)
-            apply(Stage(trees.pending(base, transaction)))
+            tree = trees.pending(base, transaction)
+            with quotas.pending(tree, limited, plan.keys, plan.folders):
+                apply(Stage(tree, origin.author.id))

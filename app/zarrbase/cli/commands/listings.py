@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -68,6 +68,7 @@ def show(
 def du(
     path: options.AnyPath = "",
     bytes_: Annotated[bool, Option("--bytes", help="Print exact sizes.")] = False,
+    by: Annotated[Literal["item", "user"], Option(help="Or add up by who wrote it.")] = "item",
     url: options.Url = None,
 ) -> None:
     """Show the size of each item in a folder, of its history, and of what is linked."""
@@ -76,8 +77,19 @@ def du(
 
     lab = options.connect(url)
     top = lab.node(path, attrs=False)
+    spell = str if bytes_ else labels.size_text
+    if by == "user":
+        sizes = [
+            (
+                one.user or "(unknown)",
+                *map(spell, (one.live_bytes, one.history_bytes, one.linked_bytes)),
+            )
+            for one in lab.usage_by_user(path)
+        ]
+        output.print_rows(["user", "live", "history", "linked"], sizes, "Nothing is stored.")
+        return
     paths = [node.path for node in (*([] if top.kind == "array" else lab.ls(path)), top)]
-    rows, spell = [], str if bytes_ else labels.size_text
+    rows = []
     usages = run(folders.usages(lab.endpoint, paths))
     has_links = bool(_links_of(lab, usages[-1], top.path, None))
     for folder, usage in zip(paths, usages, strict=True):

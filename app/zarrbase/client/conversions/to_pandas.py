@@ -11,16 +11,16 @@ import pandas as pd
 from zarrbase.client.nodes import Node
 from zarrbase.query import fields, result_fields
 
-_OUTLINE = "path", "kind", "dtype", "shape", "dims", "modified", "author"
+OUTLINE = "path", "kind", "dtype", "shape", "dims", "modified", "author"
 
 
 def frame_of(nodes: Iterable[Node], wanted: Sequence[str] | None) -> Any:
     """Return a row for each node. `wanted` names fields, and None means every attribute."""
     found = list(nodes)
-    columns = {name: _column([getattr(node, name) for node in found]) for name in _OUTLINE}
+    columns = {name: _column([getattr(node, name) for node in found]) for name in OUTLINE}
     rows = [dict(_flattened("", n.attrs) if wanted is None else _picked(n, wanted)) for n in found]
     for name in dict.fromkeys(wanted or (name for row in rows for name in row)):
-        title = f"attrs.{name}" if name in _OUTLINE else name
+        title = f"attrs.{name}" if name in OUTLINE else name
         columns[title] = _column([row.get(name) for row in rows])
     return pd.DataFrame(columns)
 

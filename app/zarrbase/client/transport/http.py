@@ -31,6 +31,7 @@ SILENT_SECONDS, _MAX_DOUBLINGS = 30.0, 4
 _HEALTH_SECONDS = 10.0
 _WORKING_SECONDS = dict.fromkeys(("/gc", "/check", "/purge"), 7 * 86400)
 _WORKING_SECONDS |= dict.fromkeys(("/merge", "/branches/update", "/revert"), 3600)
+_WORKING_SECONDS |= dict.fromkeys(("/annotate", "/schema"), 3600)
 _OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
 
@@ -73,7 +74,7 @@ class Request:
 
     method: str
     path: str
-    query: Mapping[str, str | int] = field(default_factory=dict)
+    query: Mapping[str, str | int | list[str]] = field(default_factory=dict)
     body: Sequence[Buffer] = ()
     stream: Stream | None = None  # It is sent after `body`.
     content_type: str = "application/json"
@@ -248,7 +249,7 @@ async def _attempt[T](
         else:
             data = b"".join(request.body)
         headers = {**headers, "Content-Type": request.content_type, "Content-Length": str(length)}
-    query = urlencode([*request.query.items(), *endpoint.query], errors="surrogatepass")
+    query = urlencode([*request.query.items(), *endpoint.query], True, errors="surrogatepass")
     url = _url(endpoint.url, f"{quote(request.path)}?{query}" if query else quote(request.path))
     async with _sessions.get().request(
         request.method,

@@ -9,6 +9,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata.documents import Document
 from zarrbase.formats.metadata.rewrites import changed_names
 from zarrbase.values import jsontext
+from zarrbase.values.to_plain import Flat
 from zarrbase.values.typed import Attributes
 
 _NONE = Attributes({})
@@ -44,22 +45,24 @@ def between(
             )
 
 
+def of_attribute(path: str, name: str, old: Flat | None, new: Flat | None) -> dict[str, Any]:
+    kind = "changed" if old and new else "removed" if old else "added"
+    return change(path, kind, name, old and _shown(old), new and _shown(new))
+
+
 def _attributes(path: str, old: Attributes, new: Attributes) -> Iterator[dict[str, Any]]:
     for name in changed_names(old, new):
-        before, after = _value(old, name), _value(new, name)
-        kind = "changed" if before and after else "removed" if before else "added"
-        yield change(path, kind, name, before, after)
+        yield of_attribute(path, name, old.flat(name), new.flat(name))
 
 
 def _kind(version: DocumentVersion | None) -> str | None:
     return version.document.kind if version else None
 
 
-def _value(attributes: Attributes, name: str) -> dict[str, Any] | None:
-    if name not in attributes.plain:
-        return None
-    shown = {"value": attributes.plain[name], "type": attributes.types.get(name)}
-    size = len(jsontext.dumps(shown))
+def _shown(value: Flat) -> dict[str, Any]:
+    shown = {"value": value[0], "type": value[1]}
+    is_short = type(value[0]) in (float, bool) or (type(value[0]) is str and len(value[0]) < 1000)
+    size = 0 if is_short else len(jsontext.dumps(shown))
     return shown if size <= limits.HISTORY_VALUE_BYTES else {"omitted": size}
 
 

@@ -99,7 +99,8 @@ def _searching(
     request: Request, caller: OnBranch, body: Matching, named: list[str]
 ) -> Iterator[tuple[Database, matching.Matching]]:
     """Yield the database to search, with the derived fields if the query or `named` needs them."""
-    found, derive = matching.Matching.of(caller.rights, body.query, body.under, body.datasets), None
+    asked, derive = (body.query, body.under, body.datasets), None
+    found = matching.Matching.of(caller.database, caller.rights, *asked)
     if caller.scope.branch is not None:
         used = {field.key for field in fields_in(found.query)}.union(named)
         if fields.WORDS.key in used or any(map(fields.is_derived, used)):

@@ -11,8 +11,8 @@ from zarr.storage import MemoryStore, StorePath
 
 from zarrbase import limits
 from zarrbase.catalog.lifecycle import Catalog
+from zarrbase.catalog.read.node_documents import NodeDocuments
 from zarrbase.catalog.read.scopes import Scope
-from zarrbase.catalog.write.search_index import NodeDocuments
 from zarrbase.conventions import cf
 from zarrbase.extensions.json_values import json_values
 from zarrbase.formats.metadata import nodes

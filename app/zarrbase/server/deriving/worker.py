@@ -14,11 +14,11 @@ from zarrbase.catalog.auth.authentication import User
 from zarrbase.catalog.derived import rows
 from zarrbase.catalog.derived.progress import Progress
 from zarrbase.catalog.derived.steps import Deriver
-from zarrbase.catalog.read import scopes
+from zarrbase.catalog.read import node_documents, scopes
+from zarrbase.catalog.read.node_documents import NodeDocuments
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.stored_keys import SLICE
 from zarrbase.catalog.settings import Settings
-from zarrbase.catalog.write.search_index import NodeDocuments
 from zarrbase.errors import InvalidError
 from zarrbase.query.index_rows import IndexRow
 from zarrbase.server import confinement
@@ -64,7 +64,7 @@ def on_branch(
             partial(_derive, settings, scope),
         )
         for some in batched(paths, SLICE, strict=False):
-            for path, node, _ in rows.documents_of(tree, some):
+            for path, node, _ in node_documents.of(tree, some):
                 found[path] = derive(path, node)
     return found
 

@@ -23,8 +23,7 @@ class Message:
     """A request's decoded body. `fingerprint` tells it from other bodies."""
 
     def __init__(self, request: Request, data: bytes, required: set[str], optional: set[str]):
-        given = request.headers.get("content-type", media_types.JSON).partition(";")[0].strip()
-        if (media_type := _ALIASES.get(given.lower())) is None:
+        if (media_type := _ALIASES.get(_content_type(request, media_types.JSON))) is None:
             raise MediaTypeError(f"the Content-Type must be one of {', '.join(media_types.ALL)}")
         self.fingerprint = digest(data)
         self.members = media_types.loads(bodies.decompressed(request, data), media_type)
@@ -68,6 +67,14 @@ async def write(
         return response({"revision": revision}, media_type)
 
     return await in_thread(context.write_as_caller, request, work)
+
+
+def is_typed(request: Request) -> bool:
+    return _content_type(request, "") in _ALIASES
+
+
+def _content_type(request: Request, default: str) -> str:
+    return request.headers.get("content-type", default).partition(";")[0].strip().lower()
 
 
 def accepted(request: Request) -> str:

@@ -5,6 +5,7 @@ from fastapi import Request, Response
 from zarrbase.errors import AuthenticationError, ZarrbaseError
 from zarrbase.server.web import (
     access,
+    annotation,
     assets,
     attributes,
     history,
@@ -15,7 +16,8 @@ from zarrbase.server.web import (
 )
 
 ROUTERS = [
-    module.router for module in (node_pages, attributes, search, history, access, sign_in, assets)
+    module.router
+    for module in (node_pages, attributes, annotation, search, history, access, sign_in, assets)
 ]
 
 

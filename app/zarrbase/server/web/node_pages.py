@@ -15,7 +15,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.server.http import routes
 from zarrbase.server.previews.workers import PreviewWorkers
-from zarrbase.server.web import page_items, snippets, visits
+from zarrbase.server.web import page_items, schema_fields, snippets, visits
 from zarrbase.server.web.renderer import PAGE_ITEMS, redirect
 from zarrbase.server.web.visits import PostedForm, Submitter, Visit, Visitor
 from zarrbase.values.typed import Attributes
@@ -102,6 +102,7 @@ def node_page(
         path=path,
         node=node,
         attributes=page_items.attributes(attributes, start, draft),
+        schema=schema_fields.view_of(visit, path, attributes),
         snippets=snippets.for_node(visit, node) if is_openable else {},
         **context,
     )

@@ -1,5 +1,6 @@
 """Renders templates as responses, with the headers that keep users' text from running."""
 
+import json
 from typing import Any
 from urllib.parse import quote
 
@@ -40,6 +41,7 @@ _templates.filters |= {
     "cut": labels.cut,
     "ends": values.ends,
     "extents": labels.extents,
+    "json": json.dumps,
     "size": labels.size_text,
     "number": "{:,}".format,
     "brief": values.brief,

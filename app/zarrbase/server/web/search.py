@@ -85,7 +85,7 @@ def facets(
 ) -> Response:
     view, asked = (
         View(q, under, sort, columns),
-        (visit.database, Matching.of(visit.rights, q, under)),
+        (visit.database, Matching.of(visit.database, visit.rights, q, under)),
     )
     shown = view.shown
     names = [*shown[:_FACETS], *aggregates.telling_fields(*asked, _FACETS), "@kind", "@dtype"]
@@ -120,7 +120,9 @@ def _unknown(visit: Visit, view: View) -> dict[str, list[str]]:
 def _results(visit: Visit, view: View, after: str) -> Response:
     columns = view.shown
     asked = results.Search(view.sort, columns, _RESULTS, after or None)
-    found = results.search(visit.database, Matching.of(visit.rights, view.q, view.under), asked)
+    found = results.search(
+        visit.database, Matching.of(visit.database, visit.rights, view.q, view.under), asked
+    )
     return visit.page(
         "search",
         view=view,

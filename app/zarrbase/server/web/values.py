@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from zarrbase.catalog.search.facets import Extent
 from zarrbase.formats import labels
-from zarrbase.query.result_fields import as_printed
 from zarrbase.values import text_input
+from zarrbase.values.printing import as_printed
 from zarrbase.values.to_plain import Type
 from zarrbase.values.typed import Attributes
 

@@ -3,21 +3,25 @@
 Only the pages accept the session cookie. The API and /zarr never do.
 """
 
+import base64
 import hmac
 import re
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Request, Response
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from zarrbase import limits
 from zarrbase.catalog.accounts import sessions
 from zarrbase.catalog.auth import authentication
+from zarrbase.catalog.auth.access import WRITE
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import AccessError, InvalidError
+from zarrbase.formats import keys
 from zarrbase.server.http import bodies, routes, telemetry
 from zarrbase.server.http.context import Context, bearer_of, catalog_of
 from zarrbase.server.web import renderer
@@ -81,13 +85,18 @@ def _visitor(request: Request) -> Visit:
     return visit
 
 
-async def _form(request: Request) -> Form:
+async def _body(request: Request, limit: int) -> bytes:
     if is_from_elsewhere(request):
         raise AccessError("a form from another site is refused")
-    pieces, _ = await bodies.next_pieces(request.receive, limits.FORM_BYTES + 1)
-    limits.check("the form", sum(map(len, pieces)), limits.FORM_BYTES)
+    pieces, _ = await bodies.next_pieces(request.receive, limit + 1)
+    limits.check("the form", sum(map(len, pieces)), limit)
+    return b"".join(pieces)
+
+
+async def _form(request: Request) -> Form:
+    body = await _body(request, limits.FORM_BYTES)
     try:
-        pairs = parse_qsl(b"".join(pieces).decode(), max_num_fields=100, errors="strict")
+        pairs = parse_qsl(body.decode(), max_num_fields=100, errors="strict")
     except ValueError:
         raise InvalidError("the body is not a form in UTF-8") from None
     form = Form((name, value.replace("\r\n", "\n")) for name, value in pairs)
@@ -107,6 +116,32 @@ async def _submitter(form: PostedForm, visit: Visitor) -> Visit:
 
 
 Submitter = Annotated[Visit, Depends(_submitter)]  # A user who has sent a form of their session.
+
+
+async def _uploaded(request: Request, visit: Visitor, path: str) -> Form:
+    """Read a form with files. Each is given in base64, and its file name as `NAME.name`."""
+    visit.rights.require(WRITE, keys.clean_path(path))  # Before the body is read.
+    body, form = await _body(request, limit := 3 * limits.SHEET_BYTES), Form()
+
+    async def whole() -> AsyncGenerator[bytes]:
+        yield body
+
+    try:
+        parser = MultiPartParser(request.headers, whole(), max_fields=100, max_part_size=limit)
+        for name, part in (await parser.parse()).items():
+            if isinstance(part, str):
+                form[name] = part
+            else:
+                form[name] = base64.b64encode(await part.read()).decode()
+                form[f"{name}.name"] = part.filename or ""
+                await part.close()
+    except MultiPartException, KeyError, ValueError:
+        raise InvalidError("the body is not a form with a file") from None
+    await _submitter(form, visit)
+    return form
+
+
+UploadedForm = Annotated[Form, Depends(_uploaded)]  # From a user's own session, as for Submitter.
 
 
 def is_from_elsewhere(request: Request) -> bool:

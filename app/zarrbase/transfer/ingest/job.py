@@ -8,7 +8,7 @@ from zarrbase.client.store.store import Store
 from zarrbase.client.transport import folders, typed_requests
 from zarrbase.client.transport.event_loops import run
 from zarrbase.client.transport.server_transaction import ServerTransaction
-from zarrbase.errors import AccessError, ConflictError, InvalidError
+from zarrbase.errors import AccessError, ConflictError, InvalidError, SchemaError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import nodes
 from zarrbase.formats.metadata.merges import fingerprint
@@ -57,7 +57,8 @@ class Job:
     def transaction(self, location: str, source: object) -> Iterator[ServerTransaction]:
         """Begin a transaction, or resume the one that an import of the same `source` left.
 
-        It is aborted after a conflict. Any other failure leaves it open, for the next run.
+        It is aborted after a conflict, or if a schema refuses it. Any other failure leaves it open,
+        for the next run.
         """
         name = fingerprint([source, location, self.link, self.checksums, self.overwrite])
         summary = self.message or f"{'Linked' if self.link else 'Imported'} from {location}"
@@ -66,7 +67,7 @@ class Job:
         staging = run(begun)
         try:
             yield staging
-        except ConflictError:
+        except ConflictError, SchemaError:
             run(staging.abort())
             raise
 

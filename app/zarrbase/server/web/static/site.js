@@ -152,4 +152,4 @@ if (seen && address.searchParams.has("edit") && !address.searchParams.has("seen"
   history.replaceState(null, "", address);
 }
 // A browser ignores autofocus when the URL has a fragment.
-addEventListener("load", () => document.querySelector("#editing textarea")?.focus());
+addEventListener("load", () => document.querySelector("#editing [name=value]")?.focus());

@@ -24,6 +24,10 @@ class Roots:
         """Raises AccessError."""
         return Roots(rights.roots(keys.clean_path(under)), rights.roots(""))
 
+    @staticmethod
+    def everything() -> Roots:
+        return Roots([""], [""])
+
     @property
     def is_everything(self) -> bool:
         return self.searched == [""]

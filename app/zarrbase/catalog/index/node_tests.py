@@ -1,10 +1,11 @@
 """Builds the SQL that tests whether one node matches a query, by probing the index."""
 
+from collections.abc import Collection
 from itertools import count
 
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, as_list
-from zarrbase.catalog.search.paths import Paths, Roots, below, parent
+from zarrbase.catalog.index.paths import Paths, Roots, below, parent
 from zarrbase.query import datasets, extents, fields, terms
 from zarrbase.query.fields import Field
 from zarrbase.query.tree import (
@@ -57,6 +58,14 @@ class NodeTests(Paths):
             case IsDataset():
                 return self._is_dataset(path)
         return any_row(f"FROM index_rows l WHERE l.path = {path} AND {self._is_met('l', query)}")
+
+    def matching(self, query: Query, paths: Collection[str]) -> list[str]:
+        """Return those of the paths whose nodes match."""
+        listed = f"SELECT r.value AS path FROM {self.listed(paths, 'r')}"
+        source = self.probing(f"({listed}) s", "node_summaries", "w", "w.path = s.path")
+        return [
+            row[0] for row in self.rows(f"SELECT w.path {source} AND {self.test(query, 'w.path')}")
+        ]
 
     def index_rows_of(self, field: Field, path: str, with_below: bool = False) -> str:
         """Return FROM and WHERE for the index rows `l` of a field in a node, or below it too."""

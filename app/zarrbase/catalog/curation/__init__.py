@@ -1,0 +1,1 @@
+"""Annotation from tables, and setting and reporting on schemas, quotas and space."""

@@ -1,0 +1,1 @@
+"""The rules that folders have, schemas and quotas, as each write applies them."""

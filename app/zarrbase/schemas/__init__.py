@@ -1,0 +1,1 @@
+"""JSON Schemas for attributes: which are accepted, what they declare, and validation. No I/O."""

@@ -1,0 +1,1 @@
+"""Reads a table of annotations, and works out how it changes attributes. No I/O."""

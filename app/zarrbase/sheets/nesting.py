@@ -1,0 +1,67 @@
+"""Gets and sets the part of an attribute that a field names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from zarrbase.errors import InvalidError
+from zarrbase.query.fields import Field
+from zarrbase.sheets.cells import flat
+from zarrbase.values.to_plain import Flat
+from zarrbase.values.typed import Attributes
+
+
+def is_top(field: Field) -> bool:
+    return field.positions == ((),)
+
+
+def get(attributes: Attributes, field: Field) -> Flat | None:
+    """Return None if the part is absent. Raises InvalidError if it could not be set."""
+    name = field.names[0]
+    if is_top(field):
+        return attributes.flat(name)
+    value: Any = attributes.only([name]).values()
+    steps = _steps(field)
+    for count, step in enumerate(steps):
+        is_list = isinstance(value, list | tuple) or np.ndim(value) > 0
+        if isinstance(step, int) and not (is_list and -len(value) <= step < len(value)):
+            raise InvalidError(f"{steps[count - 1]} has no item [{step}]")
+        if isinstance(step, str) and not isinstance(value, dict):
+            what = "a list, so the column needs a position such as [0]" if is_list else "no object"
+            raise InvalidError(f"{steps[count - 1]} is {what}")
+        if isinstance(step, str) and step not in value:
+            if any(isinstance(later, int) for later in steps[count:]):
+                raise InvalidError(f"there is no list at {step}")
+            return None
+        value = value[step]
+    return flat(value)
+
+
+def put(attributes: Attributes, field: Field, new: Flat) -> None:
+    """Change the attributes in place, but none of the values in them. `get` must have passed."""
+    name = field.names[0]
+    if not is_top(field):
+        value = Attributes({"": new[0]}, {"": new[1]} if new[1] else {}).values()[""]
+        new = flat(_with(attributes.only([name]).values(), _steps(field), value)[name])
+    attributes.plain[name] = new[0]
+    if new[1] is None:
+        attributes.types.pop(name, None)
+    else:
+        attributes.types[name] = new[1]
+
+
+def _steps(field: Field) -> list[str | int]:
+    steps: list[str | int] = []
+    for name, positions in zip(field.names, field.positions, strict=True):
+        steps += [name, *positions]
+    return steps
+
+
+def _with(outer: Any, steps: Sequence[str | int], value: Any) -> Any:
+    if not steps:
+        return value
+    changed: Any = list(outer) if isinstance(outer, tuple) else outer.copy()
+    inner = outer.get(steps[0], {}) if isinstance(outer, dict) else outer[steps[0]]
+    changed[steps[0]] = _with(inner, steps[1:], value)
+    return tuple(changed) if isinstance(outer, tuple) else changed
