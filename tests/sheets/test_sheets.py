@@ -63,6 +63,7 @@ SAVED = {
     "titled": "sep=,\nSamples, by path\n,,\n" + CLEAN.replace("\n", "\n,,,,,\n\n"),
     "spaced": CLEAN.replace(",", " , ").replace("path", "PATH").replace("true", "TRUE"),
     "american": re.sub(r"2026-03-(..)", r"3/\1/2026", CLEAN).replace("1234.5", '"1,234.50"'),
+    "capitals": CLEAN.replace("path,mass,id,day,owner,ok", "PATH,MASS,`id`,DAY,OWNER,`ok`"),
     "named months": CLEAN.replace("2026-03-04", "4 Mar 2026").replace(
         "2026-03-14", '"March 14, 2026"'
     ),
@@ -113,6 +114,7 @@ def test_an_ambiguous_cell_is_named_with_its_option(text, message, option, value
         ("path,x,x\na,1,2", {}, "name one attribute"),
         ("path,t\na,1", {"T": 2}, "may mean the attribute T"),
         ("path,x\na,n/a", {"x": 1.5}, "'n/a' is not a number"),
+        ("path,x\na,46085", {"x": "2026-03-04"}, "count of days"),
         ("path,x\na,300", {"x": np.uint8(1)}, "uint8"),
         ("path,x.y\na,1", {"x": "text"}, "x is no object"),
         ("path,x.y\na,1", {"x": [{"y": 2}]}, r"needs a position such as \[0\]"),

@@ -44,7 +44,7 @@ def unit(name, step, scale=1):
         bytearray(b"x"),
         enum.IntEnum("Mode", "a").a,
         np.ma.masked_array([1], [True]),
-        pd.Timestamp("2026-03-01T00:00:00.000000001"),
+        pd.Period("2026-03"),
         np.zeros(1, [("a", object)]),
         np.array([{1}], object),
         "\ud83d\ude00",

@@ -11,8 +11,7 @@ import numpy as np
 
 from zarrbase.errors import InvalidError, InvalidValueError
 from zarrbase.sheets.styles import Style
-from zarrbase.sheets.table import Failure
-from zarrbase.values import jsontext, text_input
+from zarrbase.values import jsontext, numpy_scalars, text_input
 from zarrbase.values.printing import as_printed
 from zarrbase.values.to_plain import Flat, flatten
 from zarrbase.values.typed import Attributes
@@ -27,9 +26,10 @@ _ANSWERS = _BOOLEANS | dict.fromkeys(("yes", "y", "1", "wahr", "vrai"), True)
 _ANSWERS |= dict.fromkeys(("no", "n", "0", "falsch", "faux"), False)
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf}
 _SPECIAL |= {"-inf": -math.inf, "-infinity": -math.inf}
+_EXCEL_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!"}
 _ZERO_PADDED = re.compile(r"0\d+")
 # These could be read as numbers, but are more often a well, a list or an address.
-_IDENTIFIER = re.compile(r"\d+E\d+|\d+( \d{3})+|\d+(\.\d{3}){3,}|[+-]?0\d.*")
+_IDENTIFIER = re.compile(r"\d+E\d+|\d{3,}( \d{3})+|\d+(\.\d{3}){3,}|[+-]?0\d.*")
 
 
 class Cells:
@@ -46,6 +46,8 @@ class Cells:
             if wanted:
                 return self._as(text_of(cell), wanted, False)
             return flat(float(cell) if is_float else cell)
+        if cell in _EXCEL_ERRORS:
+            raise InvalidValueError(f"it shows the error {cell}")
         if (found := self._known.get((cell, wanted))) is None:
             found = self._as(cell, wanted, True) if wanted else flat(self._shown(cell))
             self._known[cell, wanted] = found
@@ -107,6 +109,8 @@ class Cells:
                 number = int(number)
             if wanted == NUMBER or (wanted, type(number)) in (("float", float), ("int", int)):
                 return flat(number)
+            if (scalar := numpy_scalars.of_plain(number, wanted)) is not None:
+                return flat(scalar)
             text = jsontext.dumps(number)
         elif _TIMES.match(wanted):
             text = (self._style.date(text) if is_styled else text) or text
@@ -145,7 +149,7 @@ def printed(value: Flat) -> Any:
 
 def text_of(cell: Any) -> str:
     """Spell a typed cell in JSON's notation, with no quotes around text."""
-    plain = cell.text if isinstance(cell, Failure) else printed(flat(cell))
+    plain = printed(flat(cell))
     if type(plain) is float and plain.is_integer() and abs(plain) < 1 << 53:
         plain = int(plain)
     return plain if type(plain) is str else jsontext.dumps(plain)

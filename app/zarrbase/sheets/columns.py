@@ -48,6 +48,10 @@ class Column:
         steps = zip(self.field.names, self.field.positions, strict=True)
         return ".".join(fields.key_of("", n) + "".join(f"[{i}]" for i in at) for n, at in steps)
 
+    @property
+    def is_new(self) -> bool:
+        return not any(self.field.names[0] in subject.attributes.plain for subject in self.subjects)
+
     @cached_property
     def usual_type(self) -> str:
         """The type of the attribute on the nodes that have it, if they agree."""
@@ -70,10 +74,14 @@ def columns_of(
     types, found = _types(table, options), dict[Field, Column]()
     spelled = (row[place] for _, row in table.rows for place in places if place not in types)
     whole = Style(spelled, options, table.delimiter, None)
+    # A header such as PATH,OWNER or Path,Owner has had its letter case changed as a whole.
+    is_recased = options.key.islower() and all(
+        name[:1].isupper() for name in table.columns if name[:1].isalpha()
+    )
     for place in places:
         own = [row[place] for _, row in table.rows]
         style = Style(own, options, table.delimiter, whole)
-        named = _known(table.columns[place], table.columns, subjects)
+        named = _known(table.columns[place], table.columns, subjects, is_recased)
         converter = Cells(own, style, table.delimiter is not None)
         if named in found:
             both = " and ".join(repr(table.columns[n]) for n in (found[named].place, place))
@@ -106,7 +114,9 @@ def _types(table: Table, options: Options) -> dict[int, str]:
     return found
 
 
-def _known(header: str, headers: list[str], subjects: Collection[Subject]) -> Field:
+def _known(
+    header: str, headers: list[str], subjects: Collection[Subject], is_recased: bool
+) -> Field:
     """Return a header's field, spelled as the nodes or their schemas spell it."""
     if any(header in subject.attributes.plain for subject in subjects):
         return _field([header])
@@ -129,6 +139,8 @@ def _known(header: str, headers: list[str], subjects: Collection[Subject]) -> Fi
                     f"exactly, or write `{name}` with the backticks for a new one"
                 )
             name = alike[0]
+        elif is_recased and not alike and len(name) > 2:
+            name = name.lower()
         names = (*names, name)
         level = [inner for own in level if isinstance(inner := own.get(name), dict)]
     return replace(_field(names), place=given.place, positions=given.positions)

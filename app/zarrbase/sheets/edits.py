@@ -1,17 +1,18 @@
 """Works out what the rows of a table change in the nodes that they have found."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from zarrbase.errors import InvalidError, InvalidValueError
 from zarrbase.formats import csv_cells, labels
-from zarrbase.formats.metadata import differences
+from zarrbase.formats.metadata import differences, rewrites
 from zarrbase.query.result_fields import pick
 from zarrbase.schemas.properties import Property
 from zarrbase.sheets import cells, columns, nesting
 from zarrbase.sheets.columns import Column, Subject
-from zarrbase.sheets.table import Failure, Options, Row, Table, cleaned, folded
-from zarrbase.values import jsontext, times
+from zarrbase.sheets.table import Options, Row, Table, cleaned, folded
+from zarrbase.values import times
 from zarrbase.values.to_plain import Flat
 from zarrbase.values.typed import Attributes
 
@@ -20,6 +21,7 @@ type Changes = list[dict[str, Any]]
 _STRUCTURE = "kind", "dtype", "shape"  # A search writes these columns before the attributes.
 _SHOWN_PROBLEMS = 20
 _UNDECLARED = Property()
+_REPEATING = str, int
 
 
 class Editor:
@@ -35,8 +37,11 @@ class Editor:
         self._table, self._rows = table, rows
         self.notes: dict[int, str] = {}  # By column.
         self._problems: dict[tuple[int, int], str] = {}
+        self._known: dict[object, Flat | None] = {}
         wanted = [n for n in range(len(table.columns)) if self._is_attribute(n, subjects)]
         self._columns = columns.columns_of(table, wanted, options, subjects.values())
+        if new := [column.label for column in self._columns if column.is_new]:
+            self.notes[-1] = f"New to these nodes: {labels.cut(', '.join(new), 500)}"
         self._modified = table.columns.index("@modified") if "@modified" in table.columns else None
 
     def edit(self, path: str, subject: Subject) -> tuple[Attributes, Changes]:
@@ -95,9 +100,7 @@ class Editor:
         for number, row in self._rows[path]:
             if (cell := row[column.place]) is None:
                 continue
-            if isinstance(cell, Failure):
-                self._problems[number, column.place] = f"it shows the error {cell}"
-            elif first is None:
+            if first is None:
                 first = number, cell
             elif cells.text_of(cell) != cells.text_of(first[1]):
                 cause = f"row {first[0]} is about {path or '/'} too, and has another value"
@@ -109,8 +112,29 @@ class Editor:
     ) -> tuple[Flat | None, Flat] | None:
         """Put a cell's value in the attributes. Return the old and the new, if they differ."""
         old = nesting.get(attributes, column.field)
-        declared = subject.declared.get(column.field.names, _UNDECLARED)
-        declared = _UNDECLARED if column.field.place else declared
+        declared = (
+            _UNDECLARED
+            if column.field.place
+            else subject.declared.get(column.field.names, _UNDECLARED)
+        )
+        # Most columns have few distinct values.
+        if type(cell) in _REPEATING and (
+            old is None or (not old[1] and type(old[0]) in _REPEATING)
+        ):
+            case = column.place, id(declared), cell, old
+            if case not in self._known:
+                self._known[case] = self._new_value(column, cell, old, declared)
+            new = self._known[case]
+        else:
+            new = self._new_value(column, cell, old, declared)
+        if new is not None:
+            nesting.put(attributes, column.field, new)
+        return new and (old, new)
+
+    def _new_value(
+        self, column: Column, cell: Any, old: Flat | None, declared: Property
+    ) -> Flat | None:
+        """Return a cell's value, or None if that is no change."""
         present = cells.type_of(old) if old else ""
         wanted = column.type or _type_for(declared, old, present or column.usual_type)
         new = column.cells.value(cell, wanted)
@@ -121,13 +145,14 @@ class Editor:
             _is_same(old, new) or (not is_retyped and self._is_resaved(column, cell, old, new))
         ):
             return None
-        nesting.put(attributes, column.field, new)
-        return old, new
+        return new
 
     def _is_resaved(self, column: Column, cell: Any, old: Flat, new: Flat) -> bool:
         """Whether a cell is only the old value after a trip through CSV or a spreadsheet."""
         was, now = old[0], new[0]
-        if type(cell) is str and cell == _as_read(cells.printed(old)):
+        # A number would have been read as the old value, unless it was taken for 1,234 or is NaN.
+        is_simple = type(was) is float and was == was and str(cell)[-4:-3] != "."
+        if not is_simple and type(cell) is str and cell == _as_read(cells.printed(old)):
             return True
         if column.type or type(was) is not type(now):
             return False
@@ -176,14 +201,14 @@ def _as_expected(column: Column, cell: Any, text: str, old: Flat | None, declare
         return alike[0] if len(alike) == 1 else text
     was_date = old and isinstance(old[0], str) and times.instant(old[0]) is not None
     if (was_date or declared.format in ("date", "date-time")) and times.instant(text) is None:
+        if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+            raise InvalidValueError(f"{text} looks like Excel's count of days; format it as a date")
         return column.cells.date(cell) or text
     return text
 
 
 def _is_same(old: Flat, new: Flat) -> bool:
-    if type(old[0]) is str or type(old[0]) is not type(new[0]):
-        return old == new and type(old[0]) is type(new[0])
-    return jsontext.dumps(old) == jsontext.dumps(new)
+    return old[1] == new[1] and rewrites.is_same(old[0], new[0], new[1])
 
 
 def _is_same_number(was: str, now: str) -> bool:

@@ -13,7 +13,7 @@ import openpyxl
 from zarrbase import limits
 from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.sheets import table
-from zarrbase.sheets.table import Failure, Options, Row, Table
+from zarrbase.sheets.table import Options, Row, Table
 
 warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles that it leaves out.
 
@@ -55,7 +55,7 @@ def _rows(sheet: Any) -> Iterator[Row]:
 def _value(cell: Any) -> Any:
     value = cell.value
     if isinstance(value, str):
-        return Failure(value) if cell.data_type == "e" else table.cleaned(value) or None
+        return table.cleaned(value) or None
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return f"{value:0{len(cell.number_format)}}"  # An identifier that shows as 007.
     if type(value) is datetime and value.time() == time() and "h" not in cell.number_format.lower():

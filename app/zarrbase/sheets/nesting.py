@@ -1,6 +1,7 @@
 """Gets and sets the part of an attribute that a field names."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ def get(attributes: Attributes, field: Field) -> Flat | None:
     name = field.names[0]
     if is_top(field):
         return attributes.flat(name)
-    value: Any = attributes.only([name]).values()
-    steps = _steps(field)
+    value: Any = _typed(attributes, name)
+    steps = _steps_of(field.names, field.positions)
     for count, step in enumerate(steps):
-        is_list = isinstance(value, list | tuple) or np.ndim(value) > 0
+        is_list = type(value) is not dict and (
+            isinstance(value, list | tuple) or np.ndim(value) > 0
+        )
         if isinstance(step, int) and not (is_list and -len(value) <= step < len(value)):
             raise InvalidError(f"{steps[count - 1]} has no item [{step}]")
         if isinstance(step, str) and not isinstance(value, dict):
@@ -42,8 +45,20 @@ def put(attributes: Attributes, field: Field, new: Flat) -> None:
     """Change the attributes in place, but none of the values in them. `get` must have passed."""
     name = field.names[0]
     if not is_top(field):
-        value = Attributes({"": new[0]}, {"": new[1]} if new[1] else {}).values()[""]
-        new = flat(_with(attributes.only([name]).values(), _steps(field), value)[name])
+        if new[1] or name in attributes.types:
+            value = Attributes({"": new[0]}, {"": new[1]} if new[1] else {}).values()[""]
+            new = flat(
+                _with(_typed(attributes, name), _steps_of(field.names, field.positions), value)[
+                    name
+                ]
+            )
+        else:
+            new = (
+                _with(_typed(attributes, name), _steps_of(field.names, field.positions), new[0])[
+                    name
+                ],
+                None,
+            )
     attributes.plain[name] = new[0]
     if new[1] is None:
         attributes.types.pop(name, None)
@@ -51,10 +66,16 @@ def put(attributes: Attributes, field: Field, new: Flat) -> None:
         attributes.types[name] = new[1]
 
 
-def _steps(field: Field) -> list[str | int]:
+def _typed(attributes: Attributes, name: str) -> dict[str, Any]:
+    """Return attributes in which this one has its types."""
+    return attributes.only([name]).values() if name in attributes.types else attributes.plain
+
+
+@lru_cache(maxsize=1024)
+def _steps_of(names: tuple[str, ...], positions: tuple[tuple[int, ...], ...]) -> list[str | int]:
     steps: list[str | int] = []
-    for name, positions in zip(field.names, field.positions, strict=True):
-        steps += [name, *positions]
+    for name, own in zip(names, positions, strict=True):
+        steps += [name, *own]
     return steps
 
 

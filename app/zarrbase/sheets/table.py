@@ -15,7 +15,7 @@ type Decimal = Literal[".", ","]
 type DateOrder = Literal["dmy", "mdy", "ymd"]
 
 HEADER_ROWS = 50  # The header is looked for in this many rows.
-_PADDING = " \t\r\n\xa0\u2007\u202f\u3000\u200b\ufeff"
+_PADDING = " \t\r\n\0\xa0\u2007\u202f\u3000\u200b\ufeff"
 _SEPARATORS = re.compile(r"[\s_-]+")
 
 
@@ -52,16 +52,6 @@ class Table:
         return f"{where} ({self.columns[column]})"
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    """A cell that shows one of Excel's errors, such as `#DIV/0!`."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def types_in(pairs: Iterable[str]) -> dict[str, str]:
     """Parse texts such as `id=string`."""
     found = [pair.rpartition("=") for pair in pairs]
@@ -73,7 +63,7 @@ def types_in(pairs: Iterable[str]) -> dict[str, str]:
 def cleaned(text: str) -> str:
     """Return text without the differences that a person cannot see in a sheet."""
     text = text.strip(_PADDING).replace("\r\n", "\n")
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\xa0", " "))
 
 
 def folded(name: str) -> str:

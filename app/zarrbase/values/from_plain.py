@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from zarrbase.values import datatypes, elements, python_scalars
+from zarrbase.values import datatypes, elements, numpy_scalars, python_scalars
 from zarrbase.values.datatypes import DType
 from zarrbase.values.elements import Array
 from zarrbase.values.to_plain import OBJECTS, TUPLE, Type, deeper
@@ -25,6 +25,10 @@ def restore(plain: Any, described: Any, budget: Budget, depth: int = 0) -> Any:
     if "members" in described:
         return _mapping(plain, described["members"], budget, deeper(depth))
     name = described.get("data_type")
+    if type(name) is str and len(described) == 1:
+        number = numpy_scalars.of_plain(plain, name)
+        if number is not None:
+            return number
     if not isinstance(name, str | dict | None):
         raise not_a("a data type", name)
     if name is None or name == TUPLE:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zarrbase import limits
-from zarrbase.values import datatypes, elements, python_scalars
+from zarrbase.values import datatypes, elements, numpy_scalars, python_scalars
 from zarrbase.values.elements import Array
 from zarrbase.values.validation import Budget, ValidationFailure, shown, too_deep
 
@@ -43,6 +43,8 @@ def flatten(value: Any, budget: Budget, depth: int = 0) -> Flat:
         return _container(list(value), {"data_type": TUPLE}, budget, depth)
     if scalar := python_scalars.SCALARS.get(kind):
         return scalar.to_plain(value), {"data_type": scalar.name}
+    if kind in numpy_scalars.NAMES and math.isfinite(number := value.item()):
+        return number, {"data_type": numpy_scalars.NAMES[kind]}
     if (fixed := as_fixed_size(value)) is not None:
         return _fixed_size(value, *fixed, budget)
     if kind is np.ndarray and value.dtype in (_STRINGS, object):

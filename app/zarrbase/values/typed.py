@@ -31,6 +31,8 @@ class Attributes:
         """Return the typed values. Raises InvalidValueError for one that does not fit its type."""
         if self.source is not None:
             return {name: self.source[name] for name in self.plain}
+        if self.types == {} and type(self.plain) is dict:
+            return dict(self.plain)
         with located(place):
             values: dict[str, Any] = restore(
                 self.plain, {"members": self.types}, budget or Budget()

@@ -135,12 +135,14 @@ def test_only_an_admin_sets_one_and_hidden_datasets_stay_hidden(lab, path):
     assert [finding.path for finding in user.validate()] == [f"{path}/mine/a"]
 
 
-@pytest.mark.databases("postgres")
+@both
 def test_another_server_applies_a_new_rule_at_once(lab, server, path, tmp_path):
-    chunks = settings_of(server).data / "chunks"
-    with Zarrbase(
-        tmp_path, "--database", server.database_url, "--chunks", chunks, token=server.token
-    ) as second:
+    shared = [
+        "--data",
+        settings_of(server).data,
+        *["--database", server.database_url] * bool(server.database_url),
+    ]
+    with Zarrbase(tmp_path, *shared, token=server.token) as second:
         other = zarrbase.connect(second.url, server.token)
         arrays(other.store(path), {"a": {"owner": "a"}})
         lab.set_schema(path, OWNED, enforce=True)

@@ -122,7 +122,11 @@ class _Job:
         self._follow(target.tree, before)
         is_aside = type(target) is not Draft
         for some in batched(self.edits.values(), SLICE // 2, strict=False):
-            changes = [Change(document.key, document) for document, _ in some if document]
+            changes = [
+                Change(document.key, document, is_annotation=True)
+                for document, _ in some
+                if document
+            ]
             writer.apply(
                 target, before, changes, [row_of(c.key, c.value, is_aside) for c in changes]
             )

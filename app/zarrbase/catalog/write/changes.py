@@ -40,6 +40,7 @@ class Change:
     typed: Collection[str] = ()  # The attributes whose types an edit's writer knows.
     identity: int | None = None  # Set for a node that is moved, copied, restored or committed.
     provenance: str | None = None  # If None, the document keeps its existing provenance.
+    is_annotation: bool = False  # One of many edits of attributes, which no chunks will follow.
 
     @property
     def is_plain(self) -> bool:
@@ -94,7 +95,7 @@ class Outcome:
             self._note_amended(row, keys.parent_of(change.guard.node))
         self.written[change.key] = row
         self._state[change.key] = new_row = Stored.of(row, document) if row else None
-        if new_row and new_row.kind == "array":
+        if new_row and new_row.kind == "array" and not change.is_annotation:
             guards.state_of(self._target.tree, new_row)  # Cache it, as chunk writes tend to follow.
         return row
 

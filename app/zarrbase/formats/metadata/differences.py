@@ -60,8 +60,9 @@ def _kind(version: DocumentVersion | None) -> str | None:
 
 
 def _shown(value: Flat) -> dict[str, Any]:
-    shown = {"value": value[0], "type": value[1]}
-    is_short = type(value[0]) in (float, bool) or (type(value[0]) is str and len(value[0]) < 1000)
+    shown = {"value": (plain := value[0]), "type": value[1]}
+    # Python spells no integer of more than 4,300 digits.
+    is_short = type(plain) in (float, int, bool) or (type(plain) is str and len(plain) < 1000)
     size = 0 if is_short else len(jsontext.dumps(shown))
     return shown if size <= limits.HISTORY_VALUE_BYTES else {"omitted": size}
 

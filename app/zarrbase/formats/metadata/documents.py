@@ -39,7 +39,7 @@ class Document:
     consolidated: bool = False
     source: Mapping[str, Any] | None = field(default=None, compare=False)  # See Attributes.
 
-    @property
+    @cached_property
     def kind(self) -> Kind | None:
         """The kind of node that this document defines, or None if it defines none."""
         name = keys.name_of(self.key)
@@ -82,7 +82,9 @@ class Document:
     def replacing(self, attributes: Attributes) -> Document:
         """Return a copy with these attributes instead. Raises LimitError if it is too large."""
         content = with_attributes(self.key, self.content, attributes.plain)
-        return _document(self.key, content, attributes.types, None)
+        new = _document(self.key, content, attributes.types, None)
+        vars(new)["structure_text"] = self.structure_text  # A write needs both, and they are equal.
+        return new
 
 
 def attributes_in(key: str, content: dict[str, Any]) -> dict[str, Any]:

@@ -48,11 +48,12 @@ def changed_names(old: Attributes, new: Attributes) -> Iterator[str]:
     for name, value in new.plain.items():
         described = new.types.get(name)
         is_comparable = name in old.plain and old.types.get(name) == described
-        if not (is_comparable and _is_same(old.plain[name], value, described)):
+        if not (is_comparable and is_same(old.plain[name], value, described)):
             yield name
 
 
-def _is_same(before: Any, after: Any, described: Type | None) -> bool:
+def is_same(before: Any, after: Any, described: Type | None) -> bool:
+    """Whether two plain values of one type are the same."""
     if before is after:
         return True
     # In Python, True == 1. Only `spelling` tells them apart, and it is slow for a large value.
