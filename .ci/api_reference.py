@@ -35,7 +35,14 @@ RESULTS = {
     "formats.wire.accounts": "Identity Person Team Grant LinkGrant Token",
 }
 INTERNAL = {
-    *("Store.at", "Store.codec_pipeline", "Event.of", "QueryError.at", "ZarrbaseError.to_json"),
+    *(
+        "Store.at",
+        "Store.on",
+        "Store.codec_pipeline",
+        "Event.of",
+        "QueryError.at",
+        "ZarrbaseError.to_json",
+    ),
     *("ZarrbaseError.from_json", "Report.note", "Report.add", "Report.leave_out", "Report.whole"),
     *("Catalog.history_json", "Store.endpoint", "Change.of", "Watch.from_now", "Watch.next_json"),
     "Branches.diff_json",

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from zarrbase import limits
+from zarrbase.blobs.descriptors import BINARY, read_at, sync, sync_folder, write_at
 from zarrbase.blobs.storage import Blob, Remote, Span, is_blob_name, new_blob_name
 from zarrbase.errors import StorageFullError, UnavailableError
 
@@ -112,11 +113,11 @@ class Directory:
 
     def _read(self, span: Span) -> memoryview | None:
         try:
-            descriptor = os.open(f"{self.location}/{span.name}", os.O_RDONLY)
+            descriptor = os.open(f"{self.location}/{span.name}", os.O_RDONLY | BINARY)
         except FileNotFoundError:
             return None
         try:
-            return memoryview(os.pread(descriptor, span.length, span.offset))
+            return memoryview(read_at(descriptor, span.length, span.offset))
         finally:
             os.close(descriptor)
 
@@ -128,7 +129,7 @@ class _File:
         self._path = f"{root}/{end.name}"
         self._position = end.offset
         flags = os.O_WRONLY if end.offset else os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        self._descriptor = os.open(self._path, flags, 0o666)
+        self._descriptor = os.open(self._path, flags | BINARY, 0o666)
 
     def write(self, parts: Sequence[Buffer]) -> None:
         views = [memoryview(part) for part in parts]
@@ -136,7 +137,7 @@ class _File:
         with _translated():
             while first < len(views):
                 some = views[first : first + _MOST_PARTS_PER_CALL]
-                written = os.pwritev(self._descriptor, some, self._position)
+                written = write_at(self._descriptor, some, self._position)
                 self._position += written
                 while first < len(views) and written >= len(views[first]):
                     written -= len(views[first])
@@ -147,7 +148,7 @@ class _File:
     def finish(self, parts: Sequence[Buffer]) -> None:
         self.write(parts)
         with _translated():
-            os.fsync(self._descriptor)
+            sync(self._descriptor)
             if not self.offset:
                 sync_folder(self._path.rpartition("/")[0])
             self._close()
@@ -183,15 +184,6 @@ class _NamedFile(_File):
         with _translated():
             Path(self._path).replace(self._target)
             sync_folder(str(self._target.parent))
-
-
-def sync_folder(folder: str) -> None:
-    """Fsync a folder, which makes its entries durable."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from zarrbase.blobs.directory import Directory, sync_folder
+from zarrbase.blobs.descriptors import sync_folder
+from zarrbase.blobs.directory import Directory
 from zarrbase.blobs.storage import Span, Storage
 from zarrbase.errors import SetupError
 

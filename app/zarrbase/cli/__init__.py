@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from zarrbase.cli import output, urls
 from zarrbase.cli.commands import (
     accounts,
     attributes,
@@ -57,6 +58,7 @@ app.add_typer(accounts.teams, name="team")
 app.add_typer(linked_files.roots, name="link-root")
 app.add_typer(tokens.app, name="token")
 app.add_typer(transactions.app, name="transaction")
+urls.accept_in(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -77,8 +79,10 @@ def _options(
 
 
 def main() -> None:
+    output.allow_any_script()
     try:
-        app(prog_name="zarrbase")
+        # On Windows, the arguments would be expanded as patterns, queries and values too.
+        app(prog_name="zarrbase", windows_expand_args=False)
     except (ZarrbaseError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -7,8 +8,11 @@ from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
+    from zarrbase.client.transport.endpoint import Endpoint
 
 DEFAULT_DATA = Path("zarrbase-data")
+# The server of any zarrbase:// URL among the running command's arguments.
+named_server: ContextVar[Endpoint | None] = ContextVar("zarrbase named server", default=None)
 
 Data = Annotated[
     Path,
@@ -64,7 +68,7 @@ def connect(url: str | None, existing: str = "") -> Catalog:
     """
     from zarrbase.client import catalog
 
-    lab = catalog.connect(url)
+    lab = catalog.Catalog(server) if (server := named_server.get()) else catalog.connect(url)
     if existing:
         lab.node(existing, attrs=False)
     return lab

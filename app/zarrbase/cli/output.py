@@ -1,19 +1,16 @@
 """Prints tables, JSON and CSV, escaping users' text so that no terminal or spreadsheet runs it."""
 
+import codecs
 import csv
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from zarrbase.formats import labels
 from zarrbase.formats.csv_cells import cell_of
-
-
-def shown(value: Any) -> str:
-    """Format a value on one line, escaping control characters that a terminal would obey."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def print_json(value: Any, indent: int | None = None) -> None:
@@ -25,16 +22,8 @@ def print_json(value: Any, indent: int | None = None) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print rows in aligned columns, without truncating any cell."""
-    from rich.cells import cell_len
-
-    lines = [[shown(cell) for cell in row] for row in (*([header] if header else []), *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (
-            cell + " " * (min(width, 80) - cell_len(cell))
-            for cell, width in zip(line, widths, strict=True)
-        )
-        print("  ".join(cells).rstrip())
+    for line in labels.aligned([*([header] if header else []), *rows]):
+        print(line)
 
 
 def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], if_none: str) -> None:
@@ -45,9 +34,22 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], if_none: st
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # Windows would turn each line break into two.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(newline="")
     writer = csv.writer(sys.stdout)
     writer.writerow(map(cell_of, header))
     writer.writerows(map(cell_of, row) for row in rows)
+
+
+def allow_any_script() -> None:
+    """Write UTF-8, except to a terminal with another encoding, which gets escapes for the rest."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+            keeps = stream.isatty() and codecs.lookup(stream.encoding).name != "ascii"
+            stream.reconfigure(
+                encoding=stream.encoding if keeps else "utf-8", errors="backslashreplace"
+            )
 
 
 def time_text(time: datetime | str) -> str:

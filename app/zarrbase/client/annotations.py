@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from zarrbase.client.events import Change
+from zarrbase.client.events import Change, Changes
 from zarrbase.formats import labels
 
 _SHOWN_KEYS = 20
@@ -29,7 +29,7 @@ class Annotated:
     @cached_property
     def changes(self) -> list[Change]:
         """Each attribute that differs, with its `path`, `attribute`, `old` and `new` value."""
-        return list(map(Change.of, self.changes_json))
+        return Changes(map(Change.of, self.changes_json))
 
     def __repr__(self) -> str:
         count = labels.counted(len(self.changes_json), "attribute")

@@ -16,6 +16,7 @@ from collections.abc import (
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from zarrbase.client.notebooks import tables
 from zarrbase.client.transport import typed_requests
 from zarrbase.client.transport.channels import Channel
 from zarrbase.client.transport.endpoint import Endpoint
@@ -62,6 +63,14 @@ class Attributes(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<zarrbase attributes of {self._path or '/'}: {self.asdict()!r}>"
+
+    def _table(self) -> tables.Table:
+        return tables.of_attributes(f"Attributes of {self._path or '/'}", self.asdict())
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
 
     def asdict(self) -> dict[str, Any]:
         """Return all the attributes as a dict, read atomically in one request."""
@@ -216,12 +225,13 @@ def attrs(
 
     zarr's own `node.attrs` refuses values such as `np.float32`. A change made through this mapping
     also shows in `node.attrs`, in its plain JSON form. Raises `InvalidError` unless `node` was
-    opened directly on a zarrbase `Store`.
+    opened directly on a zarrbase `Store` or URL.
     """
     from zarrbase.client.store import handle_state
+    from zarrbase.client.store.pipeline import registry
     from zarrbase.client.store.store import Store
 
-    store = getattr(node, "store", None)
+    store = registry.behind_url(getattr(node, "store", None))
     if not isinstance(store, Store):
         raise InvalidValueError(f"{node!r} is not a zarr array or group on a zarrbase Store")
     return Attributes(

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from zarrbase.client.events import Change, Event, slices_of
+from zarrbase.client.events import Change, Changes, Event, slices_of
 from zarrbase.client.requests import Requests, version_text
 from zarrbase.client.store import write_order
 from zarrbase.client.watch import Watch
@@ -83,7 +83,7 @@ class Branches(Requests):
         by default the branch's base, so the result is what a merge would publish. No chunk is read,
         so `regions` cover whole chunks or shards.
         """
-        return list(map(Change.of, self.diff_json(path, old, new, branch)))
+        return Changes(map(Change.of, self.diff_json(path, old, new, branch)))
 
     def diff_json(
         self, path: str, old: Version | None, new: Version | None, branch: str | None

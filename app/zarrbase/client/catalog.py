@@ -11,9 +11,11 @@ from zarrbase.client.accounts import Accounts
 from zarrbase.client.attributes import Attributes
 from zarrbase.client.branches import Branches
 from zarrbase.client.curation import Curation
-from zarrbase.client.events import Event
+from zarrbase.client.events import Event, History
 from zarrbase.client.finding import Finding
 from zarrbase.client.linked_files import LinkedFiles
+from zarrbase.client.nodes import table_of
+from zarrbase.client.notebooks import tables
 from zarrbase.client.requests import version_text
 from zarrbase.client.store import write_order
 from zarrbase.client.transport import folders
@@ -70,6 +72,12 @@ class Catalog(Accounts, Branches, Curation, Finding, LinkedFiles):
 
     def __repr__(self) -> str:
         return f"zarrbase.connect({self.url!r})"
+
+    def _table(self) -> tables.Table:
+        found = list(islice(self.ls(), tables.ROWS + 1))
+        return table_of(f"The catalog at {self.url}{'' if found else ' is empty'}", found, False)
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
 
     @property
     def url(self) -> str:
@@ -223,7 +231,7 @@ class Catalog(Accounts, Branches, Curation, Finding, LinkedFiles):
         `limit` is the most events to return. History belongs to a path, so after a move the earlier
         events are listed at the old path.
         """
-        return [Event.of(item) for item in self.history_json(path, limit, branch)]
+        return History(map(Event.of, self.history_json(path, limit, branch)))
 
     def history_json(
         self, path: str, limit: int | None, branch: str | None = None

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import Any
 
+from zarrbase.client.notebooks import tables
+from zarrbase.formats import labels
 from zarrbase.values.typed import Attributes
 
 
@@ -106,6 +108,65 @@ class Event:
             "time": datetime.fromisoformat(item["time"]),
         }
         return Event(**_known(Event, item) | parsed)
+
+
+class Changes(list[Change]):
+    """A list that a notebook shows as a table."""
+
+    def _table(self) -> tables.Table:
+        rows = [
+            (one.path or "/", one.kind, one.attribute or "", *_sides(one))
+            for one in self[: tables.ROWS + 1]
+        ]
+        return tables.Table(
+            labels.counted(len(self), "change"), ["path", "kind", "attribute", "old", "new"], rows
+        )
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
+
+
+class History(list[Event]):
+    """A list that a notebook shows as a table."""
+
+    def _table(self) -> tables.Table:
+        rows = [
+            (
+                e.revision,
+                tables.local_time(e.time),
+                e.author,
+                e.action,
+                _summary(e),
+                e.message or "",
+            )
+            for e in self[: tables.ROWS + 1]
+        ]
+        header = ["revision", "time", "author", "action", "changes", "message"]
+        return tables.Table(labels.counted(len(self), "event"), header, rows)
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
+
+
+def _sides(change: Change) -> tuple[str, str]:
+    if change.regions:
+        return "", labels.regions([[(s.start, s.stop) for s in one] for one in change.regions])
+    has_old = change.old is not None or change.kind in ("changed", "removed")
+    has_new = change.new is not None or change.kind in ("changed", "added")
+    return tables.brief(change.old) * has_old, tables.brief(change.new) * has_new
+
+
+def _summary(event: Event) -> str:
+    parts = [f"{event.source} to {event.path}"] if event.source else []
+    for change in event.changes[:5] if not parts else ():
+        values = " -> ".join(filter(None, _sides(change)))
+        what = (
+            f"{change.attribute}: {values}"
+            if change.attribute and change.kind != "removed"
+            else f"{change.attribute or ''} {change.kind}".strip()
+        )
+        parts.append(what if change.path == event.under else f"{change.path or '/'} {what}")
+    if event.chunks:
+        parts.append(labels.counted(event.chunks.written + event.chunks.deleted, "chunk"))
+    return "; ".join(parts)
 
 
 def slices_of(regions: list[Any] | None) -> list[tuple[slice, ...]] | None:

@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from zarrbase.client.notebooks import progress
 from zarrbase.client.requests import Requests
 from zarrbase.client.transport import http
 from zarrbase.client.transport.event_loops import run
@@ -33,10 +34,14 @@ class LinkedFiles(Requests):
         unless only past versions are affected; those are listed in the result's `problems`.
         """
         total = Materialized(next="")
-        while total.next is not None:
-            done = self._post("/materialize", Materialized, path=path, after=total.next)
-            sums = total.values + done.values, total.bytes + done.bytes
-            total = Materialized(*sums, total.problems + done.problems, done.next)
+        with progress.of_bytes("Materializing") as shown:
+            size = sum(item.bytes for item in self.linked(path)) if shown else 0
+            while total.next is not None:
+                done = self._post("/materialize", Materialized, path=path, after=total.next)
+                sums = total.values + done.values, total.bytes + done.bytes
+                total = Materialized(*sums, total.problems + done.problems, done.next)
+                if shown:
+                    shown(total.bytes, max(size, total.bytes))
         if lost := [problem for problem in total.problems if problem.state != "past"]:
             raise CorruptionError(
                 f"{labels.counted(len(lost), 'key')} could not be copied, and the rest were. "

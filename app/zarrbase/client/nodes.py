@@ -1,5 +1,6 @@
 """`Node`, the description of an array, group or folder that searching and browsing return."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,10 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from zarrbase.client.notebooks import tables
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.errors import NoNodeError
-from zarrbase.formats import keys
+from zarrbase.formats import keys, labels, urls
 from zarrbase.values.typed import Attributes
+
+_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,20 @@ class Node:
     def __repr__(self) -> str:
         structure = f" {self.dtype} {self.shape}" if self.kind == "array" else ""
         return f"<{self.kind} {self.path!r}{structure}>"
+
+    def _table(self) -> tables.Table:
+        layout = f"{self.kind} {self.path or '/'}  {structure_of(self)}".rstrip()
+        changed = f", changed {tables.local_time(self.modified)} by {self.author}" * bool(
+            self.author
+        )
+        return tables.of_attributes(layout + changed, self.attrs)
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
+
+    @property
+    def url(self) -> str:
+        """The node's `zarrbase://` URL, which zarr, xarray and other libraries can open."""
+        return urls.url_of(self._endpoint.url, self.path, None, self._endpoint.branch)
 
     @property
     def path(self) -> str:
@@ -125,6 +143,29 @@ class Node:
     def _tuple(self, name: str) -> tuple[Any, ...] | None:
         items = self.json.get(name)
         return None if items is None else tuple(items)
+
+
+def structure_of(node: Node) -> str:
+    """Describe an array's data type and dimensions."""
+    if node.shape is None:
+        return ""
+    return f"{node.dtype} ({', '.join(labels.extents(node.shape, node.dims))})"
+
+
+def table_of(title: str, nodes: list[Node], has_more: bool) -> tables.Table:
+    """List nodes, with the attributes that most of them have."""
+    counts = Counter(name for node in nodes for name in node.json["attributes"])
+    names = [name for name, _ in counts.most_common(_COLUMNS)]
+    rows = [
+        [
+            n.path or "/",
+            n.kind,
+            structure_of(n),
+            *(tables.brief(n.attrs[a]) if a in n.attrs else "" for a in names),
+        ]
+        for n in nodes
+    ]
+    return tables.Table(title, ["path", "kind", "structure", *names], rows, has_more)
 
 
 def value_of(plain: Any, kind: str) -> Any:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from zarrbase import limits
-from zarrbase.client.nodes import Node, value_of
+from zarrbase.client.nodes import Node, table_of, value_of
+from zarrbase.client.notebooks import tables
 from zarrbase.client.transport import http
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import blocking, each_blocking
@@ -68,6 +69,19 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<search for {self._matching['query']!r}; iterate over it, or call count()>"
+
+    def _table(self) -> tables.Table:
+        most = tables.ROWS if self._limit is None else min(self._limit, tables.ROWS)
+        page, what = (
+            self.page(max(most, 1)),
+            "Datasets" if self._matching.get("datasets") else "Nodes",
+        )
+        where = f" under {self._matching['under']}" * bool(self._matching["under"])
+        query = f" with {self._matching['query']}" * bool(self._matching["query"])
+        title = f"{what}{where}{query}{'' if page.nodes else ': none'}"
+        return table_of(title, page.nodes[:most], page.next is not None and most != self._limit)
+
+    _repr_html_, _repr_pretty_ = tables.methods(_table)
 
     def __iter__(self) -> Iterator[Node]:
         return each_blocking(self._pages())

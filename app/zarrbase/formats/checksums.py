@@ -7,6 +7,7 @@ XOR the value's checksum. The XOR ties the table to the row that points at it.
 
 import os
 import struct
+import sys
 from collections.abc import Buffer
 
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -31,9 +32,11 @@ def etag_of(checksum: int) -> str:
 def stamp_of(status: os.stat_result) -> str:
     """Return a text that changes whenever the file does.
 
-    It includes the change time, which a program that writes the file cannot preserve.
+    It includes the change time, which a program that writes the file cannot preserve. Windows
+    gives none.
     """
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    changed = 0 if sys.platform == "win32" else status.st_ctime_ns
+    return f"{status.st_size} {status.st_mtime_ns} {changed}"
 
 
 def of_link(path: str, stamp: str) -> int:

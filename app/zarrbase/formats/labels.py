@@ -1,11 +1,36 @@
 """Formats sizes, counts and shapes for people to read, in the commands and the web pages."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def shown(value: Any) -> str:
+    """Format a value on one line, escaping control characters that a terminal would obey."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def aligned(rows: Iterable[Sequence[Any]]) -> list[str]:
+    """Return the lines of a table, with its columns aligned and no cell cut."""
+    from rich.cells import cell_len
+
+    lines = [list(map(shown, row)) for row in rows]
+    widths = [min(max(map(cell_len, column)), 80) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(c + " " * (w - cell_len(c)) for c, w in zip(line, widths, strict=True)).rstrip()
+        for line in lines
+    ]
+
+
+def type_name(value: object) -> str:
+    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", ())
+    return type(value).__name__ if dtype is None else f"{dtype}{list(shape) if shape else ''}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -30,7 +30,7 @@ from zarrbase.server.process_pool import ProcessPool
 _PROCESSES, _IDLE_SECONDS = 4, 60
 _KEPT_BYTES = 5 * limits.MIB  # A request that has streamed more of its body stays in this process.
 _HEAD = ("type", "method", "scheme", "server", "headers", "root_path", "path", "raw_path")
-_temporary_file = partial(NamedTemporaryFile, "w+b", prefix="zarrbase-")
+_temporary_file = partial(NamedTemporaryFile, "w+b", prefix="zarrbase-", delete_on_close=False)
 _runner = asyncio.Runner()  # A worker process keeps its event loop and its threads.
 
 
@@ -115,7 +115,9 @@ def _answer(
     scope["asgi"] = {"spec_version": "2.4"}  # So that Starlette does not wait for a disconnect.
     with Path(body).open("rb") as source, Path(reply).open("r+b") as target:
         for name in (body, reply):
-            Path(name).unlink()  # Both processes have them open, so a crash leaves nothing behind.
+            # Both processes have them open, so a crash leaves nothing behind. Windows refuses this.
+            with suppress(PermissionError):
+                Path(name).unlink()
         try:
             _runner.run(make_app()(scope, receive, send), context=copy_context())
         except OSError:

@@ -4,12 +4,15 @@ import errno
 import json
 import os
 import shutil
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from itertools import batched
 from pathlib import Path
 from typing import Any
 
-from zarrbase.client.store.store import Store
+from zarrbase.client.notebooks import progress as bars
+from zarrbase.client.store.store import Store, from_url
 from zarrbase.client.transport import folders
 from zarrbase.client.transport.event_loops import run
 from zarrbase.errors import InvalidError, NoNodeError
@@ -17,7 +20,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents, portable
 from zarrbase.formats.wire import batch
 from zarrbase.transfer import type_files
-from zarrbase.transfer.folder_writer import Folder
+from zarrbase.transfer.folder_writer import Folder, is_forbidden_on_windows
 from zarrbase.transfer.report import Progress, Report, meter
 from zarrbase.transfer.sources.catalog_folder import Remote
 from zarrbase.transfer.trees import Owners, Value
@@ -34,22 +37,22 @@ _BAD_NAME = (
 
 
 def export_data(
-    store: Store, folder: str | os.PathLike[str], *, progress: Progress | None = None
+    store: Store | str, folder: str | os.PathLike[str], *, progress: Progress | None = None
 ) -> Report:
     """Write everything under a Store's path to a local folder as plain Zarr, and return a `Report`.
 
     `folder` must be new or empty. The export is one consistent version, even while others write:
     the Store's `as_of` version if it has one, and otherwise the latest. The types of attributes go
     into files named `zarrbase-types.json`, from which `import_data` restores them. `progress` is
-    called with the bytes done so far and the total.
+    called with the bytes done so far and the total, in place of the progress bar.
 
     Raises `NoNodeError` if there is nothing at the Store's path, and `InvalidError` if `folder` is
     not empty or cannot be written. If a key cannot be a file name, the rest is written, and then
     `IncompleteError` is raised, whose `report` lists what was left out. After any other error, the
     folder is left as it was.
     """
-    if not isinstance(store, Store):
-        raise InvalidError(f"export_data takes a zarrbase Store, not {store!r}")
+    if not isinstance(store := from_url(store), Store):
+        raise InvalidError(f"export_data takes a zarrbase Store or URL, not {store!r}")
     endpoint, root = run(store.channel.ready()), Path(folder).expanduser()
     if not endpoint.scope:
         endpoint = endpoint.within("as_of", run(folders.pin(endpoint, store.path, None)))
@@ -62,7 +65,9 @@ def export_data(
         if any(root.iterdir()):
             raise InvalidError(f"{root} is not empty; export to a new folder")
         try:
-            _write(Remote(endpoint, store.path, "plain"), Folder(root), report, progress)
+            remote = Remote(endpoint, store.path, "plain")
+            with bars.of_bytes("Exporting", progress) as shown:
+                _write(remote, Folder(root, is_new=True), report, shown)
         except BaseException:
             for made in [root] if is_new else list(root.iterdir()):
                 shutil.rmtree(made) if made.is_dir() else made.unlink()
@@ -96,6 +101,7 @@ def _write(remote: Remote, folder: Folder, report: Report, progress: Progress | 
     # Documents are written last, and the root's last of all, so a partial export never opens.
     paths = sorted({keys.parent_of(key) for key in names}, reverse=True)
     owners = Owners(set(paths))
+    _note_unportable(paths, report)
     incomplete = {owners.of(note.name) for note in report.left_out}
     members: dict[str, Any] = {}
     arrays, root_files = [], dict[str, bytes]()
@@ -120,6 +126,17 @@ def _write(remote: Remote, folder: Folder, report: Report, progress: Progress | 
             else:
                 root_files.update(files)
     write(type_files.encode(members, sorted(arrays)) | root_files)
+
+
+def _note_unportable(paths: list[str], report: Report) -> None:
+    """Note the first node that was written, but would not survive a copy to Windows or macOS."""
+    folded = Counter(unicodedata.normalize("NFC", path).casefold() for path in paths)
+    for path in reversed(paths) if not report.left_out else ():
+        if any(map(is_forbidden_on_windows, path.split("/"))):
+            return report.note(path, "Windows does not allow this name, so a copy there would fail")
+        if folded[unicodedata.normalize("NFC", path).casefold()] > 1:
+            return report.note(path, "on Windows and macOS, another name would be the same as this")
+    return None
 
 
 def _documents(

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import astuple, replace
 
-from zarrbase.client.store.store import Store
+from zarrbase.client.notebooks import progress as bars
+from zarrbase.client.store.store import Store, from_url
 from zarrbase.errors import AccessError, ConflictError, InvalidError
 from zarrbase.formats import keys
 from zarrbase.transfer.data_files import tree as file_tree
@@ -25,7 +26,7 @@ type Sources = Mapping[str, str | DataFile]  # Locations or files, by their rela
 
 def import_data(
     source: Place | Iterable[Place],
-    store: Store,
+    store: Store | str,
     *,
     link: bool = False,
     concat: str | None = None,
@@ -64,7 +65,7 @@ def import_data(
     `to_v3=True` converts Zarr v2 nodes to v3. `rewrite`, `variable_strings` and `check_all` require
     it, and have the same meaning as in `migrate`. `dry_run=True` checks and reports, but stores
     nothing. `message` is recorded in the history. `progress` is called with the bytes done so far
-    and the total.
+    and the total, in place of the progress bar.
 
     Raises `InvalidError` if the source cannot be read or joined, or has no array or group, and
     `ConflictError` if the path holds different data. In both cases nothing is stored. If only some
@@ -76,16 +77,19 @@ def import_data(
         raise InvalidError("--rewrite, --variable-strings and --check-all require --to-v3")
     if not checksums and not link:
         raise InvalidError("--no-checksums requires --link")
-    path = getattr(store, "path", "")
-    job = Job(store, path, link, checksums, overwrite, dry_run, message, progress)
-    job.check_place()
-    importer = _Importer(options if to_v3 else None, concat)
-    if not isinstance(source, str | os.PathLike):
-        importer.several(job, collections.by_name([*map(collections.location_of, source)]), report)
-    elif collections.is_pattern(location := collections.location_of(source)):
-        importer.several(job, collections.matches(location, report), report)
-    else:
-        importer.one(job, location, report)
+    path = getattr(target := from_url(store), "path", "")
+    with bars.of_bytes("Linking" if link else "Importing", progress) as shown:
+        job = Job(target, path, link, checksums, overwrite, dry_run, message, shown)
+        job.check_place()
+        importer = _Importer(options if to_v3 else None, concat)
+        if not isinstance(source, str | os.PathLike):
+            importer.several(
+                job, collections.by_name([*map(collections.location_of, source)]), report
+            )
+        elif collections.is_pattern(location := collections.location_of(source)):
+            importer.several(job, collections.matches(location, report), report)
+        else:
+            importer.one(job, location, report)
     if dry_run:
         return report.whole("the import would leave data out")
     return report.whole("the import left data out, and stored the rest")

@@ -6,7 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from zarrbase.client.store.store import Store
+from zarrbase.client.notebooks import progress as bars
+from zarrbase.client.store.store import Store, from_url
 from zarrbase.client.transport import folders
 from zarrbase.client.transport.event_loops import run
 from zarrbase.client.transport.server_transaction import ServerTransaction
@@ -60,11 +61,12 @@ def migrate(
     change during the migration.
     """
     options = Options(rewrite, variable_strings, check_all)
-    job = _Migration(options, partial, overwrite, dry_run, progress)
-    if isinstance(target, Store):
-        job.in_catalog(target)
-    else:
-        job.in_folder(os.fspath(target))
+    with bars.of_bytes("Migrating", progress) as shown:
+        job = _Migration(options, partial, overwrite, dry_run, shown)
+        if isinstance(target := from_url(target), Store):
+            job.in_catalog(target)
+        else:
+            job.in_folder(os.fspath(target))
     return job.report.whole("some nodes stay v2" if partial else _REFUSED)
 
 

@@ -1,9 +1,9 @@
 """Implements the database interface for SQLite."""
 
-import fcntl
 import os
 import re
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -21,6 +21,9 @@ from zarrbase import errors, limits
 from zarrbase.blobs.ownership import make_private_folder
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Connection, ConstraintError, Database, Row, too_slow
+
+if sys.platform != "win32":
+    import fcntl
 
 _OLDEST = 3, 38  # For the operator ->>.
 _BUSY_SECONDS = 120
@@ -94,6 +97,10 @@ class SQLite(Database):
         checkpoint that races another connection's write can lose a commit.
         """
         with self._writing:
+            if sys.platform == "win32":
+                with FileLock(f"{self._path}-writer").acquire(poll_interval=0.002):
+                    yield
+                return
             self._lock_file = self._lock_file or Path(f"{self._path}-writer").open("ab")  # noqa: SIM115
             fcntl.flock(self._lock_file, fcntl.LOCK_EX)
             try:
@@ -176,7 +183,9 @@ class SQLite(Database):
     def names(self, chunks: str) -> list[str]:
         # The relative path stays the same when a data folder is moved, copied or mounted as a
         # whole.
-        beside = [os.path.relpath(self._path, os.path.realpath(chunks))] if chunks[0] == "/" else []
+        # Windows has no relative path from one drive to another.
+        is_beside = Path(chunks).is_absolute() and Path(chunks).drive == self._path.drive
+        beside = [os.path.relpath(self._path, os.path.realpath(chunks))] if is_beside else []
         return [str(self._path), *beside]
 
     def verify(self) -> None:

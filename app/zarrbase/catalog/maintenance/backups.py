@@ -16,7 +16,8 @@ import msgspec
 import sqlalchemy as sa
 
 from zarrbase.blobs import ownership as blobs
-from zarrbase.blobs.directory import Directory, sync_folder
+from zarrbase.blobs.descriptors import sync_folder
+from zarrbase.blobs.directory import Directory
 from zarrbase.blobs.storage import Storage
 from zarrbase.catalog import lifecycle
 from zarrbase.catalog.db.database import Database

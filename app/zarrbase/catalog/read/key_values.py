@@ -14,7 +14,15 @@ from zarrbase.blobs.reader import Part
 from zarrbase.catalog.db import schema
 from zarrbase.catalog.db.database import Database, Row, Spread, as_list, bounds_of
 from zarrbase.catalog.lifecycle import Catalog
-from zarrbase.catalog.read import guards, linked_files, overwrites, retention, stored_keys, trees
+from zarrbase.catalog.read import (
+    guards,
+    linked_files,
+    overwrites,
+    plain_folders,
+    retention,
+    stored_keys,
+    trees,
+)
 from zarrbase.catalog.read.scopes import Scope, open_tree
 from zarrbase.catalog.read.trees import Source, Sources, Tree
 from zarrbase.errors import CorruptionError, UnavailableError
@@ -119,9 +127,32 @@ def find_within(
             if key not in values and (made := _zmetadata(tree, key, view)):
                 values[key] = made
                 check_documents(size := size + made.size)
+        if view == "shared":
+            values |= _as_groups(tree, names - values.keys())
         nodes = {row[0]: row for row in rows} if arrays else {}
         checked = (_check_array(tree, scope, array, nodes.get(array.node)) for array in set(arrays))
         return values, [gone for gone in checked if gone]
+
+
+def _as_groups(tree: Tree, absent: set[str]) -> dict[str, Value]:
+    """Return the values of those absent keys that make a plain folder appear as a group."""
+    found: dict[str, Value] = {}
+    for key in absent:
+        path, name = keys.parent_of(key), keys.name_of(key)
+        group = keys.join(path, keys.ZGROUP if name == keys.ZMETADATA else name)
+        if (
+            keys.name_of(group) in consolidated.GROUPS
+            and plain_folders.group_key(tree, path) == group
+        ):
+            text = consolidated.GROUPS[keys.name_of(group)]
+            if name == keys.ZMETADATA:
+                value = _zmetadata(tree, key, "shared")
+            else:
+                members = _inline(tree, key, "shared", False)[0] if name == keys.ZARR_JSON else None
+                data = _encode(consolidated.attach(text, members) if members else text, "shared")
+                value = Value(key, 0, data, 0, True)
+            found |= {key: value} if value else {}
+    return found
 
 
 def _check_array(tree: Tree, scope: Scope, array: Array, row: Row | None) -> Gone | None:
@@ -215,10 +246,11 @@ def _members_of(tree: Tree, path: str, view: View) -> list[consolidated.Member]:
     ):
         return []  # The client then reads node by node, and only the thinned arrays fail.
     try:
-        return [
+        found = [
             consolidated.Member(key[skip:], kind, _shown(key, text, types, checksum, view), node)
             for key, kind, text, types, checksum, node in tree.rows(_members, **bounds_of(path))
         ]
+        return consolidated.with_plain_folders(found) if view == "shared" else found
     except CorruptionError:
         return []  # The client then reads node by node, and the undamaged nodes still open.
 

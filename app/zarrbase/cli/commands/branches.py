@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from zarrbase.cli import options, output
+from zarrbase.formats import labels
 
 app = typer.Typer(help="Start, list, update and delete branches.", no_args_is_help=True)
 
@@ -25,7 +26,7 @@ def create(
 ) -> None:
     """Start a branch of a folder, from the present or from a past version."""
     made = options.connect(url).branch(options.named(path), name, as_of=as_of, message=message)
-    print(output.shown(f"{made.name} starts from {made.path or '/'} in revision {made.base}."))
+    print(labels.shown(f"{made.name} starts from {made.path or '/'} in revision {made.base}."))
 
 
 @app.command("list")

@@ -53,8 +53,8 @@ def annotate(
         branch=branch,
     )
     for change in done.changes_json if dry_run else ():
-        print(output.shown(changes.line_of(change)))
-    print(*map(output.shown, repr(done).splitlines()), sep="\n")
+        print(labels.shown(changes.line_of(change)))
+    print(*map(labels.shown, repr(done).splitlines()), sep="\n")
 
 
 def validate(

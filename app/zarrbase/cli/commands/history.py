@@ -30,9 +30,9 @@ def log(
         elif json:
             output.print_json(event)
         else:
-            print(*map(output.shown, _lines(event)), sep="\n")
+            print(*map(labels.shown, _lines(event)), sep="\n")
     if not count:
-        print(f"The history has nothing at {output.shown(path) or '/'}.", file=sys.stderr)
+        print(f"The history has nothing at {labels.shown(path) or '/'}.", file=sys.stderr)
 
 
 def diff(
@@ -46,9 +46,9 @@ def diff(
     """Show what differs between two versions, or with --branch between a branch and its base."""
     found = options.connect(url).diff_json(path, old, new, branch)
     for change in found:
-        output.print_json(change) if json else print(output.shown(changes.line_of(change)))
+        output.print_json(change) if json else print(labels.shown(changes.line_of(change)))
     if not found:
-        print(f"Nothing differs at {output.shown(path) or '/'}.", file=sys.stderr)
+        print(f"Nothing differs at {labels.shown(path) or '/'}.", file=sys.stderr)
 
 
 def revert(
@@ -83,7 +83,7 @@ def watch(
     for change in iter(feed.next_json, None):
         parts = change["revision"], output.time_text(change["time"]), change["author"]
         line = "  ".join(map(str, [*parts, changes.line_of(change)]))
-        output.print_json(change) if json else print(output.shown(line))
+        output.print_json(change) if json else print(labels.shown(line))
         sys.stdout.flush()
 
 
@@ -96,7 +96,7 @@ def tag(
 ) -> None:
     """Name the present or a past version of a folder, and keep it until it is untagged."""
     made = options.connect(url).tag(path, name, as_of=as_of, message=message)
-    print(output.shown(f"{made.name} is {made.path or '/'} in revision {made.revision}."))
+    print(labels.shown(f"{made.name} is {made.path or '/'} in revision {made.revision}."))
 
 
 def tags(path: options.AnyPath = "", url: options.Url = None) -> None:

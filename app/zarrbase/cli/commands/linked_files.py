@@ -19,7 +19,7 @@ def materialize(path: options.Folder, url: options.Url = None) -> None:
     """Copy a folder's linked data into the catalog, so that the files can go."""
     done = options.connect(url).materialize(path)
     for problem in done.problems:
-        print(output.shown(f"Note: in revision {problem.revision}, {problem.message}"))
+        print(labels.shown(f"Note: in revision {problem.revision}, {problem.message}"))
     print(f"Copied {labels.counted(done.values, 'value')}, with {labels.size_text(done.bytes)}.")
 
 
@@ -31,7 +31,7 @@ def repoint(
     """Follow linked files that have moved to another folder or bucket."""
     done = options.connect(url).repoint(old, new)
     for problem in done.problems:
-        print(output.shown(f"Not repointed: {problem}"))
+        print(labels.shown(f"Not repointed: {problem}"))
     print(f"Repointed {labels.counted(done.files, 'file')}.")
     if done.left:
         raise InvalidError(f"{labels.counted(done.left, 'file')} stayed under {old}, as listed")

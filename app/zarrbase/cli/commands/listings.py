@@ -33,7 +33,7 @@ def tree(
     """Draw the nodes under a path."""
     lab = options.connect(url)
     top = lab.node(path, attrs=False, branch=branch)
-    print(output.shown(f"{top.path or '/'}  {_structure(top)}".rstrip()))
+    print(labels.shown(f"{top.path or '/'}  {_structure(top)}".rstrip()))
     _draw(partial(lab.ls, branch=branch), top, "", depth)
 
 
@@ -55,11 +55,11 @@ def show(
     parts = [(k, v) for k, v in node.json.items() if v is not None and not isinstance(v, dict)]
     size = f"{labels.size_text(usage.bytes)} in {labels.counted(usage.keys, 'key')}"
     linked = [("linked", _linked(item)) for item in _links_of(lab, usage, path, branch)]
-    output.print_table([], [*parts, ("size", size), *linked])
+    output.print_table([], [*parts, ("url", node.url), ("size", size), *linked])
     if node.attrs:
         print()
         rows = [
-            (k, _type(v), labels.cut(output.shown(pick(node.json, k)), 200))
+            (k, labels.type_name(v), labels.cut(labels.shown(pick(node.json, k)), 200))
             for k, v in node.attrs.items()
         ]
         output.print_table(["attribute", "type", "value"], rows)
@@ -120,7 +120,7 @@ def _draw(
     children = [] if parent.kind == "array" or depth == 0 else list(ls(parent.path))
     for node in children:
         branch, below = ("└── ", "    ") if node is children[-1] else ("├── ", "│   ")
-        print(output.shown(f"{indent}{branch}{_label(node)}  {_structure(node)}".rstrip()))
+        print(labels.shown(f"{indent}{branch}{_label(node)}  {_structure(node)}".rstrip()))
         _draw(ls, node, indent + below, depth and depth - 1)
 
 
@@ -129,11 +129,6 @@ def _label(node: Node) -> str:
 
 
 def _structure(node: Node) -> str:
-    if node.shape is None:
-        return ""
-    return f"{node.dtype} ({', '.join(labels.extents(node.shape, node.dims))})"
+    from zarrbase.client.nodes import structure_of
 
-
-def _type(value: object) -> str:
-    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", ())
-    return type(value).__name__ if dtype is None else f"{dtype}{list(shape) if shape else ''}"
+    return structure_of(node)

@@ -56,7 +56,7 @@ def gc(
         ]
         output.print_table(["held by", "path", "versions", "size"], held)
     if done.problems:
-        print(*map(output.shown, done.problems), sep="\n")
+        print(*map(labels.shown, done.problems), sep="\n")
         raise CorruptionError(f"{len(done.problems):,} blobs not removed; run `zarrbase check`")
 
 
@@ -140,6 +140,6 @@ def _when_free[T](work: Callable[[float], T]) -> T:
 
 def _fail_if_damaged(checked: Checked, where: str) -> None:
     for problem in checked.problems:
-        print(output.shown(f"{problem.message} ({problem.state}, revision {problem.revision})"))
+        print(labels.shown(f"{problem.message} ({problem.state}, revision {problem.revision})"))
     if checked.damaged:
         raise CorruptionError(f"{checked.damaged:,} damaged, {where}")

@@ -40,7 +40,7 @@ def delete(
 ) -> None:
     """Put an array, a group or a folder in the trash."""
     revision = options.connect(url).delete(path, recursive=recursive, message=message)
-    undo = output.shown(f"zarrbase restore {shlex.quote(path)}")
+    undo = labels.shown(f"zarrbase restore {shlex.quote(path)}")
     print(f"Deleted in revision {revision}. To undo it: {undo}")
 
 
@@ -71,12 +71,12 @@ def restore(
     elif to is None:
         print(f"Restored in revision {done}. What it replaced is kept, as of {done - 1}.")
     else:
-        print(output.shown(f"Restored in revision {done}, as {to}."))
+        print(labels.shown(f"Restored in revision {done}, as {to}."))
     for one in done.displaced:
         size = f"{one.keys:,} keys, {labels.size_text(one.bytes)}"
         authors = f", written by {' and '.join(one.authors)}" if one.authors else ""
         verb = "would go" if dry_run else "has gone"
-        print(output.shown(f"The newer {one.path or '/'} ({size}{authors}) {verb} to the trash."))
+        print(labels.shown(f"The newer {one.path or '/'} ({size}{authors}) {verb} to the trash."))
 
 
 def purge(
@@ -98,7 +98,7 @@ def purge(
         lines.append(f"The tag {tag.name} on {tag.path or '/'} keeps some of it.")
     for other in found.copies:
         lines.append(f"{other or '/'} has its data too, by a copy or a move, and stays.")
-    print(*map(output.shown, lines), sep="\n")
+    print(*map(labels.shown, lines), sep="\n")
     if dry_run:
         return
     if not yes and (tags or not found.tags):

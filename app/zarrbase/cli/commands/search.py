@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from zarrbase import limits
 from zarrbase.cli import options, output
+from zarrbase.formats import labels
 
 if TYPE_CHECKING:
     from zarrbase.client.catalog import Catalog
@@ -96,7 +97,7 @@ def facets(
     found = results.facets(*field, limit=limit)
     for name, facet in found.items():
         extent = "" if facet.min is None else f", from {facet.min} to {facet.max}"
-        print(f"{output.shown(name)}: {facet.distinct:,} distinct{extent}")
+        print(f"{labels.shown(name)}: {facet.distinct:,} distinct{extent}")
         plain = (str | int | float, type(None))
         rows = [(f"{n:>8,}", v if isinstance(v, plain) else str(v)) for v, n in facet.values]
         output.print_table([], rows)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,7 +12,7 @@ from zarrbase.errors import IncompleteError, InvalidError
 from zarrbase.formats import labels
 
 if TYPE_CHECKING:
-    from zarrbase.transfer.report import Progress, Report
+    from zarrbase.transfer.report import Report
 
 Rewrite = Annotated[bool, Option("--rewrite", help="Rewrite chunks that v3 cannot describe.")]
 VariableStrings = Annotated[
@@ -51,6 +51,7 @@ def import_(
         bool, Option("--overwrite", help="Move any data at PATH to the trash first.")
     ] = False,
     dry_run: options.DryRun = False,
+    branch: options.Branch = None,
     message: options.Message = None,
     url: options.Url = None,
 ) -> None:
@@ -61,15 +62,20 @@ def import_(
         raise InvalidError("the path is empty; --overwrite would replace the whole catalog")
     if len(sources) > 1 and Path(path).is_file():
         raise InvalidError(f"{path} is a file; end the command with a path in the catalog")
-    store, source = options.connect(url).store(path), sources if sources[1:] else sources[0]
-    chosen = {"rewrite": rewrite, "variable_strings": variable_strings, "check_all": check_all}
+    store, source = (
+        options.connect(url).store(path, branch=branch),
+        sources if sources[1:] else sources[0],
+    )
+    chosen: dict[str, Any] = {
+        "rewrite": rewrite,
+        "variable_strings": variable_strings,
+        "check_all": check_all,
+    }
     chosen |= {"link": link, "to_v3": to_v3, "overwrite": overwrite, "dry_run": dry_run}
     chosen |= {"checksums": checksums}
     verb = ("link", "Linked") if link else ("import", "Imported")
     _run(
-        lambda bar: import_data(
-            source, store, concat=concat, message=message, progress=bar, **chosen
-        ),
+        lambda: import_data(source, store, concat=concat, message=message, **chosen),
         verb,
         dry_run,
     )
@@ -79,13 +85,14 @@ def export(
     path: options.Folder,
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
     as_of: options.AsOf = None,
+    branch: options.Branch = None,
     url: options.Url = None,
 ) -> None:
     """Export a folder as plain Zarr files, which can be read without zarrbase."""
     from zarrbase.transfer.exporter import export_data
 
-    store = options.connect(url).store(path, as_of=as_of)
-    _run(lambda bar: export_data(store, folder, progress=bar), ("export", "Exported"), False)
+    store = options.connect(url).store(path, as_of=as_of, branch=branch)
+    _run(lambda: export_data(store, folder), ("export", "Exported"), False)
 
 
 def migrate(
@@ -105,26 +112,22 @@ def migrate(
     from zarrbase.transfer import migration
 
     place = options.connect(url).store(target) if in_catalog else target
-    chosen = {"rewrite": rewrite, "variable_strings": variable_strings, "check_all": check_all}
+    chosen: dict[str, Any] = {
+        "rewrite": rewrite,
+        "variable_strings": variable_strings,
+        "check_all": check_all,
+    }
     chosen |= {"partial": partial, "overwrite": overwrite, "dry_run": dry_run}
     verb = ("migrate", "Migrated")
-    _run(lambda bar: migration.migrate(place, progress=bar, **chosen), verb, dry_run)
+    _run(lambda: migration.migrate(place, **chosen), verb, dry_run)
 
 
-def _run(work: Callable[[Progress], Report], verb: tuple[str, str], dry_run: bool) -> None:
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = bars.BarColumn(), bars.DownloadColumn(), bars.TimeRemainingColumn()
-    console, failure = Console(stderr=True), None
-    with bars.Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=None)
-        try:
-            report = work(lambda done, total: bar.update(task, completed=done, total=total))
-        except IncompleteError as error:
-            report, failure = error.report, error
+def _run(work: Callable[[], Report], verb: tuple[str, str], dry_run: bool) -> None:
+    failure = None
+    try:
+        report = work()
+    except IncompleteError as error:
+        report, failure = error.report, error
     _print(report, dry_run)
     counts = (
         f"{labels.counted(report.nodes, 'node')} in {labels.counted(report.keys, 'key')}, "
@@ -149,6 +152,6 @@ def _print(report: Report, dry_run: bool) -> None:
     if rows:
         output.print_table(["array", "plan", "data type", "codecs", "opens in", "why"], rows)
     for note in report.notes:
-        print(output.shown(f"Note: {note.name}: {note.reason}"))
+        print(labels.shown(f"Note: {note.name}: {note.reason}"))
     for note in report.left_out:
-        print(output.shown(f"Left out: {note.name}: {note.reason}"), file=sys.stderr)
+        print(labels.shown(f"Left out: {note.name}: {note.reason}"), file=sys.stderr)

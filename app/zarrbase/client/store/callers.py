@@ -22,7 +22,7 @@ from typing import Any
 from zarr import Array, AsyncArray, AsyncGroup, Group
 from zarr.core.attributes import Attributes
 from zarr.core.buffer import Buffer
-from zarr.storage import StorePath
+from zarr.storage import FsspecStore, StorePath
 
 from zarrbase.client.transport.event_loops import is_on_zarrs_thread
 from zarrbase.formats import keys
@@ -40,6 +40,15 @@ class Append:
 
     dimension: str
     lengths: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class FsspecCall:
+    """A call from a `method` of zarr's `store`, which `outer_method` has called."""
+
+    store: FsspecStore
+    method: str
+    outer_method: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +123,16 @@ def deleting_array() -> tuple[Any, object] | None:
         if isinstance(handle, AsyncArray):
             return handle, _methods_of(handle, frames).get("resize", {}).get("new_shape")
     return None
+
+
+def fsspec_call() -> FsspecCall | None:
+    """Describe the call of the filesystem's method that asks, if an `FsspecStore` has made it."""
+    frame = sys._getframe(2)
+    store = frame.f_locals.get("self") if _package(frame) == "zarr" else None
+    if not isinstance(store, FsspecStore):
+        return None
+    outer = frame.f_back.f_code.co_name if frame.f_back else ""
+    return FsspecCall(store, frame.f_code.co_name, outer)
 
 
 def is_requiring_group() -> bool:

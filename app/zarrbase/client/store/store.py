@@ -14,13 +14,13 @@ from zarrbase.client.store import callers, consolidation, handle_hooks, write_or
 from zarrbase.client.store.handles import Handles
 from zarrbase.client.store.pipeline import access, registry
 from zarrbase.client.store.pipeline.pipeline import Pipeline
-from zarrbase.client.transport import folders, typed_requests
+from zarrbase.client.transport import addresses, folders, typed_requests
 from zarrbase.client.transport.batches import Fetched, Put
 from zarrbase.client.transport.channels import Channel
 from zarrbase.client.transport.endpoint import DEFAULT_RETRY_SECONDS, Endpoint, resolve
 from zarrbase.client.transport.event_loops import blocking
 from zarrbase.errors import InvalidError, NotFoundError, ZarrbaseError
-from zarrbase.formats import keys
+from zarrbase.formats import keys, urls
 from zarrbase.formats.slices import slice_of
 from zarrbase.formats.versions import Version
 from zarrbase.formats.wire import batch
@@ -79,6 +79,19 @@ class Store(registry.PipelineHost):
         options = {"token": token, "retry_seconds": seconds, "branch": endpoint.branch, **options}
         return cls(endpoint.url, path, **options)
 
+    @classmethod
+    def on(cls, endpoint: Endpoint, path: str, read_only: bool = False) -> Self:
+        """Create a Store whose branch and version are an `endpoint`'s. It makes no request."""
+        store = cls.at(endpoint, path, read_only=read_only or bool(endpoint.scope))
+        if revision := dict(endpoint.scope).get("as_of"):
+            store.revision, store.channel = int(revision), Channel(endpoint)
+        return store
+
+    @property
+    def url(self) -> str:
+        """The `zarrbase://` URL of the Store's path, on its branch and at its version."""
+        return urls.url_of(self.endpoint.url, self.path, self.revision, self.endpoint.branch)
+
     @property
     def endpoint(self) -> Endpoint:
         """The server's `url`, the `token`, and the version or transaction that requests go to."""
@@ -112,8 +125,8 @@ class Store(registry.PipelineHost):
 
     def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> Pipeline:
         """Build the codec pipeline of a new array handle. zarr calls this, through `registry`."""
-        kind = type(outermost)
-        is_direct = outermost is self and (kind.get, kind.set, kind.delete) == _OWN_METHODS
+        kind, is_unwrapped = type(self), registry.behind_url(outermost) is self
+        is_direct = is_unwrapped and (kind.get, kind.set, kind.delete) == _OWN_METHODS
         return Pipeline(metadata, outermost, self, is_direct)
 
     async def store_meta_async(self, key: str, document: Mapping[str, Any]) -> None:
@@ -308,6 +321,14 @@ class Store(registry.PipelineHost):
 
 
 _OWN_METHODS = Store.get, Store.set, Store.delete
+
+
+def from_url(store: Any) -> Any:
+    """Return the Store for a `zarrbase://` URL, and any other argument unchanged."""
+    if not urls.is_url(store):
+        return store
+    address = urls.parse(store)
+    return Store.on(blocking(addresses.endpoint_of)(address), address.path)
 
 
 def _bytes_of(value: Buffer) -> memoryview:

@@ -76,11 +76,17 @@ def on_branch(endpoint: Endpoint, path: str, branch: str | None) -> Endpoint:
     """
     if branch is None:
         return endpoint
-    if str(branch).isdigit():  # This is an id already.
-        return replace(endpoint, branch=str(branch))
+    is_id = str(branch).isdigit()
+    return replace(
+        endpoint, branch=str(branch) if is_id else run(branch_id(endpoint, path, branch))
+    )
+
+
+async def branch_id(endpoint: Endpoint, path: str, branch: str) -> str:
+    if branch.isdigit():
+        return branch
     name = versions.check_tag_name(branch, "branch")
-    found = run(http.get(endpoint, "/branch", path=path, name=name))
-    return replace(endpoint, branch=str(found["id"]))
+    return str((await http.get(endpoint, "/branch", path=path, name=name))["id"])
 
 
 async def pages(

@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Buffer, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urlencode
 from urllib.request import getproxies, proxy_bypass
@@ -17,6 +17,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from zarrbase.client.notebooks import progress
 from zarrbase.client.transport.endpoint import Endpoint
 from zarrbase.client.transport.event_loops import PerLoop
 from zarrbase.client.transport.streams import PIECE_BYTES, Stream, pieces_of
@@ -31,7 +32,7 @@ SILENT_SECONDS, _MAX_DOUBLINGS = 30.0, 4
 _HEALTH_SECONDS = 10.0
 _WORKING_SECONDS = dict.fromkeys(("/gc", "/check", "/purge"), 7 * 86400)
 _WORKING_SECONDS |= dict.fromkeys(("/merge", "/branches/update", "/revert"), 3600)
-_WORKING_SECONDS |= dict.fromkeys(("/annotate", "/schema"), 3600)
+_WORKING_SECONDS |= dict.fromkeys(("/annotate", "/schema", "/move", "/copy", "/restore"), 3600)
 _OUTSIDE_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
 
@@ -219,6 +220,9 @@ def _outside(
 
 
 async def call_json(endpoint: Endpoint, request: Request) -> Any:
+    if seconds := _WORKING_SECONDS.get(request.path):
+        slow = call(endpoint, replace(request, working_seconds=seconds), Body.whole)
+        return json.loads(await progress.timed(request.path[1:], slow))
     return json.loads(await call(endpoint, request, Body.whole))
 
 
@@ -228,8 +232,7 @@ async def get(endpoint: Endpoint, route: str, /, **query: str | int) -> Any:
 
 async def post(endpoint: Endpoint, route: str, /, **members: object) -> Any:
     """Send `members` as a JSON write with an idempotency key, and return the decoded reply."""
-    body, seconds = [json.dumps(members).encode()], _WORKING_SECONDS.get(route, 0)
-    request = Request("POST", route, body=body, writes=True, working_seconds=seconds)
+    request = Request("POST", route, body=[json.dumps(members).encode()], writes=True)
     return await call_json(endpoint, request)
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import xarray as xr
 from xarray.backends import BackendEntrypoint
 
+from zarrbase.formats import urls
+
 
 class Engine(BackendEntrypoint):
-    """Opens a zarrbase Store, or a path on the default server, with typed attributes.
+    """Opens a zarrbase Store, a URL, or a path on the default server, with typed attributes.
 
     `as_of` selects a version, and `branch` a branch, as in `Catalog.store`.
     """
@@ -23,7 +25,8 @@ class Engine(BackendEntrypoint):
 
     def guess_can_open(self, filename_or_obj: object) -> bool:
         stores = sys.modules.get("zarrbase.client.store.store")
-        return stores is not None and isinstance(filename_or_obj, stores.Store)
+        is_store = stores is not None and isinstance(filename_or_obj, stores.Store)
+        return is_store or urls.is_url(filename_or_obj)
 
     def open_dataset(self, filename_or_obj: object, **options: Any) -> xr.Dataset:
         return _open(filename_or_obj, False, **options)["/"]

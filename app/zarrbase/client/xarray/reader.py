@@ -1,6 +1,8 @@
 """Opens datasets with xarray's Zarr reader, restoring attribute types before xarray decodes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,8 @@ import zarr
 from xarray.backends import StoreBackendEntrypoint, ZarrStore
 
 from zarrbase.client.catalog import connect
-from zarrbase.client.store.store import Store
-from zarrbase.errors import InvalidError, InvalidValueError
+from zarrbase.client.store.store import Store, from_url
+from zarrbase.errors import AccessError, InvalidError, InvalidValueError, NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents
 from zarrbase.formats.versions import Version
@@ -48,8 +50,8 @@ class _TypedGroup(ZarrStore):
 
 def store_for(source: object, as_of: Version | None, branch: str | None) -> Store:
     """Return a Store for a version or a branch of a Store, or of a path on the default server."""
-    if isinstance(source, str):
-        return connect().store(source, as_of=as_of, branch=branch)
+    if isinstance(source := from_url(source), str):
+        return connect().store(_as_given(source), as_of=as_of, branch=branch)
     if not isinstance(source, Store):
         raise InvalidValueError(f"the zarrbase engine opens a Store or a path, not {source!r}")
     if as_of is branch is None:
@@ -59,6 +61,15 @@ def store_for(source: object, as_of: Version | None, branch: str | None) -> Stor
     return Store.at(
         source.endpoint, source.path, as_of=as_of, **({"branch": branch} if branch else {})
     )
+
+
+def _as_given(path: str) -> str:
+    """Undo `open_mfdataset`'s making a path absolute, as if it were on the local disk."""
+    if not (local := Path(path)).is_relative_to(Path.cwd()):
+        return path
+    with suppress(NotFoundError, AccessError, InvalidError):
+        return connect().node(path, attrs=False).path
+    return local.relative_to(Path.cwd()).as_posix()
 
 
 def open_groups(

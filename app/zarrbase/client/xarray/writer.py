@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from zarr.core.buffer import Buffer
 
-from zarrbase.client.store.store import Store
+from zarrbase.client.store.store import Store, from_url
 from zarrbase.client.transaction.context import Transaction
 from zarrbase.client.transport.batches import Put
 from zarrbase.errors import AccessError, ConflictError, InvalidValueError
@@ -71,8 +71,8 @@ def _plain_store(state: dict[str, Any]) -> Store:
     return store
 
 
-def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any:
-    """Write an xarray Dataset or DataTree to a zarrbase `Store`, keeping every attribute's type.
+def to_zarr(data: xr.Dataset | xr.DataTree, store: Store | str, **options: Any) -> Any:
+    """Write a Dataset or a DataTree to a zarrbase `Store` or URL, keeping every attribute's type.
 
     `options` are those of xarray's own `to_zarr`, such as `mode`, `group`, `append_dim`, `region`
     and `encoding`, and the result is xarray's too. To read the types back, open the data with
@@ -87,7 +87,9 @@ def to_zarr(data: xr.Dataset | xr.DataTree, store: Store, **options: Any) -> Any
     """
     import xarray as xr
 
-    if not isinstance(store, Store) or not isinstance(data, xr.Dataset | xr.DataTree):
+    if not isinstance(store := from_url(store), Store) or not isinstance(
+        data, xr.Dataset | xr.DataTree
+    ):
         raise InvalidValueError("to_zarr takes an xarray Dataset or DataTree, and a zarrbase Store")
     # Region writers run in parallel, and `compute=False` writes later: neither is a transaction.
     is_whole = options.get("region") is None and options.get("compute", True)

@@ -17,6 +17,8 @@ MOST_BYTES = 16 << 20
 
 # zarr accepts this as consolidated metadata, and then falls back to listing the store.
 UNLISTED = "{}"
+# The documents of a group with no attributes.
+GROUPS = {keys.ZARR_JSON: '{"zarr_format":3,"node_type":"group"}', keys.ZGROUP: '{"zarr_format":2}'}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,17 @@ class Member:
     kind: str | None
     text: str
     identity: int | None = None
+
+
+def with_plain_folders(members: list[Member]) -> list[Member]:
+    """Add a group for each plain folder above a node, in the format of the first node below it."""
+    found, known = list(members), {keys.parent_of(member.key) for member in members if member.kind}
+    for member in (member for member in members if member.kind):
+        name = keys.ZARR_JSON if keys.name_of(member.key) == keys.ZARR_JSON else keys.ZGROUP
+        for folder in set(keys.ancestors_of(member.key)) - known:
+            found.append(Member(keys.join(folder, name), "group", GROUPS[name]))
+            known.add(folder)
+    return sorted(found, key=lambda member: member.key)
 
 
 def inline(members: list[Member]) -> str | None:

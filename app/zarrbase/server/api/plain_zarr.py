@@ -17,6 +17,7 @@ from zarrbase.formats.checksums import digest, etag_of
 from zarrbase.formats.wire import ranges
 from zarrbase.formats.wire.batch import View
 from zarrbase.formats.wire.ranges import Precondition
+from zarrbase.server.api import folder_index
 from zarrbase.server.http import (
     bodies,
     context,
@@ -140,6 +141,9 @@ def send_value(request: Request, key: str, caller: Context) -> Response:
         None if is_folder else key_values.find(caller.database, caller.scope, [key], view).get(key)
     )
     if value is None:
+        may_list = caller.rights.is_guest and not keys.is_metadata_key(key)
+        if may_list and (index := folder_index.response(request, keys.clean_path(key), caller)):
+            return index
         raise NotFoundError(f"there is no value at {key!r}")
     etag, asked = _etag(value), request.headers
     headers = {**_HEADERS, "etag": etag}

@@ -41,6 +41,12 @@ async def get_shared_value(request: Request, secret: str, key: str) -> Response:
     return await cors.for_any_page(context.in_thread(work))
 
 
+@router.get("/{secret}", response_class=Response, openapi_extra=_OPEN)
+async def get_shared_folder(request: Request, secret: str) -> Response:
+    """List the share link's folder as HTML. A browser gets a page that says how to open it."""
+    return await get_shared_value(request, secret, "")
+
+
 @router.options(_ROUTE, status_code=204, openapi_extra=_OPEN)
 async def allow_shared_value(request: Request, secret: str, key: str) -> Response:
     """Tell a browser that any page may read."""

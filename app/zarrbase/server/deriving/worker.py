@@ -2,6 +2,7 @@
 
 import logging.config
 import os
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, partial
@@ -44,7 +45,8 @@ _state = _State()
 def prepare(decoding: Any) -> None:
     _state.decoding = decoding
     logging.config.dictConfig(telemetry.LOGGING)
-    os.nice(_NICENESS)
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
 
 
 def step(settings: Settings, skipped: Collection[str], known: Progress | None) -> Progress:

@@ -21,7 +21,7 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
-_HEADERS = {
+HEADERS = {
     "cache-control": "no-store",
     "content-security-policy": _POLICY,
     "referrer-policy": "same-origin",
@@ -61,11 +61,11 @@ def page(request: Request, template: str, status: int = 200, /, **context: Any) 
     text = _templates.get_template(f"{template}.html").render(
         context, url=urls_of(request), visit=request.scope.get(VISIT), here=here(request)
     )
-    return Response(text.encode(errors="backslashreplace"), status, _HEADERS, "text/html")
+    return Response(text.encode(errors="backslashreplace"), status, HEADERS, "text/html")
 
 
 def redirect(url: str) -> Response:
-    return Response(status_code=303, headers={**_HEADERS, "location": url})
+    return Response(status_code=303, headers={**HEADERS, "location": url})
 
 
 def here(request: Request) -> str:

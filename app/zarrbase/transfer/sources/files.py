@@ -57,15 +57,12 @@ class Directory(Files):
 
     def pieces(self, value: Value) -> Iterator[bytes]:
         try:
-            descriptor = os.open(value.name, os.O_RDONLY)
-            try:
+            with open(value.name, "rb", buffering=0) as file:  # noqa: PTH123  # A Path is slower.
                 for start in range(0, value.size, PIECE_BYTES):
-                    piece = os.read(descriptor, length := min(PIECE_BYTES, value.size - start))
-                    if len(piece) != length or stamp_of(os.fstat(descriptor)) != value.stamp:
+                    piece = file.read(length := min(PIECE_BYTES, value.size - start))
+                    if len(piece) != length or stamp_of(os.fstat(file.fileno())) != value.stamp:
                         raise self._changed(value)
                     yield piece
-            finally:
-                os.close(descriptor)
         except OSError as error:
             raise InvalidError(f"cannot read {value.name}: {error.strerror}") from None
 
@@ -98,7 +95,7 @@ class Directory(Files):
             elif not os.access(entry, os.R_OK):
                 self.unreadable[key] = "it cannot be read: Permission denied"
             else:
-                status = entry.stat()
+                status = os.stat(entry)  # noqa: PTH116  # On Windows, a listing may be out of date.
                 yield Value(key, status.st_size, stamp_of(status), entry.path, self)
 
 

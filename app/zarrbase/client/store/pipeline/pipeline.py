@@ -68,7 +68,7 @@ class Pipeline(ChunkPipeline):
     async def write(
         self, batch_info: Iterable[Item], value: NDBuffer, drop_axes: tuple[int, ...] = ()
     ) -> None:
-        if self._store.read_only:
+        if self._store.read_only or self._host.read_only:
             raise ValueError("store was opened in read-only mode and does not support writing")
         if not (items := list(batch_info)):
             return

@@ -16,6 +16,7 @@ from zarr.abc import store as abc
 from zarr.abc.codec import Codec, CodecPipeline
 from zarr.core.array import create_codec_pipeline
 from zarr.registry import fully_qualified_name, get_pipeline_class, register_pipeline
+from zarr.storage import FsspecStore
 
 if TYPE_CHECKING:
     from zarrbase.client.store.handles import Handles
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _SETTING = "codec_pipeline.path"
 _MAX_WRAPPERS = 16
+BEHIND_URL = "zarrbase_store"  # The attribute of zarr's store for a URL that holds our Store.
 
 _forced = ContextVar[type[CodecPipeline] | None]("zarrbase codec pipeline", default=None)
 # Dispatchers' names, by the name of the class that each replaces.
@@ -85,6 +87,11 @@ def host_of(store: object, depth: int = _MAX_WRAPPERS) -> PipelineHost | None:
     held = getattr(store, "__dict__", {}).values() if depth else ()
     inner = (host_of(value, depth - 1) for value in held if isinstance(value, abc.Store))
     return next((host for host in inner if host is not None), None)
+
+
+def behind_url(store: object) -> object:
+    """Return the zarrbase Store that zarr's store for a URL stands for, and any other unchanged."""
+    return getattr(store, BEHIND_URL, store) if type(store) is FsspecStore else store
 
 
 def codecs_of(metadata: Any, kind: type[CodecPipeline]) -> Any:

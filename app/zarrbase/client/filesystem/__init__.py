@@ -1,0 +1,1 @@
+"""The fsspec filesystem for `zarrbase://` URLs."""

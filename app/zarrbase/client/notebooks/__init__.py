@@ -1,0 +1,1 @@
+"""What the client shows to a person: tables in notebooks, and progress."""
