@@ -116,6 +116,10 @@ def test_an_ambiguous_cell_is_named_with_its_option(text, message, option, value
         ("path,x\na,n/a", {"x": 1.5}, "'n/a' is not a number"),
         ("path,x\na,46085", {"x": "2026-03-04"}, "count of days"),
         ("path,x\na,300", {"x": np.uint8(1)}, "uint8"),
+        ('path,x,y\na,1.250,"1,2"', {}, "'1.250' is ambiguous"),
+        ("path,x\na,1e999", {"x": 1.5}, "not a number"),
+        ('path,x[0]\na,"[1,2]"', {"x": np.int8([1, 2])}, r"the shape \[\]"),
+        ('path,x.y,x\na,2,"{""y"": 3}"', {"x": {"y": 1}}, "gives it another value"),
         ("path,x.y\na,1", {"x": "text"}, "x is no object"),
         ("path,x.y\na,1", {"x": [{"y": 2}]}, r"needs a position such as \[0\]"),
     ],
@@ -185,3 +189,42 @@ def test_western_text_is_read_right_in_either_encoding(words):
         assert [row["x"] for row in applied(text.encode(encoding)).values()] == [
             f"x{w}" for w in words
         ]
+
+
+def test_a_column_with_a_type_can_have_an_ambiguous_date():
+    with pytest.raises(InvalidError, match="--dates dmy"):
+        applied("path,x\na,03/04/2026", types={"x": "date"})
+
+
+@pytest.mark.parametrize("cells", [("1234e56", "a3f9c21"), ("1.10", "1.2.3"), ("1e999", "x")])
+def test_hashes_and_versions_stay_text(cells):
+    assert applied("path,x\na,{}\nb,{}".format(*cells)) == {
+        "a": {"x": cells[0]},
+        "b": {"x": cells[1]},
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'path,s.e,s\na,Fe,"{""e"": ""Ni""}"',
+        'path,s,s.e\na,"{""e"": ""Fe""}",Ni',
+        'path,s,s.e\na,"{""e"": ""Fe""}",Fe',
+    ],
+)
+def test_an_unchanged_cell_does_not_undo_an_edit_of_the_same_part(text):
+    assert applied(text, {"s": {"e": "Ni"}})["a"] == {"s": {"e": "Fe"}}
+
+
+def test_an_item_of_an_array_is_not_cut_or_cast():
+    assert list(applied("path,x[0]\na,longer", {"x": np.array(["a", "b"])})["a"]["x"]) == [
+        "longer",
+        "b",
+    ]
+    with pytest.raises(InvalidError, match="int8 cannot hold float64"):
+        applied("path,x[0]\na,1.5", {"x": np.int8([1, 2])}, types={"x[0]": "float"})
+
+
+def test_an_integer_stays_one_until_it_gets_a_fraction():
+    found = applied("path,x\na,4.0\nb,5.0\nc,5.5", {"x": 4})
+    assert repr([row["x"] for row in found.values()]) == "[4, 5, 5.5]"

@@ -85,7 +85,7 @@ def _check_form(schema: dict[str, Any], place: str, part: Any) -> None:
     try:
         keywords.draft_of(schema).check_schema(part, format_checker=None)
     except SchemaError as error:
-        cause = best_match([error])  # type: ignore[list-item]
+        cause = best_match(error.context) or error
         at = "/".join([place, *map(str, cause.absolute_path)])
         raise InvalidError(f"the schema is wrong at {at}: {cause.message[:300]}") from None
 

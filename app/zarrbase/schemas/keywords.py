@@ -1,7 +1,9 @@
-"""The keywords that zarrbase adds to jsonschema's, or replaces so that their time is linear."""
+"""The keywords that zarrbase adds to jsonschema's, or replaces to be exact and linear in time."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any
 
 from jsonschema import Draft7Validator, Draft201909Validator, Draft202012Validator, FormatChecker
@@ -77,6 +79,14 @@ def _additional_properties(validator: Any, inner: Any, instance: Any, schema: An
                 yield from validator.descend(value, inner, path=name)
 
 
+def _multiple_of(validator: Any, step: float, instance: Any, _schema: object) -> Faults:
+    """Divide the numbers as they print, since in binary 0.3 is no multiple of 0.1."""
+    if validator.is_type(instance, "number") and (
+        not -math.inf < instance < math.inf or Fraction(str(instance)) % Fraction(str(step))
+    ):
+        yield ValidationError(f"{instance} is not a multiple of {step}")
+
+
 def _unique_items(_validator: Any, is_wanted: bool, instance: Any, _schema: object) -> Faults:
     if is_wanted and isinstance(instance, list):
         distinct = {
@@ -93,5 +103,6 @@ OWN: dict[str, Keyword] = {
     "pattern": _pattern,
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,
+    "multipleOf": _multiple_of,
     "uniqueItems": _unique_items,
 }

@@ -27,7 +27,8 @@ _ANSWERS |= dict.fromkeys(("no", "n", "0", "falsch", "faux"), False)
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf}
 _SPECIAL |= {"-inf": -math.inf, "-infinity": -math.inf}
 _EXCEL_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!"}
-_ZERO_PADDED = re.compile(r"0\d+")
+# One of these makes its column text: 007, a hash beside 1234e56, or a version beside 1.10.
+_MARKS_IDENTIFIERS = re.compile(r"0\d+|(?=.*\d)(?=.*[a-df])[\da-f]{7,}|\d\.\d\d?\.\d\d?")
 # These could be read as numbers, but are more often a well, a list or an address.
 _IDENTIFIER = re.compile(r"\d+E\d+|\d{3,}( \d{3})+|\d+(\.\d{3}){3,}|[+-]?0\d.*")
 
@@ -43,7 +44,7 @@ class Cells:
         """Return a cell's plain value and its type. Raises InvalidError."""
         if type(cell) is not str:
             is_float = type(cell) is int and abs(cell) < 1 << 53 and self._has_floats
-            if wanted:
+            if wanted and not (wanted == "json" and type(cell) in (list, dict)):
                 return self._as(text_of(cell), wanted, False)
             return flat(float(cell) if is_float else cell)
         if cell in _EXCEL_ERRORS:
@@ -74,7 +75,7 @@ class Cells:
 
     @cached_property
     def _has_identifiers(self) -> bool:
-        return any(map(_ZERO_PADDED.fullmatch, self._style.texts))
+        return any(map(_MARKS_IDENTIFIERS.fullmatch, self._style.texts))
 
     def _shown(self, text: str) -> Any:
         if not self._spells or self._has_identifiers:
@@ -105,7 +106,9 @@ class Cells:
             text = "true" if _ANSWERS[text.lower()] else "false"
         elif _NUMERIC.fullmatch(wanted) and text[0] != "[":
             number = self._number(text, is_styled)
-            if "int" in wanted and isinstance(number, float) and number.is_integer():
+            # pandas writes 4 as 4.0 in a column that has gaps.
+            is_integer = "int" in wanted or (wanted == NUMBER and abs(number) < 1 << 53)
+            if is_integer and isinstance(number, float) and number.is_integer():
                 number = int(number)
             if wanted == NUMBER or (wanted, type(number)) in (("float", float), ("int", int)):
                 return flat(number)

@@ -13,7 +13,7 @@ from zarrbase.schemas.properties import Names, Property
 from zarrbase.sheets import cells, nesting
 from zarrbase.sheets.cells import Cells
 from zarrbase.sheets.styles import Style
-from zarrbase.sheets.table import Options, Table, folded
+from zarrbase.sheets.table import OUTLINE, Options, Table, folded
 from zarrbase.values import text_input
 from zarrbase.values.typed import Attributes
 
@@ -120,6 +120,9 @@ def _known(
     """Return a header's field, spelled as the nodes or their schemas spell it."""
     if any(header in subject.attributes.plain for subject in subjects):
         return _field([header])
+    # This is how `to_pandas` names an attribute that one of its own columns would hide.
+    if (bare := header.removeprefix("attrs.")) != header and bare in OUTLINE:
+        return _field([bare])
     given = field_of(header)
     if "`" in header:
         return given

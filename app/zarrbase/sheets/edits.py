@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 from zarrbase.errors import InvalidError, InvalidValueError
 from zarrbase.formats import csv_cells, labels
 from zarrbase.formats.metadata import differences, rewrites
-from zarrbase.query.result_fields import pick
+from zarrbase.query.result_fields import pick, pick_typed
 from zarrbase.schemas.properties import Property
 from zarrbase.sheets import cells, columns, nesting
 from zarrbase.sheets.columns import Column, Subject
@@ -40,6 +41,14 @@ class Editor:
         self._known: dict[object, Flat | None] = {}
         wanted = [n for n in range(len(table.columns)) if self._is_attribute(n, subjects)]
         self._columns = columns.columns_of(table, wanted, options, subjects.values())
+        # A column such as `sample.mass` is applied after `sample`, if the table has both.
+        steps = {nesting.steps_of(column.field): column.place for column in self._columns}
+        self._depths = {
+            place: len(own)
+            for own, place in steps.items()
+            if any(own[:n] in steps for n in range(1, len(own)))
+        }
+        self._columns.sort(key=lambda column: self._depths.get(column.place, 0))
         if new := [column.label for column in self._columns if column.is_new]:
             self.notes[-1] = f"New to these nodes: {labels.cut(', '.join(new), 500)}"
         self._modified = table.columns.index("@modified") if "@modified" in table.columns else None
@@ -51,11 +60,12 @@ class Editor:
         for column in self._columns:
             if (found := self._cell(path, column)) is None:
                 continue
+            change = self._change_part if column.place in self._depths else self._change
             try:
-                if sides := self._change(column, found[1], subject, new):
+                if sides := change(column, found[1], subject, new):
                     changes.append(differences.of_attribute(path, column.label, *sides))
             except InvalidError as error:
-                if found[1] != _exported(old, self._table.columns[column.place]):
+                if not _is_exported(found[1], old, self._table.columns[column.place]):
                     cause = str(error).replace("COLUMN", self._table.columns[column.place])
                     self._problems.setdefault((found[0], column.place), cause)
         if changes:
@@ -131,6 +141,17 @@ class Editor:
             nesting.put(attributes, column.field, new)
         return new and (old, new)
 
+    def _change_part(
+        self, column: Column, cell: Any, subject: Subject, attributes: Attributes
+    ) -> tuple[Flat | None, Flat] | None:
+        """As `_change`, for a part of what another column has set. Neither undoes the other."""
+        old = subject.attributes
+        alone = self._change(column, cell, subject, Attributes(dict(old.plain), dict(old.types)))
+        sides = alone and self._change(column, cell, subject, attributes)
+        if alone and sides and sides[0] and not (alone[0] and _is_same(alone[0], sides[0])):
+            raise InvalidValueError("the column that holds this part gives it another value")
+        return sides
+
     def _new_value(
         self, column: Column, cell: Any, old: Flat | None, declared: Property
     ) -> Flat | None:
@@ -152,14 +173,20 @@ class Editor:
         was, now = old[0], new[0]
         # A number would have been read as the old value, unless it was taken for 1,234 or is NaN.
         is_simple = type(was) is float and was == was and str(cell)[-4:-3] != "."
-        if not is_simple and type(cell) is str and cell == _as_read(cells.printed(old)):
+        if not is_simple and type(cell) is str and cell in _as_read(cells.printed(old)):
             return True
-        if column.type or type(was) is not type(now):
+        if column.type:
+            return False
+        if type(was) is int and type(now) in (int, float) and 10**15 <= abs(was) < 10**300:
+            return abs(now) < 10**300 and (
+                float(f"{was:.15g}") == float(now) or (type(now) is float and now == float(was))
+            )
+        if type(was) is not type(now):
             return False
         if type(was) is float:
             return bool(float(f"{was:.15g}") == now)
         if type(was) is not str:
-            return type(was) is int and abs(was) >= 10**15 and float(f"{was:.15g}") == float(now)
+            return False
         if (instant := times.instant(was)) is not None:
             return times.instant(now) == instant
         if _is_same_number(was, now) or (was.lower() in ("true", "false") and was.upper() == now):
@@ -176,7 +203,7 @@ class Editor:
         for number, row in self._rows[path] if self._modified is not None else ():
             place, now = self._modified or 0, subject.summary.get("modified")
             seen = row[place] is not None and times.instant(cells.text_of(row[place]))
-            if seen and now and (times.instant(now) or 0) > seen:
+            if seen and now and (times.instant(now) or 0) > seen + _precision(seen):
                 self._problems[number, place] = (
                     f"{subject.summary.get('author')} has changed {path or '/'} since the table "
                     "was made, and this row may undo that; search again, or empty this cell"
@@ -203,8 +230,12 @@ def _as_expected(column: Column, cell: Any, text: str, old: Flat | None, declare
     if (was_date or declared.format in ("date", "date-time")) and times.instant(text) is None:
         if re.fullmatch(r"\d{5}([.,]\d+)?", text):
             raise InvalidValueError(f"{text} looks like Excel's count of days; format it as a date")
-        return column.cells.date(cell) or text
-    return text
+        text = column.cells.date(cell) or text
+    # pandas and Excel keep a date as its midnight.
+    is_day = declared.format == "date" or (
+        not declared.format and was_date and old and len(old[0]) == 10
+    )
+    return text.removesuffix("T00:00:00") if is_day and text != (old and old[0]) else text
 
 
 def _is_same(old: Flat, new: Flat) -> bool:
@@ -219,9 +250,29 @@ def _is_same_number(was: str, now: str) -> bool:
         return False
 
 
-def _as_read(value: Any) -> str:
-    return csv_cells.unescaped(cleaned(csv_cells.cell_of(value)))
+def _precision(instant: int) -> int:
+    """Return how much an instant may have lost, since Excel keeps only milliseconds."""
+    return 0 if instant % (step := times.SECOND // 1000) else step
 
 
-def _exported(attributes: Attributes, header: str) -> str:
-    return _as_read(pick({"attributes": attributes.plain, "types": attributes.types}, header))
+def _as_read(value: Any) -> tuple[str, str]:
+    """Return an exported value as a file's cell, and as pandas reads it from that file."""
+    written = csv_cells.cell_of(value)
+    return csv_cells.unescaped(cleaned(written)), written
+
+
+def _is_exported(cell: Any, attributes: Attributes, header: str) -> bool:
+    """Whether a cell is what a search, or pandas after `to_pandas`, writes in its column."""
+    found = {"attributes": attributes.plain, "types": attributes.types}
+    return type(cell) is str and (
+        cell in _as_read(pick(found, header))
+        or cell in _as_pandas_prints(pick_typed(found, attributes.values(), header))
+    )
+
+
+def _as_pandas_prints(value: Any) -> list[str]:
+    if type(value) is timedelta and value >= timedelta():
+        clock = datetime.min + (value - timedelta(value.days))
+        text = f"{value.days} days {clock.time()}"
+        return [text, text.removesuffix(" 00:00:00")]
+    return [cleaned(str(value))]

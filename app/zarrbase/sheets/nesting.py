@@ -17,6 +17,10 @@ def is_top(field: Field) -> bool:
     return field.positions == ((),)
 
 
+def steps_of(field: Field) -> tuple[str | int, ...]:
+    return tuple(_steps_of(field.names, field.positions))
+
+
 def get(attributes: Attributes, field: Field) -> Flat | None:
     """Return None if the part is absent. Raises InvalidError if it could not be set."""
     name = field.names[0]
@@ -84,5 +88,20 @@ def _with(outer: Any, steps: Sequence[str | int], value: Any) -> Any:
         return value
     changed: Any = list(outer) if isinstance(outer, tuple) else outer.copy()
     inner = outer.get(steps[0], {}) if isinstance(outer, dict) else outer[steps[0]]
-    changed[steps[0]] = _with(inner, steps[1:], value)
+    item = _with(inner, steps[1:], value)
+    if isinstance(outer, np.ndarray):
+        changed = outer.astype(_type_with(outer.dtype, np.shape(inner), item))
+    changed[steps[0]] = item
     return tuple(changed) if isinstance(outer, tuple) else changed
+
+
+def _type_with(dtype: np.dtype[Any], shape: tuple[int, ...], item: Any) -> np.dtype[Any]:
+    """Return the type of an array that takes an item, which numpy would cut or cast silently."""
+    if isinstance(item, list | tuple) or np.shape(item) != shape:
+        raise InvalidError(f"the value must have the array's type, and the shape {list(shape)}")
+    own = np.asarray(item).dtype
+    if dtype.kind + own.kind in ("UU", "SS", "TU"):
+        return np.promote_types(dtype, own)
+    if own.name != dtype.name:
+        raise InvalidError(f"an array of {dtype.name} cannot hold {own.name}")
+    return dtype

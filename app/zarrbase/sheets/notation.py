@@ -1,5 +1,6 @@
 """The ways in which people write numbers and dates. Each function gives every possible reading."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import date, time
@@ -43,7 +44,9 @@ def numbers_in(text: str) -> dict[str, int | float]:
             sign, whole, separator, fraction, exponent = parts.groups("")
             digits = sign.replace("\u2212", "-") + (whole.replace(separator, "") or "0")
             is_float = fraction or exponent
-            found[mark] = float(f"{digits}.{fraction}{exponent}") if is_float else int(digits)
+            number = float(f"{digits}.{fraction}{exponent}") if is_float else int(digits)
+            if abs(number) != math.inf:
+                found[mark] = number
     return found
 
 

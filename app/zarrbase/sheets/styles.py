@@ -48,12 +48,16 @@ class Style:
         is_plain = len(readings) != 1 and len(set(readings.values())) < 2
         if self._options.decimal or is_plain:
             return readings.get(self._options.decimal or ".")
+        has_likely_point = "." in text and self._delimiter in (",", None)
         for style in (self, self._whole or self):
-            if len(marks := style._marks) == 1 and len(readings) == 2:
+            marks = style._marks
+            # Between commas, another column's 1,2 is too often a list to make 1.250 an integer.
+            is_weak = style is not self and marks == [","] and has_likely_point
+            if len(marks) == 1 and len(readings) == 2 and not is_weak:
                 return readings[marks[0]]
         if len(readings) == 1 and (is_expected or len(marks) < 2):
             return next(iter(readings.values()))
-        if len(readings) == 2 and not marks and "." in text and self._delimiter in (",", None):
+        if len(readings) == 2 and not marks and has_likely_point:
             return readings["."]
         choices = [f"{number} with --decimal '{mark}'" for mark, number in readings.items()]
         choices += ["text with --type COLUMN=string"] * (len(readings) == 1)
@@ -67,7 +71,7 @@ class Style:
         if self._options.dates:
             raise InvalidValueError(f"{text!r} is not a date in the order {self._options.dates}")
         for style in (self, self._whole or self):
-            if len(found := {readings[order] for order in style._orders}) == 1:
+            if len(found := {readings[order] for order in style._orders & self._orders}) == 1:
                 return found.pop()
         if not self._orders:
             raise InvalidValueError(

@@ -8,13 +8,15 @@ from typing import Any, Literal
 
 from zarrbase import limits
 from zarrbase.errors import InvalidError
-from zarrbase.formats import labels
+from zarrbase.formats import csv_cells, labels
 
 type Row = tuple[int, list[Any]]  # Its number, and a cell for each column. None is empty.
 type Decimal = Literal[".", ","]
 type DateOrder = Literal["dmy", "mdy", "ymd"]
 
 HEADER_ROWS = 50  # The header is looked for in this many rows.
+# The columns that `to_pandas` puts before the attributes.
+OUTLINE = "path", "kind", "dtype", "shape", "dims", "modified", "author"
 _PADDING = " \t\r\n\0\xa0\u2007\u202f\u3000\u200b\ufeff"
 _SEPARATORS = re.compile(r"[\s_-]+")
 
@@ -85,7 +87,7 @@ def below_header(rows: Iterable[Row], key: str, delimiter: str | None = None) ->
     rows = (row for row in rows if any(cell is not None for cell in row[1]))
     for _, (_, header) in zip(range(HEADER_ROWS), rows, strict=False):
         if (place := key_column(header, key)) is not None:
-            names = ["" if cell is None else str(cell) for cell in header]
+            names = _names(["" if cell is None else str(cell) for cell in header], place)
             body = [_fitted(row, len(names), delimiter) for row in _limited(rows)]
             return Table(names, [row for row in body if row[1] != header], place, delimiter)
     return None
@@ -102,7 +104,7 @@ def of_values(columns: list[Any], rows: list[Any], key: str) -> Table:
         raise no_key(key, names)
     body = [(n, [None if _is_blank(c) else c for c in row]) for n, row in enumerate(rows)]
     filled = (row for row in body if any(cell is not None for cell in row[1]))
-    return Table(names, list(_limited(filled)), place, is_file=False)
+    return Table(_names(names, place), list(_limited(filled)), place, is_file=False)
 
 
 def no_key(key: str, first: Sequence[Any]) -> InvalidError:
@@ -112,6 +114,15 @@ def no_key(key: str, first: Sequence[Any]) -> InvalidError:
         f"{f'it starts with {shown}' if shown else 'it is empty'}; --key names the column that "
         "finds the nodes"
     )
+
+
+def _names(header: list[str], key: int) -> list[str]:
+    """Return the columns' names, as they were before a search's result went through pandas."""
+    if {"dims", "modified"} <= set(header):
+        return [f"@{n}" if n in OUTLINE and at != key else n for at, n in enumerate(header)]
+    # `read_csv` numbers the second column of a name.
+    second = {f"{name}.1": name for name in OUTLINE if name in header}
+    return [second.get(name, name) for name in map(csv_cells.unescaped, header)]
 
 
 def _is_blank(cell: Any) -> bool:

@@ -170,3 +170,40 @@ def test_edits_made_meanwhile_are_kept(lab, path):
             assert lab.annotate(sheet(f"path,turn\n{rows}"), under=path).changed == 200
         list(edits)
     assert sum(len(node.attrs) for node in lab.search("turn = 2", under=path)) == 260
+
+
+def test_a_search_reads_back_unchanged_after_a_trip_through_pandas(lab, path, command):
+    import pandas as pd
+
+    names = "f32", "list", "array", "bytes", "span", "nested", "kind", "formula", "negative"
+    arrays(
+        lab.store(path), {"a": {name: VALUES[name] for name in names} | {"n": 2**60 + 1}, "b": {}}
+    )
+    frame, book = lab.search(under=path).to_pandas(), io.BytesIO()
+    naive = frame.assign(modified=frame["modified"].dt.tz_localize(None), owner="ana")
+    naive.drop(columns=["span", "n"]).to_excel(book)
+    fields = (f"-a{name}" for name in (*names, "n", "@modified"))
+    written = command("search", "--under", path, "--format", "csv", *fields)[1]
+    for table in (
+        sheet(frame.to_csv()),
+        frame[["path", "attrs.kind"]],
+        pd.read_csv(sheet(written)),
+    ):
+        assert lab.annotate(table).changes == []
+    done = lab.annotate(io.BytesIO(book.getvalue()))
+    assert [change.attribute for change in done.changes] == ["owner", "owner"]
+
+
+def test_a_dataframe_replaces_dates_and_objects(lab, path):
+    import pandas as pd
+
+    arrays(lab.store(path), {"a": {"day": "2020-01-01", "sample": {"mass": 1}}})
+    sample = {"mass": np.float32(0.1), "made": date(2026, 3, 4)}
+    lab.annotate([{"path": f"{path}/a", "day": pd.Timestamp("2026-03-04"), "sample": sample}])
+    assert typed(lab.attrs(f"{path}/a")) == {"day": "'2026-03-04'", "sample": repr(sample)}
+
+
+def test_a_key_that_many_rows_and_nodes_share_is_refused_at_once(lab, path):
+    arrays(lab.store(path), {f"n{n}": {"site": "x"} for n in range(20)})
+    with pytest.raises(zarrbase.LimitError, match="have the same site"):
+        lab.annotate(sheet("site,n\n" + "x,1\n" * 16_000), key="site", under=path)

@@ -176,6 +176,7 @@ def test_our_data_types(lab, path):
         ({"$ref": "#/x", "x": {"$ref": "file:///none"}}, "fetches nothing"),
         ({"properties": {"a": {"type": "text"}}}, "wrong at #/properties/a/type"),
         ({"properties": {"a": {"data_type": "float31"}}}, "not a known data type"),
+        ({"properties": {"a": {"required": True}}}, "a/required: True is not of type 'array'"),
         ({"type": "object", "requried": ["a"]}, "did you mean 'required'"),
         ({"owner": {"type": "string"}}, 'under "properties"'),
         ({"properties": {"a": {"pattern": "(?=a)"}}}, "RE2"),
@@ -246,3 +247,10 @@ def test_the_commands(lab, path, command, tmp_path):
     assert command("validate", path)[:2] == (0, "Every dataset is valid.\n")
     assert command("schema", "remove", path)[0] == 0
     assert "no schema of its own" in command("schema", "remove", path)[2]
+
+
+def test_multiples_are_decimal(lab, path):
+    values = {"a": 0.3, "b": np.float32(0.7), "c": 0.35, "d": float("nan"), "e": 2}
+    arrays(lab.store(path), {name: {"step": value} for name, value in values.items()})
+    lab.set_schema(path, {"properties": {"step": {"multipleOf": 0.1}}})
+    assert invalid(lab, path) == ["c", "d"]

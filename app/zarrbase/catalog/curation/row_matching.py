@@ -6,11 +6,12 @@ from contextlib import suppress
 from itertools import batched
 from typing import Any
 
+from zarrbase import limits
 from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.db.database import Database
 from zarrbase.catalog.index.paths import Roots
 from zarrbase.catalog.search.statements import Scan, Statement
-from zarrbase.errors import InvalidError
+from zarrbase.errors import InvalidError, LimitError
 from zarrbase.formats import keys
 from zarrbase.query import terms
 from zarrbase.query.fields import PATH, Field
@@ -19,6 +20,7 @@ from zarrbase.sheets import cells, columns, notation
 from zarrbase.sheets.table import Table, folded
 
 _AT_ONCE = 20_000
+_MOST_MATCHES = 3 * limits.BATCH_KEYS
 
 
 def key_field(key: str) -> Field:
@@ -45,6 +47,12 @@ def find(index: Database, rights: Rights, table: Table, key: Field, under: str) 
                 f"SELECT w.term, w.path {source} AND {sql.is_under('w.path')}"
             ):
                 paths.setdefault(term, set()).add(path)
+    # Repeated keys that many nodes share multiply.
+    if sum(len(paths.get(term, ())) for some in spellings for term in some) > _MOST_MATCHES:
+        raise LimitError(
+            f"the rows match nodes over {_MOST_MATCHES:,} times, since many rows and many nodes "
+            f"have the same {key.key}; give each key one row, or choose another --key"
+        )
     return [sorted({path for term in some for path in paths.get(term, ())}) for some in spellings]
 
 

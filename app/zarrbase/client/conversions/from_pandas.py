@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zarrbase.client.conversions.to_pandas import OUTLINE
 from zarrbase.errors import InvalidError
 
 
@@ -18,9 +17,6 @@ def table_of(frame: Any, key: str) -> dict[str, Any]:
     if key in frame.index.names and key not in frame.columns:
         frame = frame.reset_index(key)
     names = [".".join(filter(None, map(str, n))) if type(n) is tuple else str(n) for n in frame]
-    # The columns that `to_pandas` puts first are not attributes.
-    if set(names) >= {"dims", "modified"}:
-        names = [f"@{n}" if n in OUTLINE and n != key else n.removeprefix("attrs.") for n in names]
     columns = [_cells(frame.iloc[:, place]) for place in range(len(names))]
     return {"columns": names, "rows": list(map(list, zip(*columns, strict=True)))}
 
