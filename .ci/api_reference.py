@@ -38,6 +38,7 @@ INTERNAL = {
     *(
         "Store.at",
         "Store.on",
+        "Store.follow",
         "Store.codec_pipeline",
         "Event.of",
         "QueryError.at",

@@ -1,5 +1,6 @@
 """Installs the package as users would, with the oldest and the newest libraries, and tests it."""
 
+import os
 import re
 import subprocess
 import sys
@@ -19,11 +20,14 @@ EXTRAS = "xarray,hdf5,tiff,parquet"
 NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
 TEST_TOOLS += ["beautifulsoup4", "dask"]
+ECOSYSTEM = ["ome-zarr", "ngff-zarr", "anndata", "tensorstore", "nbclient", "ipykernel"]
 # Between them, these use every library.
 SHORT_SUITE = [
     *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_import.py"),
     *("server/test_api.py", "server/test_presigned.py", "server/web/test_pages.py"),
     *("server/web/test_previews.py", "client/editing/test_xarray_appends.py"),
+    *("sheets", "client/curation/test_schemas.py::test_our_data_types", "client/test_displays.py"),
+    *("server/web/test_curation.py", "client/urls/test_urls.py"),
 ]
 
 
@@ -71,9 +75,30 @@ def serve_and_test(folder, python, package, extras, options, tests, tools=()):
     uv(*install, f"zarrbase[{extras}] @ {package}", *TEST_TOOLS, *tools)
     # Old libraries use what their own dependencies have since deprecated.
     quiet = ["-Wignore::DeprecationWarning", "-Wignore:numpy.ndarray size"] if options else []
-    pytest = [venv / "bin/pytest", "-qn0", "-pno:cacheprovider", f"--basetemp={folder}/t", *quiet]
-    subprocess.run([*pytest, *(f"tests/{name}" for name in tests)], check=True, cwd=ROOT)
+    run_tests(folder, tests, *quiet)
     print(f"{package} serves and passes on {python}")
+
+
+def check_ecosystem(folder, wheel):
+    """Use the package through the newest releases of other libraries."""
+    uv("venv", "--no-project", "--python", sys.executable, venv := folder / "venv")
+    uv(
+        "pip",
+        "install",
+        "--python",
+        venv,
+        f"zarrbase[xarray] @ {wheel.as_uri()}",
+        *TEST_TOOLS,
+        *ECOSYSTEM,
+    )
+    subprocess.run(["npm", "install", "--silent", "--prefix", folder, "zarrita"], check=True)
+    run_tests(folder, ["ecosystem/test_libraries.py"], ZARRBASE_ZARRITA=str(folder))
+
+
+def run_tests(folder, tests, *options, **variables):
+    pytest = [folder / "venv/bin/pytest", "-qn0", "-pno:cacheprovider", f"--basetemp={folder}/t"]
+    command = [*pytest, *options, *(f"tests/{name}" for name in tests)]
+    subprocess.run(command, check=True, cwd=ROOT, env=os.environ | variables)
 
 
 with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
@@ -86,6 +111,7 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     with zipfile.ZipFile(wheel) as archive:
         tops = {entry.partition("/")[0] for entry in archive.namelist()}
     assert {top for top in tops if not top.endswith(".dist-info")} == {"zarrbase"}, tops
+    others = pool.submit(check_ecosystem, scratch / "ecosystem", wheel)
     check_neighbours(wheel)
     lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
     # h5py, which these need, has no build for the newest Python.
@@ -96,3 +122,4 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     folder, tools = scratch / "lowest", ["ome-zarr-models"]
     serve_and_test(folder, sys.executable, wheel.as_uri(), EXTRAS, lowest, tests, tools)
     newest.result()
+    others.result()

@@ -12,6 +12,7 @@ from tests.support.programs import S3, Postgres
 SUITES = [
     "stores",
     "distance",
+    "urls",
     "serving",
     "attributes",
     "search",

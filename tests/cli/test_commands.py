@@ -67,3 +67,12 @@ def test_help_imports_nothing_heavy():
     code = "import sys, zarrbase.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "zarr", "fastapi", "sqlalchemy", "aiohttp"} & set(loaded)
+
+
+def test_any_script_is_printed_under_an_ascii_locale(server, lab, path):
+    lab.store(path).store_meta(".zgroup", {"zarr_format": 2})
+    lab.attrs(path)["name"] = "Ωμέγα 名"
+    environment = server.environment | {"ZARRBASE_URL": server.url, "ZARRBASE_TOKEN": server.token}
+    environment |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "zarrbase", "attrs", "get", path]
+    assert "Ωμέγα 名" in subprocess.check_output(command, env=environment).decode()

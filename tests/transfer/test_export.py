@@ -13,6 +13,7 @@ from tests.support import values
 from tests.support.matrix import examples
 from tests.support.stores import files_of
 from zarrbase import IncompleteError, InvalidError
+from zarrbase.transfer.folder_writer import Folder
 
 READ_PLAINLY = """
 import sys, warnings, numpy as np, tensorstore, xarray as xr, zarr
@@ -92,3 +93,19 @@ def test_a_folder_is_left_as_it_was_after_a_failure(store, tmp_path):
         with pytest.raises(InvalidError, match=reason):
             zarrbase.export_data(store, folder)
     assert files_of(tmp_path) == {"mine": b"x"}
+
+
+@pytest.mark.parametrize(("names", "note"), [(["con"], "Windows"), (["a", "A"], "the same as")])
+def test_a_name_that_other_systems_refuse_is_noted(lab, path, tmp_path, names, note):
+    for name in names:
+        zarr.create_array(lab.store(f"{path}/{name}"), data=np.arange(2))
+    [found] = zarrbase.export_data(lab.store(path), tmp_path / "out").notes
+    assert note in found.reason
+
+
+def test_two_names_that_the_disk_takes_for_one_are_not_mixed(tmp_path):
+    folder = Folder(tmp_path, is_new=True)
+    folder.write("A/c/0", [b"1"])
+    (tmp_path / "a").symlink_to("A")  # As on a disk that ignores letter case.
+    with pytest.raises(FileExistsError, match="another letter case"):
+        folder.write("a/c/1", [b"2"])

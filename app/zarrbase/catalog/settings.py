@@ -1,7 +1,6 @@
 """Defines the settings that say where a catalog keeps its data."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -49,10 +48,6 @@ class Settings:
             yield catalog
 
     def _open(self) -> Catalog:
-        if self.link_roots and sys.platform == "win32":
-            raise SetupError(
-                "--link-root needs Linux or macOS; here, import the files without --link"
-            )
         database = self.database or sqlite_url(self.embedded)
         return lifecycle.open_catalog(
             database, self.chunks or str(self.folder / "chunks"), self.link_roots

@@ -29,12 +29,12 @@ def dataset(start):
 @pytest.mark.databases("sqlite", "postgres")
 @pytest.mark.parametrize("shards", [None, (40,)])
 def test_zarr_keeps_the_stores_guarantees(url, lab, path, shards):
-    zarr.create_array(f"{url}/a", shape=(40,), chunks=(20,), shards=shards, dtype="i4")
+    made = zarr.create_array(f"{url}/a", shape=(40,), chunks=(20,), shards=shards, dtype="i4")
     lab.attrs(f"{path}/a")["gain"] = np.float32(0.1)
 
     def write(number):
         array = zarr.open_array(f"{url}/a")
-        array[number], array.attrs[f"by{number}"] = number, 1
+        (array if number % 2 else made)[number], array.attrs[f"by{number}"] = number, 1
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(write, range(40)))
@@ -58,6 +58,7 @@ def test_a_url_takes_as_few_requests_as_a_store(proxy, server, path):
         place = place.url if own else place
         before = len(proxy.requests)
         zarr.create_group(place, **own).create_array("a", data=np.arange(999), chunks=(1,))
+        zarr.create_array(place, name="b", shape=(999,), chunks=(1,), dtype="i1", **own)[:] = 1
         assert zarr.open_group(place, mode="r", **own)["a"][:].sum() == 999 * 499
         counts.append(len(proxy.requests) - before)
     assert counts[1] <= counts[0] + 2
@@ -85,6 +86,10 @@ def test_a_tag_or_a_branch_survives_an_appended_key(url, lab, path):
     lab.branch(path, "fix")
     zarr.open_array(f"{url}/@branch=fix/{path}")[0] = 2
     zarr.open_group(url)[path][0] = 3
+    made = zarr.create_array(f"{url}/@branch=fix/{path}2", data=np.array([1]))
+    made.attrs["n"], made[0] = 1, 5
+    assert zarr.open_array(lab.store(f"{path}/{path}2", branch="fix"))[0] == 5
+    assert lab.attrs(f"{path}/{path}2", branch="fix")["n"] == 1
     tagged = lab.store(path, as_of="paper/v1").url
     places = url, f"{url}/@as_of=paper%2Fv1", tagged, lab.node(path, branch="fix").url
     assert [dict(zarr.open_group(one, mode="r").members())[path][0] for one in places] == [

@@ -79,6 +79,7 @@ class SQLite(Database):
         )
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine)
+        self.name = f"sqlite:///{path}"
         self._writing = threading.Lock()
         self._lock_file: BinaryIO | None = None
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 def _link_roots(context: Context, given: list[str] | None) -> list[str]:
+    if given and sys.platform == "win32":
+        raise SetupError("--link-root needs Linux or macOS; here, import files without --link")
     if given and getattr(context.get_parameter_source("link_root"), "name", "") == "ENVIRONMENT":
         # Colons separate them there, except the one in a URL.
         given = re.findall(r"(?:(?:s3|gs|az)://)?[^:]+", os.environ["ZARRBASE_LINK_ROOT"])

@@ -14,6 +14,8 @@ from fsspec.utils import stringify_path
 from zarrbase.client.filesystem import zarr_calls
 from zarrbase.client.filesystem.files import File, Place, mapped
 from zarrbase.client.store import callers
+from zarrbase.client.store.pipeline import registry
+from zarrbase.client.store.store import Store
 from zarrbase.client.transport import addresses, folders, http, typed_requests
 from zarrbase.client.transport.endpoint import resolve
 from zarrbase.errors import InvalidError, InvalidKeyError
@@ -24,7 +26,7 @@ type Info = dict[str, Any]
 _PIECE_BYTES = 32 << 20
 
 
-class FileSystem(AsyncFileSystem):  # type: ignore[misc]
+class FileSystem(AsyncFileSystem, registry.StoreMaker):  # type: ignore[misc]
     """Lists, reads and writes the keys of any catalog. A path is `host/key`, or `/key` by default.
 
     `url` and `token` are as in `connect`. With a `token` alone, it goes to the URL's own `host`.
@@ -42,6 +44,8 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
+        # Every URL passes here before zarr makes an array for it.
+        registry.install()
         if isinstance(path, list):
             return list(map(cls._strip_protocol, path))
         return stringify_path(path).removeprefix(urls.SCHEME).rstrip("/") or "/"
@@ -55,6 +59,10 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
     def _parent(cls, path: str) -> str:
         above, has_slash, _ = cls._strip_protocol(path).rpartition("/")
         return (above or "/") if has_slash else path
+
+    def store_at(self, path: str, read_only: bool) -> Store:
+        address = urls.parse(self._strip_protocol(path))
+        return Store.on(addresses.unsettled(address, self._given), address.path, read_only)
 
     async def place_of(self, path: str) -> Place:
         address = urls.parse(self._strip_protocol(path))

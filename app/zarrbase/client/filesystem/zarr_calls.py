@@ -13,6 +13,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarrbase.client.store.callers import FsspecCall
 from zarrbase.client.store.pipeline import registry
 from zarrbase.client.store.store import Store
+from zarrbase.client.transport import addresses
 
 _CREATING = "set_if_not_exists"  # zarr does this by `exists` and `set`, which is not atomic.
 
@@ -54,10 +55,9 @@ async def list_dir(filesystem: Any, call: FsspecCall, path: str) -> list[str]:
 
 async def _locate(filesystem: Any, call: FsspecCall, path: str) -> tuple[Store, str]:
     """Return the caller's Store, and the key in it."""
-    outer, root = call.store, call.store.path.rstrip("/")
-    if registry.BEHIND_URL not in vars(outer):
-        place = await filesystem.place_of(outer.path)
-        made = Store.on(place.endpoint, place.key, outer.read_only)
-        vars(outer).setdefault(registry.BEHIND_URL, made)
-    registry.install()
-    return vars(outer)[registry.BEHIND_URL], path.removeprefix(root).strip("/")
+    store: Store = registry.behind_url(call.store)
+    if not addresses.is_settled(store.endpoint):
+        place = await filesystem.place_of(call.store.path)
+        if not addresses.is_settled(store.endpoint):  # Another call may have done it meanwhile.
+            store.follow(place.endpoint)
+    return store, path.removeprefix(call.store.path.rstrip("/")).strip("/")

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from zarr.abc import store as abc
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.storage import FsspecStore
 
 from zarrbase.client.store import callers, consolidation, handle_hooks, write_order
 from zarrbase.client.store.handles import Handles
@@ -82,10 +83,14 @@ class Store(registry.PipelineHost):
     @classmethod
     def on(cls, endpoint: Endpoint, path: str, read_only: bool = False) -> Self:
         """Create a Store whose branch and version are an `endpoint`'s. It makes no request."""
-        store = cls.at(endpoint, path, read_only=read_only or bool(endpoint.scope))
-        if revision := dict(endpoint.scope).get("as_of"):
-            store.revision, store.channel = int(revision), Channel(endpoint)
+        store = cls.at(endpoint, path, read_only=read_only or bool(endpoint.scope), branch=None)
+        store.follow(endpoint)
         return store
+
+    def follow(self, endpoint: Endpoint) -> None:
+        """Send the Store's requests to `endpoint`, which names the same version more exactly."""
+        as_of = dict(endpoint.scope).get("as_of", "")
+        self.channel, self.revision = Channel(endpoint), int(as_of) if as_of.isdigit() else None
 
     @property
     def url(self) -> str:
@@ -125,7 +130,8 @@ class Store(registry.PipelineHost):
 
     def codec_pipeline(self, metadata: Any, outermost: abc.Store) -> Pipeline:
         """Build the codec pipeline of a new array handle. zarr calls this, through `registry`."""
-        kind, is_unwrapped = type(self), registry.behind_url(outermost) is self
+        inner = registry.behind_url(outermost) if type(outermost) is FsspecStore else outermost
+        kind, is_unwrapped = type(self), inner is self
         is_direct = is_unwrapped and (kind.get, kind.set, kind.delete) == _OWN_METHODS
         return Pipeline(metadata, outermost, self, is_direct)
 

@@ -54,5 +54,16 @@ async def endpoint_of(address: Address, given: Endpoint | None = None) -> Endpoi
     return endpoint
 
 
+def unsettled(address: Address, given: Endpoint | None = None) -> Endpoint:
+    """Return an endpoint that passes on the address's names of a branch and a version."""
+    endpoint = replace(server_of(address, given), branch=address.branch)
+    return endpoint if address.as_of is None else endpoint.within("as_of", address.as_of)
+
+
+def is_settled(endpoint: Endpoint) -> bool:
+    """Whether an endpoint has numbers for any branch and version, and not names."""
+    return all(value.isdigit() for _, value in endpoint.query)
+
+
 def _plain(host: str) -> str:
     return re.sub(r"^localhost\b(?!\.)", "127.0.0.1", host.lower())

@@ -40,7 +40,7 @@ def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """Create a socket with TCP keepalive, so that a long request notices a dead machine."""
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    if hasattr(socket, "TCP_KEEPIDLE"):
+    with suppress(AttributeError, OSError):  # Not every system has this option.
         made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     return made
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _SETTING = "codec_pipeline.path"
 _MAX_WRAPPERS = 16
-BEHIND_URL = "zarrbase_store"  # The attribute of zarr's store for a URL that holds our Store.
+_BEHIND_URL = "zarrbase_store"  # The attribute of zarr's store for a URL that holds our Store.
 
 _forced = ContextVar[type[CodecPipeline] | None]("zarrbase codec pipeline", default=None)
 # Dispatchers' names, by the name of the class that each replaces.
@@ -58,6 +58,14 @@ class PipelineHost(abc.Store):
         """Build the pipeline of an array on `outermost`, which is this Store or a wrapper of it."""
 
 
+class StoreMaker:
+    """The part of the fsspec filesystem that a pipeline needs."""
+
+    def store_at(self, path: str, read_only: bool) -> PipelineHost:
+        """Make a Store for a path of the filesystem, with no request."""
+        raise NotImplementedError
+
+
 class _Dispatcher(CodecPipeline):
     chosen: ClassVar[type[CodecPipeline]]
 
@@ -82,16 +90,20 @@ def install() -> None:
 
 def host_of(store: object, depth: int = _MAX_WRAPPERS) -> PipelineHost | None:
     """Return the zarrbase Store that `store` is or wraps, or None."""
-    if isinstance(store, PipelineHost):
+    if isinstance(store := behind_url(store), PipelineHost):
         return store
     held = getattr(store, "__dict__", {}).values() if depth else ()
     inner = (host_of(value, depth - 1) for value in held if isinstance(value, abc.Store))
     return next((host for host in inner if host is not None), None)
 
 
-def behind_url(store: object) -> object:
+def behind_url(store: object) -> Any:
     """Return the zarrbase Store that zarr's store for a URL stands for, and any other unchanged."""
-    return getattr(store, BEHIND_URL, store) if type(store) is FsspecStore else store
+    if not (isinstance(store, FsspecStore) and isinstance(store.fs, StoreMaker)):
+        return store
+    if _BEHIND_URL not in (own := vars(store)):
+        own.setdefault(_BEHIND_URL, store.fs.store_at(store.path, store.read_only))
+    return own[_BEHIND_URL]
 
 
 def codecs_of(metadata: Any, kind: type[CodecPipeline]) -> Any:
