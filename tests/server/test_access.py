@@ -48,6 +48,7 @@ RULES = {
     "GET /openapi.json": Rule(OPEN, ""),
     "OPTIONS /share/{secret}/{key}": Rule(OPEN, "/share/x/k"),
     "OPTIONS /zarr/{key}": Rule(OPEN, "/zarr/$/k"),
+    "GET /share/{secret}": Rule(ADMIN, "/share/x"),
     "GET /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
     "HEAD /share/{secret}/{key}": Rule(ADMIN, "/share/x/$/a/zarr.json"),
     "GET /zarr/{key}": Rule(READ, "/zarr/$/a/zarr.json"),

@@ -35,7 +35,7 @@ def print_rows(header: Sequence[str], rows: Sequence[Sequence[Any]], if_none: st
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     # Windows would turn each line break into two.
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="")
     writer = csv.writer(sys.stdout)
     writer.writerow(map(cell_of, header))
