@@ -67,6 +67,7 @@ class QueryError(InvalidError):
 
     code = "query"
     position = 0
+    text = reason = ""  # The parts of the message, which only the server knows.
 
     @staticmethod
     def at(text: str, position: int, reason: str) -> QueryError:
@@ -76,7 +77,7 @@ class QueryError(InvalidError):
         error = QueryError(
             f"{reason}, at position {position}\n  {shown}\n  {'^':>{position - start + 1}}"
         )
-        error.position = position
+        error.text, error.position, error.reason = text, position, reason
         return error
 
 

@@ -56,6 +56,7 @@ PREVIEW_BYTES = 32 * MIB
 PREVIEW_CHUNK_BYTES = 256 * MIB
 PREVIEW_MEMORY_BYTES = 2 << 30
 PREVIEW_SECONDS = 20
+THUMBNAILS_BYTES = 64 * MIB
 MERGED_CHUNK_BYTES = 256 * MIB  # A merge does not decode a larger chunk or shard.
 MERGED_CHUNK_SECONDS = 120
 CONVERTED_TIME_BYTES = 1024 * MIB  # Of a joined variable whose time units differ between files.

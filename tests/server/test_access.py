@@ -145,14 +145,27 @@ RULES = {
     "POST /tickets": Rule(USER, ""),
 }
 # These are visited with a cookie, and their bodies are forms.
+FORMS = "edit", "delete", "tag", "undo", "link"  # A GET of these leads to the form's page.
 PAGES = {
-    "GET /static/{name}": Rule(OPEN, "/static/site.css"),
+    "GET /static/{version}/{name}": Rule(OPEN, "/static/1/site.css"),
+    **{f"GET /{form}/{{path}}": Rule(OPEN, f"/{form}/$") for form in FORMS},
+    "GET /tokens/revoke": Rule(OPEN, ""),
+    "GET /sign-out": Rule(OPEN, ""),
     "GET /sign-in": Rule(OPEN, ""),
     "POST /sign-in": Rule(ADMIN, "", {"token": "unknown"}),
     "GET /": Rule(USER, ""),
     "GET /browse/{path}": Rule(READ, "/browse/$/a"),
     "GET /size/{path}": Rule(READ, "/size/$"),
     "GET /preview/{path}": Rule(READ, "/preview/$/a"),
+    "GET /value/{path}": Rule(READ, "/value/$/a"),
+    "GET /ends/{path}": Rule(READ, "/ends/$/a"),
+    "GET /thumbnail/{path}": Rule(READ, "/thumbnail/$/a"),
+    "GET /recent": Rule(USER, ""),
+    "GET /branch/{path}": Rule(READ, "/branch/$?name=shared"),
+    "POST /branch/{path}": Rule(WRITE, "/branch/$?name=shared", {"id": "none", "seen": "1"}, 404),
+    "GET /comparison/{path}": Rule(READ, "/comparison/$/a?name=shared"),
+    "POST /undo/{path}": Rule(WRITE, "/undo/$", {"revision": "1", "before": "1"}, 400),
+    "GET /search.csv": Rule(READ, "/search.csv?under=$"),
     "GET /search": Rule(READ, "/search?under=$"),
     "GET /facets": Rule(READ, "/facets?under=$"),
     "GET /suggestions": Rule(READ, "/suggestions?under=$"),

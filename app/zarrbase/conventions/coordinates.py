@@ -1,6 +1,7 @@
 """`@coords`: the extent of each coordinate."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,15 +38,21 @@ class Coordinates(Convention):
         return {n: _arcs(values) if is_angle and n in LONGITUDES else Extent(*ends) for n in names}
 
 
-def _names_of(subject: Subject) -> list[str]:
-    """Return the names under which an array is a coordinate: its own, and any short one."""
-    attributes, name = subject.attributes, subject.name
-    is_index = subject.dims == (name,)
+def kind_of(name: str, attributes: Mapping[str, Any], is_index: bool) -> str | None:
+    """Return "lat", "lon" or "time" if an array is one. An index is named as its one dimension."""
     standard, units = attributes.get("standard_name"), str(attributes.get("units"))
     for short, (long, pattern) in _KINDS.items():
         has_units = pattern.fullmatch(units) and (is_index or short != "time")
         if name.lower() in (short, long) or str(standard) == long or has_units:
-            return list(dict.fromkeys([name, short]))
+            return short
+    return None
+
+
+def _names_of(subject: Subject) -> list[str]:
+    """Return the names under which an array is a coordinate: its own, and any short one."""
+    attributes, name = subject.attributes, subject.name
+    if short := kind_of(name, attributes, is_index := subject.dims == (name,)):
+        return list(dict.fromkeys([name, short]))
     is_time = subject.dtype == "numpy.datetime64"
     return [name, *["time"] * is_time] if is_index or "axis" in attributes else []
 

@@ -55,10 +55,15 @@ def regions(found: Sequence[Sequence[Sequence[int]]], most: int = 10) -> str:
     return ", ".join(texts) + (f" and {len(found) - most:,} more" if len(found) > most else "")
 
 
+def digits_between(low: float, high: float) -> int:
+    """Return how many significant digits show how far apart two numbers are."""
+    share = abs(high / 2 - low / 2) / max(abs(low), abs(high), 1e-300)
+    return min(max(5, 3 - math.floor(math.log10(share or 1))), 17)
+
+
 def apart(low: float, high: float) -> tuple[str, str]:
     """Format two numbers with enough digits to show how far apart they are."""
-    share = abs(high / 2 - low / 2) / max(abs(low), abs(high), 1e-300)
-    digits = min(max(5, 3 - math.floor(math.log10(share or 1))), 17)
+    digits = digits_between(low, high)
     texts = (
         f"{n:.0f}" if 1e4 < abs(n) < 1e12 and n == int(n) else f"{n:.{digits}g}"
         for n in (low, high)

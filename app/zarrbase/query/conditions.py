@@ -81,6 +81,21 @@ def between(field: Field, low: str, high: str) -> Query:
     return reaches if _has_extents(field) else Or((one_value, reaches))
 
 
+def bounded(field: Field, *bounds: tuple[str, str]) -> Query:
+    """Match one value that meets two comparisons, each an operator and a term: `4 < T < 100`."""
+    (upper, high), (lower, low) = sorted(bounds)
+    if upper not in ("<", "<=") or lower not in (">", ">="):
+        raise Meaningless("a range needs < or <= on both sides, as in 4 < T < 100")
+    if low[0] != high[0] or (low > high and not _is_longitude(field)):
+        raise Meaningless("no value lies between these two ends")
+    match compare(field, lower, low), compare(field, upper, high):
+        case Within(span=one), Within(span=other) if not _may_have_extents(field):
+            return Within(field, one & other)
+        case both if not _is_longitude(field):
+            return And(both)
+    return between(field, low, high)
+
+
 def inside(part: Query) -> Query:
     return Inside(joined(And, [Is(fields.KIND, (terms.TEXT + "group",)), part]))
 

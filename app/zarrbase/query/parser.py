@@ -1,5 +1,6 @@
 """Parses query text into a query tree. docs/search.md describes the language."""
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _GRAMMAR = rf"""
     ?both: negation (_AND negation)*
     ?negation: _NOT negation -> negated | "(" either ")" | condition
     condition: field OPERATOR value -> compare
+        | (NUMBER | INSTANT) OPERATOR field [OPERATOR value] -> bounds
         | field [NOT] _IN "(" (value ("," value)*)? ")" -> is_in
         | field [NOT] _LIKE TEXT -> like
         | field [NOT] _BETWEEN value _AND value -> between
@@ -43,11 +45,11 @@ _GRAMMAR = rf"""
     _INSIDE.2: /inside(?=\s*\()/i
     _EXISTS.2: /exists(?=\s*\()/i
     _WORDS.2: /text(?=\s*\()/i
-    OPERATOR: /<=|>=|<>|!=|==|[=<>]/
+    OPERATOR: /<=|>=|<>|!=|==|[=<>≤≥≠]/
     CONSTANT: /(?ai:true|false|null|nan|[+-]?inf)\b/
     INSTANT.2: /[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}(T[0-9:.]+(Z|[+-][0-9:]+)?)?(?![\w-])/
     NUMBER: /[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?(?![\w.-])/
-    TEXT: /'[^']*(''[^']*)*'|"[^"]*(""[^"]*)*"/
+    TEXT: /[eE]?'[^']*(''[^']*)*'|"[^"]*(""[^"]*)*"/
     NAME: /{fields.BARE_NAME}/
     QUOTED_NAME: /`[^`]*(``[^`]*)*`/
     STRUCTURE: /@\w*/
@@ -57,15 +59,18 @@ _GRAMMAR = rf"""
 _CONSTANTS = {"true": terms.BOOLEAN + "1", "false": terms.BOOLEAN + "0", "null": terms.NULL}
 # The wording of "expected ..." in a syntax error, for each token that the parser would accept.
 _EXPECTED = {
+    "NAME": "a field; put an odd name in `backticks`",
     "NUMBER": "a value, such as 4.2, 'text' or 2026-03-01",
     "TEXT": "text in quotes",
-    "NAME": "a field; put an odd name in `backticks`",
     "OPERATOR": "an operator such as =, <, in, between or like; put an odd name in `backticks`",
     "COMMA": "a comma or )",
     "RPAR": ")",
     "_AND": "and, or, or the end",
     "LPAR": "(",
 }
+_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_ESCAPES = re.compile(r"\\(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
 _CONNECTIVE = re.compile(r"\(|\b(?:and|or|not)\b", re.IGNORECASE)
 _MOST_CONNECTIVES = 10 * limits.QUERY_CONDITIONS
@@ -111,6 +116,9 @@ def _parse(text: str, start: str) -> Any:
         position = len(text) if is_end else error.pos_in_stream or 0
         if isinstance(error, UnexpectedCharacters) and error.char in "'\"`":
             raise QueryError.at(text, position, "this quote is never closed") from None
+        before = _QUOTED.sub("", text[:position])
+        if text[position : position + 1] == ")" and before.count(")") >= before.count("("):
+            raise QueryError.at(text, position, "this ) has no ( before it") from None
         if text[position : position + 1] == "[":
             raise QueryError.at(
                 text, position, "expected a position, as in x[0] or x[-1]"
@@ -140,7 +148,18 @@ class _Builder(Transformer[Token, Query]):
         return part.part if isinstance(part, Not) else Not(part)
 
     def compare(self, field: Field, operator: Token, value: Token) -> Query:
-        return _at(value, lambda: conditions.compare(field, str(operator), _term(value)))
+        sign = operator.translate(_SIGNS)
+        return _at(value, lambda: conditions.compare(field, sign, _term(value)))
+
+    def bounds(
+        self, first: Token, before: Token, field: Field, after: Token | None, last: Token | None
+    ) -> Query:
+        sign = before.translate(_SIGNS)
+        one = _MIRRORED.get(sign, sign), _term(first)
+        if after is None or last is None:
+            return _at(first, lambda: conditions.compare(field, *one))
+        other = after.translate(_SIGNS), _term(last)
+        return _at(after, lambda: conditions.bounded(field, one, other))
 
     def is_in(self, field: Field, negated: Token | None, *values: Token) -> Query:
         wanted = list(map(_term, values))
@@ -214,6 +233,15 @@ def _at(token: Token, make: Callable[[], Query]) -> Query:
 
 
 def _unquoted(token: Token) -> str:
+    def character(found: re.Match[str]) -> str:
+        try:
+            return str(json.loads(f'"{found[0]}"'))
+        except ValueError:
+            reason = r"e'...' takes the escapes of JSON, such as \n, \t, \\ and \u001b"
+            raise _Invalid(token.start_pos, reason) from None
+
+    if token[0] in "eE":
+        return _ESCAPES.sub(character, token[2:-1].replace("''", "'"))
     return token[1:-1].replace(token[0] * 2, token[0])
 
 

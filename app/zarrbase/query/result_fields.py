@@ -12,6 +12,7 @@ from zarrbase.query.fields import Field
 from zarrbase.values.printing import as_printed
 from zarrbase.values.typed import Attributes
 
+STRUCTURE_COLUMNS = "path", "kind", "dtype", "shape"
 _parse = lru_cache(maxsize=256)(parser.parse_field)
 
 
@@ -33,6 +34,12 @@ def pick(node: dict[str, Any], name: str) -> Any:
     field = Field(name, None, (name,)) if name in attributes.plain else _field(name)
     top = as_printed(attributes.only([field.names[0]])) if field.names else _structure(node)
     return _followed(field, top, "")
+
+
+def row_of(node: dict[str, Any], picked: list[Any]) -> list[Any]:
+    """Return a search result as a table's row: its `STRUCTURE_COLUMNS`, and then `picked`."""
+    shape = "" if node.get("shape") is None else node["shape"]
+    return [node["path"] or "/", node["kind"], node.get("dtype") or "", shape, *picked]
 
 
 def _structure(node: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from zarrbase.server.http import errors, plain_routes
 from zarrbase.server.http.prefix import PathPrefix
 from zarrbase.server.http.telemetry import Telemetry
 from zarrbase.server.merging.workers import MergeWorkers
+from zarrbase.server.previews.thumbnails import Thumbnails
 from zarrbase.server.previews.workers import PreviewWorkers
 from zarrbase.server.process_pool import catalog_for
 
@@ -67,6 +68,7 @@ def create_app(settings: Settings, options: Options) -> FastAPI:
         ):
             _attach(app, catalog, options)
             app.state.settings, app.state.poller = settings, Poller(catalog.database)
+            app.state.thumbnails = Thumbnails(app.state.previews)
             schedule = Schedule(settings, catalog.database)
             async with schedule.running(options.derive) as app.state.deriving:
                 yield

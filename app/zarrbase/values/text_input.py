@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from zarrbase.errors import InvalidError, InvalidValueError
-from zarrbase.values import datatypes, jsontext
+from zarrbase.values import datatypes, edited_types, jsontext
 from zarrbase.values.python_scalars import NUMPY_DTYPES, SCALARS_BY_NAME
-from zarrbase.values.to_plain import Type
+from zarrbase.values.to_plain import Flat, Type
 from zarrbase.values.typed import Attributes
 from zarrbase.values.validation import located
 
@@ -22,7 +22,14 @@ _PLAIN: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "json": (list, dict, type(None), int, float, bool, str),
 }
-_ALIASES = {"str": "string", "text": "string"}
+_CONTAINERS: dict[str, tuple[type, ...]] = {
+    "list": (list,),
+    "object": (dict,),
+    "null": (type(None),),
+}
+_SHAPE = re.compile(r"\[(scalar|\d+( ?[×x,] ?\d+)*)\]$")
+_LOOSE_NUMBER = re.compile(r"(?<![\w.])\+?\.(?=\d)|(?<![\w.])\+(?=\d)|(?<=\d)\.(?![\d.])")
+_ALIASES = {"dict": "object", "tuple": "python.tuple", "str": "string", "text": "string"}
 _ALIASES |= {name: f"python.{name}" for name in ("date", "datetime", "timedelta", "complex")}
 _AS_NUMPY = {
     **{"int": "int64", "python.int": "int64", "float": "float64", "python.float": "float64"},
@@ -40,15 +47,18 @@ _FRAGILE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _TIMES = ("datetime64", "timedelta64")
 
 
-def parse(name: str, text: str, type_text: str = "") -> Attributes:
+def parse(name: str, text: str, type_text: str = "", old: Flat | None = None) -> Attributes:
     """Parse one attribute, or raise InvalidError.
 
-    With no type, the value is read as JSON if it is valid JSON, and otherwise as text.
+    With no type, the value is read as JSON if it is valid JSON, and otherwise as text. `old` is the
+    value that was edited, as it was displayed. Under its type's label, its parts keep their types.
     """
-    type_text = _ALIASES.get(type_text, type_text)
-    value, described = _value(text, type_text), None
-    if type_text in _PLAIN:
-        if type(value) not in _PLAIN[type_text] or value is text:
+    is_kept = old is not None and _SHAPE.sub("", type_text) == _SHAPE.sub("", label_of(*old))
+    is_array = bool(_SHAPE.search(type_text))
+    type_text = _ALIASES.get(bare := _SHAPE.sub("", type_text), bare)
+    value, described = _value(text, "json" if is_array else type_text), None
+    if kinds := _PLAIN.get(type_text) or (not is_array and _CONTAINERS.get(type_text)):
+        if type(value) not in kinds or value is text:
             raise InvalidValueError(f"{text[:80]!r} does not fit the type {type_text}")
         if type_text == "float":
             value = float(
@@ -56,6 +66,8 @@ def parse(name: str, text: str, type_text: str = "") -> Attributes:
             )
     elif type_text:
         described = _shaped(_type(type_text), value)
+    if is_kept and old and old[1] and _has_details(old[1]):
+        described = edited_types.fitted(old[1], old[0], value)
     given = Attributes({name: value}, {} if described is None else {name: described})
     return Attributes.of(given.values())
 
@@ -68,14 +80,23 @@ def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
     plain, described = attributes.plain[name], attributes.types.get(name)
     wanted = jsontext.dumps([plain, described])
     is_text = isinstance(plain, str) and not _FRAGILE.search(plain)
-    simple = "" if plain is None else name_of(plain, described)
-    for text in (*[plain] * is_text, _json(printed)):
-        for type_text in (simple, _json(described) if described else "json"):
+    label = "" if plain is None else label_of(plain, described)
+    for text in (*[plain] * is_text, _indented(printed)):
+        for type_text in (_SHAPE.sub("", label), label, _json(described) if described else "json"):
             with suppress(InvalidError):
-                back = parse(name, text, type_text)
+                back = parse(name, text, type_text, (printed, described))
                 if jsontext.dumps([back.plain[name], back.types.get(name)]) == wanted:
                     return text, type_text
     return jsontext.dumps(plain), jsontext.dumps(described) if described else "json"
+
+
+def label_of(plain: Any, described: Type | None) -> str:
+    """Return a value's type as a page shows it, with any shape. `parse` takes every such label."""
+    name, size = name_of(plain, described), (described or {}).get("shape")
+    if name == "json":
+        return "null" if plain is None else "list" if isinstance(plain, list) else "object"
+    shape = "" if size is None else f"[{' × '.join(map(str, size)) or 'scalar'}]"
+    return name.removeprefix("python.") + shape
 
 
 def name_of(plain: Any, described: Type | None) -> str:
@@ -107,9 +128,26 @@ def is_same_type(first: str, second: str) -> bool:
     return _AS_NUMPY.get(first, first) == _AS_NUMPY.get(second, second)
 
 
+def _completed(found: re.Match[str]) -> str:
+    follows_digit = found.string[: found.start()][-1:].isdigit()
+    return ".0" if follows_digit else "0." if "." in found[0] else ""
+
+
 def _json(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if text.isprintable() else json.dumps(value)
+
+
+def _indented(value: Any, margin: str = "") -> str:
+    """Return JSON with a line for each member, and for each item that is a list or an object."""
+    inner = margin + "  "
+    if isinstance(value, dict) and value:
+        parts, ends = [f"{_json(n)}: {_indented(v, inner)}" for n, v in value.items()], "{}"
+    elif isinstance(value, list) and any(isinstance(item, list | dict) for item in value):
+        parts, ends = [_indented(item, inner) for item in value], "[]"
+    else:
+        return _json(value)
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{margin}{ends[1]}"
 
 
 def _type(text: str) -> Any:
@@ -121,18 +159,23 @@ def _type(text: str) -> Any:
         raise InvalidError(f"{text} has no unit that numpy knows") from None
 
 
+def _has_details(described: Type) -> bool:
+    """Whether a type says more than its label."""
+    is_named = isinstance(name := described.get("data_type"), str) or (
+        isinstance(name, dict) and name["name"].endswith(_TIMES)
+    )
+    return not is_named or not described.keys() <= {"data_type", "shape"}
+
+
 def _shaped(described: Any, value: Any) -> Any:
-    """Add a shape to a scalar's type if the value is a list, which then means an array."""
-    described = {"data_type": described} if isinstance(described, str) else described
-    shape = []
-    while isinstance(value, list):
-        shape.append(len(value))
-        value = value[0] if value else None
-    name = str(described.get("data_type")) if isinstance(described, dict) else "python."
-    if "complex" in name or "clongdouble" in name:
-        shape = shape[:-1]  # The innermost lists are pairs of real and imaginary parts.
-    is_bare = not name.startswith("python.") and described.keys() == {"data_type"}
-    return described | {"shape": shape} if shape and is_bare else described
+    """Complete a type that is only a name. A list then means an array."""
+    if isinstance(described, str):
+        described = edited_types.sized({"data_type": described}, value)
+    if not isinstance(described, dict) or described.keys() != {"data_type"}:
+        return described
+    shape = edited_types.shape_of(value, described)
+    is_array = shape and not str(described["data_type"]).startswith("python.")
+    return described | {"shape": shape} if is_array else described
 
 
 def _value(text: str, type_text: str) -> Any:
@@ -143,6 +186,8 @@ def _value(text: str, type_text: str) -> Any:
         return text
     try:
         spelled = _CONSTANTS.get(text.strip().lower(), text) if type_text else text
+        if type_text and '"' not in text:  # JSON has no .5, 5. or +5.
+            spelled = _LOOSE_NUMBER.sub(_completed, spelled)
         return jsontext.loads(spelled, "the value")
     except json.JSONDecodeError as error:
         if is_structured:

@@ -35,6 +35,9 @@ _TOKENS = (
 )
 _OF_USER = _TOKENS.where(tokens.c.user_id == sa.bindparam("who"))
 _LINKS = _TOKENS.where(tokens.c.is_link)
+_OF_ADMINS = _TOKENS.where(
+    tokens.c.user_id.in_(principals.ADMINS), tokens.c.path == "", tokens.c.role == ADMIN
+).limit(2)
 _NOW = sa.select(sa.func.clock_timestamp())
 _DROP = tokens.delete().where(tokens.c.id == sa.bindparam("token"))
 _DROP_ENDED = tokens.delete().where(~IS_LIVE)
@@ -130,6 +133,15 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
         return found[0]
 
     return idempotency.once(database, origin, principals.LOCK_KEY, ("end", which), Token, work)
+
+
+def is_last_of_admins(database: Database, caller: User, which: str) -> bool:
+    """Whether no other token than this id or name gives full rights over the whole catalog."""
+    if not caller.rights.can(ADMIN, ""):
+        return False
+    with database.read() as connection:
+        full = connection.rows(_OF_ADMINS)
+    return len(full) == 1 and which in full[0][:2]
 
 
 def make_first_admin(database: Database, preset: str | None, keep: Callable[[str], None]) -> bool:

@@ -48,12 +48,12 @@ _MEMBERSHIPS = (
     .join_from(members, users, users.c.id == members.c.user_id)
     .join(_teams, (_teams.c.id == members.c.principal_id) & (_teams.c.kind == "team"))
 )
-_AN_ADMIN = (
+ADMINS = (
     sa.select(members.c.user_id)
     .join_from(grants, members, members.c.principal_id == grants.c.principal_id)
     .where(grants.c.path == "", grants.c.role == ADMIN)
-    .limit(1)
 )
+_AN_ADMIN = ADMINS.limit(1)
 _CREATOR_MAY_READ = sa.exists().where(
     members.c.user_id == tokens.c.user_id,
     grants.c.principal_id == members.c.principal_id,

@@ -8,7 +8,7 @@ from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.merging import publisher
 from zarrbase.catalog.merging.publisher import Merge
 from zarrbase.catalog.merging.sides import Side, Sides, Three
-from zarrbase.catalog.read import retention, scopes, trees
+from zarrbase.catalog.read import changed_keys, retention, scopes, trees
 from zarrbase.catalog.read.branches import lock_key_of
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
@@ -16,6 +16,7 @@ from zarrbase.catalog.rules import quotas
 from zarrbase.catalog.versions import branches
 from zarrbase.catalog.write.drafts import Draft
 from zarrbase.catalog.write.revisions import Origin, Plan
+from zarrbase.errors import ConflictError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.cell_merges import CellMerger
 from zarrbase.formats.wire.reports import Branch
@@ -27,13 +28,26 @@ _ADVICE = 'Change either side, or pass prefer="branch" or "main" (--prefer) to c
 
 
 def merge(
-    catalog: Catalog, origin: Origin, path: str, name: str, prefer: Prefer | None, cells: CellMerger
+    catalog: Catalog,
+    origin: Origin,
+    path: str,
+    name: str,
+    prefer: Prefer | None,
+    cells: CellMerger,
+    seen: int | None = None,
 ) -> int:
     """Publish a branch's changes as one revision of the main line, and return its number.
 
-    The branch then shows that revision. Raises ConflictError.
+    The branch then shows that revision. Raises ConflictError, also if the branch has changed since
+    the revision `seen`, at which someone reviewed it.
     """
     branch = _writable(catalog, origin, path, name)
+
+    def sides(main: Tree) -> Sides:
+        source = trees.of(main.connection, branch.id, main.revision)
+        if seen is not None and changed_keys.between(source.at(seen), source, branch.path):
+            raise ConflictError(f"{branch.name!r} has changed since you looked; review it again")
+        return _sides(branch, source, main.revision, prefer)
 
     def start_over(draft: Draft) -> None:
         branches.rebase(draft, branch.id, branch.path, draft.revision)
@@ -42,9 +56,7 @@ def merge(
     wanted = Merge(
         replace(Plan.of_folder("merge", branch.path, branch.base), branch_name=branch.name),
         ("merge", branch.id, prefer),
-        lambda main: _sides(
-            branch, trees.of(main.connection, branch.id, main.revision), main.revision, prefer
-        ),
+        sides,
         f"The merge of {branch.name!r}",
         _ADVICE,
         top=branch.path,

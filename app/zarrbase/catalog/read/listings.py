@@ -1,5 +1,6 @@
 """Lists keys and folders. The cost of a page is proportional to its length."""
 
+import difflib
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -18,6 +19,7 @@ from zarrbase.formats import keys
 from zarrbase.formats.checksums import etag_of
 
 PAGE_BYTES = 16 * limits.MIB  # A page of JSON texts ends early once it is this long.
+_LONGEST_START, _SPELLINGS = 200, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,23 +135,55 @@ def list_keys(database: Database, scope: Scope, path: str, after: str, limit: in
 
 
 def list_children(
-    database: Database, scope: Scope, path: str, after: str, limit: int
+    database: Database, scope: Scope, path: str, after: str, limit: int, start: str = ""
 ) -> Page[Child]:
-    """List the keys and folders directly in `path`.
+    """List the keys and folders directly in `path`, from the name `start` on.
 
     `after` is a name, with a trailing "/" for a folder. If the caller may not read `path`, only the
     folders that lead to a readable one are listed.
     """
     if (roots := scope.user.rights.roots(path := keys.clean_path(path))) == [path]:
         with open_tree(database, scope, path, is_deep=False) as tree:
-            return children_in(tree, path, after, limit)
+            return children_in(tree, path, after, limit, start)
     names = set[str]()
     for root in roots:
         name = root.removeprefix(keys.prefix_of(path)).partition("/")[0] + "/"
-        if name > after and name not in names and len(names) <= limit:
+        if name > after and name >= start and name not in names and len(names) <= limit:
             with open_tree(database, scope, root, is_deep=False) as tree:
                 names.update(() if is_empty(tree, root) else [name])
     return _page_of(sorted(names), limit)
+
+
+def spelling_of(database: Database, scope: Scope, path: str, start: str) -> str | None:
+    """Return `start` in the letter case of a child whose name begins with it, if there is one."""
+
+    def exists(prefix: str) -> bool:
+        children = list_children(database, scope, path, "", 1, prefix).items
+        return any(child.name.startswith(prefix) for child in children)
+
+    found = [""] if start.isprintable() and len(start) <= _LONGEST_START else []
+    if found and exists(start):
+        return start
+    for letter in start:
+        cases = dict.fromkeys([letter, letter.lower(), letter.upper()])
+        found = [*filter(exists, (one + case for one in found for case in cases))][:_SPELLINGS]
+    return next(iter(found), None)
+
+
+def nearest(database: Database, scope: Scope, path: str) -> str | None:
+    """Return `path` if something is stored under it, or else a folder spelled much like it."""
+    found = ""
+    for name in path.split("/"):
+        first = list_children(database, scope, found, "", 1, f"{name}/").items
+        if first != [Child(name, "folder")]:
+            children = list_children(database, scope, found, "", limits.PAGE_ITEMS).items
+            names = {child.name.lower(): child.name for child in children if child.type == "folder"}
+            if not (close := difflib.get_close_matches(name.lower(), names, 1, 0.7)):
+                return None
+            name = names[close[0]]
+        if not scope.user.rights.sees(found := keys.join(found, name)):
+            return None
+    return found
 
 
 def usage(database: Database, scope: Scope, path: str) -> Usage:
@@ -188,12 +222,13 @@ def keys_in(tree: Tree, path: str, after: str, limit: int) -> Page[Key]:
     return Page(found[:limit], found[limit - 1].key if len(found) > limit else None)
 
 
-def children_in(tree: Tree, path: str, after: str, limit: int) -> Page[Child]:
+def children_in(tree: Tree, path: str, after: str, limit: int, start: str = "") -> Page[Child]:
     bounds = bounds_of(path)
     prefix = bounds["low"]
     if after:
         name = keys.check_key(after.removesuffix("/"))
         bounds["low"] += name + ("0" if after.endswith("/") else "\x01")
+    bounds["low"] = max(bounds["low"], prefix + start)
     rows = tree.rows(_first_keys, prefix_length=len(prefix), limit=limit + 1, **bounds)
     found = sorted({"".join(key[len(prefix) :].partition("/")[:2]) for (key,) in rows})
     return _page_of(found, limit)

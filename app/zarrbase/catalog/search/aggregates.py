@@ -1,5 +1,6 @@
 """Counts a query's matches, and lists the fields in use."""
 
+import re
 from dataclasses import dataclass
 
 from zarrbase.catalog.auth.access import Rights
@@ -10,10 +11,15 @@ from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import planner
 from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.search.pagination import Finder, Order
-from zarrbase.catalog.search.statements import Statement
-from zarrbase.query import fields, terms
+from zarrbase.catalog.search.statements import Scan, Statement
+from zarrbase.query import fields, parser, terms
+from zarrbase.query.tree import EVERY_TERM
 
-_SAMPLE = 300
+_SAMPLE, _SAMPLED_NODES = 300, 2000
+# These attributes say how data is stored, not what it is.
+_TECHNICAL = re.compile(
+    r"_.*|(ome|multiscales|omero|plate|well)\..*|scale_factor|add_offset|missing_value|coordinates"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,22 +57,35 @@ def fields_in_use(
     return Page(shown, items[limit - 1].name if len(items) > limit else None)
 
 
+def absent_fields(database: Database, roots: Roots, names: list[str]) -> list[str]:
+    """Return those of some fields that no node has. Raises QueryError."""
+    scans = {name: Scan(parser.parse_field(name).key, EVERY_TERM) for name in names}
+    if not scans:
+        return []
+    with database.search() as connection:
+        counts = planner.count(connection, roots, list(scans.values()), 1)
+    return [name for name, scan in scans.items() if not counts[scan]]
+
+
 def telling_fields(database: Database, matching: Matching, most: int) -> list[str]:
     """Suggest the attributes that would make the best facets, from a sample of the matches."""
     with database.search() as connection:
         ranks = Finder(connection, matching, Order.parse(""), None).find(_SAMPLE)
         sql = Statement(connection, matching.roots)
-        sample = sql.listed([path for _, path in ranks], "r")
+        sample = f"SELECT r.value AS path FROM {sql.listed([path for _, path in ranks], 'r')}"
+        members = f"({sql.members(sample, matching.is_of_datasets)} LIMIT {_SAMPLED_NODES}) m"
         rows = sql.rows(f"""
-            SELECT l.field, count(DISTINCT l.path), count(DISTINCT l.term), max(l.term)
-            FROM {sample} CROSS JOIN index_rows l WHERE l.path = r.value
+            SELECT l.field, count(DISTINCT m.root), count(DISTINCT l.term), max(l.term)
+            {sql.probing(members, "index_rows", "l", "l.path = m.path")}
             AND l.term < '{terms.OBJECT}' AND substr(l.field, 1, 1) <> '@' GROUP BY l.field
         """)
     ranked = sorted(
         # Repeated values make the best facets, then varied ones. Free text is left out.
         (-nodes * (3 if 1 < values <= nodes / 2 else 2 if values > 1 else 1), name)
         for name, nodes, values, last in rows
-        if fields.is_whole(name) and (last[0] != terms.TEXT or values <= max(nodes / 2, 8))
+        if fields.is_whole(name)
+        and not _TECHNICAL.fullmatch(name)
+        and (last[0] != terms.TEXT or values <= max(nodes / 2, 8))
     )
     return [name for _, name in ranked[:most]]
 

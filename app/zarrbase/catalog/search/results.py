@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,7 +13,7 @@ from zarrbase.catalog.auth.access import READ
 from zarrbase.catalog.db.database import Among, Connection, Database, Row, as_list
 from zarrbase.catalog.db.schema import node_summaries
 from zarrbase.catalog.read import listings, scopes, stored_keys, trees
-from zarrbase.catalog.read.listings import Page
+from zarrbase.catalog.read.listings import Child, Page
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.read.trees import Tree
 from zarrbase.catalog.search import branch_index
@@ -71,6 +72,15 @@ def indexed_fields(names: Iterable[str]) -> dict[str, Field]:
     return found
 
 
+def member_values(
+    database: Database, matching: Matching, paths: list[str], name: str
+) -> list[list[Any]]:
+    """Return the distinct values that a field has in the nodes of each dataset."""
+    with database.search() as connection:
+        found = _values(connection, matching, paths, {name: parser.parse_field(name)})
+    return [[item["value"] for item in json.loads(own)[name]] for own in found]
+
+
 def _values(
     connection: Connection, matching: Matching, paths: list[str], wanted: dict[str, Field]
 ) -> list[str]:
@@ -112,14 +122,23 @@ def describe(database: Database, scope: Scope, path: str, attributes: list[str] 
 def list_nodes(database: Database, scope: Scope, path: str, after: str, limit: int) -> Page[str]:
     """The nodes and other folders directly in `path`, without attributes."""
     page = listings.list_children(database, scope, path, after, limit)
-    parent = keys.clean_path(path)
+    return nodes_among(database, scope, keys.clean_path(path), page, [])
+
+
+def nodes_among(
+    database: Database, scope: Scope, parent: str, page: Page[Child], attributes: list[str]
+) -> Page[str]:
+    """Describe the folders among some children of `parent`, with the named attributes."""
     paths = [keys.join(parent, child.name) for child in page.items if child.type == "folder"]
     rights = scope.user.rights
     shown = paths if rights.can(READ, parent) else [p for p in paths if rights.can(READ, p)]
     with database.read() as connection:
         found = summaries(trees.of(connection, scopes.branch_of(connection, scope, parent)), shown)
-    items = [_item(p, found[p][1], NO_ATTRIBUTES) if p in found else _folder(p) for p in paths]
-    return Page(items, page.next)
+        items = {
+            path: _item(path, summary, _attributes(connection, key, copy, attributes))
+            for path, (key, summary, copy) in found.items()
+        }
+    return Page([items.get(path) or _folder(path) for path in paths], page.next)
 
 
 def summaries(tree: Tree, paths: Sequence[str]) -> dict[str, Row]:

@@ -101,13 +101,17 @@ class Statement(NodeTests):
 
         `m.root` is each row's node, or `with_below` the node that it is at or below.
         """
-        members = f"SELECT s.path AS root, s.path FROM ({nodes}) s"
-        if with_below:
-            inside = below("n.path", "s.path", True)
-            source = self.probing(f"({nodes}{UNLIMITED}) s", "node_summaries", "n", inside)
-            members = f"SELECT s.path AS root, n.path {source}"
+        members = self.members(nodes, with_below)
         test = f"l.path = m.path AND {self.is_of('l', field)}"
         return self.probing(f"({members}{UNLIMITED}) m", "index_rows", "l", test)
+
+    def members(self, nodes: str, with_below: bool) -> str:
+        """Return a SELECT of each node as `root`, with its own `path` and any below it."""
+        if not with_below:
+            return f"SELECT s.path AS root, s.path FROM ({nodes}) s"
+        inside = below("n.path", "s.path", True)
+        source = self.probing(f"({nodes}{UNLIMITED}) s", "node_summaries", "n", inside)
+        return f"SELECT s.path AS root, n.path {source}"
 
     def _candidates(self, scans: list[Scan], query: Query, is_near: bool) -> tuple[str, Query]:
         """Return a SELECT of the scans' distinct paths, and what is left to test of the query."""

@@ -1,7 +1,7 @@
 """Reads the change feed: the changes under a path after a cursor, in the order of revisions."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,8 @@ _IS_RECENT = sa.select(revisions.c.id).where(
 )
 _ENDS = sa.select(*revisions.c["id", "first_key", "last_key"])
 _NEWER = _ENDS.where(revisions.c.id > LAST)
+_MOST_COMPARED = 5000
+_TOUCHING = _NEWER.where(scopes.OVERLAPS, trees.MAIN.made).limit(_MOST_COMPARED)
 _LATE = _ENDS.where(
     revisions.c.id >= FIRST,
     db.Spread(sa.cast(revisions.c.id, sa.Text), sa.bindparam("numbers")),
@@ -114,6 +116,30 @@ def committed(database: Database, last: int, missing: Collection[int]) -> list[R
                 _LATE, first=min(missing), numbers=db.as_list([*map(str, missing)])
             )
     return rows
+
+
+def unchanged(database: Database, since: Mapping[str, int]) -> dict[str, int]:
+    """Return those of some folders that surely have not changed since their revisions.
+
+    Each comes with the revision to give the next time, which is later if that is known to be safe.
+    """
+    if not since:
+        return {}
+    top = keys.common_folder(list(map(keys.prefix_of, since)))
+    with database.read() as connection:
+        if (latest := connection.value(scopes.LATEST)) == min(since.values()):
+            return dict(since)
+        is_settled = not database.writers(connection, top)
+        rows = connection.rows(_TOUCHING, last=min(since.values()), **db.bounds_of(top))
+        cutoff = connection.value(retention.CUTOFF)
+    found = {}
+    for path, revision in since.items() if len(rows) < _MOST_COMPARED else ():
+        low, high = map(db.bounds_of(path).__getitem__, ("low", "high"))
+        if revision >= cutoff and not any(
+            n > revision and a < high and b >= low for n, a, b in rows
+        ):
+            found[path] = latest if is_settled else revision
+    return found
 
 
 def _parse(cursor: str) -> tuple[int, int]:

@@ -1,14 +1,15 @@
 """Lists who changed what under a path, and when, by deriving it from the rows that are kept."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from zarrbase.catalog.auth.access import READ
-from zarrbase.catalog.db.database import Connection, Database, bounds_of
-from zarrbase.catalog.db.schema import folder_schemas
+from zarrbase.catalog.db.database import Connection, Database, bounds_of, time_of
+from zarrbase.catalog.db.schema import entries, folder_schemas, past_entries, revisions, users
 from zarrbase.catalog.read import (
     ancestors,
     branches,
@@ -40,6 +41,28 @@ _SCHEMAS = (
 )
 
 
+_LATER = trees.union(
+    sa.select(column).where(trees.is_inside(column.table), column > trees.AS_OF)
+    for column in (entries.c.revision, *past_entries.c["revision", "replaced_by"])
+)
+_LATER_WORK = (
+    sa.select(users.c.name, sa.func.count(), sa.func.max(revisions.c.time))
+    .join_from(revisions, users, users.c.id == revisions.c.author_id)
+    .where(revisions.c.id.in_(sa.select(_LATER)))
+    .group_by(users.c.name)
+    .order_by(sa.func.max(revisions.c.time).desc())
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """An author's number of revisions, and the time of the last."""
+
+    author: str
+    revisions: int
+    time: datetime
+
+
 def _values(sources: Sources) -> sa.ClauseElement:
     return sa.select(trees.rows_of(sources, ["key", "size"], lambda table: table.c.text.is_(None)))
 
@@ -60,6 +83,15 @@ def list_events(database: Database, scope: Scope, path: str, after: str, limit: 
                 events.append(jsontext.strict(jsontext.dumps(event | {"branch": name})))
                 size += len(events[-1])
     return Page(events, None)
+
+
+def later_work(database: Database, scope: Scope, path: str, revision: int) -> list[Work]:
+    """List who has changed something under `path` since `revision`, the latest first."""
+    scope.user.rights.require_member("the history")
+    scope.user.rights.require(READ, path := keys.clean_path(path))
+    with database.read() as connection:
+        rows = connection.rows(_LATER_WORK, as_of=revision, **bounds_of(path))
+    return [Work(author, count, time_of(time)) for author, count, time in rows]
 
 
 def start_of(database: Database, scope: Scope, path: str, revision: int) -> int:

@@ -1,11 +1,14 @@
 """The commands `user`, `team`, `grant`, `revoke` and `grants`."""
 
+import sys
 from typing import Annotated
 
 import typer
 from typer import Argument
 
 from zarrbase.cli import options, output
+from zarrbase.errors import NotFoundError
+from zarrbase.formats import labels
 
 users = typer.Typer(help="Create, list and remove users.", no_args_is_help=True)
 teams = typer.Typer(help="Manage teams and their members.", no_args_is_help=True)
@@ -75,7 +78,13 @@ def grant(
     url: options.Url = None,
 ) -> None:
     """Give a user, a team or the public a role on a folder and everything below it."""
-    options.connect(url).grant(who, options.named(path), role)
+    lab, path = options.connect(url), options.named(path)
+    lab.grant(who, path, role)
+    try:
+        lab.node(path, attrs=False)
+    except NotFoundError:
+        note = "Granted, but nothing is stored there yet. If the path is mistyped, use `revoke`."
+        print(f"{labels.shown(path)}: {note}", file=sys.stderr)
 
 
 def revoke(who: Principal, path: Shared, url: options.Url = None) -> None:

@@ -52,6 +52,8 @@ def search(
     url: options.Url = None,
 ) -> None:
     """Find arrays and groups, or datasets, by their attributes, structure and data."""
+    from zarrbase.query.result_fields import STRUCTURE_COLUMNS
+
     wanted = attr or []
     is_cut = format is Format.table and limit is None
     results = _finder(options.connect(url, "" if branch else under), datasets, wait)(
@@ -62,7 +64,7 @@ def search(
         attrs=attr if format is Format.jsonl else wanted,
         limit=_TABLE_ROWS + 1 if is_cut else limit,
     )
-    header = ["path", "kind", "dtype", "shape", *wanted]
+    header = [*STRUCTURE_COLUMNS, *wanted]
     if count:
         print(results.count())
     elif format is Format.jsonl:
@@ -116,8 +118,6 @@ def _finder(lab: Catalog, datasets: bool, wait: bool) -> Callable[..., Results]:
 
 
 def _row(node: Node, wanted: list[str]) -> list[Any]:
-    from zarrbase.query.result_fields import pick
+    from zarrbase.query.result_fields import pick, row_of
 
-    shape = "" if node.shape is None else list(node.shape)
-    picked = [pick(node.json, field) for field in wanted]
-    return [node.path or "/", node.kind, node.dtype or "", shape, *picked]
+    return row_of(node.json, [pick(node.json, field) for field in wanted])

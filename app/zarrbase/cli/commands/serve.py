@@ -5,6 +5,8 @@ import re
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -117,6 +119,7 @@ def serve(
     The first start makes an admin token, or takes it from ZARRBASE_ADMIN_TOKEN, and saves it as
     your login.
     """
+    from zarrbase.blobs.ownership import make_private_folder
     from zarrbase.catalog.lifecycle import prepare
     from zarrbase.catalog.maintenance import expiry
     from zarrbase.catalog.settings import Settings
@@ -128,6 +131,12 @@ def serve(
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(link_root or ()))
+    # The demo links netCDF files where it can.
+    files = settings.folder / "demo-files"
+    if demo and sys.platform != "win32" and find_spec("netCDF4") and find_spec("h5py"):
+        make_private_folder(settings.folder)
+        files.mkdir(exist_ok=True)
+        settings = replace(settings, link_roots=(*settings.link_roots, str(files)))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
     with runner.listen(host, port) as listener:
@@ -141,13 +150,14 @@ def serve(
         _say(f"History:  kept for {'ever' if seconds is None else f'{seconds / 86400:g} days'}")
         _say(f"Serving at {url}")
         if demo and token:
-            threading.Thread(target=_show_demo, args=(url, token), daemon=True).start()
+            linked = files if str(files) in settings.link_roots else None
+            threading.Thread(target=_show_demo, args=(url, token, linked), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
         runner.run(settings, Options(prefix, direct, access_log, derive), listener, workers)
 
 
-def _show_demo(url: str, token: str) -> None:
+def _show_demo(url: str, token: str, files: Path | None) -> None:
     from zarrbase.cli import demo
     from zarrbase.client.catalog import connect
 
@@ -156,7 +166,7 @@ def _show_demo(url: str, token: str) -> None:
         if lab.revision():
             _say("This catalog has been written to before, so the demo adds nothing.")
         else:
-            demo.fill(lab)
+            demo.fill(lab, files)
         print(f"Open this link to sign in. It works once:\n{lab.sign_in_link()}", flush=True)
     except ZarrbaseError as error:
         _say(f"The demo could not be made: {error}")

@@ -12,6 +12,7 @@ from xarray.backends import StoreBackendEntrypoint, ZarrStore
 
 from zarrbase.client.catalog import connect
 from zarrbase.client.store.store import Store, from_url
+from zarrbase.client.xarray import single_array
 from zarrbase.errors import AccessError, InvalidError, InvalidValueError, NotFoundError
 from zarrbase.formats import keys
 from zarrbase.formats.metadata import documents
@@ -81,7 +82,9 @@ def open_groups(
     **decoding: Any,
 ) -> dict[str, xr.Dataset]:
     """Open the dataset at `group`, and those below it if `recursive`, by their relative paths."""
-    root = zarr.open_group(store, path=group, mode="r", zarr_format=zarr_format)
+    root = zarr.open(store, path=group, mode="r", zarr_format=zarr_format)
+    if isinstance(root, zarr.Array):
+        return {"/": single_array.open_array(store, root, **decoding)}
     if as_mask is None:
         # By default xarray masks by the array's own fill value in v2, and only there.
         as_mask = root.metadata.zarr_format == 2

@@ -1,13 +1,9 @@
 """Decodes an array for the conventions, within the limits of a preview."""
 
-import json
-from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.storage import MemoryStore, StorePath
 
 from zarrbase import limits
 from zarrbase.catalog.lifecycle import Catalog
@@ -16,30 +12,17 @@ from zarrbase.catalog.read.scopes import Scope
 from zarrbase.conventions import cf
 from zarrbase.extensions.json_values import json_values
 from zarrbase.formats.metadata import nodes
-from zarrbase.formats.metadata.portable import FILL_VALUE
-from zarrbase.server.previews.store import BudgetedStore
+from zarrbase.server.previews.arrays import StoredArray
 from zarrbase.values.elements import Array
 
 
 def read(catalog: Catalog, scope: Scope, path: str, node: NodeDocuments) -> Array:
     """Return an array's values as `Subject.read` describes them. Raises whatever zarr raises."""
-    described, place = node.structure.structure, StorePath(BudgetedStore(catalog, scope, path))
-    array: Any = zarr.Array(zarr.AsyncArray(_metadata(node.structure.structure_text), place))
-    attributes, item = node.attributes.values(), max(array.dtype.itemsize, 1)
-    longest = [max(lengths, default=1) for lengths in array.read_chunk_sizes]
-    limits.check("a chunk", prod(longest) * item, limits.PREVIEW_CHUNK_BYTES)
-    source = json_values(array) if nodes.name_of(described.get("data_type")) == "json" else array
-    parts = [np.asarray(source[part]) for part in _parts(array.shape, longest, item)]
-    values = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    if described["zarr_format"] == 2 and nodes.V2_DIMENSIONS in attributes:
-        attributes = {FILL_VALUE: array.fill_value, **attributes}  # This is how xarray writes v2.
-    return cf.unpacked(values, attributes)
-
-
-@lru_cache(256)
-def _metadata(structure: str) -> Any:
-    """Parse an array's structure, which many others usually share."""
-    return zarr.AsyncArray(json.loads(structure), StorePath(MemoryStore())).metadata
+    array = StoredArray(catalog, scope, path, node)
+    is_json = nodes.name_of(node.structure.structure.get("data_type")) == "json"
+    source = json_values(array.zarr) if is_json else array.zarr
+    parts = [np.asarray(source[part]) for part in _parts(array.shape, array.chunks, array.item)]
+    return cf.unpacked(np.concatenate(parts) if len(parts) > 1 else parts[0], array.attributes)
 
 
 def _parts(shape: tuple[int, ...], chunks: list[int], item: int) -> list[Any]:

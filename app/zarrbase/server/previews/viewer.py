@@ -1,82 +1,135 @@
-"""Reads a window of an array through zarr, and draws it."""
+"""What the preview workers do. Each function raises whatever zarr and its codecs raise."""
 
-import base64
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
-import zarr
 
-from zarrbase import limits
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.read.scopes import Scope
-from zarrbase.formats.metadata import nodes
-from zarrbase.server.previews import renderer, windows
-from zarrbase.server.previews.pictures import Picture
-from zarrbase.server.previews.store import BudgetedStore
-from zarrbase.values.elements import Array
+from zarrbase.errors import InvalidError
+from zarrbase.formats.metadata.regions import Region
+from zarrbase.server.previews import renderer, rulers, windows
+from zarrbase.server.previews.arrays import StoredArray
+from zarrbase.server.previews.frames import Frame, frame_of
+from zarrbase.server.previews.pictures import Picture, View
+from zarrbase.server.previews.renderer import Numbers
+from zarrbase.server.previews.subjects import Finder, Subject
+
+_THUMBNAIL = View(width=176)
 
 
-def picture_of(catalog: Catalog, scope: Scope, path: str, at: Sequence[int]) -> Picture:
-    """Draw the part of an array around `at`. Raises whatever zarr and its codecs raise."""
-    array = zarr.open_array(BudgetedStore(catalog, scope, path), mode="r")
-    shape, dtype = array.shape, array.dtype
-    if not prod(shape):
-        return Picture(note="The array has no elements.")
-    item = max(dtype.itemsize, 1)
-    limits.check("a chunk", prod(array.chunks) * item, limits.PREVIEW_CHUNK_BYTES)
-    is_table = dtype.kind not in "biufc" or prod(shape) == 1
-    most = (
-        windows.for_table(shape, dtype.names is not None)
-        if is_table
-        else windows.for_numbers(shape, dtype == np.uint8)
+def picture_of(catalog: Catalog, scope: Scope, path: str, view: View) -> Picture:
+    """Draw a part of an array or an image, or of the largest array in a group."""
+    frame = frame_of(subject := _subject(Finder(catalog, scope), path), view)
+    if not frame.is_table:
+        numbers = _numbers(frame, view)
+        return renderer.picture(numbers, renderer.ends_of(numbers.layers))
+    values = frame.array.read(frame.window)
+    if view.at is None and not frame.array.has_read_a_chunk and (at := frame.array.first_written()):
+        frame = frame_of(subject, replace(view, at=at))
+        values = frame.array.read(frame.window)
+    found = renderer.table(frame, values)
+    is_written = frame.array.has_read_a_chunk
+    return (
+        found if is_written else replace(found, unwritten=rulers.text_of(frame.array.fill) or '""')
     )
-    axes = windows.place(_names(array), shape, windows.fit(shape, array.chunks, item, most), at)
-    window: Any = (*(slice(axis.start, axis.stop) for axis in axes), ...)
-    values = np.asarray(array[window])
-    values = values.reshape([values.shape[n] for n in most])
-    frame = Picture(axes, [axes[n] for n in most])
-    if is_table:
-        return renderer.table(frame, values)
-    if values.ndim == 3 and values.shape[2] == 3:
-        return renderer.colours(frame, values)
-    numbers, marks = _numbers(array, values[..., 0] if values.ndim == 3 else values)
-    notes = [_note(array), marks and f"The missing value {marks} is left blank."]
-    frame = replace(frame, note=" ".join(filter(None, notes)))
-    return (renderer.line if numbers.ndim == 1 else renderer.image)(frame, numbers)
 
 
-def _names(array: zarr.Array[Any]) -> list[str]:
-    given: Any = getattr(array.metadata, "dimension_names", array.attrs.get(nodes.V2_DIMENSIONS))
-    is_usable = isinstance(given, list | tuple) and len(given) == array.ndim
-    return [str((is_usable and given[n]) or f"axis {n}") for n in range(array.ndim)]
+def thumbnail_of(catalog: Catalog, scope: Scope, path: str) -> bytes:
+    """Draw a dataset from its own nodes alone, so that all of its readers can share the picture."""
+    frame = frame_of(_subject(Finder(catalog, scope, path), path), _THUMBNAIL)
+    return b"" if frame.is_table else renderer.thumbnail(_numbers(frame, _THUMBNAIL))
 
 
-def _note(array: zarr.Array[Any]) -> str:
-    if array.dtype.kind == "c":
-        return "These are the magnitudes."
-    is_packed = "scale_factor" in array.attrs or "add_offset" in array.attrs
-    return "These are the stored values, before scale_factor and add_offset." * is_packed
+def value_at(catalog: Catalog, scope: Scope, path: str, view: View, shares: list[float]) -> str:
+    """Describe the values under a point, given as shares of the picture's height and width."""
+    frame = frame_of(subject := _subject(Finder(catalog, scope), path), view)
+    drawn, places, narrowed = frame.picture.drawn, [], list(frame.window)
+    if frame.is_table:
+        return ""
+    for axis, edges, share in zip(drawn, frame.edges(), shares[-len(drawn) :], strict=True):
+        pixel = min(int(share * (len(edges) - 1)), len(edges) - 2)
+        own = narrowed[axis.number][:: -1 if axis.is_reversed else 1][slice(*edges[pixel:][:2])]
+        narrowed[axis.number] = range(min(own), max(own) + 1)
+        index = own[len(own) // 2] * axis.size // frame.array.shape[axis.number]
+        places.append(f"{axis.name} {subject.rulers[axis.number].label(index) or index}")
+    names = [f"{one.name} " for one in frame.picture.channels if one.is_shown] or [""]
+    parts = zip(names, replace(frame, window=narrowed).windows, strict=True)
+    values = (name + _values_text(frame, window) for name, window in parts)
+    return f"{', '.join(places)}: {', '.join(values)}"
 
 
-def _numbers(array: zarr.Array[Any], values: Array) -> tuple[Array, str]:
-    """Return floats with NaN for CF's missing values, and the missing values that were found."""
-    numbers: Array = (np.abs(values) if values.dtype.kind == "c" else values).astype("f8")
-    marks: list[Any] = [array.attrs.get(name) for name in ("_FillValue", "missing_value")]
-    if array.metadata.zarr_format == 2 and nodes.V2_DIMENSIONS in array.attrs:
-        marks.append(array.fill_value)  # As xarray takes it.
-    met = set()
-    for mark in (mark for mark in marks if mark is not None):
-        with suppress(ValueError, TypeError, OverflowError):
-            # xarray writes a float as the base64 of a double.
-            is_packed = type(mark) is str and mark.endswith("=")
-            given = np.frombuffer(base64.b64decode(mark), "<f8") if is_packed else mark
-            is_missing = np.isin(
-                values, np.asarray(given, values.dtype if values.dtype.kind == "f" else "f8")
-            )
-            met |= set(map(str, np.unique(values[is_missing])))
-            numbers[is_missing] = np.nan
-    return numbers, ", ".join(sorted(met))
+def ends_of(catalog: Catalog, scope: Scope, path: str) -> str:
+    """Return the first two values and the last of a coordinate."""
+    ruler = rulers.CoordinateRuler("", array := _subject(Finder(catalog, scope), path).levels[0])
+    [size] = array.shape
+    texts = ruler.texts_at(sorted({0, min(1, size - 1), size - 1}))
+    return ", ".join([*texts[:2], "…", texts[2]] if size > 3 else texts)
+
+
+def before_and_after(
+    catalog: Catalog, scope: Scope, path: str, old: Scope, region: Region, width: int
+) -> list[Picture]:
+    """Draw two versions of an array on one scale, at the first place in `region` that differs."""
+    subjects = [replace(_subject(Finder(catalog, own), path), channels=[]) for own in (old, scope)]
+    view = View(
+        _first_difference(subjects[0].levels[0], subjects[1].levels[0], region), width=width
+    )
+    frames = [frame_of(subject, view) for subject in subjects]
+    if any(frame.is_table for frame in frames):
+        found = [picture_of(catalog, own, path, view) for own in (old, scope)]
+    else:
+        both = list(map(renderer.numbers_in, frames))
+        ends = renderer.ends_of([layer for one in both for layer in one.layers])
+        found = [renderer.picture(one, ends) for one in both]
+    pairs = zip(found[0].axes, found[1].axes, strict=False)
+    if any(after.start >= before.size for before, after in pairs):
+        found[0] = Picture(notes=["This part is new."])
+    return found
+
+
+def _subject(finder: Finder, path: str) -> Subject:
+    if not all((subject := finder.subject(path)).levels[0].shape):
+        raise InvalidError("the array has no elements")
+    return subject
+
+
+def _numbers(frame: Frame, view: View) -> Numbers:
+    """Read a frame. If the view names no place and this one is empty, go to one that has data."""
+    numbers = renderer.numbers_in(frame)
+    if view.at is None and numbers.is_all_fill and (at := frame.subject.levels[0].first_written()):
+        return renderer.numbers_in(frame_of(frame.subject, replace(view, at=at)))
+    return numbers
+
+
+def _values_text(frame: Frame, window: Sequence[range]) -> str:
+    array, units = frame.array, f" {frame.picture.units}".rstrip()
+    if array.unwritten(window, stored := array.read(window)).all():
+        return "not written"
+    values: Any = array.decoded(stored)
+    if len(frame.order) == 3:
+        return ", ".join(map(str, frame.arranged(stored)[0, 0]))
+    if not (known := values.compressed()).size:
+        return "missing"
+    ends = dict.fromkeys(map(rulers.text_of, (known.min(), known.max())))
+    return " to ".join(ends) + units
+
+
+def _first_difference(old: StoredArray, new: StoredArray, region: Region) -> list[int]:
+    """Return the first position at which two arrays differ, in the start of a region."""
+    corner = [start for start, _ in region]
+    if not len(old.shape) == len(new.shape) == len(region):
+        return corner
+    most = {n: stop - start for n, (start, stop) in enumerate(region)}
+    lengths = windows.fit(new.shape, new.chunks, new.item, most)
+    ends = np.minimum.reduce([np.add(corner, lengths), old.shape, new.shape]).astype(int)
+    window = list(map(range, corner, ends, strict=True))
+    if old.dtype == new.dtype and old.chunks and all(window):
+        before, after = old.read(window), new.read(window)
+        if (differs := (before != after) & ((before == before) | (after == after))).any():
+            offsets = np.unravel_index(differs.argmax(), differs.shape)
+            return [start + int(n) for start, n in zip(corner, offsets, strict=True)]
+    # What is new begins where the old array ended.
+    return [size if a < size < b else a for (a, b), size in zip(region, old.shape, strict=True)]

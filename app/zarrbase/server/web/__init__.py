@@ -8,8 +8,12 @@ from zarrbase.server.web import (
     annotation,
     assets,
     attributes,
+    branch_pages,
+    facets,
     history,
     node_pages,
+    pictures,
+    reloads,
     renderer,
     search,
     sign_in,
@@ -17,7 +21,10 @@ from zarrbase.server.web import (
 
 ROUTERS = [
     module.router
-    for module in (node_pages, attributes, annotation, search, history, access, sign_in, assets)
+    for module in (
+        *(node_pages, pictures, attributes, annotation, search, facets),
+        *(history, branch_pages, access, sign_in, reloads, assets),
+    )
 ]
 
 

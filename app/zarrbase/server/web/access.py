@@ -1,13 +1,15 @@
 """The pages for a folder's grants and share links, and for one's own tokens."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Response
 
 from zarrbase.catalog.accounts import credentials, grants, principals
 from zarrbase.catalog.accounts.credentials import TokenRequest
-from zarrbase.catalog.auth.access import ADMIN
-from zarrbase.errors import ExistsError, InvalidError, ZarrbaseError
+from zarrbase.catalog.auth.access import ADMIN, READ
+from zarrbase.catalog.read import listings
+from zarrbase.errors import InvalidError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.formats.wire.accounts import ROLES, Role
 from zarrbase.server.http import routes
@@ -16,6 +18,12 @@ from zarrbase.server.web.renderer import redirect
 from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit, Visitor
 
 router = visits.router()
+
+
+@dataclass(frozen=True, slots=True)
+class Vacancy:
+    path: str
+    near: str | None
 
 
 @router.get(f"/sharing/{routes.PATH}")
@@ -29,6 +37,8 @@ def change_grant(visit: Submitter, form: PostedForm, path: str) -> Response:
     asked = visit.database, visit.origin, form["holder"].strip(), path
     try:
         if "role" in form:
+            if "sure" not in form and (held := _higher_role(visit, path, form)):
+                return _sharing(visit, path, form=form, held=held)
             grants.grant(*asked, _role(form))
         else:
             grants.revoke(*asked)
@@ -40,7 +50,8 @@ def change_grant(visit: Submitter, form: PostedForm, path: str) -> Response:
 
 @router.post(f"/link/{routes.PATH}")
 def create_link(visit: Submitter, form: PostedForm, path: str) -> Response:
-    wanted = TokenRequest(None, form["name"], path, expires=form["expires"] or None, is_link=True)
+    expires, tag = form["expires"] or None, form["tag"] or None
+    wanted = TokenRequest(None, form["name"], path, expires=expires, is_link=True, as_of=tag)
     try:
         return _sharing(visit, path, secret=f"{visit.address}/share/{_issue(visit, wanted)}")
     except ZarrbaseError as error:
@@ -59,12 +70,16 @@ def create_token(visit: Submitter, form: PostedForm) -> Response:
         secret = _issue(visit, TokenRequest(None, form["name"], path, _role(form), expires))
     except ZarrbaseError as error:
         return _tokens(visit, form=form, error=error)
-    return _tokens(visit, secret=secret)
+    return _tokens(visit, secret=secret, vacancy=_vacancy(visit, keys.clean_path(path)))
 
 
 @router.post("/tokens/revoke")
 def revoke_token(visit: Submitter, form: PostedForm) -> Response:
     try:
+        if "sure" not in form and credentials.is_last_of_admins(
+            visit.database, visit.user, form["id"]
+        ):
+            return _tokens(visit, last=form["id"])
         revoked = credentials.revoke(visit.database, visit.origin, form["id"])
     except ZarrbaseError as error:
         return _tokens(visit, form=form, error=error)
@@ -81,7 +96,7 @@ def _sharing(visit: Visit, path: str, **context: Any) -> Response:
         context |= {"grants": grants.list_grants(database, rights, path), "holders": holders}
     if not rights.is_scoped:
         context["links"] = credentials.list_links(database, visit.user, path)
-    return visit.page("sharing", path=path, **context)
+    return visit.page("sharing", path=path, vacancy=_vacancy(visit, path), **context)
 
 
 def _tokens(visit: Visit, **context: Any) -> Response:
@@ -90,15 +105,28 @@ def _tokens(visit: Visit, **context: Any) -> Response:
 
 
 def _issue(visit: Visit, wanted: TokenRequest) -> str:
-    """Make a token unless one has this name, so that reloading the page makes no second one."""
-    own = credentials.list_tokens(visit.database, visit.user, visit.user.name)
-    if any(
-        (token.name, token.path) == (wanted.name, keys.clean_path(wanted.path)) for token in own
-    ):
-        raise ExistsError(
-            f"you have one named {wanted.name!r} for this folder; choose another name"
-        )
-    return credentials.issue(visit.database, visit.origin, wanted).secret
+    """Make a token. A form that is sent again gets the same secret, and makes no second one."""
+    return credentials.issue(visit.database, visit.origin, wanted, visit.session).secret
+
+
+def _higher_role(visit: Visit, path: str, form: Form) -> Role | None:
+    """Return the role that a form's holder has on the folder, if the form would lower it."""
+    wanted = form["holder"].strip(), keys.clean_path(path)
+    visit.rights.require(ADMIN, wanted[1])
+    for grant in grants.list_grants(visit.database, visit.rights, path):
+        if (grant.holder, grant.path) == wanted and ROLES.index(grant.role) > ROLES.index(
+            _role(form)
+        ):
+            return grant.role
+    return None
+
+
+def _vacancy(visit: Visit, path: str) -> Vacancy | None:
+    """If nothing is stored at `path`, say so, with a similar path where something is."""
+    if not (path and visit.rights.can(READ, path)):
+        return None
+    near = listings.nearest(visit.database, visit.scope, path)
+    return None if near == path else Vacancy(path, near)
 
 
 def _role(form: Form) -> Role:

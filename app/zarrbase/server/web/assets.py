@@ -1,4 +1,4 @@
-"""The stylesheet, the script and the icon."""
+"""The stylesheets, the scripts and the icon."""
 
 from importlib import resources
 
@@ -10,14 +10,15 @@ from zarrbase.server.http import routes
 
 router = routes.router("Assets", "/static", is_api=False)
 
-_TYPES = {"site.css": "text/css", "site.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_FILES = {name: (resources.files(__package__) / "static" / name).read_bytes() for name in _TYPES}
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FOLDER = resources.files(__package__) / "static"
+_FILES = dict(sorted((file.name, file.read_bytes()) for file in _FOLDER.iterdir()))
 _HEADERS = {"cache-control": "max-age=31536000, immutable", "x-content-type-options": "nosniff"}
 VERSION = xxh3_64_hexdigest(b"".join(_FILES.values()))  # In their URLs, so caches follow upgrades.
 
 
-@router.get("/{name}")
-async def get_asset(name: str) -> Response:
+@router.get("/{version}/{name}")
+async def get_asset(version: str, name: str) -> Response:
     if name not in _FILES:
         raise RouteError(f"there is no asset {name!r}")
-    return Response(_FILES[name], headers=_HEADERS, media_type=_TYPES[name])
+    return Response(_FILES[name], headers=_HEADERS, media_type=_TYPES[name.rpartition(".")[2]])

@@ -14,7 +14,6 @@ from zarrbase.server.web import node_pages, page_items, visits
 from zarrbase.server.web.page_items import Draft
 from zarrbase.server.web.renderer import PAGE_ITEMS, redirect
 from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit
-from zarrbase.values import text_input
 from zarrbase.values.typed import Attributes
 
 router = visits.router()
@@ -47,11 +46,11 @@ def edit(visit: Submitter, form: PostedForm, path: str) -> Response:
 
 def _save(visit: Visit, path: str, draft: Draft, is_removal: bool) -> int:
     """Store the edit, and return the attribute's place among the node's attributes."""
-    new = Attributes({}) if is_removal else text_input.parse(draft.name, draft.value, draft.type)
     place = 0
 
     def change(old: Attributes) -> Attributes:
         nonlocal place
+        new = Attributes({}) if is_removal else page_items.parse(draft, old)
         now = page_items.hash_of(old, draft.name)
         if now not in (draft.seen, page_items.hash_of(new, draft.name)):
             (error := _ChangedMeanwhile()).seen = now

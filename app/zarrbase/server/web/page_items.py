@@ -89,6 +89,15 @@ def attributes(found: Attributes, start: int, draft: Draft | None) -> Listed:
     )
 
 
+def parse(draft: Draft, found: Attributes) -> Attributes:
+    """Parse a draft, keeping the types of the parts of the attribute that it was made from."""
+    old = None
+    if draft.name in found.plain:
+        described = found.types.get(draft.name)
+        old = values.printed(found.plain[draft.name], described, _EDITED), described
+    return text_input.parse(draft.name, draft.value, draft.type, old)
+
+
 def _filled(draft: Draft, found: Attributes) -> Draft | None:
     name, plain = draft.name, found.plain[draft.name]
     if not values.fits(plain, _EDITED):
@@ -105,7 +114,7 @@ def _row(found: Attributes, name: str, length: int) -> Row:
     return Row(
         name,
         json.dumps(name),
-        values.type_label(plain, described),
+        text_input.label_of(plain, described),
         values.brief(shown, 160 if is_short else 100),
         "" if is_short else values.brief(shown, length, indent),
         hash_of(found, name) if is_short or values.fits(plain, _EDITED) else None,

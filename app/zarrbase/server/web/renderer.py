@@ -36,6 +36,7 @@ _templates = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _templates.globals |= {"unsaved": None, "version": assets.VERSION, "keys": keys, "access": access}
+_templates.globals["page_items"] = PAGE_ITEMS
 _templates.filters |= {
     "counted": labels.counted,
     "cut": labels.cut,
@@ -45,7 +46,10 @@ _templates.filters |= {
     "size": labels.size_text,
     "number": "{:,}".format,
     "brief": values.brief,
-    "typed": values.typed,
+    "sides": values.sides,
+    "cell": values.cell,
+    "regions": labels.regions,
+    "percent": "{:.3%}".format,
     "timestamp": values.timestamp,
     "shape": values.shape,
     "quoted": quote,

@@ -4,12 +4,14 @@ Only the pages accept the session cookie. The API and /zarr never do.
 """
 
 import base64
+import hashlib
 import hmac
 import re
+import secrets
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -22,8 +24,10 @@ from zarrbase.catalog.auth.access import WRITE
 from zarrbase.catalog.write.revisions import Origin
 from zarrbase.errors import AccessError, InvalidError
 from zarrbase.formats import keys
+from zarrbase.formats.wire.cell_merges import CellMerger
 from zarrbase.server.http import bodies, routes, telemetry
 from zarrbase.server.http.context import Context, bearer_of, catalog_of
+from zarrbase.server.previews.workers import PreviewWorkers
 from zarrbase.server.web import renderer
 from zarrbase.server.web.urls import Urls
 
@@ -51,6 +55,19 @@ class Visit(Context):
     def csrf(self) -> str:
         """The secret that this session's forms carry, which another site cannot know."""
         return self.session and hmac.digest(self.session.encode(), b"form", "sha256").hex()
+
+    @property
+    def nonce(self) -> str:
+        """A new value for a form, by which the same form is known if it is sent twice."""
+        return secrets.token_hex(16)
+
+    @property
+    def previews(self) -> PreviewWorkers:
+        return cast("PreviewWorkers", self.request.app.state.previews)
+
+    @property
+    def merge_workers(self) -> CellMerger:
+        return cast("CellMerger", self.request.app.state.merge_workers)
 
     @property
     def url(self) -> Urls:
@@ -112,7 +129,10 @@ async def _submitter(form: PostedForm, visit: Visitor) -> Visit:
     visit.rights.require_member("a form")
     if not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
         raise AccessError("this form is from another session; reload its page and try again")
-    return visit
+    # A double click or a reload then repeats the first reply, and changes nothing more.
+    sent = repr([visit.request.scope["raw_path"], *form.items()]).encode()
+    key = hashlib.sha256(sent).hexdigest() if form["nonce"] else None
+    return replace(visit, origin=replace(visit.origin, idempotency_key=key))
 
 
 Submitter = Annotated[Visit, Depends(_submitter)]  # A user who has sent a form of their session.

@@ -1,0 +1,46 @@
+"""Reduces a plane of values to a picture's pixels, without losing what stands out."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from zarrbase.values.elements import Array
+
+_OUTLIER = 3  # A value stands out if it is this many usual spreads away from its surroundings.
+
+
+def reduced(values: Array, edges: Sequence[Array]) -> Array:
+    """Return one value for each block between `edges`. NaN marks a missing value.
+
+    It is the block's mean, unless a value stands out, such as a hot pixel or a dead column.
+    """
+    if all(len(own) > size for own, size in zip(edges, values.shape, strict=True)):
+        return values
+    is_known = ~np.isnan(values)
+    low, high = (by_block(extreme, values, edges) for extreme in (np.fmin, np.fmax))
+    counts = by_block(np.add, is_known.astype("i4"), edges)
+    # Dividing first keeps the sums of the largest floats finite.
+    most = counts.max() or 1
+    mean = by_block(np.add, np.where(is_known, values / most, 0), edges) * (most / counts)
+    usual = _surroundings(mean)
+    extreme = np.where(high - usual >= usual - low, high, low)
+    stands_out = abs(extreme - usual) > _OUTLIER * np.nanmedian(high - low)
+    found: Array = np.where(stands_out, extreme, mean.clip(low, high))
+    found[np.logical_or.reduceat(~is_known.any(1), edges[0][:-1])] = np.nan
+    found[:, np.logical_or.reduceat(~is_known.any(0), edges[1][:-1])] = np.nan
+    return found
+
+
+def by_block(operation: np.ufunc, values: Array, edges: Sequence[Array]) -> Array:
+    for axis, own in reversed(list(enumerate(edges))):
+        values = operation.reduceat(values, own[:-1], axis)
+    return values
+
+
+def _surroundings(plane: Array) -> Any:
+    """Return the mean of each value and its eight neighbours."""
+    padded, (rows, columns) = np.pad(plane, 1, "edge"), plane.shape
+    shifted = [padded[a : a + rows, b : b + columns] for a, b in product(range(3), repeat=2)]
+    return np.nanmean(np.stack(shifted) / 9, 0) * 9
