@@ -7,6 +7,7 @@ from itertools import batched
 from urllib.parse import urlencode
 
 import numpy as np
+import xarray as xr
 import zarr
 
 import zarrbase
@@ -17,9 +18,10 @@ from benchmarks.support.timing import Timings, print_row
 from tests.support.visitor import Visitor
 
 
-def search(query, columns, sort=""):
-    body = {"query": query, "sort": sort, "attributes": columns, "limit": 50}
-    return f"/search?{urlencode({'q': query, 'sort': sort})}", "/api/v1/search", body
+def search(query, columns, sort="", **more):
+    body = {"query": query, "sort": sort, "attributes": columns, "limit": 50, "datasets": True}
+    asked = {"q": query, "sort": sort, **more}
+    return f"/search?{urlencode(asked)}", "/api/v1/search", body | {"under": more.get("under", "")}
 
 
 def browse(path, after=""):
@@ -34,6 +36,7 @@ ROWS = {
     "search: all, sorted": search(
         "instrument = 'xrd'", ["instrument", "temperature"], "-temperature"
     ),
+    "a gallery of 50": search("", [], under="maps", layout="gallery"),
     "browse: 1,000 folders": browse(""),
     "browse: 100 arrays": browse("run500"),
     "browse: the middle of 100,000 arrays": browse("flat", "a50000/"),
@@ -43,6 +46,8 @@ ALONE = {
     "facets of 10,000 matches": f"/facets?{urlencode({'q': "sample.element = 'Ni'"})}",
     "facets of everything": "/facets",
     "suggestions": "/suggestions",
+    "recent datasets": "/recent",
+    "a dataset's page": "/browse/maps/m07",
     "an array's page": "/browse/run500/scan7",
     "a preview of 2048 x 2048": "/preview/image",
     "its history": "/history/run500/scan7",
@@ -72,10 +77,24 @@ def time_pages(timings, name, server, rounds, rows, alone):
         for row, (page, api, body) in [*rows.items()] * rounds:
             html = time_calls(timings, row, f"{name}, page", connection, page, cookie)
             found = time_calls(timings, row, f"{name}, API", connection, api, bearer, body)
-            assert html.count(b"<tr><th><a") == len(json.loads(found)["items"]) > 0, row
+            shown = html.count(b"<tr><th><a") + html.count(b"data:image/webp")
+            assert shown == len(json.loads(found)["items"]) > 0, row
         for row, page in [*alone.items()] * rounds:
             html = time_calls(timings, row, f"{name}, page", connection, page, cookie, times=2)
             assert b"no preview" not in html
+
+
+def add_maps(timings, name, lab, server):
+    """Add 50 datasets of noisy maps, and have their thumbnails drawn."""
+    rng, lat, lon = np.random.default_rng(0), np.arange(-89.5, 90), np.arange(360.0)
+    for number in range(50):
+        values = np.cos(np.radians(lat))[:, None] + rng.normal(0, 0.2, (4, 180, 360))
+        data = xr.Dataset({"t": (("time", "lat", "lon"), values)}, {"lat": lat, "lon": lon})
+        zarrbase.to_zarr(data, lab.store(f"maps/m{number:02}"))
+    with Visitor(server.url, server.token) as visitor:
+        visitor.get("/preview/image")
+        with timings.measure("drawing a thumbnail", f"{name}, page", per=50):
+            assert all(visitor.get(f"/thumbnail/maps/m{n:02}").content for n in range(50))
 
 
 def run(folder, postgres, s3, rounds):
@@ -86,6 +105,7 @@ def run(folder, postgres, s3, rounds):
             load(Timings(), name, lab, range(SMALL))
             noise = np.random.default_rng(0).normal(size=(2048, 2048)).astype("f4")
             zarr.create_array(lab.store("image"), data=noise, chunks=(512, 512))
+            add_maps(timings, name, lab, server)
             settle(*filter(None, [server.database_url]))
             time_pages(timings, name, server, rounds, dict(rows), ALONE)
             for some in batched(range(SMALL), IN_A_CALL, strict=False):

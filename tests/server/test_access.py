@@ -162,7 +162,7 @@ PAGES = {
     "GET /thumbnail/{path}": Rule(READ, "/thumbnail/$/a"),
     "GET /recent": Rule(USER, ""),
     "GET /branch/{path}": Rule(READ, "/branch/$?name=shared"),
-    "POST /branch/{path}": Rule(WRITE, "/branch/$?name=shared", {"id": "none", "seen": "1"}, 404),
+    "POST /branch/{path}": Rule(WRITE, "/branch/$?name=shared", {"id": "none", "seen": "1"}, 400),
     "GET /comparison/{path}": Rule(READ, "/comparison/$/a?name=shared"),
     "POST /undo/{path}": Rule(WRITE, "/undo/$", {"revision": "1", "before": "1"}, 400),
     "GET /search.csv": Rule(READ, "/search.csv?under=$"),

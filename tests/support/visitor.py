@@ -1,7 +1,39 @@
 """The pages without a browser: a cookie, forms, and parsed replies."""
 
+import json
+
 import httpx
 from bs4 import BeautifulSoup
+
+GROUP = {"zarr_format": 3, "node_type": "group"}
+PATHS = "tbody th"
+
+
+def groups(store, attributes):
+    store.store_meta_many(
+        {f"{n}/zarr.json".lstrip("/"): GROUP | {"attributes": a} for n, a in attributes.items()}
+    )
+
+
+def walk(visitor, url):
+    while url:
+        page = visitor.page(url)
+        yield from map(text_of, page.select(PATHS))
+        url = (page.select_one("a[rel=next]") or {}).get("href")
+
+
+def editor(visitor, path, name):
+    form = visitor.page(f"/browse/{path}", edit=json.dumps(name)).select_one("#editing form")
+    return fields_of(form)
+
+
+def hidden(form):
+    return {field["name"]: field.get("value", "") for field in form.select("input")}
+
+
+def fields_of(form):
+    value = form.textarea.text.removeprefix("\n").replace("\n", "\r\n")  # As a browser sends it.
+    return hidden(form) | {"value": value}
 
 
 def parsed(reply):

@@ -12,9 +12,9 @@ from zarrbase.values.typed import Attributes
 @given(values)
 def test_any_value_comes_back_from_its_texts(value):
     stored = Attributes.of({"a": value})
-    texts = text_input.spell("a", stored, as_printed(stored)["a"])
+    texts = text_input.spell("a", stored, printed := as_printed(stored)["a"])
     assert not {*b"\r\0"} & {*"".join(texts).encode()}
-    back = text_input.parse("a", *texts)
+    back = text_input.parse("a", *texts, (printed, stored.types.get("a")))
     assert_same(Attributes(back.plain, back.types).values()["a"], value)
 
 

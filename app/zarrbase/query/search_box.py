@@ -51,10 +51,9 @@ def _condition(text: str, is_field: IsField) -> str:
             return f"{query_text.field_named(name)} = {_value(value)}"
     elif found := _match(rf"{_FIELD}\s*([=<>!≤≥≠]+)\s*(.+)", text):
         name, operator, value = found.groups()
+        name = query_text.field_named(name) if re.search(r"[^\W\d_]", name) else name
         is_equality = operator in ("=", "==", "!=", "≠")
-        return (
-            f"{query_text.field_named(name)} {operator} {_value(value) if is_equality else value}"
-        )
+        return f"{name} {operator} {_value(value) if is_equality else value}"
     words = re.sub(r"""^(["'])([^"]*)\1$""", r"\2", text).replace("''", "'")
     if _QUERY_SIGNS.search(words) or not re.search(r"[^\W_]", words):
         return text

@@ -54,7 +54,7 @@ def parse(name: str, text: str, type_text: str = "", old: Flat | None = None) ->
     value that was edited, as it was displayed. Under its type's label, its parts keep their types.
     """
     is_kept = old is not None and _SHAPE.sub("", type_text) == _SHAPE.sub("", label_of(*old))
-    is_array = bool(_SHAPE.search(type_text))
+    is_array, is_scalar_array = bool(_SHAPE.search(type_text)), type_text.endswith("[scalar]")
     type_text = _ALIASES.get(bare := _SHAPE.sub("", type_text), bare)
     value, described = _value(text, "json" if is_array else type_text), None
     if kinds := _PLAIN.get(type_text) or (not is_array and _CONTAINERS.get(type_text)):
@@ -66,6 +66,7 @@ def parse(name: str, text: str, type_text: str = "", old: Flat | None = None) ->
             )
     elif type_text:
         described = _shaped(_type(type_text), value)
+        described = {"shape": [], **described} if is_scalar_array else described
     if is_kept and old and old[1] and _has_details(old[1]):
         described = edited_types.fitted(old[1], old[0], value)
     given = Attributes({name: value}, {} if described is None else {name: described})
@@ -76,6 +77,7 @@ def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
     """Return the simplest value text and type text that `parse` turns back into this attribute.
 
     `printed` is the plain value with its floats as they are displayed. It is used if it is exact.
+    `parse` must be given that and the type as `old`.
     """
     plain, described = attributes.plain[name], attributes.types.get(name)
     wanted = jsontext.dumps([plain, described])

@@ -1,5 +1,6 @@
 """The demo lab in Chromium."""
 
+import io
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import zarrbase
@@ -26,7 +29,9 @@ def link_of(server):
 
 @pytest.fixture
 def demo(request, tmp_path, database):
-    with start_server(request, tmp_path, database, "directory", "--demo") as server:
+    """On Postgres it is served under a prefix."""
+    options = ["--demo", *["--prefix", "/lab/catalog"] * (database == "postgres")]
+    with start_server(request, tmp_path, database, "directory", *options) as server:
         server.link, server.lab = link_of(server), zarrbase.connect(server.url, server.token)
         yield server
 
@@ -50,21 +55,39 @@ def in_browser(work, demo):
     assert faults == []
 
 
-def find_and_edit(page, demo):
-    page.goto(demo.url)
+def sign_in(page, demo):
+    page.goto(f"{demo.url}/")
     page.get_by_label("Token").fill(demo.token)
     page.keyboard.press("Enter")
-    expect(page.get_by_role("link", name="microscopy")).to_be_visible()
+    expect(page.locator(".gallery img").first).to_have_js_property("complete", True)
     assert page.evaluate("document.cookie") == ""
+    assert page.locator(".gallery img").first.evaluate("image => image.naturalWidth") > 100
 
-    page.keyboard.type("/tempe")
+
+def find_and_edit(page, demo):
+    page.goto(f"{demo.url}/browse/climate")
+    page.get_by_label("in climate").check()
+    page.get_by_role("combobox", name="Search").fill("t")
+    expect(page.get_by_role("option").first).to_have_text("title")
+    page.goto(f"{demo.url}/search?q=annealed")
+    page.keyboard.press("/")
+    page.keyboard.press("End")
+    page.keyboard.type(" and tempe")
     expect(page.get_by_role("option")).to_have_count(1)
     for key in ("ArrowDown", "Enter"):
         page.keyboard.press(key)
-    page.keyboard.type("< 5\n")
-    expect(page.locator(".total")).to_have_text("12 matches")
-    page.get_by_role("link", name="Au 4").click()
-    expect(page.locator(".total")).to_have_text("4 matches")
+    page.keyboard.type("≤ 5\n")
+    expect(page.locator(".total")).to_have_text("6 datasets")
+    page.get_by_role("link", name="Remove temperature").focus()
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_label("Facets")).to_be_focused()
+    page.get_by_role("link", name="Au 2").click()
+    expect(page.locator(".total")).to_have_text("2 datasets")
+    with page.expect_download() as download:
+        page.get_by_text("Download CSV").click()
+    assert download.value.path().read_text().splitlines()[2] == "xrd/run06,group,,,4.2,Au"
+    page.get_by_role("link", name="Arrays and groups").click()
     page.locator("thead").get_by_text("temperature").click()
     page.locator("thead [aria-sort=ascending]").get_by_text("temperature").click()
     expect(page.locator("tbody th").first).to_have_text("xrd/run06/pattern")
@@ -75,7 +98,7 @@ def find_and_edit(page, demo):
     expect(page.locator("#editing textarea")).to_be_focused()
     page.locator("#editing textarea").fill("0.3")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("status")).to_have_text("The attribute is saved.")
+    expect(page.locator(".notice")).to_have_text("The attribute is saved.")
     gain = demo.lab.attrs("xrd/run06/pattern")["gain"]
     assert (type(gain), gain) == (np.float32, np.float32(0.3))
 
@@ -87,34 +110,98 @@ def find_and_edit(page, demo):
     expect(page.get_by_role("row", name="gain float32 0.3")).to_be_visible()
 
 
-def slide_and_narrow(page, demo):
-    page.goto(demo.link)
-    page.goto(f"{demo.url}/browse/microscopy/cells1")
-    image = page.get_by_role("img", name="An image of")
-    first = image.get_attribute("src")
-    for _ in range(3):
-        page.get_by_role("slider").press("ArrowRight")
-    expect(page).to_have_url(re.compile(r"\?at=3,0,0$"))
-    fourth = image.get_attribute("src")
+def read_a_map(page, demo):
+    """What the screen shows under the pointer is what the array holds at those coordinates."""
+    page.goto(f"{demo.url}/browse/climate/air_temperature")
+    waiting = []
+    page.get_by_role("img", name="An image of").wait_for()
+    page.route("**/preview/**", lambda route: waiting.append(route), times=1)
+    page.get_by_label("Index along time").fill("6")
+    expect(page.locator(".preview")).to_have_attribute("aria-busy", "true")
+    while not waiting:
+        page.wait_for_timeout(20)
+    waiting[0].continue_()
+    expect(page).to_have_url(re.compile(r"\?at=6,0,0$"))
     page.reload()
-    assert first != fourth == image.get_attribute("src")
-    assert image.evaluate("image => image.decode().then(() => image.naturalWidth)") == 288
+    expect(page.locator(".slider output").first).to_have_text("2026-07-01")
+    box = page.locator(".plane").bounding_box()
+    rows = np.asarray(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("L")).mean(1)
+    # The demo's failed sensor left a cold band from 11°N to 21°N.
+    middle = np.arange(len(rows) // 4, len(rows) * 3 // 4)
+    band = middle[rows[middle] < 100]
+    equator = page.locator(".ticks.down line").nth(1).bounding_box()["y"] - box["y"]
+    assert (equator - band[[-1, 0]]) / len(rows) * 180 == pytest.approx([10, 22], abs=1.5)
+    page.mouse.move(box["x"] + box["width"] * 45.5 / 180, box["y"] + box["height"] * 37.5 / 90)
+    expect(page.get_by_label("The value under")).to_have_text("lat 15 °N, lon 90 °E: 250.0 K")
 
+
+def explore_an_image(page, demo):
+    page.goto(f"{demo.url}/browse/microscopy/cells1")
+    expect(page.locator(".scale-bar")).to_have_text("20 µm")
+    page.get_by_label("Zoom in").click()
+    expect(page.locator("figcaption")).to_contain_text("x: index 384 to 1,151")
+    box = page.locator(".plane").bounding_box()
+    page.mouse.move(x := box["x"] + 50, y := box["y"] + box["height"] - 50)
+    page.mouse.down()
+    page.mouse.move(x + box["width"] / 4, y, steps=2)
+    page.mouse.up()
+    expect(page.locator("figcaption")).to_contain_text(re.compile(r"x: index 19\d to"))
+    page.get_by_label("GFP").uncheck()
+    expect(page).to_have_url(re.compile(r"zoom=1&channels=0$"))
+    page.locator(".plane").dblclick()
+    expect(page.locator(".scale-bar")).to_have_text("5 µm")
+    expect(page.get_by_label("The value under")).to_contain_text("DAPI")
+
+
+def merge_undo_and_share(page, demo):
+    def july():
+        return zarr.open_array(demo.lab.store("climate/air_temperature"))[6, 52, 0]
+
+    page.goto(f"{demo.url}/browse/climate")
+    page.get_by_role("link", name="fix-july").click()
+    expect(page.locator(".comparison img")).to_have_count(2)
+    for label, verb, notice, is_cold in [
+        ("Merge", "Merge it", "is merged", False),
+        ("Undo this change", "Undo it", "is undone", True),
+    ]:
+        page.get_by_text(label, exact=True).first.click()
+        page.get_by_role("button", name=verb).dblclick()
+        expect(page.locator(".notice")).to_contain_text(notice)
+        assert (july() == 250) == is_cold
+    page.get_by_role("link", name="Sharing").click()
+    page.get_by_label("What it is for").fill("a reviewer")
+    page.get_by_role("button", name="Make a link").dblclick()
+    expect(page.locator(".secret pre")).to_contain_text("/share/")
+    page.goto(page.url)
+    expect(page.get_by_text("a reviewer")).to_have_count(1)
+
+
+def use_a_phone(page, demo):
     page.set_viewport_size({"width": 360, "height": 700})
-    views = ("browse/xrd", "browse/xrd/run01/frame", "history/xrd", "trash/", "sharing/xrd")
-    for view in (*views, "search?q=gain>0", "search?q=<", "tokens"):
+    views = ["", "browse/ocean", "browse/microscopy/cells1", "history/xrd", "trash/", "tokens"]
+    views += ["sharing/xrd", "branch/climate?name=fix-july", "search?layout=gallery"]
+    for view, end in [
+        *((view, "h1") for view in views),
+        ("search?q=gain>0+and+exists+notes", "[data-label=notes]"),
+        (f"search?q={'gain>0+and+' * 9}<", "mark"),
+    ]:
         page.goto(f"{demo.url}/{view}")
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, view
+        expect(page.get_by_text("Drawing…")).to_have_count(0)
+        box = page.locator(end).first.bounding_box()
+        widths = page.evaluate("document.documentElement.scrollWidth"), box["x"] + box["width"]
+        assert max(widths) == 360, view
 
 
-@pytest.mark.parametrize("work", [find_and_edit, slide_and_narrow])
-def test_a_scientist_works_in_the_browser(demo, work):
-    in_browser(work, demo)
+@pytest.mark.databases("sqlite", "postgres")
+def test_a_scientist_works_in_the_browser(demo):
+    steps = sign_in, find_and_edit, read_a_map, explore_an_image, use_a_phone, merge_undo_and_share
+    in_browser(lambda page, _: [step(page, demo) for step in steps], demo)
 
 
 def test_the_demo_is_real_data_and_never_added_to_a_catalog_in_use(demo):
     climate = xr.open_dataset(demo.lab.store("climate"), engine="zarrbase")
     assert climate.air_temperature.sel(lat=1).mean() > climate.air_temperature.sel(lat=89).mean()
+    assert (demo.lab.linked("ocean")[0].files, len(demo.lab.validate("microscopy"))) == (3, 1)
     revision = demo.lab.delete("xrd", recursive=True)
     demo.stop()
     demo.start()

@@ -1,93 +1,37 @@
 import json
-import os
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
-from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import pytest
 import zarr
+from fastapi.routing import iter_route_contexts
 
 import zarrbase
-from tests.support.visitor import Visitor, parsed, text_of
-
-GROUP = {"zarr_format": 3, "node_type": "group"}
-PATHS = "tbody th"
-
-
-def groups(store, attributes):
-    store.store_meta_many(
-        {f"{n}/zarr.json": GROUP | {"attributes": a} for n, a in attributes.items()}
-    )
-
-
-def walk(visitor, url):
-    while url:
-        page = visitor.page(url)
-        yield from map(text_of, page.select(PATHS))
-        url = (page.select_one("a[rel=next]") or {}).get("href")
-
-
-def editor(visitor, path, name):
-    form = visitor.page(f"/browse/{path}", edit=json.dumps(name)).select_one("#editing form")
-    return fields_of(form)
-
-
-def hidden(form):
-    return {field["name"]: field["value"] for field in form.select("input")}
-
-
-def fields_of(form):
-    value = form.textarea.text.removeprefix("\n").replace("\n", "\r\n")  # As a browser sends it.
-    return hidden(form) | {"value": value}
+from tests.support.visitor import (
+    PATHS,
+    Visitor,
+    editor,
+    fields_of,
+    groups,
+    hidden,
+    parsed,
+    text_of,
+    walk,
+)
+from zarrbase.catalog.settings import Settings
+from zarrbase.server.app import Options, create_app
 
 
 def test_a_folder_and_a_search_come_in_pages(visitor, store, path):
     names = [f"n{number:03}" for number in range(230)]
     groups(store, {name: {"rank": -number} for number, name in enumerate(names)})
     assert list(walk(visitor, f"/browse/{path}")) == names
-    assert visitor.texts(f"/browse/{path}", PATHS, after="n22") == names[220:]
+    assert visitor.texts(f"/browse/{path}", PATHS, name="N22") == names[220:]
     assert visitor.texts(f"/browse/{path}/n000", ".crumbs a") == ["Catalog", path]
     found = list(walk(visitor, f"/search?under={path}&sort=rank"))
     assert found == [f"{path}/{name}" for name in reversed(names)]
-
-
-def test_each_facets_value_narrows_to_its_count_and_back(visitor, store, path):
-    values = ["it's", "a and b", True, None, 2**63 + 1, np.float32(0.1), np.nan, date(2026, 3, 1)]
-    groups(store, {f"n{n}": {"odd name": values[n % 8], "n": n} for n in range(20)})
-    query = "n < 10 or n >= 10"
-    section = visitor.page("/facets", under=path, q=query).select("section")[1]
-    assert (text_of(section.h2), len(section.select("li a"))) == ("`odd name`", 8)
-    for link in section.select("li a"):
-        narrowed = visitor.page(link["href"])
-        assert len(narrowed.select(PATHS)) == int(link.select_one(".count").text)
-        chosen = visitor.page(narrowed.aside["data-load"]).select_one("[aria-current]")
-        assert len(visitor.page(chosen["href"]).select(PATHS)) == 20
-
-
-def test_a_range_of_days_includes_the_last(visitor, store, path):
-    groups(store, {f"d{n}": {"taken": datetime(2026, 3, n, 12)} for n in range(1, 6)})
-    asked = {"under": path, "field": "taken", "low": "2026-03-02", "high": "2026-03-03"}
-    assert visitor.texts("/search", PATHS, **asked) == [f"{path}/d2", f"{path}/d3"]
-    asked |= {"q": "taken >= 2026-03-03", "low": "2026-03-01 11:00"}
-    assert len(visitor.texts("/search", PATHS, **asked)) == 3
-
-
-def test_a_search_takes_words_shows_chosen_columns_and_explains_a_mistake(visitor, store, path):
-    groups(store, {"a": {"notes": "Nickel foil", "s": {"gain": np.float32(0.1)}}, "b": {}})
-    found = visitor.texts(
-        "/search", "tbody tr", under=path, q="foil nickel", columns="s.gain,notes"
-    )
-    assert found == [f"{path}/a 0.1 Nickel foil"]
-    for words in ('"nickel foil"', "gold or nickel", "nickel and foil"):
-        assert visitor.texts("/search", PATHS, under=path, q=words) == [f"{path}/a"]
-    assert "Did you mean s.gain" in text_of(visitor.page("/search", under=path, q="s.gian < 1"))
-    assert "expected a value" in text_of(visitor.page("/search", 400, q="gain <"))
-    assert "Nothing matches" in text_of(visitor.page("/search", under=path, q="gain = 7"))
-    for wrong in ({"sort": "a b"}, {"columns": "@none"}, {"after": "x"}):
-        assert visitor.page("/search", 400, under=path, **wrong).select(".problem")
 
 
 def test_saving_an_attribute_as_it_is_shown_changes_nothing(visitor, lab, store, path):
@@ -156,12 +100,14 @@ def test_html_stays_text_on_every_page(visitor, lab, path):
     array.attrs.update({bad: bad, "nested": {bad: [bad]}})
     lab.tag(node, "v1", message=bad)
     lab.share(node, name=bad)
+    lab.branch(node, "b", message=bad)
     lab.copy(node, f"{node}2", message=bad)
     lab.delete(f"{node}2", message=bad)
-    views = ("browse", "history", "trash", "sharing", "preview")
+    views = ("browse", "history", "trash", "sharing", "preview", "ends")
     urls = [f"/{view}/{quote(node)}" for view in views] + [f"/{v}/{path}" for v in views[:3]]
     urls += [f"/browse/{quote(node)}?edit={quote(json.dumps(bad))}", f"/browse/{quote(node)}3"]
     urls += [f"/search?under={path}&columns={quote(bad)}", f"/facets?under={path}", "/tokens"]
+    urls += [f"/search?under={path}&layout=gallery", f"/branch/{quote(node)}?name=b", "/recent"]
     for url in (*urls, f"/search?q={quote(bad)}", f"/sign-in?next={quote(bad)}"):
         reply = visitor.get(url)
         assert "onerror" in reply.text, url
@@ -223,35 +169,12 @@ def test_sharing_and_tokens(visitor, lab, store, path):
     link = parsed(visitor.submit(f"/link/{path}", expires="1d")).select_one(".secret pre").text
     assert zarr.open_array(link, mode="r")[2] == 2
     made = parsed(visitor.submit("/tokens", name=path, path=path, role="read"))
-    assert visitor.submit("/tokens", name=path, path=path, role="read").status_code == 409
     narrowed = zarrbase.connect(lab.url, made.select_one(".secret pre").text)
     assert narrowed.whoami().roles == {path: "read"}
     assert narrowed.endpoint.token not in visitor.get("/tokens").text
     visitor.submit("/tokens/revoke", id=path)
     with pytest.raises(zarrbase.AccessError):
         narrowed.whoami()
-
-
-def test_the_snippets_run_whatever_the_name(visitor, server, lab, path, tmp_path):
-    folder = f'{path}/it\'s "$(touch x)" \\ #?'
-    group = zarr.create_group(lab.store(folder))
-    group.create_array("a", data=np.arange(3), dimension_names=["x"])
-    code, shell = [], []
-    for node in (folder, f"{folder}/a"):
-        *python, curl = (
-            pre.text for pre in visitor.page(f"/browse/{quote(node)}").select(".snippets pre")
-        )
-        code += [*python, "print(data.sizes['x'])"]
-        shell.append(curl)
-    environment = server.environment | {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    }
-    options = {"env": environment, "cwd": tmp_path, "text": True}
-    assert subprocess.check_output([sys.executable, "-c", "\n".join(code)], **options) == "3\n3\n"
-    assert (
-        subprocess.check_output(["sh", "-c", "\n".join(shell)], **options).count("node_type") == 2
-    )
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("choice", ["beside", "replace"])
@@ -286,3 +209,134 @@ def test_the_oldest_change_of_an_old_dataset_can_be_undone(own_lab, own_server):
         [event] = visitor.page("/history/g").select(".event")
         visitor.submit("/history/g", **hidden(event))
     assert own_lab.attrs("g")["n"] == 1
+
+
+def test_earlier_pages_loose_files_and_names_in_any_case(visitor, store, path):
+    groups(store, {"": {}, "Zebra": {}} | {f"n{number:03}": {} for number in range(69)})
+    for number in range(230):
+        store.store_bytes(f"file{number:03}.txt", b"x")
+    first = visitor.page(f"/browse/{path}")
+    second = visitor.page(first.select_one("[rel=next]")["href"])
+    third = visitor.page(second.select_one("[rel=next]")["href"])
+    assert [len(page.select(PATHS)) for page in (first, second, third)] == [100] * 3
+    assert not third.select("#contents [rel=next]")
+    for later, earlier in ((third, second), (second, first)):
+        assert visitor.page(later.select_one("[rel=prev]")["href"]).tbody == earlier.tbody
+    for typed, name in (("zEb", "Zebra"), ("FILE22", "file220.txt"), ("n", "n000")):
+        assert visitor.texts(f"/browse/{path}", PATHS, name=typed)[0] == name
+    for typed in ("q", "\x00", "n/"):
+        assert "No name here" in visitor.texts(f"/browse/{path}", ".warning", name=typed)[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "text", "new"),
+    [
+        (np.float32(1), ".5", np.float32(0.5)),
+        (1.0, "+5.", 5.0),
+        (np.ones(2, ">f4"), "[.5, -.25, 1]", np.array([0.5, -0.25, 1], ">f4")),
+        (np.str_("ab"), "abcdef", np.str_("abcdef")),
+        (np.array(["a", "b"]), '["abc"]', np.array(["abc"])),
+        (np.bytes_(b"a"), "YWJjZA==", np.bytes_(b"abcd")),
+        ({"a": np.int8(1), "b": date(2026, 1, 1)}, '{"a": 2, "c": 3}', {"a": np.int8(2), "c": 3}),
+        ({"a": {"b": np.str_("x")}}, '{"a": {"b": "xyz"}}', {"a": {"b": np.str_("xyz")}}),
+        ([np.float32(0.5), 0.1, date(2026, 1, 1)], '[0.1, "2026-01-01"]', [0.1, date(2026, 1, 1)]),
+        ([np.int8(1)], "[1, 2]", [np.int8(1), np.int8(2)]),
+        ((1, np.int8(2)), "[2]", (np.int8(2),)),
+    ],
+)
+def test_an_edit_keeps_the_types_of_what_remains(visitor, lab, store, path, old, text, new):
+    groups(store, {"g": {"a": old}})
+    reply = visitor.submit(f"/edit/{path}/g", **editor(visitor, f"{path}/g", "a") | {"value": text})
+    assert reply.status_code == 303, text_of(parsed(reply).select_one(".problem"))
+    assert repr(lab.attrs(f"{path}/g")["a"]) == repr(new)
+
+
+def test_the_type_box_takes_every_type_that_the_column_shows(visitor, lab, store, path):
+    values = [
+        *(datetime(2026, 3, 1, 9), date(2026, 3, 1), [1, "a"], {"a": {"b": [1]}}, None, (1, 2)),
+        *(np.eye(2, dtype="f4"), np.str_("ab"), np.array(["a", "bc"], "T"), np.bytes_(b"a"), 1j),
+        *(np.zeros(2, "M8[s]"), np.timedelta64(5, "ms"), np.array(1.5), float("inf"), b"x", True),
+    ]
+    groups(store, {"g": {f"a{n}": value for n, value in enumerate(values)}, "h": {}})
+    for name, label in enumerate(visitor.texts(f"/browse/{path}/g", ".attributes .type")):
+        text = editor(visitor, f"{path}/g", f"a{name}")["value"]
+        reply = visitor.submit(f"/edit/{path}/h", name=f"a{name}", value=text, type=label)
+        assert reply.status_code == 303, (label, text_of(parsed(reply).select_one(".problem")))
+    assert repr(list(lab.attrs(f"{path}/h").values())) == repr(values)
+    assert editor(visitor, f"{path}/g", "a3")["value"].splitlines()[1:3] == [
+        '  "a": {',
+        '    "b": [1]',
+    ]
+    assert visitor.submit(f"/edit/{path}/h", name="b", value="[]", type="object").status_code == 400
+
+
+def test_the_history_shows_every_difference(visitor, lab, store, path):
+    groups(store, {"g": {"a": 1, "b": "x" * 500 + "old", "c": "a"}})
+    lab.attrs(f"{path}/g").update(a="1", b="x" * 500 + "new", c="a ")
+    event = visitor.page(f"/history/{path}/g").select_one(".event")
+    sides = [side.text for side in event.select("del, ins")]
+    assert (sides[:2], sides[4:]) == (["1 int", "1 string"], ["a", '"a "'])
+    assert (sides[2][-4:], sides[3][-4:]) == ("xold", "xnew")
+    assert [len(whole.text) for whole in event.select("pre")] == [503, 503]
+
+
+def test_one_change_is_undone_and_a_restore_names_whose_work_it_undoes(
+    visitor, lab, ana, store, path
+):
+    groups(store, {"g": {"a": 1, "b": 1}})
+    lab.attrs(f"{path}/g")["a"] = 2
+    ana.attrs(f"{path}/g")["b"] = 2
+    undo, restore = map(hidden, visitor.page(f"/history/{path}/g").select(".event")[1]("form"))
+    asked = parsed(visitor.submit(f"/history/{path}/g", **restore))
+    assert [text_of(line.b) for line in asked.select(".later")] == [ana.user, "admin"]
+    for _ in "twice":
+        assert visitor.submit(f"/undo/{path}/g", **undo).status_code == 303
+    assert lab.attrs(f"{path}/g").asdict() == {"a": 1, "b": 2}
+    ana.attrs(f"{path}/g")["a"] = 3
+    refused = visitor.submit(f"/undo/{path}/g", **undo | {"nonce": "new"})
+    assert (refused.status_code, f"changed by {ana.user}" in refused.text) == (409, True)
+
+
+def test_a_form_that_is_sent_twice_gives_one_link_and_its_secret_twice(visitor, lab, store, path):
+    groups(store, {"g": {}})
+    form = hidden(visitor.page(f"/sharing/{path}").select_one("[action*='/link/']"))
+    with ThreadPoolExecutor(2) as pool:
+        replies = list(pool.map(lambda _: visitor.submit(f"/link/{path}", **form), "ab"))
+    [secret] = {parsed(reply).select_one(".secret pre").text for reply in replies}
+    assert (len(lab.links(path)), visitor.get(f"{secret}/g/zarr.json").status_code) == (
+        1,
+        200,
+    )
+
+
+def test_every_url_that_takes_a_form_can_be_reloaded(tmp_path):
+    routes = iter_route_contexts(create_app(Settings(tmp_path), Options()).routes)
+    found = {
+        (m, r.path_format) for r in routes if "Pages" in getattr(r, "tags", ()) for m in r.methods
+    }
+    assert {path for _, path in found} == {path for method, path in found if method == "GET"}
+
+
+def test_risky_forms_ask_first(own_server, own_lab):
+    groups(own_lab.store(), {"Scans/run1": {}})
+    own_lab.create_user("ana")
+    own_lab.grant("ana", "Scans", "write")
+
+    def answer(reply):
+        form = parsed(reply).select_one("form.warning")
+        return text_of(form.p), lambda: visitor.submit(form["action"], **hidden(form), sure="1")
+
+    with Visitor(own_server.url, own_server.token) as visitor:
+        words, agree = answer(visitor.submit("/sharing/Scans", holder="ana", role="read"))
+        assert ("has the role write" in words, own_lab.grants("Scans")[-1].role) == (True, "write")
+        agree()
+        assert own_lab.grants("Scans")[-1].role == "read"
+        hint = "Nothing is stored at scan/run1 yet. Did you mean Scans/run1 ?"
+        assert visitor.texts("/sharing/scan/run1", ".warning") == [hint]
+        assert visitor.texts("/sharing/Scans/run1", ".warning") == []
+        assert "nothing is stored" in own_server.run("grant", "ana", "scan", "read").stderr
+        words, agree = answer(visitor.submit("/tokens/revoke", id="first"))
+        assert ("the last token" in words, own_lab.whoami().roles) == (True, {"": "admin"})
+        agree()
+    with pytest.raises(zarrbase.AccessError):
+        own_lab.whoami()

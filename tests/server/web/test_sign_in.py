@@ -119,4 +119,4 @@ def test_no_page_tells_of_what_is_hidden(lab, path):
         views = [f"/{view}/{path}" for view in ("browse", "history", "trash", "sharing")]
         for url in (*views, "/search", "/facets", "/suggestions"):
             assert "hidden" not in text_of(visitor.page(url)), url
-        assert visitor.texts("/facets", ".total") == ["1 match"]
+        assert visitor.texts("/facets", ".total") == ["1 dataset"]

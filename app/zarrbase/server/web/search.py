@@ -90,7 +90,7 @@ def _results(asked: View, place: Place, more: str) -> Response:
             view.meaning_of(part): query_text.toggled(typed, part)
             for part in query_text.parts_of(typed)
         },
-        unknown=_unknown(view),
+        unknown=_unknown(asked),
         field_words=[] if rows else _field_words(view),
         more=more,
         pages=place.links(view.link(), after),

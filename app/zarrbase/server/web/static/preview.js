@@ -47,8 +47,12 @@ export function setUpPreview(holder) {
     shown = { ...wanted, width };
     holder.ariaBusy = false;
     enableButtons();
-    const kept = Object.entries(wanted).filter(([, value]) => value && value !== "0");
-    history.replaceState(null, "", `?${kept.map((pair) => pair.join("=")).join("&")}`);
+    const query = new URLSearchParams(location.search);
+    for (const [name, value] of Object.entries(wanted)) query.set(name, value);
+    query.delete("zoom", "0");
+    query.delete("channels", "");
+    query.delete("done");
+    history.replaceState(null, "", `?${query}`.replaceAll("%2C", ","));
   });
 
   /** Centre the picture on a point, given as shares of its height and width, and zoom by `steps`. */
