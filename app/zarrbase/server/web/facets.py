@@ -19,6 +19,7 @@ from zarrbase.server.web.visits import Visit, Visitor
 router = visits.router()
 
 _FACETS, _VALUES, _ALL_VALUES, _SUGGESTIONS = 6, 8, 1000, 5000
+_MANY_DATASETS = 10_000
 _RECENT, _OFFERED = 6, 12
 _DERIVED = ["@coords.time", "@coords.lat", "@coords.lon", "@ome.channel", "@ome.pixel_size.x"]
 
@@ -35,18 +36,22 @@ class Choice:
 
 @router.get("/facets")
 def facets(view: Searched, more: str = "") -> Response:
-    asked = view.visit.database, view.matching
+    database, matching = view.visit.database, view.matching
+    count = aggregates.count(database, matching)
+    # With no query, the values in all nodes are the same, and far quicker to count.
+    if count > _MANY_DATASETS and not view.query:
+        matching = view.changed(show="nodes").matching
     own = [name for name in view.columns if name != fields.PATH.key][:_FACETS]
     structure = ["@dtype"] if view.matching.is_of_datasets else ["@kind", "@dtype"]
-    names = dict.fromkeys([*own, *aggregates.telling_fields(*asked, _FACETS), *structure])
-    found = facets_of(*asked, list(names), _VALUES)
-    found |= facets_of(*asked, [more], _ALL_VALUES) if more in found else {}
-    kinds = None if view.matching.is_of_datasets else found["@kind"].values
+    names = [*own, *aggregates.telling_fields(database, matching, _FACETS), *structure]
+    found = facets_of(database, matching, list(dict.fromkeys(names)), _VALUES)
+    found |= facets_of(database, matching, [more], _ALL_VALUES) if more in found else {}
     return view.visit.page(
         "facets",
         view=view,
         more=more,
-        count=aggregates.count(*asked) if kinds is None else sum(kind.count for kind in kinds),
+        count=count,
+        counts_nodes=view.matching.is_of_datasets and not matching.is_of_datasets,
         facets=[(n, f, _choices(view.given.q, n, f)) for n, f in found.items() if f.values],
     )
 
