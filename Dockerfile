@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY app app
 COPY migrations migrations
-RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode .
+RUN uv venv /opt/zarrbase && uv pip install --python /opt/zarrbase --compile-bytecode ".[oidc]"
 
 FROM python:3.14-slim
 RUN useradd --uid 10001 --home-dir /data --create-home zarrbase && chmod 700 /data

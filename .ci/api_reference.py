@@ -32,7 +32,8 @@ RESULTS = {
     "transfer.report": "Report Note ArrayPlan",
     "formats.wire.reports": "Tag Branch Conflict Deletion Displaced OpenTransaction Purged "
     "Collected Hold Checked Damage Linked Materialized Repointed",
-    "formats.wire.accounts": "Identity Person Team Grant LinkGrant Token",
+    "formats.wire.accounts": "Identity Person Team Grant LinkGrant Token "
+    "Access ProviderAccount AuditEntry",
 }
 INTERNAL = {
     *(

@@ -22,6 +22,7 @@ from zarrbase.errors import (
 if TYPE_CHECKING:
     from zarrbase.client.attributes import Attributes, attrs
     from zarrbase.client.catalog import Catalog, connect
+    from zarrbase.client.login import login
     from zarrbase.client.nodes import Node
     from zarrbase.client.store.store import Store
     from zarrbase.client.xarray.writer import to_zarr
@@ -58,6 +59,7 @@ __all__ = [
     "import_data",
     "json_values",
     "link_virtual",
+    "login",
     "migrate",
     "to_zarr",
 ]
@@ -74,6 +76,7 @@ _HOMES = {
     "create_json_array": "zarrbase.extensions.json_values",
     "json_values": "zarrbase.extensions.json_values",
     "export_data": "zarrbase.transfer.exporter",
+    "login": "zarrbase.client.login",
     "import_data": "zarrbase.transfer.importer",
     "link_virtual": "zarrbase.transfer.virtual",
     "migrate": "zarrbase.transfer.migration",

@@ -43,7 +43,7 @@ for command in (
     *(history.log, history.diff, history.revert, history.watch, branches.merge),
     *(history.tag, history.tags, history.untag),
     *(tokens.login, tokens.whoami, accounts.grant, accounts.revoke, accounts.grants, tokens.share),
-    *(tokens.links, tokens.web),
+    *(tokens.links, tokens.web, accounts.audit),
     *(maintenance.gc, maintenance.check, maintenance.backup, maintenance.recover),
 ):
     app.command()(command)

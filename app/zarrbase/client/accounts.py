@@ -9,7 +9,17 @@ from zarrbase.client.requests import Requests, version_text
 from zarrbase.client.transport import http
 from zarrbase.client.transport.event_loops import run
 from zarrbase.formats import keys, versions
-from zarrbase.formats.wire.accounts import Grant, Identity, Issued, Person, Role, Team, Token
+from zarrbase.formats.wire.accounts import (
+    Access,
+    AuditEntry,
+    Grant,
+    Identity,
+    Issued,
+    Person,
+    Role,
+    Team,
+    Token,
+)
 
 
 class Accounts(Requests):
@@ -42,6 +52,63 @@ class Accounts(Requests):
         no such user, and `InvalidError` if that would leave the catalog with no admin.
         """
         self._ask("DELETE", _route("users", name))
+
+    def invite(self, user: str, *, existing: bool = False, with_token: bool = False) -> str:
+        """Add a user, and return a link by which a colleague becomes them.
+
+        Needs `admin` on the root. The link works once, within 7 days. It gives a token, or if the
+        server has single sign-on it connects the colleague's account there; pass `with_token=True`
+        for someone who has none. With `existing=True`, the link is for a user who is there already,
+        and replaces their last.
+        """
+        asked = {"user": user, "existing": existing, "with_token": with_token}
+        secret = run(http.post(self.endpoint, "/invitations", **asked))["secret"]
+        return f"{self.endpoint.url}/invitation?secret={secret}"
+
+    def revoke_invitation(self, user: str) -> None:
+        """End a user's invitation. Needs `admin` on the root. Raises `NotFoundError`."""
+        self._ask("DELETE", _route("invitations", user))
+
+    def access(self, user: str) -> Access:
+        """Return all that a user can reach, with their tokens, share links and accounts.
+
+        Naming anyone but yourself needs `admin` on the root.
+        """
+        return msgspec.convert(self._ask("GET", _route("users", user)), Access)
+
+    def disconnect(self, user: str) -> None:
+        """Part a user from their accounts at the identity provider. Needs `admin` on the root.
+
+        That ends their sign-ins, and takes them out of the teams that their groups put them in.
+        """
+        self._ask("DELETE", _route("users", user, "accounts"))
+
+    def has_single_sign_on(self) -> bool:
+        """Return whether people can sign in to the server through an identity provider."""
+        return bool(self._ask("GET", "/sign-on")["enabled"])
+
+    def audit(self, name: str = "", *, limit: int | None = 100) -> list[AuditEntry]:
+        """List the changes to people, grants, tokens and share links, the latest first.
+
+        With a `name`, only those by or about that user or team. `limit=None` gives all. Needs
+        `admin` on the root.
+        """
+        found, after = list[AuditEntry](), ""
+        while after is not None and (limit is None or len(found) < limit):
+            page = self._ask(
+                "GET", "/audit", name=name, after=after, limit=str(min(limit or 1000, 1000))
+            )
+            found += msgspec.convert(page["items"], list[AuditEntry])
+            after = page["next"]
+        return found[:limit]
+
+    def set_groups(self, team: str, groups: list[str]) -> None:
+        """Fill a team from these groups of the identity provider. Needs `admin` on the root.
+
+        `"*"` stands for everyone who has an account there. The list replaces the team's last one.
+        Members who were added with `add_member` stay.
+        """
+        run(http.post(self.endpoint, "/team-groups", team=team, groups=groups))
 
     def teams(self) -> list[Team]:
         """List all teams, each with a `name` and its `members`. Anyone with a token may call it."""

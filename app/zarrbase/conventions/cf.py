@@ -37,6 +37,17 @@ def is_time(attributes: Mapping[str, Any]) -> bool:
     return " since " in str(attributes.get("units"))
 
 
+def has_odd_times(attributes: Mapping[str, Any]) -> bool:
+    """Whether units of time cannot be decoded, as "months since 2000" cannot."""
+    return is_time(attributes) and dates(np.zeros(1), attributes) is None
+
+
+def coordinates_in(attributes: Mapping[str, Any]) -> list[str]:
+    """Return the names of the arrays that a variable gives as its other coordinates."""
+    given = attributes.get("coordinates", "")
+    return list(map(str, given)) if isinstance(given, list) else str(given).split()
+
+
 def dates(numbers: Array, attributes: Mapping[str, Any]) -> Array | None:
     """Return CF times as dates of their own calendar, or None if their units are not understood."""
     import cftime

@@ -49,6 +49,7 @@ class Image:
     axes: list[Axis]
     levels: list[Level]
     channels: list[Channel]
+    has_labels: bool
 
     @property
     def plane(self) -> tuple[int, int]:
@@ -90,7 +91,8 @@ def image_in(attributes: Mapping[str, Any]) -> Image | None:
         scales = own["multiscales"][0]
         axes = list(map(_axis, scales.get("axes", "tczyx")))  # Before 0.3 there were these five.
         levels = [_level(one, scales, len(axes)) for one in scales["datasets"][:_MOST_LEVELS]]
-        return Image(axes, levels, channels) if levels and len(axes) > 1 else None
+        image = Image(axes, levels, channels, "image-label" in own)
+        return image if levels and len(axes) > 1 else None
     return None
 
 

@@ -7,14 +7,16 @@ a common slip, or a fault that is left for the parser to point at.
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 
 from zarrbase.errors import QueryError
-from zarrbase.query import parser, query_text
+from zarrbase.query import fields, parser, query_text
 
 type IsField = Callable[[str], bool]  # Whether the catalog has a field of this name.
 
 _LONGEST, _DEEPEST = 2000, 10  # Past these, the text can only be meant as a query.
 _FIELD = r"((?:`[^`]*`|[^\s`'\"=<>!≤≥≠:()])+)"
+_NEXT_CONDITION = rf"{query_text.QUOTED}|(?<=[^\s:=<>≤≥≠(])\s+{_FIELD}(?=:|\s*[=<>!≤≥≠])"
 _PLAIN_VALUE = r"[+-]?\.?\d[\d.eETZ:+-]*|true|false"
 _QUERY_SIGNS = re.compile(
     r"""[=<>≤≥≠~()"`]|^@|(^|\s)'|\slike$|\bnot\s|\sbetween\s+\d|&&|\|\|""", re.IGNORECASE
@@ -34,6 +36,11 @@ def meaning_of(typed: str, is_field: IsField, depth: int = 0) -> str:
     if found := _match(r"(not\s+)(.+)()|((?:has|inside|not)?\s*\()(.+)(\))", typed):
         opening, inner, closing = (part for part in found.groups() if part is not None)
         return opening + meaning_of(inner, is_field, depth + 1) + closing
+    # A condition may follow words or another condition with no `and` before it.
+    for found in islice(re.finditer(_NEXT_CONDITION, typed), _DEEPEST):
+        if found[1] and is_field(found[1]):
+            joined = f"{typed[: found.start()]} and {typed[found.start() :]}"
+            return meaning_of(joined, is_field, depth + 1)
     return _condition(_CURLY.sub(_straightened, typed), is_field)
 
 
@@ -45,10 +52,14 @@ def _condition(text: str, is_field: IsField) -> str:
         name, operator, pattern = found.groups()
         if "%" in pattern or "*" in pattern or is_field(name):
             return f"{query_text.field_named(name)} {operator} '{pattern.replace('*', '%')}'"
-    elif found := _match(rf"{_FIELD}(?:\s*:\s*|\s+)({_PLAIN_VALUE})|{_FIELD}:\s*(\S+)", text):
-        name, value = (part for part in found.groups() if part is not None)
-        if is_field(name):
-            return f"{query_text.field_named(name)} = {_value(value)}"
+    elif found := _match(rf"{_FIELD}:(?!//)\s*([=<>!≤≥≠]*)\s*([^:]+|{_PLAIN_VALUE})", text):
+        name, operator, value = found.groups()
+        if is_field(name) or _match(rf"{fields.BARE_NAME}:\s*({_PLAIN_VALUE}|[=<>].*)", text):
+            value = _value(value.strip(), True)
+            return f"{query_text.field_named(name)} {operator or '='} {value}"
+    elif found := _match(rf"{_FIELD}\s+({_PLAIN_VALUE})", text):
+        if is_field(found[1]):
+            return f"{query_text.field_named(found[1])} = {_value(found[2], True)}"
     elif found := _match(rf"{_FIELD}\s*([=<>!≤≥≠]+)\s*(.+)", text):
         name, operator, value = found.groups()
         name = query_text.field_named(name) if re.search(r"[^\W\d_]", name) else name
@@ -60,10 +71,13 @@ def _condition(text: str, is_field: IsField) -> str:
     return f"text({query_text.literal(words, 'text')})"
 
 
-def _value(text: str) -> str:
-    """Put quotes around a single word that is no value as it stands."""
-    is_word = _match(r"(?!(true|false|null|nan|inf)$)[^\W\d][\w./-]*", text)
-    return f"'{text}'" if is_word else text
+def _value(text: str, is_loose: bool = False) -> str:
+    """Put quotes around a word that is no value as it stands.
+
+    If it `is_loose`, also around several words, and around an identifier such as 007.
+    """
+    word = r"[^\W\d][\w ./-]*|0\d+" if is_loose else r"[^\W\d][\w./-]*"
+    return f"'{text}'" if _match(rf"(?!(true|false|null|nan|inf)$)({word})", text) else text
 
 
 def _straightened(found: re.Match[str]) -> str:

@@ -28,6 +28,7 @@ from zarrbase.server.merging.workers import MergeWorkers
 from zarrbase.server.previews.thumbnails import Thumbnails
 from zarrbase.server.previews.workers import PreviewWorkers
 from zarrbase.server.process_pool import catalog_for
+from zarrbase.server.sign_on_options import SignOn
 
 _THREADS = 256  # They mostly wait for the database or the storage.
 
@@ -40,6 +41,7 @@ class Options:
     direct: bool = True
     access_log: bool = False
     derive: bool = True
+    sign_on: SignOn | None = None
 
 
 class _App(FastAPI):
@@ -115,7 +117,7 @@ def _with_routes(**options: Any) -> FastAPI:
 
 
 def _attach(app: FastAPI, catalog: Catalog, options: Options) -> None:
-    app.state.catalog = catalog
+    app.state.catalog, app.state.sign_on = catalog, options.sign_on
     app.state.remote = catalog.storage.remote if options.direct else None
 
 

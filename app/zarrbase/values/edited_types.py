@@ -10,15 +10,18 @@ _TEXT_BYTES = {"fixed_length_utf32": 4, "null_terminated_bytes": 0.75, "raw_byte
 
 def fitted(described: Type | None, old: Any, new: Any) -> Type | None:
     """Return the type for the plain value `new`, which was made from `old` of type `described`."""
-    if described is None or old == new:
+    if described is None and type(old) is float:
+        return {"data_type": "python.float"} if type(new) is int else None
+    if old == new and repr(old) == repr(new):
         return described
-    data_type = described.get("data_type")
-    if "members" in described:
-        given = described["members"].items() if isinstance(new, dict) else ()
-        members = {n: own for n, t in given if n in new and (own := fitted(t, old[n], new[n]))}
+    data_type = (described := described or {}).get("data_type")
+    if data_type is None and isinstance(old, dict) and isinstance(new, dict):
+        given, kept = described.get("members", {}), old.keys() & new.keys()
+        members = {n: own for n in kept if (own := fitted(given.get(n), old[n], new[n]))}
         return {"members": members} if members else None
     if data_type in (None, TUPLE):
-        items = _items(described, old, new) if isinstance(new, list) else {}
+        are_lists = isinstance(old, list) and isinstance(new, list)
+        items = _items(described, old, new) if are_lists else {}
         return ({"data_type": data_type} if data_type else {}) | items or None
     if data_type == OBJECTS:
         return described
@@ -53,13 +56,30 @@ def shape_of(value: Any, described: Type) -> list[int]:
 
 
 def _items(described: Type, old: list[Any], new: list[Any]) -> Type:
-    """Return the types of a list's items. If its length has changed, items are found by value."""
     each, given, found = described.get("each"), described.get("items", {}), {}
-    for number, item in enumerate(new):
-        was = number if len(old) == len(new) else old.index(item) if item in old else None
-        if own := fitted(each or given.get(str(was)), old[was or 0] if old else None, item):
+    for number, was in enumerate(_origins(old, new)):
+        before = None if was is None else old[was]
+        if own := fitted(each or given.get(str(was)), before, new[number]):
             found[str(number)] = own
     return {"items": found} if found else {}
+
+
+def _origins(old: list[Any], new: list[Any]) -> list[int | None]:
+    """Return the old position of each item: that of an equal one, or else of one that is gone."""
+    spelled = list(map(repr, old))
+    found = [n if spelled[n : n + 1] == [repr(item)] else None for n, item in enumerate(new)]
+    free: dict[str, list[int]] = {}
+    for n in sorted({*range(len(old))} - {*found}, reverse=True):
+        free.setdefault(spelled[n], []).append(n)
+    for n, item in enumerate(new):
+        if found[n] is None and free.get(repr(item)):
+            found[n] = free[repr(item)].pop()
+    gone = {n for some in free.values() for n in some}
+    fresh = [n for n, was in enumerate(found) if was is None]
+    pairs = zip(fresh, sorted(gone) if len(fresh) == len(gone) else fresh, strict=True)
+    for n, was in pairs:
+        found[n] = was if was in gone else None
+    return found
 
 
 def _texts(value: Any) -> list[str]:

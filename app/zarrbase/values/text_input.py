@@ -67,7 +67,9 @@ def parse(name: str, text: str, type_text: str = "", old: Flat | None = None) ->
     elif type_text:
         described = _shaped(_type(type_text), value)
         described = {"shape": [], **described} if is_scalar_array else described
-    if is_kept and old and old[1] and _has_details(old[1]):
+    if is_array and not is_scalar_array and not isinstance(value, list):
+        raise InvalidValueError(f"an array needs a list; for one value, give the type {bare}")
+    if is_kept and old and (_has_details(old[1]) if old[1] else type_text in _CONTAINERS):
         described = edited_types.fitted(old[1], old[0], value)
     given = Attributes({name: value}, {} if described is None else {name: described})
     return Attributes.of(given.values())
@@ -84,7 +86,7 @@ def spell(name: str, attributes: Attributes, printed: Any) -> tuple[str, str]:
     is_text = isinstance(plain, str) and not _FRAGILE.search(plain)
     label = "" if plain is None else label_of(plain, described)
     for text in (*[plain] * is_text, _indented(printed)):
-        for type_text in (_SHAPE.sub("", label), label, _json(described) if described else "json"):
+        for type_text in (label, _json(described) if described else "json"):
             with suppress(InvalidError):
                 back = parse(name, text, type_text, (printed, described))
                 if jsontext.dumps([back.plain[name], back.types.get(name)]) == wanted:
@@ -183,7 +185,7 @@ def _shaped(described: Any, value: Any) -> Any:
 def _value(text: str, type_text: str) -> Any:
     is_structured = text.lstrip().startswith(("[", "{", '"'))
     # Under these types 2026 is a year, and 007 is three characters.
-    is_text = type_text == "bytes" or "datetime" in type_text
+    is_text = type_text.endswith(("bytes", "utf32")) or "datetime" in type_text
     if type_text == "string" or (is_text and not is_structured):
         return text
     try:

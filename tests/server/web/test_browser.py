@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 import zarrbase
 from tests.conftest import need, start_server
 from tests.support.programs import wait_until
+from tests.support.provider import QUIET_MOCK, Provider
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +38,7 @@ def demo(request, tmp_path, database):
         yield server
 
 
-def in_browser(work, demo):
+def in_browser(work, demo, *others):
     """On a thread, since Playwright leaves its event loop on the one that runs it."""
 
     def run():
@@ -46,7 +48,9 @@ def in_browser(work, demo):
             expect.set_options(timeout=20_000)
             page.on("pageerror", faults.append)
             page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-            page.on("request", lambda r: r.url.startswith(demo.url) or faults.append(r.url))
+            page.on(
+                "request", lambda r: r.url.startswith((demo.url, *others)) or faults.append(r.url)
+            )
             work(page, demo)
 
     program, faults = need(shutil.which("chromium"), "Chromium"), []
@@ -231,3 +235,28 @@ def test_going_back_to_a_draft_does_not_overwrite_a_colleagues_edit(own_server, 
 
     in_browser(work, own_server)
     assert own_lab.attrs("g")["note"] == "theirs"
+
+
+@QUIET_MOCK
+def test_a_colleague_is_invited_and_signs_in_at_the_provider(request, tmp_path):
+    def work(page, server):
+        page.goto(zarrbase.connect(server.url, server.token).sign_in_link())
+        page.get_by_role("link", name="People").click()
+        page.get_by_label("A new user").fill("ana")
+        page.get_by_role("button", name="Invite by a link").dblclick()
+        page.goto(page.locator(".secret pre").text_content())
+        page.get_by_role("button", name="Accept").click()
+        page.get_by_label("Subject").fill("s1")
+        page.keyboard.press("Enter")
+        expect(page.locator(".who")).to_have_text("ana")
+        page.get_by_role("button", name="Sign out").click()
+        page.get_by_role("link", name="Sign in with").click()
+        page.get_by_label("Subject").fill("s1")
+        page.keyboard.press("Enter")
+        expect(page.locator(".who")).to_have_text("ana")
+
+    with (
+        closing(Provider()) as provider,
+        start_server(request, tmp_path, "sqlite", "directory", *provider.options) as server,
+    ):
+        in_browser(work, server, provider.url)

@@ -73,6 +73,10 @@ def test_a_branch_shows_where_it_differs_and_merges_only_what_was_shown(visitor,
     main[4, 1, 2] = 7
     refused = parsed(visitor.submit(url, **hidden(parsed(refused).select_one("main form"))))
     assert "the cells [4:5, 1:2, 2:3]" in text_of(refused.select_one(".problem"))
+    main.attrs["late"] = 2
+    form = hidden(refused.select_one("form.buttons")) | {"prefer": "branch"}
+    refused = parsed(visitor.submit(url, **form))
+    assert "2 conflicts" in text_of(refused.select_one(".problem"))
     form = hidden(refused.select_one("form.buttons")) | {"prefer": "branch"}
     assert [visitor.submit(url, **form).status_code for _ in "ab"] == [303, 303]
     assert (main[4, 1, 2], "no changes" in visitor.page(url).text) == (5, True)
@@ -81,6 +85,19 @@ def test_a_branch_shows_where_it_differs_and_merges_only_what_was_shown(visitor,
     assert "This part is new" in visitor.page(page.select_one(".comparison")["data-load"]).text
     visitor.submit(url, **hidden(page.select("main form")[1]))
     assert lab.branches(path) == []
+
+
+def test_a_branch_shows_nodes_that_were_added_deleted_or_annotated(visitor, lab, store, path):
+    climate(store)
+    lab.branch(path, "fix")
+    group = zarr.open_group(lab.store(path, branch="fix"))
+    group.attrs["title"] = "Other"
+    group.create_array("new", data=np.eye(3))
+    del group["t"]
+    page = visitor.page(f"/branch/{path}?name=fix")
+    assert list(map(text_of, page.select(".what"))) == ["title", "created", "written", "deleted"]
+    pictures = visitor.page(page.select_one(".comparison")["data-load"])
+    assert ("This part is new" in pictures.text, len(pictures("img"))) == (True, 1)
 
 
 @pytest.mark.databases("sqlite", "postgres")
@@ -113,8 +130,12 @@ def test_every_snippet_runs_lazily_and_decodes(visitor, server, lab, path, tmp_p
         ome_image(lab.store(f"{folder}/{version}"), version)
     zarr.create_array(lab.store(f"{folder}/huge"), shape=(10**6,) * 3, chunks=(9,) * 3, dtype="f8")
     months = {"time": ("time", [1], {"units": "months since 2000-01"})}
-    xr.Dataset(coords=months).to_zarr(lab.store(f"{folder}/months"))
+    xr.Dataset({"v": ("time", [5])}, months).to_zarr(lab.store(f"{folder}/months"))
     zarr.create_group(lab.store(folder))
+    odd = {"_FillValue": "NaN", "coordinates": ["lat"]}
+    zarr.create_group(lab.store(f"{folder}/odd")).create_array(
+        "a", data=np.ones(2), dimension_names=["x"], attributes=odd
+    )
     checks = {
         "v3": "float(data.t[0, 0, 0].round(2)) == 250.28",
         "v2/t": "float(data.sel(lat=40, time='2026-03-02')[0].round(2)) == 250.28",
@@ -123,6 +144,9 @@ def test_every_snippet_runs_lazily_and_decodes(visitor, server, lab, path, tmp_p
         "0.5": "data.sizes['x'] == 4000",
         "huge": "data[5, 5, :3].sum() == 0",
         "months": "data.time[0] == 1",
+        "months/v": "data[0] == 5",
+        "odd": "'a' in group",
+        "odd/a": "data[0] == 1",
         "": "'huge' in group",
     }
     code, shell = [], []

@@ -2,6 +2,7 @@ import base64
 import io
 import pickle
 import re
+from itertools import combinations
 from math import prod
 from urllib.parse import quote
 
@@ -108,6 +109,50 @@ def test_a_thin_image_keeps_its_rows_and_an_odd_column(visitor, store, path, odd
     light = light_and_opacity(page)[0].astype(int)
     assert (light.shape, page.img["height"]) == ((8, 500), "160")
     assert abs(light - np.median(light, 1)[:, None]).sum(0).argmax() == 250
+
+
+def test_many_missing_rows_hide_no_data(visitor, lab, path):
+    data = np.ones((2000, 1000), "f4")
+    data[::4] = np.nan
+    zarr.create_array(lab.store(f"{path}/striped"), data=data)
+    assert "Missing" not in visitor.page(f"/preview/{path}/striped").text
+    zarr.create_array(lab.store(f"{path}/row"), shape=(200, 900), chunks=(1, 900), dtype="u1")[
+        101
+    ] = 1
+    opacity = light_and_opacity(visitor.page(f"/preview/{path}/row", width=100))[1]
+    assert opacity.any(1).sum() == 1
+
+
+def test_a_dataset_shows_a_variable_with_ticks_that_suit_its_coordinates(visitor, store, path):
+    days, grid = np.arange("2026-03-01", "2026-03-05", dtype="M8[D]"), np.ones((4, 4))
+    both, group = {"dimension_names": ["depth", "time"]}, zarr.create_group(store)
+    group.create_array("time", data=days, dimension_names=["time"])
+    group.create_array("depth", data=np.array([0, 5, 50, 1000]), dimension_names=["depth"])
+    group.create_array("area", data=grid, **both)
+    own = {"coordinates": "area", "units": "days since 2026-01-01"}
+    group.create_array("seen", data=grid, attributes=own, **both)
+    page = visitor.page(f"/preview/{path}")
+    assert (list(ticks(page, "down")), next(iter(ticks(page, "across")))) == (
+        ["0", "5", "50", "1000"],
+        "2026-03-01",
+    )
+    assert visitor.get(f"/value/{path}").text == "depth 1000, time 2026-03-01: 2026-01-02"
+
+
+def test_labels_get_colours_of_their_own_and_an_empty_channel_is_black(visitor, lab, path):
+    def colours(name, data, **own):
+        scales = [{"axes": [*"cyx"], "datasets": [{"path": "0"}]}]
+        group = zarr.create_group(
+            lab.store(f"{path}/{name}"), attributes={"multiscales": scales} | own
+        )
+        group.create_array("0", data=np.array(data, "u2"))
+        return np.asarray(pixels(visitor.page(f"/preview/{path}/{name}")), int)[..., :3].reshape(
+            -1, 3
+        )
+
+    found = colours("labels", [[[0, 1], [2, 1000]]], **{"image-label": {}})
+    assert min(abs(a - b).sum() for a, b in combinations(found, 2)) > 100
+    assert colours("flat", [np.zeros((2, 2)), np.ones((2, 2))])[0].tolist() == [255, 0, 255]
 
 
 @pytest.mark.parametrize("options", [{}, {"shards": (10, 40, 40)}, {"zarr_format": 2}])

@@ -6,22 +6,22 @@ import re
 import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import partial
 
 import msgspec
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog.accounts import grants, principals
+from zarrbase.catalog.accounts import audit, grants, principals
 from zarrbase.catalog.auth.access import ADMIN, READ
-from zarrbase.catalog.auth.authentication import IS_LIVE, User, hash_of
+from zarrbase.catalog.auth.authentication import IS_LIVE, User
 from zarrbase.catalog.db.database import Connection, Database, Row, time_of, time_text
 from zarrbase.catalog.db.schema import tokens, users
 from zarrbase.catalog.read import scopes
 from zarrbase.catalog.write import idempotency
 from zarrbase.catalog.write.revisions import Origin
-from zarrbase.errors import InvalidError, NotFoundError, SetupError
+from zarrbase.errors import ExistsError, InvalidError, NotFoundError, SetupError
 from zarrbase.formats import keys, versions
+from zarrbase.formats.token_hashes import hash_of
 from zarrbase.formats.wire.accounts import ROLES, Issued, Role, Token
 
 FIRST_ADMIN = "admin"
@@ -41,7 +41,8 @@ _OF_ADMINS = _TOKENS.where(
 _NOW = sa.select(sa.func.clock_timestamp())
 _DROP = tokens.delete().where(tokens.c.id == sa.bindparam("token"))
 _DROP_ENDED = tokens.delete().where(~IS_LIVE)
-_EXPIRY = sa.select(tokens.c.expires).where(tokens.c.hash == sa.bindparam("hash"))
+_BY_HASH = _TOKENS.where(tokens.c.hash == sa.bindparam("hash"))
+_SIGN_IN = _BY_HASH.where(tokens.c.is_sign_in)
 _ANYONE = sa.select(users.c.id).limit(1)
 
 
@@ -68,8 +69,7 @@ def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: 
     A repeated request gets the same secret. It is derived from the caller's secret and the
     idempotency key, so it need not be stored.
     """
-    caller, key = origin.author, origin.idempotency_key
-    seed = f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
+    caller, seed = origin.author, seed_of(origin, own_secret)
     caller.rights.require_own(user := wanted.user or caller.name)
     if wanted.is_link and user != caller.name:
         raise InvalidError("a share link belongs to its creator; leave out the user")
@@ -83,18 +83,43 @@ def issue(database: Database, origin: Origin, wanted: TokenRequest, own_secret: 
         )
 
     def work(connection: Connection) -> Token:
-        latest = connection.value(_EXPIRY, hash=caller.token_hash)
         path = keys.clean_path(wanted.path)
         as_of = (
             scopes.tagged(connection, caller.rights, wanted.as_of, path) if wanted.as_of else None
         )
-        secret_for = partial(_secret, seed)
-        return _add(connection, user, wanted, latest and time_of(latest), secret_for, as_of)
+        own, latest = msgspec.structs.replace(wanted, user=user), caller.rights.expires
+        return add(
+            connection, caller.name, own, latest, lambda n: hash_of(secret_from(seed, n)), as_of
+        )
 
     token = idempotency.once(
         database, origin, principals.LOCK_KEY, (caller.token_hash, wanted), Token, work
     )
-    return Issued(token, _secret(seed, token.id))
+    return Issued(token, secret_from(seed, token.id))
+
+
+def approve(database: Database, origin: Origin, name: str, token_hash: bytes) -> Token:
+    """Accept a token that its holder has made, as the caller's. It ends when the caller's does."""
+    (caller := origin.author).rights.require_own(caller.name)
+
+    def work(connection: Connection) -> Token:
+        connection.run(_DROP_ENDED)
+        if exists(connection, token_hash):
+            raise ExistsError("this login has been approved already")
+        wanted = TokenRequest(caller.name, name)
+        return add(connection, caller.name, wanted, caller.rights.expires, lambda _: token_hash)
+
+    return idempotency.once(database, origin, principals.LOCK_KEY, token_hash, Token, work)
+
+
+def exists(connection: Connection, token_hash: bytes) -> bool:
+    return bool(connection.rows(_BY_HASH, hash=token_hash))
+
+
+def end_sign_in(connection: Connection, token_hash: bytes) -> None:
+    """Revoke a token if single sign-on made it. The write must hold the accounts' lock."""
+    for row in connection.rows(_SIGN_IN, hash=token_hash):
+        _drop(connection, (token := _token(row)).user, token)
 
 
 def list_tokens(database: Database, caller: User, user: str | None) -> list[Token]:
@@ -129,7 +154,7 @@ def revoke(database: Database, origin: Origin, which: str) -> Token:
             raise NotFoundError("there is no token with that id or name; see `zarrbase token list`")
         if len(found) > 1:
             raise InvalidError(f"{len(found)} tokens have that name; give the id of one")
-        connection.run(_DROP, token=found[0].id)
+        _drop(connection, caller.name, found[0])
         return found[0]
 
     return idempotency.once(database, origin, principals.LOCK_KEY, ("end", which), Token, work)
@@ -169,25 +194,37 @@ def recover(database: Database) -> str:
 
 def _admin_token(connection: Connection, name: str, secret: str | None) -> str:
     who = principals.find(connection, FIRST_ADMIN, "user")
-    grants.put(connection, who or principals.add(connection, "user", FIRST_ADMIN), "", ADMIN)
-    chosen = secret or _secret(secrets.token_hex(32), "")
-    _add(connection, FIRST_ADMIN, TokenRequest(name=name), None, lambda _: chosen)
+    grants.put(
+        connection, who or principals.add(connection, audit.SERVER, "user", FIRST_ADMIN), "", ADMIN
+    )
+    audit.record(connection, audit.SERVER, "grant", FIRST_ADMIN, "", "admin")
+    chosen = secret or secret_from(secrets.token_hex(32), "")
+    add(connection, audit.SERVER, TokenRequest(FIRST_ADMIN, name), None, lambda _: hash_of(chosen))
     return chosen
 
 
-def _secret(seed: str, token_id: str) -> str:
-    signed = hmac.digest(seed.encode(), token_id.encode(), "sha256")
+def seed_of(origin: Origin, own_secret: str) -> str:
+    """Return a secret to derive others from, which is the same only for a repeated request."""
+    key = origin.idempotency_key
+    return f"{own_secret} {key}" if own_secret and key else secrets.token_hex(32)
+
+
+def secret_from(seed: str, purpose: str) -> str:
+    signed = hmac.digest(seed.encode(), purpose.encode(errors="replace"), "sha256")
     return "zb_" + base64.urlsafe_b64encode(signed).decode().rstrip("=")
 
 
-def _add(
+def add(
     connection: Connection,
-    user: str,
+    author: str,
     wanted: TokenRequest,
     latest: datetime | None,
-    secret_for: Callable[[str], str],
+    hash_for: Callable[[str], bytes],
     as_of: int | None = None,
+    is_sign_in: bool = False,
 ) -> Token:
+    """Store a token that ends by `latest`. `hash_for` gives its secret's hash from its id."""
+    user = wanted.user or author
     limits.check("the token's name", len(wanted.name), limits.TOKEN_NAME_CHARACTERS, "characters")
     if not wanted.name.isprintable():
         raise InvalidError("a token's name must be printable")
@@ -213,13 +250,27 @@ def _add(
         _ADD,
         **{name: getattr(token, name) for name in ("id", "name", "path", "is_link", "tag")},
         as_of=as_of,
-        hash=hash_of(secret_for(token.id)),
+        is_sign_in=is_sign_in,
+        hash=hash_for(token.id),
         user_id=principals.id_of(connection, user, "user"),
         role=ROLES.index(role),
         created=time_text(now),
         expires=expires and time_text(expires),
     )
+    _record(connection, author, "create", token)
     return token
+
+
+def _drop(connection: Connection, author: str, token: Token) -> None:
+    connection.run(_DROP, token=token.id)
+    _record(connection, author, "revoke", token)
+
+
+def _record(connection: Connection, author: str, verb: str, token: Token) -> None:
+    parts = [token.id, token.name, token.tag and f"at {token.tag}", f"at most {token.role}"]
+    detail = ", ".join(filter(None, [*parts, f"until {token.expires:%F}" if token.expires else ""]))
+    action = f"{verb} {'link' if token.is_link else 'token'}"
+    audit.record(connection, author, action, token.user, token.path, detail)
 
 
 def _listed(connection: Connection, caller: User, user: str | None) -> list[Token]:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from zarrbase.catalog.accounts import principals
+from zarrbase.catalog.accounts import audit, principals
 from zarrbase.catalog.auth.access import ADMIN, Rights
 from zarrbase.catalog.db.database import Connection, Database, is_around, surroundings_of
 from zarrbase.catalog.db.schema import PUBLIC_ID, grants, users
@@ -37,6 +37,7 @@ def grant(database: Database, origin: Origin, principal: str, path: str, role: R
         if principal == PUBLIC and role != "read":
             raise InvalidError(f"the public can only be granted read, not {role}")
         put(connection, _id_of(connection, principal), path, ROLES.index(role))
+        audit.record(connection, origin.author.name, "grant", principal, path, role)
         return wanted
 
     return principals.change(database, origin, wanted, Grant, work, path)
@@ -58,6 +59,7 @@ def revoke(database: Database, origin: Origin, principal: str, path: str) -> Gra
                 f"{principal} has no grant on {path or '/'} itself; see `zarrbase grants` for "
                 "those above it and those of teams"
             )
+        audit.record(connection, origin.author.name, "revoke grant", principal, path, ROLES[role])
         return Grant(principal, path, ROLES[role])
 
     return principals.change(database, origin, ("revoke", principal, path), Grant, work, path)

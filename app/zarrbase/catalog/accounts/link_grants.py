@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from zarrbase.blobs import link_roots
-from zarrbase.catalog.accounts import principals
+from zarrbase.catalog.accounts import audit, principals
 from zarrbase.catalog.auth.access import ADMIN
 from zarrbase.catalog.auth.authentication import User
 from zarrbase.catalog.db.database import Connection, Database
@@ -35,6 +35,7 @@ def allow(catalog: Catalog, origin: Origin, holder: str, root: str, path: str) -
     def work(connection: Connection) -> LinkGrant:
         for statement in (_DROP, _ADD):
             connection.run(statement, **_row(connection, wanted))
+        audit.record(connection, origin.author.name, "allow linking", holder, wanted.path, real)
         return wanted
 
     return principals.change(catalog.database, origin, wanted, LinkGrant, work)
@@ -51,6 +52,9 @@ def deny(database: Database, origin: Origin, holder: str, root: str, path: str) 
                 f"{holder} has no grant to link from {root} into {wanted.path or '/'}; see "
                 "`zarrbase link-root list`"
             )
+        audit.record(
+            connection, origin.author.name, "deny linking", holder, wanted.path, wanted.root
+        )
         return wanted
 
     return principals.change(database, origin, ("deny", wanted), LinkGrant, work)

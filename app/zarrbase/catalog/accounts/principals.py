@@ -7,13 +7,17 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from zarrbase.catalog.accounts import audit
 from zarrbase.catalog.auth.access import ADMIN, Rights
 from zarrbase.catalog.db.database import Connection, Database, is_within
 from zarrbase.catalog.db.schema import (
     PUBLIC_ID,
     grants,
+    invitations,
     link_grants,
     members,
+    provider_accounts,
+    team_groups,
     tokens,
     transactions,
     users,
@@ -32,10 +36,17 @@ _NAMED = sa.select(users.c.id, users.c.kind).where(users.c.name == sa.bindparam(
 _ADD = users.insert().values(name=sa.bindparam("called"), kind=sa.bindparam("sort"))
 _SET_KIND = users.update().where(users.c.id == _id).values(kind=sa.bindparam("sort"))
 _JOIN = members.insert().values(user_id=_id, principal_id=_principal)
-_LEAVE = members.delete().where(members.c.user_id == _id, members.c.principal_id == _principal)
+_LEAVE = (
+    members.delete()
+    .where(members.c.user_id == _id, members.c.principal_id == _principal)
+    .returning(members.c.is_by_group)
+)
 _FORGET = [
     transactions.update().where(transactions.c.author_id == _id).values(ended=sa.true()),
     tokens.delete().where(tokens.c.user_id == _id),
+    invitations.delete().where((invitations.c.user_id == _id) | (invitations.c.inviter_id == _id)),
+    provider_accounts.update().where(provider_accounts.c.user_id == _id).values(user_id=sa.null()),
+    team_groups.delete().where(team_groups.c.team_id == _id),
     grants.delete().where(grants.c.principal_id == _id),
     link_grants.delete().where(link_grants.c.principal_id == _id),
     members.delete().where((members.c.user_id == _id) | (members.c.principal_id == _id)),
@@ -47,6 +58,9 @@ _MEMBERSHIPS = (
     sa.select(users.c.name, _teams.c.name)
     .join_from(members, users, users.c.id == members.c.user_id)
     .join(_teams, (_teams.c.id == members.c.principal_id) & (_teams.c.kind == "team"))
+)
+_GROUPS = sa.select(users.c.name, team_groups.c.name).join_from(
+    team_groups, users, users.c.id == team_groups.c.team_id
 )
 ADMINS = (
     sa.select(members.c.user_id)
@@ -61,7 +75,12 @@ _CREATOR_MAY_READ = sa.exists().where(
 )
 # Delete share links whose creators can no longer read the folder. Otherwise a later grant would
 # revive them.
-_DROP_DEAD_SHARE_LINKS = tokens.delete().where(tokens.c.is_link, ~_CREATOR_MAY_READ)
+_DROP_DEAD_SHARE_LINKS = (
+    tokens.delete()
+    .where(tokens.c.is_link, ~_CREATOR_MAY_READ)
+    .returning(*tokens.c["user_id", "path", "id"])
+)
+_NAME_OF = sa.select(users.c.name).where(users.c.id == _id)
 
 
 def change[T](
@@ -82,9 +101,9 @@ def change[T](
     def checked(connection: Connection) -> T:
         rights.require(ADMIN, path)  # A retry skips this: the change may have ended the role.
         # Also run it first, for a share link that was created just as its creator lost the grant.
-        connection.run(_DROP_DEAD_SHARE_LINKS)
+        drop_dead_links(connection, origin.author.name)
         result = work(connection)
-        connection.run(_DROP_DEAD_SHARE_LINKS)
+        drop_dead_links(connection, origin.author.name)
         if connection.value(_AN_ADMIN) is None:
             raise InvalidError(
                 "that would leave no admin of the whole catalog; add another admin first"
@@ -94,16 +113,23 @@ def change[T](
     return idempotency.once(database, origin, LOCK_KEY, fingerprint, shape, checked)
 
 
+def drop_dead_links(connection: Connection, author: str) -> None:
+    for user_id, path, number in connection.rows(_DROP_DEAD_SHARE_LINKS):
+        user, detail = connection.value(_NAME_OF, who=user_id), f"{number}, whose maker lost access"
+        audit.record(connection, author, "revoke link", user, path, detail)
+
+
 def create(database: Database, origin: Origin, kind: Kind, name: str) -> None:
     """Create a user or a team.
 
     Raises ExistsError if the name is taken. A removed user can be created again, and has no tokens
     or grants.
     """
-    change(database, origin, ("create", kind, name), int, lambda c: add(c, kind, name))
+    author = origin.author.name
+    change(database, origin, ("create", kind, name), int, lambda c: add(c, author, kind, name))
 
 
-def add(connection: Connection, kind: Kind, name: str) -> int:
+def add(connection: Connection, author: str, kind: Kind, name: str) -> int:
     if not _NAME.fullmatch(name) or name == PUBLIC:
         raise InvalidError(
             f"{name[:120]!r} cannot be a name: use up to 100 of a-z, 0-9 and ._@+-, starting with "
@@ -119,6 +145,7 @@ def add(connection: Connection, kind: Kind, name: str) -> int:
     number = id_of(connection, name, kind)
     for principal in (number, PUBLIC_ID) if kind == "user" else ():
         connection.run(_JOIN, who=number, holder=principal)
+    audit.record(connection, author, f"create {kind}", name)
     return number
 
 
@@ -130,6 +157,7 @@ def remove(database: Database, origin: Origin, kind: Kind, name: str) -> None:
         for statement in _FORGET:
             connection.run(statement, who=number)
         connection.run(_SET_KIND, who=number, sort="removed")
+        audit.record(connection, origin.author.name, f"remove {kind}", name)
 
     change(database, origin, ("remove", kind, name), NoneType, work)
 
@@ -137,8 +165,17 @@ def remove(database: Database, origin: Origin, kind: Kind, name: str) -> None:
 def set_member(database: Database, origin: Origin, team: str, user: str, is_member: bool) -> None:
     def work(connection: Connection) -> None:
         pair = {"who": id_of(connection, user, "user"), "holder": id_of(connection, team, "team")}
-        for statement in (_LEAVE, _JOIN) if is_member else (_LEAVE,):
-            connection.run(statement, **pair)
+        was = connection.rows(_LEAVE, **pair)
+        if is_member:
+            connection.run(_JOIN, **pair)
+        elif was and was[0][0]:
+            raise InvalidError(
+                f"a group of the identity provider puts {user} in {team}, and would do so again; "
+                "change that group or the team's groups, or remove the user"
+            )
+        if is_member or was:
+            action = "join team" if is_member else "leave team"
+            audit.record(connection, origin.author.name, action, user, detail=team)
 
     change(database, origin, ("member", team, user, is_member), NoneType, work)
 
@@ -148,7 +185,16 @@ def list_users(database: Database, rights: Rights) -> list[Person]:
 
 
 def list_teams(database: Database, rights: Rights) -> list[Team]:
-    return [Team(*item) for item in _listed(database, rights, "team").items()]
+    found = _listed(database, rights, "team")
+    with database.read() as connection:
+        groups = sorted(connection.rows(_GROUPS))
+    return [
+        Team(name, own, [g for team, g in groups if team == name]) for name, own in found.items()
+    ]
+
+
+def is_unused(connection: Connection, name: str) -> bool:
+    return name != PUBLIC and not connection.rows(_NAMED, called=name)
 
 
 def find(connection: Connection, name: str, *kinds: Kind) -> int | None:

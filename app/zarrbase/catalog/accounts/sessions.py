@@ -11,12 +11,13 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 from zarrbase import limits
-from zarrbase.catalog.accounts import principals
+from zarrbase.catalog.accounts import credentials, principals
 from zarrbase.catalog.auth import authentication
-from zarrbase.catalog.auth.authentication import User, hash_of
+from zarrbase.catalog.auth.authentication import User
 from zarrbase.catalog.db.database import Database, time_text
 from zarrbase.catalog.db.schema import sessions
 from zarrbase.errors import AuthenticationError
+from zarrbase.formats.token_hashes import hash_of
 
 type Start = Callable[[Database, str], str]
 
@@ -26,7 +27,7 @@ _ADD = sessions.insert().values({name: sa.bindparam(name) for name in sessions.c
 _TOKEN = sa.select(sessions.c.token_hash).where(
     _IS_SESSION, _IS_LIVE, sessions.c.is_ticket == sa.bindparam("ticket")
 )
-_DROP = sessions.delete().where(_IS_SESSION).returning(sessions.c.hash)
+_DROP = sessions.delete().where(_IS_SESSION).returning(*sessions.c["token_hash", "is_ticket"])
 _DROP_ENDED = sessions.delete().where(~_IS_LIVE)
 
 
@@ -38,7 +39,7 @@ def issue_ticket(database: Database, user: User) -> str:
 
 def start(database: Database, token: str) -> str:
     """Start a session for a token, and return the session's secret. Raises AuthenticationError."""
-    return _start(database, hash_of(token))
+    return start_by_hash(database, hash_of(token))
 
 
 def start_by_ticket(database: Database, ticket: str) -> str:
@@ -48,7 +49,7 @@ def start_by_ticket(database: Database, ticket: str) -> str:
         raise AuthenticationError(
             "this sign-in link has been used or has expired; `zarrbase web` prints a new one"
         )
-    return _start(database, token_hash)
+    return start_by_hash(database, token_hash)
 
 
 def user_of(database: Database, secret: str) -> User | None:
@@ -62,10 +63,13 @@ def user_of(database: Database, secret: str) -> User | None:
 def end(database: Database, secret: str) -> bool:
     """Delete a session or a ticket, and return whether it still existed."""
     with database.write([principals.LOCK_KEY]) as connection:
-        return bool(connection.rows(_DROP, hash=hash_of(secret)))
+        found = connection.rows(_DROP, hash=hash_of(secret))
+        for token_hash in (token_hash for token_hash, is_ticket in found if not is_ticket):
+            credentials.end_sign_in(connection, token_hash)
+    return bool(found)
 
 
-def _start(database: Database, token_hash: bytes) -> str:
+def start_by_hash(database: Database, token_hash: bytes) -> str:
     user = authentication.user_of_token(database, token_hash)
     return _add(database, user, timedelta(days=limits.SESSION_DAYS), is_ticket=False)
 

@@ -1,6 +1,5 @@
 """Looks up the user and the rights for a token. Only the hashes of tokens are stored."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -13,6 +12,7 @@ from zarrbase.catalog.auth.access import READ, Rights
 from zarrbase.catalog.db.database import Among, Database, as_list, time_of
 from zarrbase.catalog.db.schema import PUBLIC_ID, grants, members, tokens, users
 from zarrbase.errors import AuthenticationError
+from zarrbase.formats.token_hashes import hash_of
 from zarrbase.formats.wire.accounts import PUBLIC
 
 IS_LIVE = tokens.c.expires.is_(None) | (tokens.c.expires > sa.func.clock_timestamp())
@@ -119,10 +119,6 @@ def user_of_token(database: Database, token_hash: bytes, is_link: bool = False) 
     subject, ends = "this share link" if is_link else name, expires and time_of(expires)
     rights = Rights(subject, granted, within, most, is_link, shared, as_of, ends)
     return User(user_id, name, token_hash, rights)
-
-
-def hash_of(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
 def _public_folders(database: Database) -> list[tuple[str, datetime]]:

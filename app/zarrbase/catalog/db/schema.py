@@ -48,6 +48,49 @@ members = sa.Table(
     metadata,
     sa.Column("user_id", sa.Integer, sa.ForeignKey("users.id"), primary_key=True),
     sa.Column("principal_id", sa.Integer, primary_key=True),
+    sa.Column("is_by_group", sa.Boolean),  # A sign-in added the row, and the next may remove it.
+)
+
+# A person's account at an identity provider, with their groups there as a JSON list. It has no
+# `user_id` once its user has been removed.
+provider_accounts = sa.Table(
+    "provider_accounts",
+    metadata,
+    sa.Column("issuer", KEY, primary_key=True),
+    sa.Column("subject", KEY, primary_key=True),
+    sa.Column("user_id", sa.Integer),
+    sa.Column("label", sa.Text, nullable=False),
+    sa.Column("group_names", sa.Text, nullable=False),
+    sa.Column("signed_in", TIME, nullable=False),
+)
+
+team_groups = sa.Table(
+    "team_groups",
+    metadata,
+    sa.Column("team_id", sa.Integer, primary_key=True),
+    sa.Column("name", KEY, primary_key=True),
+)
+
+invitations = sa.Table(
+    "invitations",
+    metadata,
+    sa.Column("user_id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+    sa.Column("inviter_id", sa.Integer, nullable=False),
+    sa.Column("with_token", sa.Boolean, nullable=False),
+    sa.Column("expires", TIME, nullable=False),
+)
+
+audit_log = sa.Table(
+    "audit_log",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("time", TIME, nullable=False),
+    sa.Column("author", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("path", KEY),
+    sa.Column("detail", sa.Text, nullable=False),
 )
 
 # `role` is an index into formats.wire.accounts.ROLES. `since` is when the principal first got a
@@ -77,6 +120,7 @@ tokens = sa.Table(
     sa.Column("expires", TIME),
     sa.Column("tag", sa.Text),
     sa.Column("as_of", sa.BigInteger),
+    sa.Column("is_sign_in", sa.Boolean),  # Only one session uses it, and nobody has its secret.
 )
 
 # A browser session for a token, or a ticket: the one-time secret in a sign-in link.

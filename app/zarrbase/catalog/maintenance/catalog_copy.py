@@ -24,7 +24,7 @@ _BLOBS_AT_ONCE = 8
 _LEAST_SKIPPED, _MOST_REVISIONS_PER_SECOND = 10**9, 10_000
 _LAST_USED = sa.select(sa.func.max(schema.erasures.c.until))
 # These tables are not copied: `catalog` is updated in place, and the rest hold transient state.
-_LEFT_OUT = {"catalog", "pending_deletes", "sessions", "receipts"}
+_LEFT_OUT = {"catalog", "pending_deletes", "sessions", "invitations", "receipts"}
 _LEFT_OUT |= {"transactions", "stagings", "staged_entries"}
 _TABLES = [table for table in schema.metadata.sorted_tables if table.name not in _LEFT_OUT]
 

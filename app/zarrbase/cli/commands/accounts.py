@@ -1,12 +1,13 @@
-"""The commands `user`, `team`, `grant`, `revoke` and `grants`."""
+"""The commands `user`, `team`, `grant`, `revoke`, `grants` and `audit`."""
 
 import sys
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from zarrbase.cli import options, output
+from zarrbase.cli.commands.tokens import print_tokens
 from zarrbase.errors import NotFoundError
 from zarrbase.formats import labels
 
@@ -23,6 +24,45 @@ Shared = Annotated[str, Argument(metavar="PATH", help="A folder, or / for the wh
 def create_user(name: Name, url: options.Url = None) -> None:
     """Add a user. Give them a token with `zarrbase token create NAME`."""
     options.connect(url).create_user(name)
+
+
+@users.command()
+def invite(
+    name: Name,
+    existing: Annotated[bool, Option("--existing", help="The user is there already.")] = False,
+    with_token: Annotated[
+        bool, Option("--with-token", help="For someone outside the identity provider.")
+    ] = False,
+    url: options.Url = None,
+) -> None:
+    """Add a user, and print a link by which a colleague becomes them. It works once."""
+    print(options.connect(url).invite(name, existing=existing, with_token=with_token))
+
+
+@users.command()
+def uninvite(name: Name, url: options.Url = None) -> None:
+    """End a user's invitation."""
+    options.connect(url).revoke_invitation(name)
+
+
+@users.command()
+def disconnect(name: Name, url: options.Url = None) -> None:
+    """Part a user from their accounts at the identity provider."""
+    options.connect(url).disconnect(name)
+
+
+@users.command()
+def show(name: Name, url: options.Url = None) -> None:
+    """Show all that a user can reach, and how they sign in."""
+    found = options.connect(url).access(name)
+    rows: list[tuple[str, str, str]] = [(g.path or "/", g.role, g.holder) for g in found.grants]
+    rows += [(g.path or "/", f"link from {g.root}", g.holder) for g in found.link_grants]
+    output.print_rows(["path", "role", "granted to"], rows, "No folder is shared with them.")
+    print_tokens(found.tokens, "They have no tokens.")
+    for account in found.accounts:
+        print(labels.shown(f"They sign in as {account.label} at {account.issuer}"))
+    if found.invited_until:
+        print(f"They are invited until {output.time_text(found.invited_until)}")
 
 
 @users.command("list")
@@ -47,8 +87,22 @@ def create_team(name: Name, url: options.Url = None) -> None:
 @teams.command("list")
 def list_teams(url: options.Url = None) -> None:
     """List the teams, with their members."""
-    rows = [(team.name, ", ".join(team.members)) for team in options.connect(url).teams()]
-    output.print_rows(["team", "members"], rows, "There are no teams.")
+    found = options.connect(url).teams()
+    rows = [(team.name, ", ".join(team.members), ", ".join(team.groups)) for team in found]
+    columns = ["team", "members", "groups"][: 2 + any(team.groups for team in found)]
+    output.print_rows(columns, [row[: len(columns)] for row in rows], "There are no teams.")
+
+
+@teams.command("set-groups")
+def set_groups(
+    name: Name,
+    groups: Annotated[
+        list[str] | None, Argument(metavar="[GROUP]...", help="Or '*' for everyone. None to stop.")
+    ] = None,
+    url: options.Url = None,
+) -> None:
+    """Fill a team from groups of the identity provider."""
+    options.connect(url).set_groups(name, groups or [])
 
 
 @teams.command("remove")
@@ -96,3 +150,16 @@ def grants(path: options.AnyPath = "", url: options.Url = None) -> None:
     """List the grants on a folder, above it and under it."""
     rows = [(g.path or "/", g.holder, g.role) for g in options.connect(url).grants(path)]
     output.print_table(["path", "who", "role"], rows)
+
+
+def audit(
+    name: Annotated[str, Argument(metavar="[WHO]", help="Only this user or team.")] = "",
+    limit: Annotated[int, Option(min=0, help="The most entries; 0 for all.")] = 100,
+    url: options.Url = None,
+) -> None:
+    """List the changes to people, grants, tokens and share links, the latest first."""
+    rows = []
+    for e in options.connect(url).audit(name, limit=limit or None):
+        path = "" if e.path is None else e.path or "/"
+        rows.append((output.time_text(e.time), e.author, e.action, e.subject, path, e.detail))
+    output.print_rows(["time", "by", "action", "who", "path", "details"], rows, "There are none.")

@@ -18,6 +18,7 @@ from zarrbase.formats import locations
 
 if TYPE_CHECKING:
     from zarrbase.catalog.lifecycle import Catalog
+    from zarrbase.catalog.settings import Settings
 
 
 def _link_roots(context: Context, given: list[str] | None) -> list[str]:
@@ -96,6 +97,35 @@ def serve(
             help="Log every request, and not only those that fail or are slow.",
         ),
     ] = False,
+    oidc_issuer: Annotated[
+        str | None,
+        Option(
+            envvar="ZARRBASE_OIDC_ISSUER",
+            metavar="URL",
+            help="Let people sign in with this OpenID Connect provider.",
+        ),
+    ] = None,
+    oidc_client_id: Annotated[
+        str, Option(envvar="ZARRBASE_OIDC_CLIENT_ID", metavar="ID", help="From the provider.")
+    ] = "",
+    oidc_client_secret: Annotated[
+        str | None,
+        Option(
+            envvar="ZARRBASE_OIDC_CLIENT_SECRET",
+            metavar="SECRET",
+            help="From the provider. Prefer the variable, since others can see a command line.",
+        ),
+    ] = None,
+    oidc_scope: Annotated[
+        str, Option(envvar="ZARRBASE_OIDC_SCOPE", help="The scopes to ask the provider for.")
+    ] = "openid profile email",
+    oidc_groups_claim: Annotated[
+        str, Option(envvar="ZARRBASE_OIDC_GROUPS_CLAIM", help="The claim with a person's groups.")
+    ] = "groups",
+    oidc_expiry: Annotated[
+        str,
+        Option(envvar="ZARRBASE_OIDC_EXPIRY", metavar="TIME", help="How long a sign-in lasts."),
+    ] = "30d",
     take_over: Annotated[
         bool,
         Option(
@@ -119,23 +149,23 @@ def serve(
     The first start makes an admin token, or takes it from ZARRBASE_ADMIN_TOKEN, and saves it as
     your login.
     """
-    from zarrbase.blobs.ownership import make_private_folder
     from zarrbase.catalog.lifecycle import prepare
     from zarrbase.catalog.maintenance import expiry
     from zarrbase.catalog.settings import Settings
     from zarrbase.server import runner
     from zarrbase.server.app import Options
+    from zarrbase.server.sign_on_options import SignOn
 
     if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix := prefix.rstrip("/"), re.ASCII):
         raise BadParameter("it must be a path such as /lab/catalog", param_hint="--prefix")
+    sign_on = None
+    if oidc_issuer:
+        client = oidc_issuer, oidc_client_id, oidc_client_secret or None
+        sign_on = SignOn(*client, oidc_scope, oidc_groups_claim, oidc_expiry).checked()
     if demo and data == options.DEFAULT_DATA:
         data = Path("zarrbase-demo")
     settings = Settings(data, database, chunks, tuple(link_root or ()))
-    # The demo links netCDF files where it can.
-    files = settings.folder / "demo-files"
-    if demo and sys.platform != "win32" and find_spec("netCDF4") and find_spec("h5py"):
-        make_private_folder(settings.folder)
-        files.mkdir(exist_ok=True)
+    if files := _demo_files(settings) if demo else None:
         settings = replace(settings, link_roots=(*settings.link_roots, str(files)))
     seconds = None if retention is None else expiry.parse_retention(retention)
     # The port comes first, so that a login is never saved for somebody else's server.
@@ -148,13 +178,27 @@ def serve(
             seconds = expiry.retention(catalog.database)
         _say(f"Database: {catalog.database.name}\nChunks:   {catalog.storage.location}")
         _say(f"History:  kept for {'ever' if seconds is None else f'{seconds / 86400:g} days'}")
+        if sign_on:
+            _say(f"Sign-in:  by {sign_on.issuer}, which must allow the path {prefix}/sso/callback")
         _say(f"Serving at {url}")
         if demo and token:
-            linked = files if str(files) in settings.link_roots else None
-            threading.Thread(target=_show_demo, args=(url, token, linked), daemon=True).start()
+            threading.Thread(target=_show_demo, args=(url, token, files), daemon=True).start()
         else:
             _say("To open the web catalog there, run `zarrbase web`.")
-        runner.run(settings, Options(prefix, direct, access_log, derive), listener, workers)
+        runner.run(
+            settings, Options(prefix, direct, access_log, derive, sign_on), listener, workers
+        )
+
+
+def _demo_files(settings: Settings) -> Path | None:
+    """Make a folder for the demo's netCDF files, if they can be linked here."""
+    from zarrbase.blobs.ownership import make_private_folder
+
+    if sys.platform == "win32" or not (find_spec("netCDF4") and find_spec("h5py")):
+        return None
+    make_private_folder(settings.folder)
+    (files := settings.folder / "demo-files").mkdir(exist_ok=True)
+    return files
 
 
 def _show_demo(url: str, token: str, files: Path | None) -> None:

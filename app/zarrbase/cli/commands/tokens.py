@@ -1,13 +1,14 @@
 """The commands `token`, `share`, `links`, `login`, `web` and `whoami`."""
 
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from zarrbase.cli import options, output
-from zarrbase.errors import SetupError
+from zarrbase.errors import SetupError, ZarrbaseError
 from zarrbase.formats.wire.accounts import Token
 
 app = typer.Typer(help="Manage tokens and share links.", no_args_is_help=True)
@@ -36,12 +37,12 @@ def create(
 @app.command("list")
 def list_tokens(user: User = None, url: options.Url = None) -> None:
     """List tokens and share links: by default, all that you may revoke."""
-    _print_tokens(options.connect(url).tokens(user), "There are no tokens.")
+    print_tokens(options.connect(url).tokens(user), "There are no tokens.")
 
 
 def links(path: options.AnyPath = "", url: options.Url = None) -> None:
     """List the share links that expose a folder: your own, or everyone's if you are its admin."""
-    _print_tokens(options.connect(url).links(path), "There are no share links.")
+    print_tokens(options.connect(url).links(path), "There are no share links.")
 
 
 @app.command()
@@ -95,21 +96,30 @@ def share(
     print(lab.share(options.named(path), as_of=as_of, name=name, expires=expires))
 
 
-def login(url: Annotated[str, Argument(metavar="URL", help="The server.")]) -> None:
-    """Check a token and save it as your default login.
+def login(
+    url: Annotated[str, Argument(metavar="URL", help="The server.")],
+    browser: Annotated[
+        bool | None,
+        Option("--browser/--token", help="Default: a browser if the server has single sign-on."),
+    ] = None,
+) -> None:
+    """Log in through a browser or with a token, and save that as your default login.
 
-    The token is read from a prompt, or from standard input if that is a pipe.
+    The browser may be on another machine. A token is read from a prompt, or from standard input if
+    that is a pipe.
     """
-    from zarrbase.client import catalog
-    from zarrbase.client.transport import logins
+    from zarrbase.client import catalog, login
 
-    secret = typer.prompt("Token", hide_input=True) if sys.stdin.isatty() else sys.stdin.readline()
-    if not secret.strip():
+    secret = "" if browser or sys.stdin.isatty() else sys.stdin.readline().strip()
+    if browser is None and not secret:
+        with suppress(ZarrbaseError):  # A token's own check gives the better message.
+            browser = catalog.connect(url, "none").has_single_sign_on()
+    if not browser and sys.stdin.isatty():
+        secret = typer.prompt("Token", hide_input=True).strip()
+    if not (browser or secret):
         raise SetupError("no token was given; an admin makes one with `zarrbase token create`")
-    lab = catalog.connect(url, secret)
-    user = lab.whoami().user
-    logins.save(logins.Login(lab.url, secret.strip()))
-    print(f"You are {user} at {lab.url}")
+    lab = login.login(url, secret or None)
+    print(f"You are {lab.whoami().user} at {lab.url}")
 
 
 def web(path: options.AnyPath = "", url: options.Url = None) -> None:
@@ -125,7 +135,7 @@ def whoami(url: options.Url = None) -> None:
     output.print_rows(["path", "role"], rows, "No folder is shared with you.")
 
 
-def _print_tokens(found: list[Token], if_none: str) -> None:
+def print_tokens(found: list[Token], if_none: str) -> None:
     rows = []
     for t in found:
         expires = output.time_text(t.expires) if t.expires else "never"

@@ -39,13 +39,15 @@ def open_array(store: Store, array: zarr.Array[Any], **decoding: Any) -> xr.Data
             variable = _variable(array, [axis.name for axis in image.axes])
     name, sizes = keys.name_of(path) or "array", variable.sizes
     variables = {}
-    for other in {*map(str, sizes), *str(variable.attrs.get("coordinates", "")).split()} - {name}:
+    for other in {*map(str, sizes), *cf.coordinates_in(variable.attrs)} - {name}:
         found = _beside(store, path, other)
         own = _variable(found) if isinstance(found, zarr.Array) else None
         if own is not None and own.sizes.items() <= sizes.items():
             variables[other] = own
     # An array that is its own coordinate could otherwise not be told from the others.
     variables[f"{name}_values" if name in sizes else name] = variable
+    if decoding.get("decode_times") in (None, True):  # Odd times must not make the rest unreadable.
+        decoding["decode_times"] = {n: not cf.has_odd_times(v.attrs) for n, v in variables.items()}
     return xr.decode_cf(xr.Dataset(variables), **decoding)
 
 
@@ -63,9 +65,12 @@ def _variable(array: zarr.Array[Any], names: list[str] | None = None) -> xr.Vari
         own = {FILL_VALUE: array.fill_value, **own} if array.fill_value is not None else own
     if array.dtype.kind == "f" and FILL_VALUE in own:
         own[FILL_VALUE] = array.dtype.type(cf.number_in(own[FILL_VALUE]))
+    if "coordinates" in own:
+        own["coordinates"] = " ".join(cf.coordinates_in(own))
     given = names or getattr(array.metadata, "dimension_names", None) or v2_names or ()
     dims = [(len(given) == array.ndim and given[n]) or f"dim_{n}" for n in range(array.ndim)]
-    encoding = {}
+    # xarray cannot mask a struct.
+    encoding = {FILL_VALUE: own.pop(FILL_VALUE)} if array.dtype.names and FILL_VALUE in own else {}
     with suppress(NotImplementedError):  # The grid may not be regular.
         encoding["preferred_chunks"] = dict(zip(dims, array.chunks, strict=True))
     return xr.Variable(dims, indexing.LazilyIndexedArray(_Lazy(array)), own, encoding)

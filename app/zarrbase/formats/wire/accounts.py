@@ -1,6 +1,6 @@
 """The users, teams, grants and tokens that the server reports. Clients get the same classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -20,10 +20,14 @@ class Person:
 
 @dataclass(frozen=True, slots=True)
 class Team:
-    """A team, with the user names of its `members`. A grant to a team applies to each of them."""
+    """A team, with the user names of its `members`. A grant to a team applies to each of them.
+
+    `groups` are those of the identity provider whose people join it when they sign in.
+    """
 
     name: str
     members: list[str]
+    groups: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,3 +95,52 @@ class Identity:
 
     user: str
     roles: dict[str, Role]
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderAccount:
+    """A user's account at an identity provider, which is known by `issuer` and `subject`.
+
+    `label` is its e-mail address or name, and `groups` are as of the time when it last `signed_in`.
+    """
+
+    issuer: str
+    subject: str
+    label: str
+    groups: list[str]
+    signed_in: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """All that a `user` can reach, and how.
+
+    `grants` and `link_grants` are the user's own, and those of their `teams` and of the public.
+    `tokens` are their live tokens and share links. `accounts` can sign in as them, and
+    `invited_until` is the end of an invitation that is still open.
+    """
+
+    user: str
+    teams: list[str]
+    grants: list[Grant]
+    link_grants: list[LinkGrant]
+    tokens: list[Token]
+    accounts: list[ProviderAccount]
+    invited_until: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class AuditEntry:
+    """An entry of the audit log: at `time`, `author` did `action` to the user or team `subject`.
+
+    `action` is such as `"grant"` or `"revoke token"`. `path` is the folder that it concerns, if
+    any, and `detail` says the rest in words.
+    """
+
+    id: int
+    time: datetime
+    author: str
+    action: str
+    subject: str
+    path: str | None
+    detail: str

@@ -4,12 +4,33 @@ from typing import Literal
 
 from fastapi import Request, Response
 
-from zarrbase.catalog.accounts import credentials, grants, principals, sessions
+from zarrbase.catalog.accounts import (
+    audit,
+    credentials,
+    grants,
+    invitations,
+    overview,
+    principals,
+    sessions,
+    sign_on,
+    team_groups,
+)
 from zarrbase.catalog.read.listings import Page
-from zarrbase.formats.wire.accounts import ROLES, Grant, Identity, Issued, Person, Role, Team, Token
+from zarrbase.formats.wire.accounts import (
+    ROLES,
+    Access,
+    AuditEntry,
+    Grant,
+    Identity,
+    Issued,
+    Person,
+    Role,
+    Team,
+    Token,
+)
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller, bearer_of
-from zarrbase.server.http.parameters import Body, Folder
+from zarrbase.server.http.parameters import After, Body, Folder, Limit
 from zarrbase.server.http.responses import ApiResponse
 
 router = routes.router("Accounts")
@@ -19,6 +40,24 @@ class NewPrincipal(Body):
     """Users and teams share one set of names."""
 
     name: str
+
+
+class NewInvitation(Body):
+    """An invitation adds the user, unless it is for one who is `existing`.
+
+    With `with_token`, it gives a token even where the server has single sign-on.
+    """
+
+    user: str
+    existing: bool = False
+    with_token: bool = False
+
+
+class TeamGroups(Body):
+    """The identity provider's groups whose people join `team`. `*` stands for everyone there."""
+
+    team: str
+    groups: list[str]
 
 
 class NewGrant(Body):
@@ -63,6 +102,52 @@ def create_user(caller: Caller, body: NewPrincipal) -> Response:
     """Add a user, who has no token and no grant yet."""
     principals.create(caller.database, caller.origin, "user", body.name)
     return ApiResponse({})
+
+
+@router.get("/users/{name}", response_model=Access)
+def get_access(caller: Caller, name: str) -> Response:
+    """Give all that a user can reach, with their tokens, share links and accounts."""
+    return ApiResponse(overview.access_of(caller.database, caller.user, name))
+
+
+@router.delete("/users/{name}/accounts")
+def disconnect(caller: Caller, name: str) -> Response:
+    """Part a user from their accounts at the identity provider."""
+    sign_on.disconnect(caller.database, caller.origin, name)
+    return ApiResponse({})
+
+
+@router.post("/invitations", response_model=dict[Literal["secret"], str])
+def invite(request: Request, caller: Caller, body: NewInvitation) -> Response:
+    """Make the secret of an invitation, which works once at `/invitation?secret=`."""
+    asked = body.user, body.with_token, bearer_of(request), not body.existing
+    return ApiResponse({"secret": invitations.invite(caller.database, caller.origin, *asked)})
+
+
+@router.delete("/invitations/{name}")
+def revoke_invitation(caller: Caller, name: str) -> Response:
+    """End a user's invitation."""
+    invitations.revoke(caller.database, caller.origin, name)
+    return ApiResponse({})
+
+
+@router.post("/team-groups")
+def set_groups(caller: Caller, body: TeamGroups) -> Response:
+    """Say which groups of the identity provider fill a team."""
+    team_groups.set_groups(caller.database, caller.origin, body.team, body.groups)
+    return ApiResponse({})
+
+
+@router.get("/audit", response_model=Page[AuditEntry])
+def list_audit(caller: Caller, name: str = "", after: After = "", limit: Limit = 1000) -> Response:
+    """List the changes to people, grants, tokens and share links, the latest first."""
+    return ApiResponse(audit.list_entries(caller.database, caller.rights, name, after, limit))
+
+
+@router.get("/sign-on", response_model=dict[Literal["enabled"], bool])
+async def get_sign_on(request: Request) -> Response:
+    """Say whether the server has single sign-on. This needs no token."""
+    return ApiResponse({"enabled": request.app.state.sign_on is not None})
 
 
 @router.delete("/users/{name}")

@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from zarrbase.catalog.auth import authentication
 from zarrbase.errors import InvalidError
 from zarrbase.formats import keys
+from zarrbase.formats.token_hashes import hash_of
 from zarrbase.server.api import plain_zarr
 from zarrbase.server.http import context, cors, plain_routes, routes, versioned_keys
 
@@ -25,9 +26,7 @@ async def get_shared_value(request: Request, secret: str, key: str) -> Response:
     catalog, key = context.catalog_of(request), versioned_keys.split(request, key)
 
     def work() -> Response:
-        user = authentication.user_of_token(
-            catalog.database, authentication.hash_of(secret), is_link=True
-        )
+        user = authentication.user_of_token(catalog.database, hash_of(secret), is_link=True)
         caller = context.context_for(request, user, user.rights.within)
         caller = replace(
             caller, origin=replace(caller.origin, transaction=None)

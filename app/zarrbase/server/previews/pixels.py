@@ -8,6 +8,7 @@ import numpy as np
 
 from zarrbase.values.elements import Array
 
+_RARE = 0.02
 _OUTLIER = 3  # A value stands out if it is this many usual spreads away from its surroundings.
 
 
@@ -33,9 +34,16 @@ def reduced(values: Array, edges: Sequence[Array]) -> Array:
     extreme = np.where(high - usual >= usual - low, high, low)
     stands_out = abs(extreme - usual) > _OUTLIER * np.nanmedian(high - low)
     found: Array = np.where(stands_out, extreme, mean.clip(low, high))
-    found[np.logical_or.reduceat(~is_known.any(1), edges[0][:-1])] = np.nan
-    found[:, np.logical_or.reduceat(~is_known.any(0), edges[1][:-1])] = np.nan
+    for axis, own in enumerate(edges):
+        # A missing row or column stands out too, unless there are so many that they hide the data.
+        if (is_blank := ~is_known.any(1 - axis)).sum() <= _RARE * len(own):
+            found.swapaxes(0, axis)[np.logical_or.reduceat(is_blank, own[:-1])] = np.nan
     return found
+
+
+def sampled(values: Array, edges: Sequence[Array]) -> Array:
+    """Return the middle value of each block."""
+    return values[np.ix_(*((own[:-1] + own[1:]) // 2 for own in edges))]
 
 
 def by_block(operation: np.ufunc, values: Array, edges: Sequence[Array]) -> Array:

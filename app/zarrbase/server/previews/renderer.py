@@ -51,7 +51,8 @@ def numbers_in(frame: Frame) -> Numbers:
     is_unwritten = np.logical_and.reduce(holes)
     if is_unwritten.ndim > 1:
         is_unwritten = is_unwritten.all(2) if is_unwritten.ndim == 3 else is_unwritten
-        layers = [pixels.reduced(layer, frame.edges()) for layer in layers]
+        reduce = pixels.sampled if frame.subject.has_labels else pixels.reduced
+        layers = [reduce(layer, frame.edges()) for layer in layers]
         is_unwritten = pixels.by_block(np.logical_or, is_unwritten, frame.edges())
         is_unwritten &= _is_blank(layers)
     return Numbers(frame, layers, is_unwritten, is_all_fill)
@@ -76,11 +77,13 @@ def picture(numbers: Numbers, ends: Ends | None) -> Picture:
         has_missing=bool((_is_blank(numbers.layers) & ~numbers.is_unwritten).any()),
         notes=["These are the magnitudes."] * (frame.array.dtype.kind == "c"),
     )
-    if ends and len(numbers.layers) == 1 and not found.channels:
+    if ends and len(numbers.layers) == 1 and not (found.channels or frame.subject.has_labels):
         found = replace(found, ends=labels.apart(*ends))
     if first.ndim == 1:
         return _line(found, numbers, ends)
-    if first.size < np.prod([len(frame.window[axis.number]) for axis in found.drawn]):
+    if frame.subject.has_labels:
+        found.notes.append("Each label has a colour, and 0 is black.")
+    elif first.size < np.prod([len(frame.window[axis.number]) for axis in found.drawn]):
         found.notes.append("A pixel shows the mean of its values, or the one that stands out.")
     _image(numbers, ends).save(file := io.BytesIO(), "PNG", compress_level=1)
     return replace(found, image=base64.b64encode(file.getvalue()).decode())
@@ -104,7 +107,10 @@ def thumbnail(numbers: Numbers) -> bytes:
 
 def table(frame: Frame, values: Array) -> Picture:
     drawn, names = frame.picture.drawn, list(values.dtype.names or ())
-    values = frame.arranged(frame.array.decoded(values) if values.dtype.kind in "iuf" else values)
+    if values.dtype.kind in "iuf":
+        texts = rulers.texts_of(frame.array, frame.array.decoded(values).ravel())
+        values = np.reshape(texts, values.shape)
+    values = frame.arranged(values)
     rows: Any = values.reshape(len(values) if values.ndim else 1, -1)
     heads = [
         [frame.subject.rulers[a.number].label(n) or str(n) for n in range(a.start, a.stop)]
@@ -113,7 +119,7 @@ def table(frame: Frame, values: Array) -> Picture:
     if names:
         header, rows = names[:_FIELDS], [[row[0][n] for n in names[:_FIELDS]] for row in rows]
     else:
-        header = heads[1] if len(drawn) == 2 else [frame.picture.units or "value"]
+        header = heads[1] if len(drawn) == 2 else [rulers.units_of(frame.array) or "value"]
     return replace(
         frame.picture,
         header=[drawn[0].name if drawn else "", *header],
@@ -135,8 +141,13 @@ def _image(numbers: Numbers, ends: Ends | None) -> Image.Image:
     if channels:
         colours: Any = 0
         for layer, channel in zip(layers, channels, strict=True):
-            light = _scaled(layer, channel.contrast or ends_of([layer]))
+            low, high = channel.contrast or ends_of([layer]) or (0, 0)
+            light = _scaled(layer, (low, high)) if low < high else layer > 0
             colours += light[..., None] * list(bytes.fromhex(channel.colour))
+    elif numbers.frame.subject.has_labels:
+        # Multiples of these irrational numbers put neighbouring labels far apart in colour.
+        names = np.nan_to_num(layers[0].astype(float))[..., None]
+        colours = (55 + 200 * (names * np.array([0.819173, 0.671044, 0.549700]) % 1)) * (names != 0)
     elif len(layers) > 1:
         colours = np.nan_to_num(np.stack(layers, -1))
     else:

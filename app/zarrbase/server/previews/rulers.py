@@ -15,6 +15,7 @@ from zarrbase.values.elements import Array
 type Mark = tuple[float, str]  # A label, and its distance in values from a window's first.
 
 _COORDINATE_CHUNKS, _SAMPLES = 32, 9
+_UNEVEN = 3  # With spacings that differ more, round numbers would crowd together.
 _SYMBOLS = {
     **{"nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "centimeter": "cm"},
     **{"meter": "m", "angstrom": "Å", "millisecond": "ms", "second": "s", "minute": "min"},
@@ -66,8 +67,7 @@ class CoordinateRuler(Ruler):
 
     def __init__(self, name: str, array: StoredArray) -> None:
         self.name, self._array, own = name, array, array.attributes
-        self._is_time = cf.is_time(own) and array.dtype.kind in "iuf"
-        self.units = "" if self._is_time else symbol(own.get("units"))
+        self._is_time, self.units = cf.is_time(own) or array.dtype.kind == "M", units_of(array)
         self._chunk = lru_cache(2)(self._read_chunk)
         self.is_latitude = coordinates.kind_of(name, own, True) == "lat"
         self._is_downward = str(own.get("positive")).lower() == "down" or self.units in _PRESSURES
@@ -82,8 +82,9 @@ class CoordinateRuler(Ruler):
         offsets, values = self._sample(span)
         if len(values) == len(span) and not self._is_time and (order := _order(values)):
             numbers = values.filled().astype(float)[::order]
-            found = round_numbers(numbers[0], numbers[-1], count)
-            return [(float(np.interp(n, numbers, offsets[::order])), text) for n, text in found]
+            if np.diff(numbers).max() < _UNEVEN * np.diff(numbers).min():
+                found = round_numbers(numbers[0], numbers[-1], count)
+                return [(float(np.interp(n, numbers, offsets[::order])), t) for n, t in found]
         every = -(-len(values) // count)
         chosen = slice(every // 2, None, every)
         return list(zip(offsets[chosen].tolist(), self._texts(values[chosen]), strict=True))
@@ -114,12 +115,24 @@ class CoordinateRuler(Ruler):
         return offsets, self._read_at(span.start + offsets)
 
     def _texts(self, values: Any) -> list[str]:
-        is_time = self._is_time and not np.ma.is_masked(values)
-        if is_time and (dates := cf.dates(values.filled(), self._array.attributes)) is not None:
-            return _short_times([date.isoformat() for date in dates])
-        if values.dtype.kind == "M":
-            return _short_times(list(map(str, values.data)))
-        return [labels.cut(text_of(value), 24) for value in values]
+        return [labels.cut(text, 30) for text in texts_of(self._array, values)]
+
+
+def units_of(array: StoredArray) -> str:
+    """Return the units of what `texts_of` gives."""
+    own = array.attributes
+    return "" if cf.is_time(own) and not cf.has_odd_times(own) else symbol(own.get("units"))
+
+
+def texts_of(array: StoredArray, values: Any) -> list[str]:
+    """Format some of an array's decoded values, with CF times as dates."""
+    is_time = values.dtype.kind in "iuf" and cf.is_time(array.attributes)
+    if is_time and (dates := cf.dates(values.compressed(), array.attributes)) is not None:
+        texts = iter(_short_times([date.isoformat() for date in dates]))
+        return ["missing" if gap else next(texts) for gap in np.ma.getmaskarray(values)]
+    if values.dtype.kind == "M":
+        return _short_times(list(map(str, values.data)))
+    return list(map(text_of, values))
 
 
 def symbol(units: object) -> str:

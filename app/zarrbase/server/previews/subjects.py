@@ -15,7 +15,7 @@ from zarrbase.catalog.read.node_documents import NodeDocuments
 from zarrbase.catalog.read.scopes import Scope
 from zarrbase.catalog.search import results
 from zarrbase.catalog.search.matching import Matching
-from zarrbase.conventions import ome
+from zarrbase.conventions import cf, coordinates, ome
 from zarrbase.errors import NoNodeError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server.previews import rulers
@@ -45,6 +45,7 @@ class Subject:
     plane: tuple[int, int] | None = None
     channel_axis: int | None = None
     channels: list[Channel] = field(default_factory=list)
+    has_labels: bool = False  # Its values name objects, and measure nothing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +70,14 @@ class Finder:
     def _largest(self, path: str) -> list[str]:
         database, rights = self.catalog.database, self.scope.user.rights
         matching = Matching.of(database, rights, _MAIN, path)
-        page = results.search(database, matching, results.Search("-@size", [], 20))
-        found = [json.loads(item) for item in page.items]
+        asked = results.Search("-@size", ["coordinates", "standard_name", "units"], 20)
+        found = list(map(json.loads, results.search(database, matching, asked).items))
+        named = {name for node in found for name in cf.coordinates_in(node["attributes"])}
 
         def rank(node: dict[str, Any]) -> tuple[bool, int, str]:
-            is_coordinate = node.get("dims") == [keys.name_of(node["path"])]
+            name = keys.name_of(node["path"])
+            is_place = coordinates.kind_of(name, node["attributes"], False) is not None
+            is_coordinate = is_place or name in named or node.get("dims") == [name]
             return is_coordinate, -prod(node["shape"]), node["path"]
 
         return [min(found, key=rank)["path"]] if found else []
@@ -145,6 +149,8 @@ class Finder:
             start,
             plane=image.plane,
         )
+        if image.has_labels and levels[0].dtype.kind in "iu":
+            return replace(subject, has_labels=True)
         if (count := 1 if axis is None else shape[axis]) > _LISTED_CHANNELS:
             return subject
         channels = _channels(image.channels, count, levels[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from zarrbase.catalog.lifecycle import Catalog
 from zarrbase.catalog.read.scopes import Scope
-from zarrbase.errors import InvalidError
+from zarrbase.errors import InvalidError, NoNodeError
 from zarrbase.formats.metadata.regions import Region
 from zarrbase.server.previews import renderer, rulers, windows
 from zarrbase.server.previews.arrays import StoredArray
@@ -18,6 +18,7 @@ from zarrbase.server.previews.renderer import Numbers
 from zarrbase.server.previews.subjects import Finder, Subject
 
 _THUMBNAIL = View(width=176)
+_NEW = Picture(notes=["This part is new."])
 
 
 def picture_of(catalog: Catalog, scope: Scope, path: str, view: View) -> Picture:
@@ -73,7 +74,10 @@ def before_and_after(
     catalog: Catalog, scope: Scope, path: str, old: Scope, region: Region, width: int
 ) -> list[Picture]:
     """Draw two versions of an array on one scale, at the first place in `region` that differs."""
-    subjects = [replace(_subject(Finder(catalog, own), path), channels=[]) for own in (old, scope)]
+    try:
+        subjects = [replace(_subject(Finder(catalog, s), path), channels=[]) for s in (old, scope)]
+    except NoNodeError, InvalidError:  # It was not there, or had no elements.
+        return [_NEW, picture_of(catalog, scope, path, View(width=width))]
     view = View(
         _first_difference(subjects[0].levels[0], subjects[1].levels[0], region), width=width
     )
@@ -86,7 +90,7 @@ def before_and_after(
         found = [renderer.picture(one, ends) for one in both]
     pairs = zip(found[0].axes, found[1].axes, strict=False)
     if any(after.start >= before.size for before, after in pairs):
-        found[0] = Picture(notes=["This part is new."])
+        found[0] = _NEW
     return found
 
 
@@ -105,15 +109,15 @@ def _numbers(frame: Frame, view: View) -> Numbers:
 
 
 def _values_text(frame: Frame, window: Sequence[range]) -> str:
-    array, units = frame.array, f" {frame.picture.units}".rstrip()
+    array, units = frame.array, f" {rulers.units_of(frame.array)}".rstrip()
     if array.unwritten(window, stored := array.read(window)).all():
         return "not written"
-    values: Any = array.decoded(stored)
+    values: Any = array.decoded(abs(stored) if stored.dtype.kind == "c" else stored)
     if len(frame.order) == 3:
         return ", ".join(map(str, frame.arranged(stored)[0, 0]))
     if not (known := values.compressed()).size:
         return "missing"
-    ends = dict.fromkeys(map(rulers.text_of, (known.min(), known.max())))
+    ends = dict.fromkeys(rulers.texts_of(array, np.ma.array([known.min(), known.max()])))
     return " to ".join(ends) + units
 
 

@@ -11,19 +11,23 @@ from zarrbase.server.web import (
     branch_pages,
     facets,
     history,
+    joining,
     node_pages,
+    people,
     pictures,
     reloads,
     renderer,
     search,
     sign_in,
+    single_sign_on,
 )
 
 ROUTERS = [
     module.router
     for module in (
         *(node_pages, pictures, attributes, annotation, search, facets),
-        *(history, branch_pages, access, sign_in, reloads, assets),
+        *(history, branch_pages, access, people, sign_in, single_sign_on, joining),
+        *(reloads, assets),
     )
 ]
 

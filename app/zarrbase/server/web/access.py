@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Response
 
-from zarrbase.catalog.accounts import credentials, grants, principals
+from zarrbase.catalog.accounts import credentials, grants, overview, principals
 from zarrbase.catalog.accounts.credentials import TokenRequest
 from zarrbase.catalog.auth.access import ADMIN, READ
 from zarrbase.catalog.read import listings
@@ -83,8 +83,12 @@ def revoke_token(visit: Submitter, form: PostedForm) -> Response:
         revoked = credentials.revoke(visit.database, visit.origin, form["id"])
     except ZarrbaseError as error:
         return _tokens(visit, form=form, error=error)
-    view = ("sharing", revoked.path) if form["view"] == "sharing" else ("tokens", None)
-    return redirect(visit.url(*view, done="revoked"))
+    pages = {
+        "sharing": visit.url("sharing", revoked.path, done="revoked"),
+        "person": visit.url("people", user=revoked.user, done="revoked"),
+        "everyone": visit.url("people/tokens", done="revoked"),
+    }
+    return redirect(pages.get(form["view"]) or visit.url("tokens", done="revoked"))
 
 
 def _sharing(visit: Visit, path: str, **context: Any) -> Response:
@@ -100,8 +104,8 @@ def _sharing(visit: Visit, path: str, **context: Any) -> Response:
 
 
 def _tokens(visit: Visit, **context: Any) -> Response:
-    own = credentials.list_tokens(visit.database, visit.user, visit.user.name)
-    return visit.page("tokens", tokens=own, roles=ROLES, **context)
+    own = overview.access_of(visit.database, visit.user, visit.user.name)
+    return visit.page("tokens", own=own, roles=ROLES, **context)
 
 
 def _issue(visit: Visit, wanted: TokenRequest) -> str:

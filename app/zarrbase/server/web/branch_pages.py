@@ -5,18 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from fastapi import Response
+from xxhash import xxh3_128_hexdigest
 
 from zarrbase.catalog.merging import branch_merges
 from zarrbase.catalog.merging.branch_merges import Prefer
 from zarrbase.catalog.read import scopes
 from zarrbase.catalog.versions import branches, diffs
-from zarrbase.errors import ZarrbaseError
+from zarrbase.errors import ConflictError, ZarrbaseError
 from zarrbase.formats import keys
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import in_thread
 from zarrbase.server.web import pictures, visits
 from zarrbase.server.web.renderer import redirect
-from zarrbase.server.web.visits import PostedForm, Submitter, Visit, Visitor
+from zarrbase.server.web.visits import Form, PostedForm, Submitter, Visit, Visitor
 
 router = visits.router()
 
@@ -37,11 +38,10 @@ def merge_or_delete(visit: Submitter, form: PostedForm, path: str, name: str) ->
         if "delete" in form:
             branches.delete(visit.database, visit.origin, path, form["id"])
             return redirect(visit.url.node(path, done="discarded"))
-        asked = visit.with_message(form["message"] or None), path, form["id"]
-        choice = _SIDES.get(form["prefer"]), visit.merge_workers, form.number("seen")
-        branch_merges.merge(visit.catalog, *asked, *choice)
+        _merge(visit, form, path)
     except ZarrbaseError as error:
-        return _page(visit, path, name, error=error)
+        shown = {"conflicts": _digest(error), "message": form["message"]}
+        return _page(visit, path, name, error=error, **shown)
     return redirect(visit.url("history", path, done="merged"))
 
 
@@ -56,6 +56,23 @@ async def comparison(
     cells = tuple(zip(ends[::2], ends[1::2], strict=False))
     found = await visit.previews.before_and_after(new, path, old, cells, width)
     return visit.page("comparison", path=path, pictures=found)
+
+
+def _merge(visit: Visit, form: Form, path: str) -> None:
+    """Merge. A preferred side settles only the very conflicts that the page listed."""
+    asked = visit.catalog, visit.with_message(form["message"] or None), path, form["id"]
+    workers, seen = visit.merge_workers, form.number("seen")
+    try:
+        branch_merges.merge(*asked, None, workers, seen)
+    except ConflictError as error:
+        if form["prefer"] not in _SIDES or _digest(error) not in (form["conflicts"], ""):
+            raise
+        branch_merges.merge(*asked, _SIDES[form["prefer"]], workers, seen)
+
+
+def _digest(error: ZarrbaseError) -> str:
+    conflicts = error.conflicts if isinstance(error, ConflictError) else ()
+    return xxh3_128_hexdigest(ascii(conflicts).encode()) if conflicts else ""
 
 
 def _page(visit: Visit, path: str, name: str, **context: Any) -> Response:

@@ -6,6 +6,7 @@ from typing import Any
 from zarrbase.catalog.read import listings
 from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import results
+from zarrbase.conventions import cf
 from zarrbase.formats import keys
 from zarrbase.server.web import page_items
 from zarrbase.server.web.paging import Links, Place
@@ -13,7 +14,15 @@ from zarrbase.server.web.renderer import PAGE_ITEMS
 from zarrbase.server.web.visits import Visit
 
 _DOCUMENTS = 5  # A folder has at most this many metadata keys, which are not listed.
-_DESCRIBING = ["long_name", "standard_name", "units", "calendar", "coordinates", "scale_factor"]
+_DESCRIBING = [
+    "long_name",
+    "standard_name",
+    "units",
+    "calendar",
+    "coordinates",
+    "scale_factor",
+    "_FillValue",
+]
 
 type Node = dict[str, Any]
 
@@ -74,7 +83,7 @@ def _summary(children: list[Node]) -> Summary | None:
             return None
         if any(sizes.setdefault(dim, n) != n for dim, n in zip(dims, shape, strict=True)):
             return None
-    named = {*sizes}.union(*(str(a["attributes"].get("coordinates", "")).split() for a in arrays))
+    named = {*sizes}.union(*(cf.coordinates_in(a["attributes"]) for a in arrays))
     coordinates = [array for array in arrays if keys.name_of(array["path"]) in named]
     variables = [array for array in arrays if array not in coordinates]
     return Summary(sizes, coordinates, variables) if sizes else None

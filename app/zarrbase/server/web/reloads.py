@@ -24,4 +24,6 @@ def _leading_to(page: str) -> Callable[[Request], Response]:
 for _form, _page in _PAGES.items():
     router.add_api_route(f"/{_form}/{routes.PATH}", _leading_to(_page))
 router.add_api_route("/tokens/revoke", _leading_to("tokens"))
+router.add_api_route("/sso/connect", _leading_to("tokens"))
+router.add_api_route("/sso/invitation", _leading_to("sign-in"))
 router.add_api_route("/sign-out", _leading_to(""))

@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from zarrbase.catalog.auth import access
 from zarrbase.formats import keys, labels
+from zarrbase.server.sign_on_options import SignOn
 from zarrbase.server.web import assets, values
 from zarrbase.server.web.urls import Urls
 
@@ -60,8 +61,14 @@ def urls_of(request: Request) -> Urls:
     return Urls(request.scope.get("root_path", ""))
 
 
+def sign_on_of(request: Request) -> SignOn | None:
+    found: SignOn | None = request.app.state.sign_on
+    return found
+
+
 def page(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     """Render a template. It also gets `url`, and `visit`, which is None before authentication."""
+    context["has_sign_on"] = sign_on_of(request) is not None
     text = _templates.get_template(f"{template}.html").render(
         context, url=urls_of(request), visit=request.scope.get(VISIT), here=here(request)
     )

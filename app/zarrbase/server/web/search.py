@@ -92,6 +92,9 @@ def _results(asked: View, place: Place, more: str) -> Response:
         },
         unknown=_unknown(asked),
         field_words=[] if rows else _field_words(view),
+        held=[]
+        if rows
+        else [f for f in facets.in_use(visit, view.given.under) if f.name in view.named],
         more=more,
         pages=place.links(view.link(), after),
     )

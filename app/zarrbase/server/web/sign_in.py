@@ -34,25 +34,29 @@ def sign_in(request: Request, form: PostedForm) -> Response:
 def sign_out(visit: Submitter) -> Response:
     if visit.session:
         sessions.end(visit.database, visit.session)
-    return _with_cookie(visit.request, visit.url("sign-in"), "", 0)
+    response = renderer.redirect(visit.url("sign-in"))
+    return set_cookie(visit.request, response, visits.cookie_name(visit.request), "", 0)
 
 
-def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
-    try:
-        session = start(context.catalog_of(request).database, secret)
-    except AuthenticationError as error:
-        return renderer.page(request, "sign-in", error.status, next=target, error=error)
+def signed_in(request: Request, session: str, target: str) -> Response:
+    """Give a browser its session, and send it to `target` if that is a page of this server."""
     url = renderer.urls_of(request).base + (target if _OWN_URL.fullmatch(target) else "/")
-    return _with_cookie(request, url, session, limits.SESSION_DAYS * 86400)
+    return with_session(request, renderer.redirect(url), session)
 
 
-def _with_cookie(request: Request, url: str, session: str, seconds: int) -> Response:
-    response = renderer.redirect(url)
+def with_session(request: Request, response: Response, session: str) -> Response:
+    name = visits.cookie_name(request)
+    return set_cookie(request, response, name, session, limits.SESSION_DAYS * 86400)
+
+
+def set_cookie(
+    request: Request, response: Response, name: str, value: str, seconds: int
+) -> Response:
     # Behind a proxy that does not say so, only the browser knows of TLS.
     schemes = request.scope["scheme"], request.headers.get("origin", "").partition(":")[0]
     response.set_cookie(
-        visits.cookie_name(request),
-        session,
+        name,
+        value,
         seconds,
         path=renderer.urls_of(request).base or "/",
         secure="https" in schemes,
@@ -60,3 +64,11 @@ def _with_cookie(request: Request, url: str, session: str, seconds: int) -> Resp
         samesite="lax",
     )
     return response
+
+
+def _start(request: Request, secret: str, target: str, start: sessions.Start) -> Response:
+    try:
+        session = start(context.catalog_of(request).database, secret)
+    except AuthenticationError as error:
+        return renderer.page(request, "sign-in", error.status, next=target, error=error)
+    return signed_in(request, session, target)

@@ -4,8 +4,6 @@ import shlex
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
 from zarrbase.conventions import cf, ome
 from zarrbase.formats import keys
 from zarrbase.server.web.contents import Contents
@@ -30,17 +28,30 @@ def for_node(
 
 def _xarray_call(path: str, attributes: Attributes, listed: Contents | None) -> str | None:
     """Return the call that opens a node in xarray, if there is one that is known to work."""
-    function, described = "open_dataarray", [attributes.plain]
     if listed and (image := ome.image_in(attributes.plain)):
-        path = keys.join(path, image.levels[0].path)
-    elif listed and (summary := listed.summary):
-        function = "open_dataset"
-        described = [array["attributes"] for array in (*summary.coordinates, *summary.variables)]
-    elif listed:
+        path, listed = keys.join(path, image.levels[0].path), None
+    opening = f"lab.store({path!r}), engine='zarrbase'"
+    if not listed:
+        return f"open_dataarray({opening})"
+    arrays = [*summary.coordinates, *summary.variables] if (summary := listed.summary) else []
+    if not arrays or any(map(_stops_xarray, arrays)):
         return None
-    # xarray refuses units such as "months since 2000".
-    is_odd = any(cf.is_time(own) and cf.dates(np.zeros(1), own) is None for own in described)
-    return f"{function}(lab.store({path!r}), engine='zarrbase'{', decode_times=False' * is_odd})"
+    is_odd = any(cf.has_odd_times(array["attributes"]) for array in arrays)
+    return f"open_dataset({opening}{', decode_times=False' * is_odd})"
+
+
+def _stops_xarray(array: dict[str, Any]) -> bool:
+    """Whether xarray would refuse a whole group for this array's attributes."""
+    own = array["attributes"]
+    fill = own.get("_FillValue")
+    is_spelled = array["format"] == 3 and fill in ("NaN", "Infinity", "-Infinity")
+    is_typed = "_FillValue" in array["types"]  # The Store then spells it as xarray does.
+    is_struct = isinstance(fill, dict) or str(array["dtype"]).startswith("struct")
+    return (
+        (is_spelled and not is_typed)
+        or is_struct
+        or not isinstance(own.get("coordinates", ""), str)
+    )
 
 
 def _curl(visit: Visit, node: dict[str, Any]) -> str:

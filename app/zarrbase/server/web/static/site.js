@@ -31,7 +31,7 @@ document.addEventListener("keydown", (event) => {
     target.closest(".confirm")?.querySelector("summary").focus();
     target.closest(".editor")?.querySelector("[data-escape]")?.click();
     closeConfirmations(null);
-  } else if (key === "Enter" && target.matches("textarea") && !event.shiftKey && !event.isComposing) {
+  } else if (key === "Enter" && target.matches("textarea:not([data-lines])") && !event.shiftKey && !event.isComposing) {
     event.preventDefault();
     target.form.requestSubmit();
   }
