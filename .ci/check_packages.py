@@ -16,7 +16,7 @@ sys.path.insert(0, str(ROOT))
 from tests.support.programs import Zarrbase  # noqa: E402
 
 NEWEST_PYTHON = "3.15"
-EXTRAS = "xarray,hdf5,tiff,parquet"
+EXTRAS = "xarray,hdf5,tiff,parquet,oidc"
 NEIGHBOURS = ["numba", "scanpy", "ome-zarr", "spatialdata", "icechunk"]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-xdist", "hypothesis", "httpx", "psutil"]
 TEST_TOOLS += ["beautifulsoup4", "dask"]
@@ -119,7 +119,8 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     tests += ["transfer/linking/test_references.py::test_kerchunks_parquet"]
     tests += ["transfer/linking/test_images.py::test_an_imagej_hyperstack"]
     tests += ["client/test_datasets.py::test_calendars_packing_and_other_names"]
-    folder, tools = scratch / "lowest", ["ome-zarr-models"]
+    tests += ["server/web/test_single_sign_on.py::test_groups_fill_teams_at_each_sign_in"]
+    folder, tools = scratch / "lowest", ["ome-zarr-models", "oidc-provider-mock"]
     serve_and_test(folder, sys.executable, wheel.as_uri(), EXTRAS, lowest, tests, tools)
     newest.result()
     others.result()

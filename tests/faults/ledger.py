@@ -178,6 +178,109 @@ class Issuer(Client):
         assert all(zarrbase.connect(lab.url, secret).whoami() for secret in self.secrets.values())
 
 
+class CellWriter(Client):
+    """Writes cells that share compressed chunks or shards."""
+
+    def prepare(self):
+        self.expected, self.doubts = np.zeros((64, 256), "i8"), np.zeros((64, 256), bool)
+        for name, shards in (("chunks", None), ("shards", (32, 128))):
+            store = self.lab.store(f"{self.folder}/{name}")
+            zarr.create_array(store, shape=(64, 256), chunks=(8, 32), shards=shards, dtype="i8")
+
+    def step(self):
+        top, left = self.chance.randrange(64), self.chance.randrange(256)
+        cells, value = np.s_[top : top + 12, left : left + 50], self.chance.getrandbits(60)
+        self.doubts[cells] = True
+        for name in ("chunks", "shards"):
+            zarr.open_array(self.lab.store(f"{self.folder}/{name}"))[cells] = value
+        self.expected[cells], self.doubts[cells] = value, False
+        self.verify(self.lab)
+
+    def verify(self, lab):
+        for name in ("chunks", "shards"):
+            found = zarr.open_array(lab.store(f"{self.folder}/{name}"), mode="r")[:]
+            assert ((found == self.expected) | self.doubts).all()
+
+
+class Merger(Client):
+    """Adds one to a cell on a branch, and to its neighbour on the main line, and merges."""
+
+    def prepare(self):
+        self.done = 0
+        zarr.create_array(self.store, data=np.ones(2, "i8"))
+
+    def step(self):
+        self.lab.branch(self.folder, "side")
+        for cell, branch in enumerate(("side", None)):
+            zarr.open_array(self.lab.store(self.folder, branch=branch))[cell] += 1
+        self.lab.merge(self.folder, "side")
+        self.lab.delete_branch(self.folder, "side")
+        self.done += 1
+
+    def verify(self, lab):
+        assert zarr.open_array(lab.store(self.folder), mode="r")[:].tolist() == [self.done + 1] * 2
+        assert lab.branches(self.folder) == []
+
+
+class Linker(Importer):
+    """Links a store, and copies some of the links in. The server must not touch the files."""
+
+    def step(self):
+        self.begun += 1
+        target = f"{self.folder}/{self.begun}"
+        zarrbase.import_data(self.scratch / self.folder, self.lab.store(target), link=True)
+        self.done.add(self.begun)
+        if self.chance.random() < 0.3:
+            assert not self.lab.materialize(target).problems
+
+    def verify(self, lab):
+        super().verify(lab)
+        assert np.array_equal(zarr.open_array(self.scratch / self.folder / "a")[:], self.values)
+
+
+class Watcher(Client):
+    """Follows its own writes. The feed gives each once and in order, or says that gc came first."""
+
+    def prepare(self):
+        self.serials, self.cursor = itertools.count(), self.lab.revision()
+
+    def step(self):
+        names = [f"{next(self.serials):08}" for _ in range(3)]
+        for name in names:
+            self.store.store_bytes(name, b"x")
+        try:
+            feed = self.lab.watch(self.folder, after=self.cursor, timeout=100)
+            found = list(itertools.islice(feed, 3))
+        except zarrbase.ExpiredError:
+            self.cursor = self.lab.revision()
+        else:
+            assert [change.path for change in found] == [f"{self.folder}/{n}" for n in names]
+            self.cursor = found[-1].cursor
+
+    def verify(self, lab):
+        assert lab.usage(self.folder).keys == next(self.serials)
+
+
+class Deriver(Client):
+    """Changes a coordinate, whose extent the index must then have, and no longer the old one."""
+
+    def prepare(self):
+        self.value = 1
+        zarr.create_array(
+            self.lab.store(f"{self.folder}/x"), data=np.ones(2), dimension_names=["x"]
+        )
+
+    def step(self):
+        zarr.open_array(self.lab.store(f"{self.folder}/x"))[:] = self.value + 1
+        self.value += 1
+        self.verify(self.lab)
+
+    def verify(self, lab):
+        lab.wait_for_index()
+        extent = lab.search(under=self.folder).facets("@coords.x")["@coords.x"]
+        assert (extent.min, extent.max) == (self.value, self.value)
+
+
 class Collector(Client):
     """Runs gc with no retention, so that blobs are compacted and deleted under the others."""
 
@@ -196,6 +299,7 @@ class Collector(Client):
 
 # The patient retry until they succeed, and the hasty give up at the first failure.
 PATIENT = [Overwriter, Appender, Annotator, Counting, Importer, Mover, Issuer, Collector]
+EVERY_KIND = [*PATIENT, CellWriter, Merger, Linker, Watcher, Deriver]  # These need a link root.
 HASTY = [Overwriter, Appender, Annotator, Mover]
 
 

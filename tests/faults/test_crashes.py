@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.conftest import start_server
-from tests.faults.ledger import Crowd
+from tests.faults.ledger import EVERY_KIND, Crowd
 from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
 
 
@@ -26,8 +26,10 @@ from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
 def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chunks, size):
     chance = random.Random(0)
     with (
-        start_server(request, tmp_path / "server", database, chunks) as server,
-        Crowd(server, tmp_path) as crowd,
+        start_server(
+            request, tmp_path / "server", database, chunks, "--link-root", tmp_path
+        ) as server,
+        Crowd(server, tmp_path, EVERY_KIND) as crowd,
     ):
         for _ in range(size(2, 200)):
             crowd.wait_for_all()
@@ -41,9 +43,10 @@ def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chu
 def test_postgres_and_the_bucket_go_away_and_return(tmp_path, postgres, s3, size):
     with Postgres() as database, S3(tmp_path / "s3") as bucket:
         arguments = ["--database", database.new_database(), "--chunks", bucket.new_prefix()]
+        arguments += ["--link-root", tmp_path]
         with (
             Zarrbase(tmp_path / "server", *arguments, **bucket.environment) as server,
-            Crowd(server, tmp_path) as crowd,
+            Crowd(server, tmp_path, EVERY_KIND) as crowd,
         ):
             ways = [(database, database.stop), (database, database.crash), (bucket, bucket.kill)]
             for program, go_away in ways * size(1, 10):

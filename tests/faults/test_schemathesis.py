@@ -17,7 +17,7 @@ values = ["", "lab", "lab/scan", "lab/old", "free"]
 [dictionaries.keys]
 values = ["lab/zarr.json", "lab/scan/zarr.json", "lab/scan/c/0", "lab/old/.zattrs"]
 [dictionaries.names]
-values = ["gain", "v1", "ana", "1", "2026-03-01"]
+values = ["gain", "v1", "ana", "fix", "crew", "1", "2026-03-01"]
 
 [parameters]
 "path" = { dictionary = "paths", probability = 0.6 }
@@ -25,6 +25,10 @@ values = ["gain", "v1", "ana", "1", "2026-03-01"]
 "body.path" = { dictionary = "paths", probability = 0.6 }
 "body.source" = { dictionary = "paths", probability = 0.6 }
 "key" = { dictionary = "keys", probability = 0.6 }
+"body.name" = { dictionary = "names", probability = 0.5 }
+"body.user" = { dictionary = "names", probability = 0.5 }
+"body.team" = { dictionary = "names", probability = 0.5 }
+"branch" = { dictionary = "names", probability = 0.3 }
 "name" = { dictionary = "names", probability = 0.5 }
 """
 
@@ -37,6 +41,8 @@ def test_no_request_gets_a_server_error(own_server, own_lab, tmp_path, size):
     own_lab.attrs("lab/scan")["gain"] = np.float32(0.1)
     own_lab.tag("lab", "v1")
     own_lab.create_user("ana")
+    own_lab.create_team("crew")
+    own_lab.branch("lab", "fix")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     options = {
         "--checks": "not_a_server_error,content_type_conformance,response_schema_conformance",

@@ -1,6 +1,8 @@
 """What a release has stored opens whole in this one, and takes new writes."""
 
 import sqlite3
+import subprocess
+import sys
 import tarfile
 from contextlib import closing
 from importlib.metadata import version
@@ -67,6 +69,27 @@ def test_a_released_catalog_is_checked_and_recovered_as_it_is(tmp_path, release)
     backups.recover(old.data, Settings(tmp_path / "data"))
     assert old.embedded.read_bytes() == before
     with Zarrbase(tmp_path, token=TOKEN) as server:
+        check_the_present(lab := zarrbase.connect(server.url, TOKEN))
+        check_the_past(lab)
+
+
+def test_an_upgrade_that_is_killed_at_any_statement_can_be_run_again(
+    request, tmp_path, database, size
+):
+    with tarfile.open(HERE / f"0.1.0-{database}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    data, arguments = tmp_path / "data", []
+    if database == "postgres":
+        arguments = [
+            "--take-over",
+            "--database",
+            request.getfixturevalue("postgres").new_database(),
+        ]
+        with psycopg.connect(arguments[-1]) as connection:
+            connection.execute((data / "catalog.sql").read_text())
+    program = [sys.executable, HERE / "cut_short.py", data, str(size(23, 1)), *arguments[2:]]
+    assert int(subprocess.check_output(program)) > 3
+    with Zarrbase(tmp_path, *arguments, token=TOKEN) as server:
         check_the_present(lab := zarrbase.connect(server.url, TOKEN))
         check_the_past(lab)
 
