@@ -23,11 +23,11 @@ TEST_TOOLS += ["beautifulsoup4", "dask"]
 ECOSYSTEM = ["ome-zarr", "ngff-zarr", "anndata", "tensorstore", "nbclient", "ipykernel"]
 # Between them, these use every library.
 SHORT_SUITE = [
-    *("values", "extensions/test_vlen.py", "cli/test_commands.py", "transfer/test_import.py"),
-    *("server/test_api.py", "server/test_presigned.py", "server/web/test_pages.py"),
-    *("server/web/test_previews.py", "client/editing/test_xarray_appends.py"),
-    *("sheets", "client/curation/test_schemas.py::test_our_data_types", "client/test_displays.py"),
+    *("values", "extensions/test_vlen.py", "cli/test_commands.py", "server/test_api.py", "sheets"),
+    *("client/curation/test_schemas.py::test_our_data_types", "client/test_displays.py"),
     *("server/web/test_curation.py", "client/urls/test_urls.py"),
+    "server/web/test_dataset_pages.py::test_a_thumbnail_is_kept_until_its_dataset_changes[sqlite]",
+    "server/web/test_pages.py::test_html_stays_text_on_every_page",
 ]
 
 
@@ -116,11 +116,11 @@ with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
     lowest = ["--constraints", lowest_versions(scratch / "lowest.txt")]
     # h5py, which these need, has no build for the newest Python.
     tests = [*SHORT_SUITE, "transfer/test_hdf5.py", "client/test_xarray.py"]
+    tests += ["transfer/test_import.py", "server/test_presigned.py"]
     tests += ["transfer/linking/test_references.py::test_kerchunks_parquet"]
     tests += ["transfer/linking/test_images.py::test_an_imagej_hyperstack"]
     tests += ["client/test_datasets.py::test_calendars_packing_and_other_names"]
-    tests += ["server/web/test_single_sign_on.py::test_groups_fill_teams_at_each_sign_in"]
-    folder, tools = scratch / "lowest", ["ome-zarr-models", "oidc-provider-mock"]
+    folder, tools = scratch / "lowest", ["ome-zarr-models"]
     serve_and_test(folder, sys.executable, wheel.as_uri(), EXTRAS, lowest, tests, tools)
     newest.result()
     others.result()

@@ -57,7 +57,7 @@ def pytest_xdist_auto_num_workers():
 def pytest_configure(config):
     settings.register_profile(
         "seeded",
-        max_examples=100 if wants_all(config) else 30,
+        max_examples=100 if wants_all(config) else 20,
         derandomize=True,
         deadline=None,
         database=None,

@@ -100,6 +100,7 @@ def test_a_shard_filled_frame_by_frame_keeps_its_ends_and_tags(own_lab, own_serv
 
 
 @pytest.mark.parametrize("how", ["zarr", "v2", "xarray", "transaction"])
+@pytest.mark.sampled(1)
 def test_appended_rows_keep_at_most_three_times_their_bytes(own_lab, own_server, wait, how):
     lab, rows, moments = own_lab, np.random.default_rng(0).random((60, 64)), []
     if how in ("zarr", "v2"):
@@ -168,6 +169,7 @@ STEPS = st.sampled_from(["append"] * 6 + ["cell"] * 3 + ["all", "attribute", "ta
 @settings(max_examples=examples(6))
 @given(steps=st.lists(STEPS, min_size=50, max_size=50))
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_each_moment_reads_as_it_was_or_raises(own_lab, wait, tmp_path_factory, steps):
     lab, path, states, tagged = own_lab, tmp_path_factory.mktemp("a").name, {}, set()
     array = zarr.create_array(lab.store(path), data=np.ones(3, "i4"), chunks=(8,))
@@ -190,6 +192,7 @@ def test_each_moment_reads_as_it_was_or_raises(own_lab, wait, tmp_path_factory, 
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_a_transaction_holds_only_its_own_folder(own_lab, own_server):
     lab, ana = own_lab, new_user(own_lab, {"g/mine": "write"})
     root = zarr.create_group(lab.store("g"))

@@ -73,6 +73,7 @@ def upload(catalog, key, data):
     return pending
 
 
+@pytest.mark.sampled(1)
 def test_gc_frees_what_has_expired_and_a_dry_run_says_how_much(site):
     lab, old = site.lab, {f"k{n}": random.Random(n).randbytes(100_000) for n in range(10)}
     together(lab, old)
@@ -118,6 +119,7 @@ def test_an_abandoned_upload_goes_once_it_is_old_and_no_other_file_does(site, mo
     assert storage.read([Span(name, 0, 8) for name in others]) == [b"not ours"] * 3
 
 
+@pytest.mark.sampled(1)
 def test_an_idle_transaction_expires_with_its_bytes(site):
     def work():
         with site.lab.transaction("a") as store:
@@ -158,6 +160,7 @@ def test_a_read_that_began_before_a_compaction_follows_its_value(catalog, origin
         list(key_values.read(catalog, [dead.part(range(6))]))
 
 
+@pytest.mark.sampled(1)
 def test_gc_is_safe_beside_readers_writers_and_another_server(site):
     lab, stop = site.lab, threading.Event()
 
@@ -198,6 +201,7 @@ def test_one_upkeep_runs_at_a_time_and_only_on_its_own_storage(catalog):
         gc.collect(catalog)
 
 
+@pytest.mark.sampled(1)
 def test_the_server_collects_by_itself_with_the_retention_that_it_was_last_given(
     own_server, own_lab
 ):

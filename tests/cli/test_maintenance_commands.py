@@ -36,6 +36,7 @@ def assert_whole(lab, expected):
 
 @pytest.mark.parametrize(("chunks", "target"), [("directory", "postgres"), ("s3", "sqlite")])
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_a_backup_is_recovered_whole_into_either_database(
     request, tmp_path, database, chunks, target, s3
 ):

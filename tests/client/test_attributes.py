@@ -169,6 +169,7 @@ def test_store_meta_replaces_types(store):
     ],
     ids=["many attributes", "long bytes"],
 )
+@pytest.mark.sampled(1)
 def test_large_metadata_is_whole_and_one_attribute_travels_alone(proxy, store, large, is_full):
     attributes = large(100_000 if is_full else 10_000) | {"small": np.int8(1)}
     structure = {"zarr_format": 3, "node_type": "group"}

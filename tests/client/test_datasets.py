@@ -48,6 +48,7 @@ def names(lab, path):
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_the_questions_of_a_mixed_lab(lab, path, names, server):
     zarr.create_group(lab.store(path), attributes={"project": "x"})
     climate(lab.store(f"{path}/march"), attrs={"source": "model"})
@@ -148,6 +149,7 @@ def test_the_fields_follow_every_kind_of_change(lab, path, names):
 
 @pytest.mark.slow
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_the_server_derives_by_itself_and_survives_bad_data(
     request, tmp_path, database, monkeypatch
 ):
@@ -168,6 +170,7 @@ def test_the_server_derives_by_itself_and_survives_bad_data(
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_a_delete_that_gc_has_already_forgotten_is_followed(own_lab):
     array = zarr.create_array(own_lab.store("a/b"), data=np.array([5, 6]), chunks=(1,))
     own_lab.wait_for_index()

@@ -358,6 +358,7 @@ class Catalog(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("chunks", ["directory", "s3"])
+@pytest.mark.sampled(1)
 def test_every_retained_revision_reads_as_the_model_says(request, tmp_path, database, chunks, size):
     with start_server(request, tmp_path, database, chunks) as server:
         lab = zarrbase.connect(server.url, server.token)

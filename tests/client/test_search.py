@@ -228,6 +228,7 @@ async def test_results_iterate_asynchronously_up_to_a_limit(lab, path, fill):
     assert (bool(lab.search(under=path)), bool(lab.search("x = 1", under=path))) == (True, False)
 
 
+@pytest.mark.sampled(1)
 def test_attributes_come_typed_and_as_chosen(lab, path, fill):
     small = {"gain": np.float32("nan"), "sample": {"id": b"\xff"}, "odd name": 2**70}
     fill(a=small, b=small | {"big": "x" * 20_000_000}, c=small)

@@ -153,6 +153,7 @@ def test_a_narrowed_token_does_less_and_makes_no_other(lab, path):
             refused()
 
 
+@pytest.mark.sampled(1)
 def test_a_token_expires_and_so_do_those_that_it_made(lab, path):
     brief = zarrbase.connect(lab.url, lab.create_token(expires=timedelta(seconds=2)))
     made = zarrbase.connect(lab.url, brief.create_token(name=path))

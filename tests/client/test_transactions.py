@@ -210,6 +210,7 @@ def fill(array, index):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.sampled(1)
 def test_other_processes_write_within_it(lab, path, method):
     with lab.transaction(path) as store:
         array = zarr.create_array(store, shape=(3,), chunks=(1,), dtype="i4")

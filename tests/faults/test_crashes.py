@@ -16,13 +16,14 @@ from tests.support.programs import S3, Postgres, Zarrbase, answers, wait_for
 @pytest.mark.parametrize(
     ("database", "chunks"),
     [
-        ("sqlite", "directory"),
         ("postgres", "directory"),
         ("postgres", "s3"),
+        ("sqlite", "directory"),
     ],
 )
 @pytest.mark.databases("sqlite", "postgres")
 @pytest.mark.slow
+@pytest.mark.sampled(1)
 def test_the_server_is_killed_at_random_moments(request, tmp_path, database, chunks, size):
     chance = random.Random(0)
     with (

@@ -31,6 +31,7 @@ def files_of(server, request):
 
 @pytest.mark.databases("sqlite", "postgres")
 @pytest.mark.parametrize(("database", "chunks"), [("sqlite", "directory"), ("postgres", "s3")])
+@pytest.mark.sampled(1)
 def test_any_flipped_byte_or_missing_blob_is_named(request, tmp_path, database, chunks, size):
     layouts = {
         "small": {"chunks": (20_000,)},

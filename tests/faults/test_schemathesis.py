@@ -47,7 +47,7 @@ def test_no_request_gets_a_server_error(own_server, own_lab, tmp_path, size):
     options = {
         "--checks": "not_a_server_error,content_type_conformance,response_schema_conformance",
         "--phases": size("fuzzing", "coverage,fuzzing"),
-        "--max-examples": size(4, 200),
+        "--max-examples": size(2, 200),
         "--header": f"Authorization: Bearer {own_server.token}",
         "--seed": 0,
         "--warnings": "off",

@@ -20,8 +20,9 @@ def frame(header, data=b""):
     return struct.pack("<I", len(text)) + text + data
 
 
-def test_every_route_but_the_health_checks_needs_a_token(http):
+def test_every_route_but_the_public_status_needs_a_token(http):
     spec = http.get("/openapi.json").json()
+    status = "/healthz", "/readyz", "/api/v1/sign-on"
     assert len(spec["paths"]) > 10
     for template, operations in spec["paths"].items():
         url = re.sub(r"\{\w+\}", "zarr.json", template)
@@ -33,9 +34,9 @@ def test_every_route_but_the_health_checks_needs_a_token(http):
             }
             for token in ("", "Bearer wrong", "Basic YTpi"):
                 reply = http.request(method, url, params=params, headers={"Authorization": token})
-                expected = 200 if url.endswith("z") else 204 if method == "options" else 401
+                expected = 200 if url in status else 204 if method == "options" else 401
                 assert reply.status_code == expected, (method, url)
-            is_open = method == "options" or url.startswith(("/healthz", "/readyz", "/share/"))
+            is_open = method == "options" or url.startswith((*status, "/share/"))
             assert (operation.get("security") == []) == is_open
             assert "422" not in operation["responses"]
 

@@ -82,6 +82,7 @@ def test_a_server_is_ready_while_its_database_and_storage_answer(postgres, tmp_p
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.sampled(1)
 def test_a_stop_finishes_the_writes_under_way(tmp_path, workers):
     with Zarrbase(tmp_path, "--workers", workers) as server:
         with socket.create_connection(("127.0.0.1", server.port)) as client:

@@ -161,6 +161,7 @@ def test_a_value_past_the_limit_is_refused_before_it_is_sent(server, path):
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads memory from /proc")
 @pytest.mark.parametrize("chunks", ["directory", "s3"])
 @pytest.mark.slow
+@pytest.mark.sampled(1)
 def test_a_large_value_streams_both_ways(request, tmp_path, chunks):
     def peak_megabytes():
         status = Path(f"/proc/{server.process.pid}/status").read_text()

@@ -20,7 +20,13 @@ def chosen(items):
         # Slow tests run when they are asked for, with `-m slow`.
         is_asked = item.config.option.markexpr or not item.get_closest_marker("slow")
         groups[item.nodeid.partition("[")[0]] += [item] if is_wanted and is_asked else []
-    return {item for group in groups.values() for item in _covering(group)}
+    return {item for group in groups.values() for item in _sample(_covering(group))}
+
+
+def _sample(items):
+    """All of a test's cases, or if it is marked `sampled`, that many from the last backward."""
+    mark = items and items[0].get_closest_marker("sampled")
+    return items[:: -max(len(items) // mark.args[0], 1)][: mark.args[0]] if mark else items
 
 
 def _covering(items):

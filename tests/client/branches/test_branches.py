@@ -204,6 +204,7 @@ def test_a_purge_reaches_branches(own_server, own_lab):
     assert not any(b"the secret" in file.read_bytes() for file in files if file.is_file())
 
 
+@pytest.mark.sampled(1)
 def test_a_branch_outlasts_a_backup_and_merges_after_the_recovery(own_server, own_lab, tmp_path):
     array = zarr.create_array(own_lab.store("a"), data=np.arange(4), chunks=(2,))
     own_lab.branch("a", "fix")

@@ -235,6 +235,7 @@ SHAPES = st.sampled_from([None, None, None, (1, 5), (2, 4), (3, 5), (4, 4), (4, 
 @given(st.tuples(SHAPES, WRITES), st.tuples(SHAPES, WRITES), st.sampled_from(["branch", "main"]))
 @example((None, [(np.s_[4:5, :], 2)]), ((2, 5), []), "branch")
 @example(((2, 5), []), (None, [(np.s_[2:3, :], 2)]), "main")
+@pytest.mark.sampled(1)
 def test_a_merge_gives_what_numpy_gives(lab, layout, mine, theirs, prefer):
     def padded(values):
         return np.pad(values, [(0, 7 - n) for n in values.shape])

@@ -330,6 +330,7 @@ def open_and_work(store, version, worker):
     zarr.open_array(store, path="a")[worker // 2 * 2 : worker // 2 * 2 + 2] = -1
 
 
+@pytest.mark.sampled(1)
 def test_eight_processes_set_fifty_attributes_each_and_share_a_new_parent(
     created, store, version, eight
 ):
@@ -342,6 +343,7 @@ def test_eight_processes_set_fifty_attributes_each_and_share_a_new_parent(
     assert [shared[f"deep/own{worker}"][0] for worker in range(8)] == list(range(8))
 
 
+@pytest.mark.sampled(1)
 def test_copies_of_one_handle_in_eight_processes_all_count(created, store, eight):
     created.attrs["x"] = 1
     list(eight.map(set_fifty, [created] * 8, range(8)))

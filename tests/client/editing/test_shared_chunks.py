@@ -25,6 +25,7 @@ def in_threads(work, count):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("loops", ["zarr's loop", "a loop each"])
+@pytest.mark.sampled(1)
 def test_eight_threads_write_different_rows(working, store, layout, loops):
     zarr.create_array(store, shape=ROWS.shape, dtype="i4", **LAYOUTS[layout])
 
@@ -44,6 +45,7 @@ def write_rows(array, first):
 
 
 @pytest.mark.parametrize("setting", ["plain", "transaction"])
+@pytest.mark.sampled(1)
 def test_eight_processes_write_different_rows(working, store, eight):
     zarr.create_array(store, shape=ROWS.shape, dtype="i4", chunks=(32, 2))
     with working() as inner:

@@ -26,14 +26,17 @@ class Fixtures(abstract.AbstractFixtures):
         return False
 
 
+@pytest.mark.sampled(4)
 class TestCopy(abstract.AbstractCopyTests, Fixtures):
     pass
 
 
+@pytest.mark.sampled(4)
 class TestGet(abstract.AbstractGetTests, Fixtures):
     pass
 
 
+@pytest.mark.sampled(4)
 class TestPut(abstract.AbstractPutTests, Fixtures):
     pass
 

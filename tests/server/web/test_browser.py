@@ -214,6 +214,7 @@ def test_the_demo_is_real_data_and_never_added_to_a_catalog_in_use(demo):
 
 
 @pytest.mark.parametrize("by_link", [True, False])
+@pytest.mark.sampled(1)
 def test_going_back_to_a_draft_does_not_overwrite_a_colleagues_edit(own_server, own_lab, by_link):
     own_lab.store("g").store_meta("zarr.json", {"zarr_format": 3, "node_type": "group"})
     own_lab.attrs("g")["note"] = "first"

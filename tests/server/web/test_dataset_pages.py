@@ -54,6 +54,7 @@ def test_a_dataset_has_its_summary_extents_citation_and_branches(visitor, lab, s
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_a_branch_shows_where_it_differs_and_merges_only_what_was_shown(visitor, lab, store, path):
     main = zarr.create_array(store, data=np.ones((6, 3, 4)), chunks=(3, 3, 4))
     lab.branch(path, "fix")

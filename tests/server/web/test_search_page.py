@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zarrbase
-from tests.support.visitor import PATHS, groups, hidden, text_of
+from tests.conftest import new_user
+from tests.support.visitor import PATHS, Visitor, groups, hidden, text_of
 from zarrbase.errors import QueryError
 from zarrbase.query import parser, query_text, search_box
 
@@ -149,6 +150,13 @@ def test_a_misspelt_field_is_named_wherever_it_is_and_mended_alone(visitor, stor
     failed = visitor.page("/search", 400, q="n <", columns="notes", sort="@none")
     assert hidden(failed.select_one(".find")) == {"q": "n <", "columns": "notes"}
     assert "name of a field" in text_of(visitor.page("/search", under=path, q="n above 1"))
+
+
+def test_a_hidden_field_is_as_unknown_as_any_other(server, lab, store, path):
+    groups(store, {"open/a": {"n": 1}, "hidden/b": {"salary": 100}})
+    with Visitor(server.url, new_user(lab, {f"{path}/open": "read"}).endpoint.token) as visitor:
+        assert "has the field salary" in visitor.texts("/search", ".warning", q="salary > 1")[0]
+        assert visitor.texts("/search", ".chips code", q="salary 100") == ["text('salary 100')"]
 
 
 def test_facets_take_odd_names_open_fully_and_round_outward(visitor, store, path):

@@ -11,9 +11,8 @@ from zarrbase.catalog.read.listings import Page
 from zarrbase.catalog.search import planner
 from zarrbase.catalog.search.matching import Matching
 from zarrbase.catalog.search.pagination import Finder, Order
-from zarrbase.catalog.search.statements import Scan, Statement
-from zarrbase.query import fields, parser, terms
-from zarrbase.query.tree import EVERY_TERM
+from zarrbase.catalog.search.statements import Statement
+from zarrbase.query import conditions, fields, parser, terms
 
 _SAMPLE, _SAMPLED_NODES = 300, 2000
 # These attributes say how data is stored, not what it is.
@@ -57,14 +56,14 @@ def fields_in_use(
     return Page(shown, items[limit - 1].name if len(items) > limit else None)
 
 
-def absent_fields(database: Database, roots: Roots, names: list[str]) -> list[str]:
-    """Return those of some fields that no node has. Raises QueryError."""
-    scans = {name: Scan(parser.parse_field(name).key, EVERY_TERM) for name in names}
-    if not scans:
-        return []
-    with database.search() as connection:
-        counts = planner.count(connection, roots, list(scans.values()), 1)
-    return [name for name, scan in scans.items() if not counts[scan]]
+def absent_fields(database: Database, rights: Rights, under: str, names: list[str]) -> list[str]:
+    """Return those of some fields that no readable node under a folder has. Raises QueryError."""
+    everything, found = Matching.of(database, rights, "", under), []
+    for name in names:
+        matching = everything.narrowed(conditions.exists(parser.parse_field(name)))
+        with database.search() as connection:
+            found += [name] * (not Finder(connection, matching, Order.parse(""), None).find(1))
+    return found
 
 
 def telling_fields(database: Database, matching: Matching, most: int) -> list[str]:

@@ -33,7 +33,9 @@ def open_hits(
     # Arrays such as `scan1` and `scan2` are joined into one variable.
     is_one = dimension is not None and len(names) == len(nodes) > 1
     with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
-        parts = list(pool.map(lambda node: _open(endpoint, node, is_one, options), nodes))
+        # The first is opened alone, since threads that import Dask together can deadlock.
+        parts = [_open(endpoint, node, is_one, options) for node in nodes[:1]]
+        parts += pool.map(lambda node: _open(endpoint, node, is_one, options), nodes[1:])
     try:
         if dimension is None:
             found = xr.combine_by_coords(

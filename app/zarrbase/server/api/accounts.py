@@ -144,7 +144,9 @@ def list_audit(caller: Caller, name: str = "", after: After = "", limit: Limit =
     return ApiResponse(audit.list_entries(caller.database, caller.rights, name, after, limit))
 
 
-@router.get("/sign-on", response_model=dict[Literal["enabled"], bool])
+@router.get(
+    "/sign-on", response_model=dict[Literal["enabled"], bool], openapi_extra={"security": []}
+)
 async def get_sign_on(request: Request) -> Response:
     """Say whether the server has single sign-on. This needs no token."""
     return ApiResponse({"enabled": request.app.state.sign_on is not None})

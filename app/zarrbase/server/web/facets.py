@@ -68,7 +68,7 @@ def recent(visit: Visitor) -> Response:
     matching = Matching.of(visit.database, visit.rights, "", "", True)
     latest = results.search(visit.database, matching, results.Search("-@modified", [], _RECENT))
     nodes = page_items.parsed(latest)
-    absent = aggregates.absent_fields(visit.database, matching.roots, _DERIVED)
+    absent = aggregates.absent_fields(visit.database, visit.rights, "", _DERIVED)
     telling = aggregates.telling_fields(visit.database, matching, _OFFERED)
     return visit.page(
         "recent",

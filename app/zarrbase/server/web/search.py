@@ -90,7 +90,7 @@ def _results(asked: View, place: Place, more: str) -> Response:
             view.meaning_of(part): query_text.toggled(typed, part)
             for part in query_text.parts_of(typed)
         },
-        unknown=_unknown(asked),
+        unknown=_unknown(asked, rows),
         field_words=[] if rows else _field_words(view),
         held=[]
         if rows
@@ -120,8 +120,14 @@ def _csv(rows: list[list[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _unknown(view: View) -> list[Unknown]:
-    if not (absent := view.absent(view.named)):
+def _unknown(view: View, rows: list[Row]) -> list[Unknown]:
+    seen = {
+        name
+        for _, cells in rows
+        for name, cell in zip(view.columns, cells, strict=True)
+        if cell != ""
+    }
+    if not (absent := view.absent([name for name in view.named if name not in seen])):
         return []
     known = {
         field.name.lower(): field.name for field in facets.in_use(view.visit, view.given.under)

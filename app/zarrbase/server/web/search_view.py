@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends
 
-from zarrbase.catalog.index.paths import Roots
 from zarrbase.catalog.search import aggregates
 from zarrbase.catalog.search.matching import Matching
 from zarrbase.errors import QueryError
@@ -57,8 +56,8 @@ class View:
         return False
 
     def absent(self, names: list[str]) -> list[str]:
-        roots = Roots.of(self.visit.rights, self.given.under)
-        return aggregates.absent_fields(self.visit.database, roots, names)
+        visit = self.visit
+        return aggregates.absent_fields(visit.database, visit.rights, self.given.under, names)
 
     @cached_property
     def query(self) -> str:
