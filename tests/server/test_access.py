@@ -209,6 +209,11 @@ PAGES = {
 }
 
 
+def test_every_url_that_takes_a_form_can_be_reloaded():
+    pairs = [route.split() for route in PAGES]
+    assert {path for _, path in pairs} == {path for method, path in pairs if method == "GET"}
+
+
 def test_every_route_has_a_rule(tmp_path):
     routes = list(iter_route_contexts(create_app(Settings(tmp_path), Options()).routes))
     found = {f"{m} {r.path_format.removeprefix('/api/v1')}" for r in routes for m in r.methods}

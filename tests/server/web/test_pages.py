@@ -6,7 +6,6 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 import zarr
-from fastapi.routing import iter_route_contexts
 
 import zarrbase
 from tests.support.visitor import (
@@ -20,8 +19,6 @@ from tests.support.visitor import (
     text_of,
     walk,
 )
-from zarrbase.catalog.settings import Settings
-from zarrbase.server.app import Options, create_app
 
 
 def test_a_folder_and_a_search_come_in_pages(visitor, store, path):
@@ -315,14 +312,6 @@ def test_a_form_that_is_sent_twice_gives_one_link_and_its_secret_twice(visitor, 
         1,
         200,
     )
-
-
-def test_every_url_that_takes_a_form_can_be_reloaded(tmp_path):
-    routes = iter_route_contexts(create_app(Settings(tmp_path), Options()).routes)
-    found = {
-        (m, r.path_format) for r in routes if "Pages" in getattr(r, "tags", ()) for m in r.methods
-    }
-    assert {path for _, path in found} == {path for method, path in found if method == "GET"}
 
 
 def test_risky_forms_ask_first(own_server, own_lab):
