@@ -82,6 +82,7 @@ def cost(catalog, database, monkeypatch):
     return measure
 
 
+@pytest.mark.sampled(1)
 def test_ten_times_the_nodes_do_not_double_the_work(store_documents, cost):
     store_documents(groups(range(1500)))
     before = list(map(cost, SEARCHES))

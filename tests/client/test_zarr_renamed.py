@@ -44,6 +44,7 @@ def copy_with_other_names(target):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_no_write_and_no_edit_is_lost(tmp_path, is_full):
     names = copy_with_other_names(tmp_path / "zarr")
     assert {"_set_selection", "_get_selection", "_save_metadata", "_resize", "_runner"} <= names

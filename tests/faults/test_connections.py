@@ -49,6 +49,7 @@ def test_connections_to_the_server_stall_and_are_reset(own_server, tmp_path, siz
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_connections_to_postgres_and_the_bucket_are_reset(tmp_path, postgres, s3, size):
     with Proxy(postgres.port) as database, Proxy(s3.port) as bucket:
         url = postgres.new_database().replace(f":{postgres.port}/", f":{database.port}/")

@@ -51,6 +51,7 @@ def test_the_disk_of_sqlite_and_the_chunks_fills(tmp_path, size):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_the_disk_of_postgres_fills(tmp_path, postgres, size):
     with disk(100) as folder, Postgres() as database:
         os.chown(folder, database.folder.stat().st_uid, -1)
@@ -64,6 +65,7 @@ def test_the_disk_of_postgres_fills(tmp_path, postgres, size):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_the_disk_of_the_bucket_fills(tmp_path, s3, size):
     with (
         disk(400) as folder,

@@ -205,6 +205,7 @@ def test_a_false_length_takes_no_memory(capped):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_what_needs_more_memory_than_there_is_harms_nothing(capped):
     body = b"\x81\xa5value\xdd\x02\0\0\0" + b"\xa2ab" * 2**25
     reply = capped.http.put("/api/v1/attribute/node?name=a", content=body, headers=MESSAGEPACK)

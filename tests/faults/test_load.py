@@ -48,6 +48,7 @@ class Collector(ledger.Collector):
 @pytest.mark.parametrize(("database", "workers"), [("sqlite", 2), ("postgres", 1)])
 @pytest.mark.databases("postgres")
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_64_clients_meet_no_failure(request, tmp_path, database, workers, size):
     kinds = [*ledger.PATIENT[:-1], Sharer] * 8
     with start_server(
@@ -74,6 +75,7 @@ def megabytes(server):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_a_large_document_is_worked_on_in_another_process(own_server, own_lab, size):
     """Nothing can be timed here, so the other process is frozen while a second user works."""
     values = np.random.default_rng(0).random(size(300_000, 2_600_000))

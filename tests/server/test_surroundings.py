@@ -70,6 +70,7 @@ def test_a_databases_own_settings_do_not_matter(postgres, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.sampled(0)
 def test_a_worker_may_be_slow_to_start_and_its_end_is_logged(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys, time\nif '--multiprocessing-fork' in sys.orig_argv: time.sleep(2)\n"

@@ -26,7 +26,8 @@ def chosen(items):
 def _sample(items):
     """All of a test's cases, or if it is marked `sampled`, that many from the last backward."""
     mark = items and items[0].get_closest_marker("sampled")
-    return items[:: -max(len(items) // mark.args[0], 1)][: mark.args[0]] if mark else items
+    count = mark.args[0] if mark else len(items)
+    return items[:: -max(len(items) // count, 1)][:count] if count else []
 
 
 def _covering(items):

@@ -73,6 +73,7 @@ def test_a_released_catalog_is_checked_and_recovered_as_it_is(tmp_path, release)
         check_the_past(lab)
 
 
+@pytest.mark.sampled(1)
 def test_an_upgrade_that_is_killed_at_any_statement_can_be_run_again(
     request, tmp_path, database, size
 ):

@@ -5,6 +5,7 @@ nothing else.
 """
 
 import faulthandler
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,7 +20,10 @@ def confine(module: str) -> None:
     """Import `module` with its libraries, and then limit the process's memory."""
     from numcodecs.registry import codec_registry
 
+    gc.disable()  # Collecting would only slow the imports, whose objects stay for good.
     import_module(module)
+    gc.freeze()
+    gc.enable()
     del codec_registry["pickle"]  # It would run a user's code.
     warnings.simplefilter("ignore")
     if sys.platform == "linux":

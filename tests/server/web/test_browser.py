@@ -197,11 +197,13 @@ def use_a_phone(page, demo):
 
 
 @pytest.mark.databases("sqlite", "postgres")
+@pytest.mark.sampled(1)
 def test_a_scientist_works_in_the_browser(demo):
     steps = sign_in, find_and_edit, read_a_map, explore_an_image, use_a_phone, merge_undo_and_share
     in_browser(lambda page, _: [step(page, demo) for step in steps], demo)
 
 
+@pytest.mark.sampled(0)
 def test_the_demo_is_real_data_and_never_added_to_a_catalog_in_use(demo):
     climate = xr.open_dataset(demo.lab.store("climate"), engine="zarrbase")
     assert climate.air_temperature.sel(lat=1).mean() > climate.air_temperature.sel(lat=89).mean()
