@@ -11,7 +11,7 @@ import zstandard
 
 import zarrbase
 from tests.conftest import new_user, start_server
-from tests.support.programs import Zarrbase
+from tests.support.programs import S3, Zarrbase
 from zarrbase import InvalidError, QueryError
 
 
@@ -273,3 +273,20 @@ def test_a_lab_adds_its_own_convention(tmp_path):
         server.start()
         lab.wait_for_index()
         assert [node.path for node in lab.datasets("@energy between 8.3 and 8.4")] == ["scan"]
+
+
+def test_what_an_outage_kept_from_the_index_is_derived_after_a_restart(tmp_path, s3):
+    with (
+        S3(tmp_path / "s3") as bucket,
+        Zarrbase(tmp_path, "--chunks", bucket.new_prefix(), **bucket.environment) as server,
+    ):
+        lab = zarrbase.connect(server.url, server.token, retry_seconds=0)
+        zarr.create_array(lab.store("x"), data=np.arange(3.0), dimension_names=["x"])
+        bucket.kill()
+        with pytest.raises(zarrbase.UnavailableError, match="does not answer"):
+            lab.wait_for_index()
+        server.kill()
+        bucket.start()
+        server.start()
+        (lab := zarrbase.connect(server.url, server.token)).wait_for_index()
+        assert (lab.search("@coords.x = 2").count(), "@postponed" in lab.fields()) == (1, False)

@@ -63,7 +63,7 @@ class Finding(Requests):
         """Wait until `@coords`, `@values` and `@ome` show everything that has been written.
 
         That usually takes under a second, and longer just after an upgrade. Raises `TimeoutError`
-        after `timeout` seconds.
+        after `timeout` seconds, and `UnavailableError` if some data's storage does not answer.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while (left := deadline - time.monotonic()) > 0:

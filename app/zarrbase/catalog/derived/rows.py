@@ -8,11 +8,12 @@ import sqlalchemy as sa
 
 from zarrbase import conventions
 from zarrbase.catalog.db.database import Among, Connection, Row, as_list
-from zarrbase.catalog.db.schema import index_rows, node_summaries
+from zarrbase.catalog.db.schema import BY_VALUE, index_rows, node_summaries
 from zarrbase.catalog.read.node_documents import NodeDocuments
 from zarrbase.catalog.write.search_index import DERIVED, outline_of
 from zarrbase.conventions import Subject
 from zarrbase.errors import UnavailableError
+from zarrbase.query import terms
 from zarrbase.query.index_rows import IndexRow, index_rows_of
 from zarrbase.values.elements import Array
 
@@ -20,11 +21,18 @@ type Reader = Callable[[str, NodeDocuments], Array]
 type Derive = Callable[[str, NodeDocuments], list[IndexRow]]
 type Derived = dict[str, list[IndexRow]]  # By path.
 
+# The only derived row of a node whose storage did not answer. It is tried again later.
+POSTPONED: IndexRow = "@postponed", terms.NULL, "", None
+
 _log = logging.getLogger("zarrbase")
 _paths = sa.bindparam("paths", type_=sa.Text)
 _IS_DERIVED = Among(index_rows.c.path, _paths), index_rows.c.owner == DERIVED
 _STORED = sa.select(*index_rows.c["path", "field", "term", "place", "whole"]).where(*_IS_DERIVED)
 _DROP = index_rows.delete().where(*_IS_DERIVED)
+_POSTPONED = sa.select(index_rows.c.path).where(
+    index_rows.c.field == POSTPONED[0], sa.text(BY_VALUE)
+)
+_ANY_POSTPONED = _POSTPONED.limit(1)
 # A writer deletes a node's summary before its index rows, so this lock leaves none of ours behind.
 _NODES = (
     sa.select(node_summaries.c.path)
@@ -56,6 +64,14 @@ def derive(path: str, node: NodeDocuments, read: Reader) -> list[IndexRow]:
         except Exception as error:
             _log.info("%s of %s is not searchable: %s", convention.field, path, error)
     return list(found.values())
+
+
+def postponed(connection: Connection) -> list[str]:
+    return [path for (path,) in connection.rows(_POSTPONED)]
+
+
+def has_postponed(connection: Connection) -> bool:
+    return bool(connection.rows(_ANY_POSTPONED))
 
 
 def differing(connection: Connection, found: Derived) -> Derived:

@@ -7,7 +7,7 @@ corrects its rows.
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import batched
 
 from zarrbase.catalog.db.database import Database
@@ -21,7 +21,7 @@ from zarrbase.errors import UnavailableError
 from zarrbase.formats import keys
 
 _LOCK_KEY = "\x01derived"  # No key can lie in this folder.
-_SAVE_SECONDS, _RETRY_SECONDS = 10, 60
+_SAVE_SECONDS = 10
 _NODES_PER_LOCK = 32  # With more, Postgres would lock their common folder.
 
 
@@ -32,8 +32,6 @@ class Deriver:
     database: Database
     derive: rows.Derive
     _saved: float = 0
-    _retried: float = 0
-    _failed: set[str] = field(default_factory=set)  # The nodes whose storage did not answer.
 
     def step(self, known: Progress | None = None) -> Progress:
         """Do some work, unless another process is at it, and return the progress.
@@ -49,7 +47,7 @@ class Deriver:
                 changed, new = progress.changed_since(connection, old, latest)
                 unvisited, new = progress.next_unvisited(connection, new)
             self._index_again(unvisited)
-            has_written = self._derive({*changed, *unvisited, *self._due_again()})
+            has_written = self._derive({*changed, *unvisited})
             is_due = new != old and time.monotonic() > self._saved + _SAVE_SECONDS
             if has_written or is_due or new.next_path != old.next_path:
                 with self.database.write([_LOCK_KEY]) as connection:
@@ -57,11 +55,12 @@ class Deriver:
                 self._saved = time.monotonic()
         return new
 
-    def _due_again(self) -> set[str]:
-        if time.monotonic() < self._retried + _RETRY_SECONDS:
-            return set()
-        self._retried, failed, self._failed = time.monotonic(), self._failed, set()
-        return failed
+    def retry(self) -> None:
+        """Try the nodes whose storage did not answer, unless another process is at work."""
+        with self.database.try_deriving() as is_held:
+            with self.database.read() as connection:
+                paths = rows.postponed(connection) if is_held else []
+            self._derive(paths)
 
     def _derive(self, paths: Collection[str]) -> bool:
         """Renew the derived rows of nodes, and return whether any have changed."""
@@ -73,8 +72,7 @@ class Deriver:
                     try:
                         found[path] = self.derive(path, node)
                     except UnavailableError:
-                        found[path] = []
-                        self._failed.add(path)
+                        found[path] = [rows.POSTPONED]
                 found = rows.differing(connection, found)
             if found:
                 with self.database.write([_LOCK_KEY]) as connection:

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
 
 from anyio import from_thread
 from cachetools import TTLCache
 
 from zarrbase import limits
 from zarrbase.catalog.db.database import Database
-from zarrbase.catalog.derived import progress
+from zarrbase.catalog.derived import progress, rows
 from zarrbase.catalog.derived.progress import Progress
 from zarrbase.catalog.derived.rows import Derived
 from zarrbase.catalog.read.scopes import Scope
@@ -25,7 +26,7 @@ from zarrbase.server.http.telemetry import log
 from zarrbase.server.process_pool import ProcessPool
 
 _POLL_SECONDS, _OUTAGE_SECONDS, _BUSY_SECONDS = 0.25, 2, 0.02
-_IDLE_SECONDS, _SKIP_SECONDS = 3600, 600
+_IDLE_SECONDS, _SKIP_SECONDS, _RETRY_SECONDS = 3600, 600, 60
 
 
 class Schedule:
@@ -36,7 +37,7 @@ class Schedule:
         self._skipped: TTLCache[str, bool] = TTLCache(10_000, _SKIP_SECONDS)
         self._known: Progress | None = None
         self._stepping, self._has_stopped = asyncio.Lock(), False
-        self._loads: set[asyncio.Future[tuple[Progress, int]]] = set()
+        self._loads: set[asyncio.Future[Any]] = set()
 
     @asynccontextmanager
     async def running(self, in_background: bool) -> AsyncIterator[Schedule]:
@@ -53,10 +54,14 @@ class Schedule:
                 await asyncio.wait(self._loads, timeout=_OUTAGE_SECONDS)
 
     async def wait(self, seconds: float) -> bool:
-        """Return True once the index has all that is written now, or False after `seconds`."""
+        """Return True once the index has all that is written now, or False after `seconds`.
+
+        Raises UnavailableError while the storage of some node does not answer.
+        """
         try:
             async with asyncio.timeout(seconds):
                 await self._catch_up()
+                await asyncio.shield(self._retry())
         except TimeoutError:
             return False
         return True
@@ -66,9 +71,15 @@ class Schedule:
         return from_thread.run(self._run, worker.on_branch, scope, under, paths)
 
     async def _follow(self) -> None:
+        retried = time.monotonic()
         while True:
             try:
                 await self._catch_up()
+                if time.monotonic() > retried + _RETRY_SECONDS:
+                    try:
+                        await self._retry()
+                    finally:
+                        retried = time.monotonic()
             except Exception as error:
                 if not isinstance(error, UnavailableError):  # Requests report an outage.
                     log.error("deriving search fields failed: %r", error)
@@ -76,18 +87,28 @@ class Schedule:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _catch_up(self) -> None:
-        self._loads.add(loading := in_thread(self._load))
-        loading.add_done_callback(self._loads.discard)
-        found, latest = await asyncio.shield(loading)
+        found, latest = await self._read(progress.load, self._known)
         while not found.covers(latest):
             before, start = found, time.monotonic()
             found = await asyncio.shield(self._step(latest))
             if found == before:  # Another process is at work.
                 await asyncio.sleep(_BUSY_SECONDS + time.monotonic() - start)
 
-    def _load(self) -> tuple[Progress, int]:
-        with self._database.read() as connection:
-            return progress.load(connection, self._known)
+    async def _retry(self) -> None:
+        if await self._read(rows.has_postponed):
+            async with self._stepping:
+                await self._run(worker.retry)
+            if await self._read(rows.has_postponed):
+                raise UnavailableError("the search index lacks data whose storage does not answer")
+
+    async def _read[T](self, function: Callable[..., T], *arguments: object) -> T:
+        def read() -> T:
+            with self._database.read() as connection:
+                return function(connection, *arguments)
+
+        self._loads.add(loading := in_thread(read))
+        loading.add_done_callback(self._loads.discard)
+        return await asyncio.shield(loading)
 
     async def _step(self, wanted: int) -> Progress:
         async with self._stepping:

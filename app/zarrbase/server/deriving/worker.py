@@ -55,6 +55,11 @@ def step(settings: Settings, skipped: Collection[str], known: Progress | None) -
     return _deriver(settings).step(known)
 
 
+def retry(settings: Settings, skipped: Collection[str]) -> None:
+    _state.skipped = skipped
+    _deriver(settings).retry()
+
+
 def on_branch(
     settings: Settings, skipped: Collection[str], scope: Scope, under: str, paths: list[str]
 ) -> rows.Derived:
