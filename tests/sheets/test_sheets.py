@@ -7,7 +7,7 @@ from datetime import date, datetime
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.values import assert_same
@@ -172,6 +172,7 @@ SCALARS = st.one_of(
 
 
 @given(st.lists(SCALARS | st.lists(SCALARS, max_size=2), min_size=1, max_size=12))
+@example(["\x19", "Â"])
 def test_exported_cells_change_nothing(values):
     present = {f"a{number}": value for number, value in enumerate(values)}
     flat, file = Attributes.of(present), io.StringIO()

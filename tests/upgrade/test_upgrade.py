@@ -126,6 +126,15 @@ def test_a_file_that_format_1_linked_is_still_read(request, tmp_path, database):
         assert [problem.key for problem in lab.check().problems] == ["linked/0"]
 
 
+def test_the_first_client_is_told_to_upgrade_where_it_would_fail(http):
+    agent = {"user-agent": "Python/3.12 aiohttp/3.13.0"}
+    assert http.get("/api/v1/history", headers=agent).status_code == 200
+    del http.headers["accept-encoding"]
+    for method, route in (("GET", "history"), ("POST", "restore")):
+        reply = http.request(method, f"/api/v1/{route}", headers=agent, json={"path": "none"})
+        assert "upgrade zarrbase" in reply.text
+
+
 def check_the_new_search_fields(lab):
     lab.wait_for_index()
     for query in ("@shape[-1] = 6 and @nbytes > 0 and text('xrd')", "@values = 100"):

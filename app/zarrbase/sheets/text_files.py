@@ -37,7 +37,9 @@ def read(data: bytes, options: Options) -> Table:
 
 def _decoded(data: bytes, encoding: str | None) -> str:
     found = from_bytes(data, threshold=100, cp_isolation=[encoding] if encoding else _ENCODINGS)
-    if (best := found.best()) is None:
+    # Text in another encoding is hardly ever valid UTF-8, however odd that looks.
+    in_utf8 = (one for one in found if one.encoding == "utf_8" and b"\0" not in data)
+    if (best := next(in_utf8, found.best())) is None:
         tried = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise InvalidError(f"the file is neither .xlsx nor text in {tried}; see --encoding")
     return str(best)

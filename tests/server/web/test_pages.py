@@ -134,7 +134,7 @@ def test_the_history_shows_differences_and_restores(visitor, lab, store, path):
     lab.attrs(f"{path}/g")["gain"] = np.float32(0.2)
     latest, first = visitor.page(f"/history/{path}/g").select(".event")
     assert [text_of(side) for side in latest.select("del, ins")] == ["0.1 float32", "0.2 float32"]
-    assert not first.form
+    assert [text_of(button) for button in first("summary")] == ["Undo this change"]
     lab.attrs(f"{path}/g")["unseen"] = 1
     refused = visitor.submit(f"/history/{path}/g", **hidden(latest))
     assert (refused.status_code, lab.attrs(f"{path}/g")["unseen"]) == (409, 1)
@@ -297,6 +297,10 @@ def test_one_change_is_undone_and_a_restore_names_whose_work_it_undoes(
     for _ in "twice":
         assert visitor.submit(f"/undo/{path}/g", **undo).status_code == 303
     assert lab.attrs(f"{path}/g").asdict() == {"a": 1, "b": 2}
+    groups(store, {"new": {}})
+    creation = hidden(visitor.page(f"/history/{path}/new").select_one(".event"))
+    visitor.submit(f"/undo/{path}/new", **creation)
+    assert [node.name for node in lab.ls(path)] == ["g"]
     ana.attrs(f"{path}/g")["a"] = 3
     refused = visitor.submit(f"/undo/{path}/g", **undo | {"nonce": "new"})
     assert (refused.status_code, f"changed by {ana.user}" in refused.text) == (409, True)

@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import astuple
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urljoin
 
 import pytest
 from joserfc.jwk import RSAKey
@@ -130,7 +131,7 @@ def test_keys_rotate_and_tokens_work_while_the_provider_is_down(own_server, prov
             assert admin.texts("/", ".who") == ["admin"]
         provider.start()
         callback = provider.callback_for(browser.get("/sso/start?next=//elsewhere"), "s1")
-        assert browser.get(callback).headers["location"] == "/"
+        assert browser.get(callback).headers["location"] == browser.base_url.path
 
 
 def test_an_invitation_or_a_lasting_token_connects_an_account(own_server, own_lab, sign_in):
@@ -151,7 +152,7 @@ def test_an_invitation_or_a_lasting_token_connects_an_account(own_server, own_la
     assert (own_lab.tokens("ben"), "has no access" in sign_in("s1")) == ([], True)
     with Visitor(own_server.url, None) as browser:
         form = browser.page(own_lab.invite("guest", with_token=True)).form
-        assert "zb_" in browser.post(form["action"], data=hidden(form)).text
+        assert "zb_" in browser.post("/invitation", data=hidden(form)).text
 
 
 def test_login_goes_through_a_browser_on_any_machine(own_server, own_lab, provider, tmp_path):
@@ -169,6 +170,7 @@ def test_login_goes_through_a_browser_on_any_machine(own_server, own_lab, provid
         try:
             words, link = login.stderr.readline(), login.stderr.readline().strip()
             start = browser.page(link, 401).select_one("a.primary")["href"]
+            start = urljoin(own_server.url, start)
             page = browser.page(provider.callback_for(browser.get(start), "s1"))
             assert f"shows {page.select_one('.warning b').text}:" in words
             form = hidden(page.select_one("main form"))

@@ -32,7 +32,7 @@ from zarrbase.catalog.write import idempotency, revisions
 from zarrbase.catalog.write.dead_ranges import note_dead_ranges
 from zarrbase.catalog.write.drafts import THIS_REVISION, Draft
 from zarrbase.catalog.write.revisions import Origin, Plan
-from zarrbase.errors import ExistsError, InvalidError, NoNodeError, NoVersionError
+from zarrbase.errors import ExistsError, InvalidError, NoNodeError, NoVersionError, UnavailableError
 from zarrbase.formats import keys, versions
 from zarrbase.formats.wire.reports import Branch
 
@@ -93,6 +93,8 @@ def start(database: Database, origin: Origin, path: str, name: str, as_of: str |
 
     def work(draft: Draft) -> None:
         # gc moves the retention cutoff while no one writes, so it cannot miss this branch.
+        if as_of is None and base < draft.connection.value(retention.CUTOFF):
+            raise UnavailableError("gc ran while the branch was starting; try again")
         retention.check_kept(connection := draft.connection, base, path)
         if listings.is_empty(then := trees.past(connection, base), path):
             raise NoNodeError(f"there is nothing to branch at {path!r} in revision {base}")

@@ -51,6 +51,7 @@ _sessions = PerLoop(
         connector=aiohttp.TCPConnector(socket_factory=_socket),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "zarrbase"},
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
         read_bufsize=PIECE_BYTES,
     ),

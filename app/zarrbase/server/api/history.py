@@ -15,7 +15,7 @@ from zarrbase.formats.wire.reports import Tag
 from zarrbase.server.feed import stream
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import AsOf, Caller, OnBranch
-from zarrbase.server.http.parameters import After, Body, Folder, Limit, text_of
+from zarrbase.server.http.parameters import NEWER_CLIENT, After, Body, Folder, Limit, text_of
 from zarrbase.server.http.responses import ApiResponse, Committed, page_of_json
 
 router = routes.router("History")
@@ -55,7 +55,7 @@ class Revert(Body):
     message: str | None = None
 
 
-@router.get("/history", response_model=Page[dict[str, Any]])
+@router.get("/history", response_model=Page[dict[str, Any]], dependencies=[NEWER_CLIENT])
 def list_events(
     caller: OnBranch, path: Folder = "", after: After = "", limit: Limit = 100
 ) -> Response:

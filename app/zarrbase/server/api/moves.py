@@ -9,7 +9,7 @@ from zarrbase.catalog.versions import moves, restores, trash
 from zarrbase.formats.wire.reports import Deletion
 from zarrbase.server.http import routes
 from zarrbase.server.http.context import Caller
-from zarrbase.server.http.parameters import After, Body, Folder, Limit, text_of
+from zarrbase.server.http.parameters import NEWER_CLIENT, After, Body, Folder, Limit, text_of
 from zarrbase.server.http.responses import ApiResponse, Committed
 
 router = routes.router("Moves")
@@ -74,7 +74,7 @@ def list_trash(
     return ApiResponse(trash.list_trash(caller.database, caller.rights, path, after, limit))
 
 
-@router.post("/restore", response_model=restores.RestoreResult)
+@router.post("/restore", response_model=restores.RestoreResult, dependencies=[NEWER_CLIENT])
 def restore(caller: Caller, body: Restore) -> Response:
     """Undo a deletion, or return a folder to an earlier version. What is in the way is trashed."""
     wanted = restores.Restore(body.path, text_of(body.as_of), body.to)
